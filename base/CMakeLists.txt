@@ -1,0 +1,1 @@
+ckptd_library(base Threads::Threads PkgConfig::CRYPTO PkgConfig::XXHASH PkgConfig::JANSSON m)

@@ -1,0 +1,30 @@
+/* The memory budget that every large buffer comes from. Threads may share it.
+ * Buffers are mapped, not taken from the heap: untouched pages cost nothing, and freed ones go
+ * back to the system, apart from a few that are kept for reuse. */
+#ifndef BASE_BUDGET_H
+#define BASE_BUDGET_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+struct budget;
+
+int budget_new(size_t limit, struct budget **out, struct error *err);
+/* Accepts NULL. Every buffer must have been returned. */
+void budget_free(struct budget *budget);
+
+/* A page-aligned buffer with unspecified content. Waits up to `wait_ms` for room, then returns
+ * NULL with ERROR_UNAVAILABLE. */
+void *budget_take(struct budget *budget, size_t size, int64_t wait_ms, struct error *err);
+/* `size` is what was taken. Accepts NULL. */
+void budget_return(struct budget *budget, void *buffer, size_t size);
+
+/* Counts memory that the caller allocates itself, such as a parsed header. */
+int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct error *err);
+void budget_refund(struct budget *budget, size_t size);
+
+size_t budget_used(struct budget *budget);
+
+#endif

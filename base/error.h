@@ -1,0 +1,57 @@
+/* Errors that travel upwards: a kind, a stable code and a message for the user.
+ *
+ * A message names the file or tensor, the cause and the way out. It may hold any bytes a user
+ * sent, so whoever prints it escapes it. An error owns no memory. */
+#ifndef BASE_ERROR_H
+#define BASE_ERROR_H
+
+#define PRINTF_LIKE(format_arg, first_arg) __attribute__((format(printf, format_arg, first_arg)))
+
+enum error_kind {
+    ERROR_NONE,
+    ERROR_BAD_REQUEST,  /* A parameter or name makes no sense. */
+    ERROR_UNAUTHORIZED, /* No valid credentials. */
+    ERROR_FORBIDDEN,    /* The credentials or the key do not open this. */
+    ERROR_NOT_FOUND,
+    ERROR_CONFLICT,    /* Incomplete, ambiguous, or at odds with what is stored. */
+    ERROR_TOO_LARGE,   /* Past a stated limit. */
+    ERROR_BAD_FORMAT,  /* A file or document is malformed. */
+    ERROR_IMPOSSIBLE,  /* A well-formed request for a cut or a file that cannot exist. */
+    ERROR_UNAVAILABLE, /* Busy, or a back end is away; the same request may work later. */
+    ERROR_NO_SPACE,
+    ERROR_NO_MEMORY,
+    ERROR_IO,
+    ERROR_DAMAGED, /* Stored bytes are missing or fail their checksum. */
+};
+
+enum { ERROR_MESSAGE_SIZE = 1024 };
+
+struct error {
+    enum error_kind kind;
+    const char *code; /* A string literal that clients may match on. */
+    char message[ERROR_MESSAGE_SIZE];
+};
+
+void error_record(struct error *err, enum error_kind kind, const char *code, const char *format,
+                  ...) PRINTF_LIKE(4, 5);
+void error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
+void error_record_errno(struct error *err, int number, const char *format, ...) PRINTF_LIKE(3, 4);
+
+static inline int error_failure(void)
+{
+    return -1;
+}
+
+/* These are macros so that the compiler and the analyser see that each one yields -1. */
+
+/* error_set(err, kind, format, ...) records a cause under the kind's own code. */
+#define error_set(err, kind, ...) (error_record(err, kind, 0, __VA_ARGS__), error_failure())
+/* error_set_code(err, kind, "code", format, ...) records a cause under a more exact code. */
+#define error_set_code(...) (error_record(__VA_ARGS__), error_failure())
+/* error_wrap(err, format, ...) keeps the kind and code, and puts "context: " in front. */
+#define error_wrap(...) (error_prefix(__VA_ARGS__), error_failure())
+/* error_set_errno(err, errno, format, ...) picks ERROR_NO_SPACE, ERROR_NO_MEMORY or ERROR_IO. */
+#define error_set_errno(...) (error_record_errno(__VA_ARGS__), error_failure())
+#define error_no_memory(err) error_set(err, ERROR_NO_MEMORY, "out of memory")
+
+#endif

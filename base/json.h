@@ -1,0 +1,21 @@
+/* JSON documents as people save them, read with jansson inside the stated limits. */
+#ifndef BASE_JSON_H
+#define BASE_JSON_H
+
+#include <jansson.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+
+/* Skips a byte order mark. A repeated key or bad syntax is ERROR_BAD_FORMAT with the line; size
+ * and depth past the limits are ERROR_TOO_LARGE. The caller ends *out with json_decref. */
+int json_parse(struct bytes text, json_t **out, struct error *err);
+/* Appends the compact form. A NULL value, as a failed json_pack gives, is ERROR_NO_MEMORY. */
+int json_append(struct buffer *out, const json_t *value, struct error *err);
+/* False unless the value is an integer of 0 or more. Accepts NULL. */
+bool json_get_u64(const json_t *value, uint64_t *out);
+/* A JSON string from any bytes: what is not UTF-8 becomes U+FFFD. NULL if memory runs out. */
+json_t *json_lossy_string(const char *text);
+
+#endif

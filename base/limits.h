@@ -1,0 +1,21 @@
+/* The limits that the manual states. Input past one is refused with ERROR_TOO_LARGE. */
+#ifndef BASE_LIMITS_H
+#define BASE_LIMITS_H
+
+enum {
+    LIMIT_NAME = 128,                     /* Characters in a run, version, tag or layout name. */
+    LIMIT_PATH = 1024,                    /* Bytes in a file's path. */
+    LIMIT_TENSOR_NAME = 4096,             /* Bytes. */
+    LIMIT_DIMS = 32,                      /* Dimensions of a tensor. */
+    LIMIT_TENSORS = 2000000,              /* In one file, and in one version. */
+    LIMIT_FILES = 200000,                 /* In one version. */
+    LIMIT_RANKS = 131072,                 /* In a layout or a job. */
+    LIMIT_SAFETENSORS_HEADER = 100000000, /* Bytes; the format's own limit. */
+    LIMIT_DOCUMENT = 64 << 20,            /* Bytes of a layout, strategy, name map or index. */
+    LIMIT_SMALL_BODY = 1 << 20,           /* Bytes of a commit, tag or retention body. */
+    LIMIT_JSON_DEPTH = 64,                /* Nested arrays and objects. */
+    LIMIT_GLOB = 1024,                    /* Bytes in a pattern. */
+    LIMIT_GLOB_STARS = 16,                /* Wildcards in a pattern. */
+};
+
+#endif

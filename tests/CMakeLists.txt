@@ -1,0 +1,6 @@
+if(CKPTD_TESTS)
+    add_subdirectory(unit)
+endif()
+if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/CMakeLists.txt)
+    add_subdirectory(fuzz)
+endif()
