@@ -1,0 +1,22 @@
+/* A run's policy for deleting old commits. The caller ends each *out with json_decref. */
+#ifndef CHECKPOINT_CATALOG_RETENTION_H
+#define CHECKPOINT_CATALOG_RETENTION_H
+
+#include <jansson.h>
+#include <stdbool.h>
+
+#include "base/buffer.h"
+#include "checkpoint/store.h"
+
+/* Stores {"keep_last", "keep_every_minutes"}, unless `dry_run`; it first acts at the next commit.
+ * *out is the policy with "would_delete" and "freed_bytes": what it would take of today's run. */
+int retention_put(struct store *store, const char *run, struct bytes body, bool dry_run,
+                  json_t **out, struct error *err);
+int retention_get(struct store *store, const char *run, json_t **out, struct error *err);
+int retention_delete(struct store *store, const char *run, struct error *err);
+
+/* Deletes what the run's policy, if it has one, does not keep. Called after each commit, which a
+ * failure here does not undo. */
+int retention_apply(struct store *store, const char *run, struct error *err);
+
+#endif
