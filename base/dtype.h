@@ -38,7 +38,7 @@ enum dtype {
 const char *dtype_name(enum dtype dtype);
 /* Bits per element: 4 and 6 occur. A string has 0. */
 unsigned dtype_bits(enum dtype dtype);
-/* The exact safetensors spelling; DTYPE_NONE if there is none such. */
+/* The inverse of dtype_name; DTYPE_NONE if there is none such. */
 enum dtype dtype_from_name(const char *name);
 /* As users type it: any letter case, and also float32, bfloat16, fp16, half and the like. */
 enum dtype dtype_from_alias(const char *text);

@@ -1,0 +1,157 @@
+#include "base/budget.h"
+
+#include <assert.h>
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include "base/clock.h"
+#include "base/fault.h"
+#include "base/mem.h"
+
+/* Spare buffers save a steady stream the page faults of fresh memory. */
+enum { SPARE_COUNT = 32, SPARE_BYTES = 48 << 20 };
+
+struct spare {
+    void *buffer;
+    size_t size;
+};
+
+struct budget {
+    pthread_mutex_t lock;
+    pthread_cond_t refunded;
+    size_t limit, used;
+    struct spare spares[SPARE_COUNT]; /* The oldest first. */
+    size_t spare_count, spare_bytes;
+};
+
+int budget_new(size_t limit, struct budget **out, struct error *err)
+{
+    struct budget *budget = mem_alloc(1, sizeof *budget, err);
+
+    if (!budget)
+        return -1;
+    pthread_mutex_init(&budget->lock, NULL);
+    pthread_cond_init(&budget->refunded, NULL);
+    budget->limit = limit;
+    *out = budget;
+    return 0;
+}
+
+void budget_free(struct budget *budget)
+{
+    if (!budget)
+        return;
+    assert(budget->used == 0);
+    for (size_t i = 0; i < budget->spare_count; i++)
+        munmap(budget->spares[i].buffer, budget->spares[i].size);
+    pthread_cond_destroy(&budget->refunded);
+    pthread_mutex_destroy(&budget->lock);
+    free(budget);
+}
+
+int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct error *err)
+{
+    struct timespec deadline = clock_deadline(wait_ms);
+    bool may_wait = wait_ms > 0;
+    bool fits;
+
+    if (size > budget->limit)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "this needs %zu bytes of memory and the server's budget is %zu", size,
+                         budget->limit);
+    pthread_mutex_lock(&budget->lock);
+    while (size > budget->limit - budget->used && may_wait)
+        may_wait = pthread_cond_timedwait(&budget->refunded, &budget->lock, &deadline) == 0;
+    fits = size <= budget->limit - budget->used;
+    if (fits)
+        budget->used += size;
+    pthread_mutex_unlock(&budget->lock);
+    if (!fits)
+        return error_set_code(err, ERROR_UNAVAILABLE, "busy",
+                              "the server's memory budget is in use; try again shortly");
+    return 0;
+}
+
+void budget_refund(struct budget *budget, size_t size)
+{
+    pthread_mutex_lock(&budget->lock);
+    assert(size <= budget->used);
+    budget->used -= size;
+    pthread_cond_broadcast(&budget->refunded);
+    pthread_mutex_unlock(&budget->lock);
+}
+
+static struct spare remove_spare(struct budget *budget, size_t at)
+{
+    struct spare spare = budget->spares[at];
+
+    budget->spare_count--;
+    budget->spare_bytes -= spare.size;
+    for (size_t i = at; i < budget->spare_count; i++)
+        budget->spares[i] = budget->spares[i + 1];
+    return spare;
+}
+
+static void *take_spare(struct budget *budget, size_t size)
+{
+    void *buffer = NULL;
+
+    pthread_mutex_lock(&budget->lock);
+    for (size_t i = budget->spare_count; i > 0 && !buffer; i--) {
+        if (budget->spares[i - 1].size == size)
+            buffer = remove_spare(budget, i - 1).buffer;
+    }
+    pthread_mutex_unlock(&budget->lock);
+    return buffer;
+}
+
+void *budget_take(struct budget *budget, size_t size, int64_t wait_ms, struct error *err)
+{
+    void *buffer = MAP_FAILED;
+
+    assert(size > 0);
+    if (budget_charge(budget, size, wait_ms, err) < 0)
+        return NULL;
+    if (!fault_hit(FAULT_ALLOC)) {
+        buffer = take_spare(budget, size);
+        if (!buffer)
+            buffer = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    }
+    if (buffer != MAP_FAILED)
+        return buffer;
+    budget_refund(budget, size);
+    (void)error_no_memory(err);
+    return NULL;
+}
+
+void budget_return(struct budget *budget, void *buffer, size_t size)
+{
+    struct spare dropped[SPARE_COUNT];
+    size_t dropped_count = 0;
+
+    if (!buffer)
+        return;
+    if (size > SPARE_BYTES / 4) {
+        dropped[dropped_count++] = (struct spare){buffer, size};
+    } else {
+        pthread_mutex_lock(&budget->lock);
+        while (budget->spare_count == SPARE_COUNT || budget->spare_bytes + size > SPARE_BYTES)
+            dropped[dropped_count++] = remove_spare(budget, 0);
+        budget->spares[budget->spare_count++] = (struct spare){buffer, size};
+        budget->spare_bytes += size;
+        pthread_mutex_unlock(&budget->lock);
+    }
+    for (size_t i = 0; i < dropped_count; i++)
+        munmap(dropped[i].buffer, dropped[i].size);
+    budget_refund(budget, size);
+}
+
+size_t budget_used(struct budget *budget)
+{
+    size_t used;
+
+    pthread_mutex_lock(&budget->lock);
+    used = budget->used;
+    pthread_mutex_unlock(&budget->lock);
+    return used;
+}

@@ -1,0 +1,89 @@
+#include "base/json.h"
+
+#include <string.h>
+
+#include "base/limits.h"
+#include "base/text.h"
+
+static bool is_too_deep(struct bytes text)
+{
+    bool in_string = false;
+    long depth = 0;
+
+    for (size_t i = 0; i < text.size && depth <= LIMIT_JSON_DEPTH; i++) {
+        uint8_t byte = text.data[i];
+
+        if (byte == '"')
+            in_string = !in_string;
+        else if (in_string)
+            i += byte == '\\';
+        else
+            depth += (byte == '[' || byte == '{') - (byte == ']' || byte == '}');
+    }
+    return depth > LIMIT_JSON_DEPTH;
+}
+
+int json_parse(struct bytes text, json_t **out, struct error *err)
+{
+    json_error_t problem = {0};
+    json_t *value;
+
+    text = text_skip_bom(text);
+    if (text.size == 0)
+        return error_set(err, ERROR_BAD_FORMAT, "expected JSON, but it is empty");
+    if (text.size > LIMIT_DOCUMENT)
+        return error_set(err, ERROR_TOO_LARGE, "the JSON has %zu bytes; the limit is %d", text.size,
+                         LIMIT_DOCUMENT);
+    if (text.size >= 2 && (!memcmp(text.data, "\xff\xfe", 2) || !memcmp(text.data, "\xfe\xff", 2)))
+        return error_set(err, ERROR_BAD_FORMAT, "the JSON is in UTF-16; save it as UTF-8");
+    if (is_too_deep(text))
+        return error_set(err, ERROR_TOO_LARGE, "the JSON is nested deeper than the limit of %d",
+                         LIMIT_JSON_DEPTH);
+    value = json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY,
+                       &problem);
+    if (value) {
+        *out = value;
+        return 0;
+    }
+    if (!problem.text[0] || json_error_code(&problem) == json_error_out_of_memory)
+        return error_no_memory(err);
+    return error_set(err, ERROR_BAD_FORMAT, "bad JSON at line %d, column %d: %s", problem.line,
+                     problem.column, problem.text);
+}
+
+static int append_text(const char *text, size_t size, void *out)
+{
+    struct error err;
+
+    return buffer_append(out, text, size, &err);
+}
+
+int json_append(struct buffer *out, const json_t *value, struct error *err)
+{
+    if (!value || json_dump_callback(value, append_text, out, JSON_COMPACT | JSON_ENCODE_ANY) < 0)
+        return error_no_memory(err);
+    return 0;
+}
+
+bool json_get_u64(const json_t *value, uint64_t *out)
+{
+    if (!json_is_integer(value) || json_integer_value(value) < 0)
+        return false;
+    *out = (uint64_t)json_integer_value(value);
+    return true;
+}
+
+json_t *json_lossy_string(const char *text)
+{
+    size_t size = strlen(text);
+    struct buffer quoted = {0};
+    json_t *value = NULL;
+    struct error err;
+
+    if (text_is_utf8(text, size))
+        return json_stringn_nocheck(text, size);
+    if (text_append_json(&quoted, text, size, &err) == 0)
+        value = json_loads(buffer_text(&quoted), JSON_DECODE_ANY, NULL);
+    buffer_release(&quoted);
+    return value;
+}
