@@ -1,0 +1,83 @@
+/* The record of one uploaded file: its pieces, and how its bytes come back together.
+ * A decoded record was checked: every location and run lies inside its blobs. It never changes,
+ * so threads may share it. proto/file_record.proto is the stored form. */
+#ifndef CHECKPOINT_RECORD_FILE_RECORD_H
+#define CHECKPOINT_RECORD_FILE_RECORD_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/tensor.h"
+#include "checkpoint/record/file_map.h"
+
+struct index;
+
+/* The values are stored. Only the first two weights formats have pieces. */
+enum file_kind {
+    FILE_KIND_OTHER,
+    FILE_KIND_CKPT, /* Encrypted if map.seal is set. */
+    FILE_KIND_SAFETENSORS,
+    FILE_KIND_STRATEGY, /* MindSpore's, in protobuf. The JSON form is FILE_KIND_OTHER. */
+    FILE_KIND_GROUP,    /* MindSpore's group-info file. */
+    FILE_KIND_LOCKED,   /* Encrypted, and uploaded without its key. */
+    FILE_KIND_COUNT,
+};
+
+/* A string that is longer is not copied into the record. */
+enum { PIECE_VALUE_MAX = 64 << 10 };
+
+struct piece {
+    struct tensor tensor;
+    uint64_t location; /* See file_map.h. */
+    /* Equal for equal bytes in any format. In an encrypted file it is keyed, so it compares only
+     * with pieces under the same key: those whose seals have one key_check. */
+    struct digest digest;
+    /* A copy of the tensor.bytes bytes of a string or a tensor of one element. NULL for other
+     * tensors, past PIECE_VALUE_MAX, and in an encrypted file. */
+    const uint8_t *value;
+};
+
+struct file_pair {
+    const char *key, *value; /* A NUL follows each, but JSON strings may also hold one. */
+    size_t key_size, value_size;
+};
+
+struct file_record {
+    enum file_kind kind;
+    uint64_t bytes; /* Of the file; for an unfinished upload, of its durable start. */
+    struct file_map map;
+    size_t piece_count;
+    const struct piece *pieces; /* In file order. No two have one name. */
+    size_t metadata_count;
+    const struct file_pair *metadata; /* A safetensors file's __metadata__. */
+    size_t warning_count;
+    const struct file_pair *warnings; /* Code and detail; the detail names the file. */
+    size_t run_count;
+    const struct file_span *runs; /* From offsets in the file to addresses in its blobs. */
+    struct arena arena;           /* Owns all of the above. */
+};
+
+/* As the manifest and `files.format` spell it: "other", "ckpt", "safetensors", "strategy",
+ * "group" and "encrypted". */
+const char *file_kind_name(enum file_kind kind);
+/* FILE_KIND_OTHER for a name that is not known. */
+enum file_kind file_kind_from_name(const char *name);
+
+/* The caller ends *out with file_record_free, which accepts NULL. A record that breaks a rule is
+ * ERROR_DAMAGED. */
+int file_record_decode(struct bytes encoded, struct file_record **out, struct error *err);
+/* Decodes the record of a `files` row; ERROR_NOT_FOUND if it has none. */
+int file_record_load(struct index *index, int64_t file, struct file_record **out,
+                     struct error *err);
+void file_record_free(struct file_record *record);
+
+/* Appends the stored form. */
+int file_record_encode(const struct file_record *record, struct buffer *out, struct error *err);
+
+/* The value of a metadata key, or NULL. */
+const char *file_record_metadata(const struct file_record *record, const char *key);
+/* Equal for files of equal bytes, with or without their key. It is not their SHA-256. */
+struct digest file_record_digest(const struct file_record *record);
+
+#endif
