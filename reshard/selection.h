@@ -27,4 +27,38 @@ struct selection {
     const struct selection_axis *axes; /* Borrowed. */
 };
 
+enum { SELECTION_TEXT_SIZE = 200 };
+
+/* Whatever these make lives in the arena. */
+
+int selection_whole(struct shape whole, struct arena *arena, struct selection *out,
+                    struct error *err);
+/* The box of that shape whose first element is at `offsets`, which has an entry per dimension. */
+int selection_box(const uint64_t *offsets, struct shape shape, struct arena *arena,
+                  struct selection *out, struct error *err);
+/* A deep copy in normal form: no empty intervals, and neighbours that touch are joined. */
+int selection_copy(struct selection from, struct arena *arena, struct selection *out,
+                   struct error *err);
+/* The same elements once their tensor, `length` long in dimension `dim`, lies at `offset` inside
+ * one that is `total` long there. Padding stays padding. This lets one gather read several
+ * tensors joined along any dimension. */
+int selection_embed(struct selection from, uint32_t dim, uint64_t length, uint64_t offset,
+                    uint64_t total, struct arena *arena, struct selection *out, struct error *err);
+/* The shape of the dense piece, padding included. */
+int selection_shape(struct selection selection, struct arena *arena, struct shape *out,
+                    struct error *err);
+
+uint64_t selection_axis_length(struct selection_axis axis);
+/* Whether both list the same indices in the same order, however their intervals are cut. */
+bool selection_axis_equal(struct selection_axis a, struct selection_axis b);
+bool selection_equal(struct selection a, struct selection b);
+/* Whether the dense piece has that shape. */
+bool selection_has_shape(struct selection selection, struct shape shape);
+bool selection_is_whole(struct selection selection, struct shape whole);
+bool selection_is_padded(struct selection selection, struct shape whole);
+/* Whether both hold some element of the whole tensor; padding does not count. */
+bool selection_intersects(struct selection a, struct selection b, struct shape whole);
+/* Writes "[0:4, 2:3+6:7]" for a message, shortened if need be, and returns `text`. */
+const char *selection_text(struct selection selection, char text[SELECTION_TEXT_SIZE]);
+
 #endif

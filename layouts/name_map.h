@@ -1,0 +1,29 @@
+/* A name map renames tensors. Each `*` in a key fills the same-numbered `*` in its value.
+ *
+ * A key with no `*` wins over patterns; among patterns the first in the document wins. A name that
+ * no rule matches stays. Threads may share a map. */
+#ifndef LAYOUTS_NAME_MAP_H
+#define LAYOUTS_NAME_MAP_H
+
+#include "base/arena.h"
+#include "base/buffer.h"
+
+struct name_map;
+
+/* The caller ends *out with name_map_free, which accepts NULL. */
+int name_map_parse(struct bytes body, struct name_map **out, struct error *err);
+void name_map_free(struct name_map *map);
+size_t name_map_rule_count(const struct name_map *map);
+
+/* Everything here lives in the arena or is borrowed from the given names. */
+struct renaming {
+    const char **names;  /* For each given name its new one; the same pointer if it stays. */
+    const char **unused; /* The keys of the rules that renamed nothing. */
+    size_t unused_count;
+};
+
+/* Renames a set of distinct names. Two that end up equal are ERROR_CONFLICT, "name_clash". */
+int name_map_apply(const struct name_map *map, const char *const *names, size_t count,
+                   struct arena *arena, struct renaming *out, struct error *err);
+
+#endif

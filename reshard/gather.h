@@ -1,0 +1,52 @@
+/* A gather reads any byte range of one selection of a tensor out of the slices that store it.
+ *
+ * Its size follows the number of slices and intervals, never the number of rows, and compiling one
+ * for a few slices takes about a microsecond. It is immutable, so threads may share it. */
+#ifndef RESHARD_GATHER_H
+#define RESHARD_GATHER_H
+
+#include "base/buffer.h"
+#include "reshard/selection.h"
+
+struct gather;
+
+/* Nothing here needs to outlive gather_compile. */
+struct gather_spec {
+    struct shape whole;
+    enum dtype dtype; /* As stored; not DTYPE_STR. */
+    uint32_t flags;   /* As stored, the same for every source. Only TENSOR_WIDE_BF16 matters. */
+    enum dtype cast;  /* The result's type, or DTYPE_NONE to keep it. */
+    struct selection wanted;
+    const struct selection *sources; /* Where two overlap, the earlier one is read. */
+    size_t source_count;
+};
+
+/* The gather lives in the arena. Padding of the wanted selection reads as zeros; padding of a
+ * source is never read. A cut inside a byte is ERROR_IMPOSSIBLE, and an element that no source
+ * holds is ERROR_CONFLICT. The caller adds the tensor's name to the message. */
+int gather_compile(const struct gather_spec *spec, struct arena *arena, const struct gather **out,
+                   struct error *err);
+
+/* Bytes in the result. */
+uint64_t gather_size(const struct gather *gather);
+
+/* Gives the stored bytes of a source from `offset` on: at least one, ending wherever suits the
+ * store, even inside an element. They must stay valid until the next call. `reach` says how far
+ * past `offset` the copy in hand will go, and may be ignored. */
+typedef int gather_window(void *context, size_t source, uint64_t offset, uint64_t reach,
+                          struct bytes *out, struct error *err);
+
+/* Fills `out` with that range, which must lie inside the result. It allocates nothing and holds no
+ * lock, so a window's SIGBUS may jump out of it. It fails only if the window does. */
+int gather_read(const struct gather *gather, uint64_t offset, void *out, size_t size,
+                gather_window *window, void *context, struct error *err);
+
+/* Is told that bytes from `start` up to `end` of a source are needed: the first and the last for
+ * certain, those between perhaps. One source may be named several times. */
+typedef void gather_span_visitor(void *context, size_t source, uint64_t start, uint64_t end);
+
+/* Names what a range needs without reading it, at a cost that does not grow with its rows. */
+void gather_spans(const struct gather *gather, uint64_t offset, uint64_t size,
+                  gather_span_visitor *visit, void *context);
+
+#endif
