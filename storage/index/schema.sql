@@ -7,6 +7,15 @@ CREATE TABLE settings (
     value TEXT NOT NULL
 );
 
+-- Running totals, so that nothing has to count the blobs.
+CREATE TABLE totals (
+    stored_bytes BIGINT NOT NULL,
+    blob_count BIGINT NOT NULL,
+    generation BIGINT NOT NULL, -- The highest that a blob was given.
+    barriers BIGINT NOT NULL    -- Raised to make earlier lazy transactions durable.
+);
+INSERT INTO totals VALUES (0, 0, 0, 0);
+
 -- One row per attempt at a version. A deleted row keeps its files until the collector finds no
 -- lease on it, so deleting is one small update and a download in flight loses nothing.
 CREATE TABLE versions (
@@ -73,9 +82,11 @@ CREATE TABLE blobs (
     encoding BIGINT NOT NULL DEFAULT 0, -- 0 raw.
     storage_key NAME_TEXT,              -- The object's name, never reused; NULL if in blob_data.
     damaged BIGINT NOT NULL DEFAULT 0,
+    generation BIGINT NOT NULL DEFAULT 0, -- Rises with each object written; backups go by it.
     created_at BIGINT NOT NULL
 );
 CREATE UNIQUE INDEX blobs_by_digest ON blobs (digest);
+CREATE INDEX blobs_damaged ON blobs (seq) WHERE damaged = 1;
 
 -- The bytes of blobs under 64 KiB.
 CREATE TABLE blob_data (
@@ -102,6 +113,12 @@ CREATE TABLE leases (
     version BIGINT NOT NULL,
     expires_at BIGINT NOT NULL,
     PRIMARY KEY (version, owner)
+);
+
+-- The processes that share the index. One that is absent or expired counts as dead.
+CREATE TABLE owners (
+    owner NAME_TEXT PRIMARY KEY,
+    expires_at BIGINT NOT NULL
 );
 
 CREATE TABLE tags (

@@ -1,0 +1,40 @@
+/* Reading blobs by digest, from a cache of checked mappings that all threads share.
+ *
+ * The caller keeps a blob from the collector: by a lease on its version, or by its own upload.
+ * Opening a cached blob costs about one stat call; sixty readers of a cold one load it once. */
+#ifndef STORAGE_BLOBS_READER_H
+#define STORAGE_BLOBS_READER_H
+
+#include <stddef.h>
+
+#include "base/buffer.h"
+#include "base/digest.h"
+#include "storage/storage.h"
+
+struct blob;
+
+/* Missing bytes or a wrong checksum are ERROR_DAMAGED, and the index remembers it.
+ * The caller ends *out with blob_close, which accepts NULL. */
+int blob_open(struct storage *storage, const struct digest *digest, struct blob **out,
+              struct error *err);
+void blob_close(struct blob *blob);
+/* Valid until blob_close. It may be a mapped file, so touch it only inside blob_guard. */
+struct bytes blob_bytes(const struct blob *blob);
+
+/* Runs `body`, and turns the SIGBUS of a failing disk or a truncated file into ERROR_DAMAGED.
+ * `body` is then left by a jump, so while it touches blob bytes it holds no lock, and whatever it
+ * owns is reachable from `context`. It may open and close blobs. Guards nest, and cost no system
+ * call. */
+int blob_guard(int (*body)(void *context, struct error *err), void *context, struct error *err);
+
+/* Open, guarded copy and close in one. A range past the blob's end is ERROR_DAMAGED. */
+int blob_read(struct storage *storage, const struct digest *digest, size_t offset, void *out,
+              size_t size, struct error *err);
+
+/* Hints that the blob is wanted soon: it is loaded and checked in the background. Never waits,
+ * and costs one table look-up if the blob is cached. Stay about BLOB_READ_AHEAD blobs ahead. */
+void blob_prefetch(struct storage *storage, const struct digest *digest);
+
+enum { BLOB_READ_AHEAD = 8 };
+
+#endif
