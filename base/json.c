@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/limits.h"
 #include "base/text.h"
 
@@ -86,4 +87,50 @@ json_t *json_lossy_string(const char *text)
         value = json_loads(buffer_text(&quoted), JSON_DECODE_ANY, NULL);
     buffer_release(&quoted);
     return value;
+}
+
+int json_parse_request(struct bytes body, json_t **out, struct error *err)
+{
+    json_t *value = NULL;
+
+    if (json_parse(body, &value, err) < 0)
+        return err->kind == ERROR_BAD_FORMAT ? error_set(err, ERROR_BAD_REQUEST, "%s", err->message)
+                                             : -1;
+    if (json_is_object(value))
+        return json_take(value, out, err);
+    json_decref(value);
+    return error_set(err, ERROR_BAD_REQUEST, "the body is not a JSON object");
+}
+
+static void give_up(json_t **container)
+{
+    json_decref(*container);
+    *container = NULL;
+}
+
+void json_put(json_t **object, const char *key, json_t *value)
+{
+    if (json_object_set_new(*object, key, value) < 0)
+        give_up(object);
+}
+
+void json_push(json_t **array, json_t *value)
+{
+    if (json_array_append_new(*array, value) < 0)
+        give_up(array);
+}
+
+int json_take(json_t *value, json_t **out, struct error *err)
+{
+    if (!value)
+        return error_no_memory(err);
+    *out = value;
+    return 0;
+}
+
+json_t *json_time(int64_t ms)
+{
+    char text[CLOCK_TEXT_SIZE];
+
+    return ms ? json_string(clock_text(ms, text)) : json_null();
 }

@@ -18,4 +18,16 @@ bool json_get_u64(const json_t *value, uint64_t *out);
 /* A JSON string from any bytes: what is not UTF-8 becomes U+FFFD. NULL if memory runs out. */
 json_t *json_lossy_string(const char *text);
 
+/* As json_parse for the object in a request's body, where bad syntax is ERROR_BAD_REQUEST. */
+int json_parse_request(struct bytes body, json_t **out, struct error *err);
+
+/* For building a reply with one check at the end. Each takes over `value`. If that or the
+ * container is NULL, or memory runs out, the container is ended and set to NULL. */
+void json_put(json_t **object, const char *key, json_t *value);
+void json_push(json_t **array, json_t *value);
+/* Hands `value` to *out; NULL is ERROR_NO_MEMORY. */
+int json_take(json_t *value, json_t **out, struct error *err);
+/* A stored time as RFC 3339, or null for 0. */
+json_t *json_time(int64_t ms);
+
 #endif

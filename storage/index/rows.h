@@ -1,4 +1,4 @@
-/* Row decoding that the index's modules share, for use inside a transaction. */
+/* Row decoding that the index's modules share. */
 #ifndef STORAGE_INDEX_ROWS_H
 #define STORAGE_INDEX_ROWS_H
 
@@ -15,6 +15,35 @@
     "f.contested, f.updated_at"
 
 enum { VERSION_COLUMN_COUNT = 15 };
+
+/* States are written out, not bound, so that the planner can use the schema's partial indexes. */
+#define SQL_OPEN "1"
+#define SQL_COMMITTED "2"
+#define SQL_DELETED "3"
+#define SQL_WHOLE "2"
+#define SQL_DROPPED "3"
+
+/* The size of the blobs that these versions use and no other live one does: what deleting them
+ * would free. `versions` is a parenthesised list or query of their keys. CROSS JOIN keeps SQLite
+ * to the order written, in which the search for another user ends at the first one found. */
+#define SQL_EXCLUSIVE_BYTES(versions)                                                              \
+    "SELECT CAST(SUM(b.size) AS BIGINT) FROM blobs b WHERE b.seq IN"                               \
+    " (SELECT r.blob FROM files f CROSS JOIN refs r WHERE r.file = f.seq"                          \
+    "  AND f.state <> " SQL_DROPPED " AND f.version IN " versions ")"                              \
+    " AND NOT EXISTS (SELECT 1 FROM refs r CROSS JOIN files f CROSS JOIN versions o"               \
+    "  WHERE r.blob = b.seq AND f.seq = r.file AND o.seq = f.version"                              \
+    "  AND f.state <> " SQL_DROPPED " AND o.state <> " SQL_DELETED " AND o.seq NOT IN " versions   \
+    ")"
+
+/* An array that a row callback fills. */
+struct row_list {
+    struct arena *arena;
+    void *items;
+    size_t count, capacity;
+};
+
+/* Room for one more item, or NULL. */
+void *row_list_add(struct row_list *list, size_t item_size, struct error *err);
 
 void rows_read_version(const struct db_row *row, struct version_row *out);
 
@@ -33,5 +62,18 @@ int rows_query_bytes(struct db *db, const char *sql, const struct db_value *args
 /* As index_version_find. */
 int rows_find_version(struct db *db, const char *run, const char *reference, const char *attempt,
                       struct version_row *out, enum version_via *via, struct error *err);
+
+/* Each of these is a whole transaction of one statement. `add` gets the list as its context. */
+int rows_load_list(struct index *index, const char *sql, const struct db_value *args,
+                   db_row_fn *add, struct row_list *list, struct error *err);
+int rows_load_versions(struct index *index, const char *sql, const struct db_value *args,
+                       struct arena *arena, struct version_row **rows, size_t *count,
+                       struct error *err);
+int rows_load_files(struct index *index, const char *sql, const struct db_value *args,
+                    struct arena *arena, struct file_row **rows, size_t *count, struct error *err);
+int rows_load_bytes(struct index *index, const char *sql, const struct db_value *args,
+                    struct buffer *out, bool *found, struct error *err);
+int rows_change(struct index *index, enum db_mode mode, const char *sql,
+                const struct db_value *args, int64_t *changed, struct error *err);
 
 #endif

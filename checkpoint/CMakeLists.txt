@@ -1,0 +1,1 @@
+ckptd_library(checkpoint storage layouts formats reshard proto base)

@@ -1,0 +1,42 @@
+#include "storage/index/files.h"
+
+#include <inttypes.h>
+
+#include "storage/index/rows.h"
+
+int index_files_list(struct index *index, int64_t version, struct arena *arena,
+                     struct file_row **rows, size_t *count, struct error *err)
+{
+    return rows_load_files(index,
+                           "SELECT " FILE_COLUMNS " FROM files f WHERE f.version = $1"
+                           " AND f.state <> " SQL_DROPPED " ORDER BY f.path, f.seq",
+                           DB_ARGS(DB_INT(version)), arena, rows, count, err);
+}
+
+int index_file_find(struct index *index, int64_t version, const char *path, struct arena *arena,
+                    struct file_row *out, struct error *err)
+{
+    struct file_row *rows;
+    size_t count;
+
+    if (rows_load_files(index,
+                        "SELECT " FILE_COLUMNS " FROM files f"
+                        " WHERE f.version = $1 AND f.path = $2 AND f.state = " SQL_WHOLE,
+                        DB_ARGS(DB_INT(version), DB_TEXT(path)), arena, &rows, &count, err) < 0)
+        return -1;
+    if (count == 0)
+        return error_set(err, ERROR_NOT_FOUND,
+                         "this version has no file '%s'; its manifest lists the files", path);
+    *out = rows[0];
+    return 0;
+}
+
+int index_file_record(struct index *index, int64_t file, struct buffer *out, struct error *err)
+{
+    bool found;
+
+    if (rows_load_bytes(index, "SELECT record FROM file_records WHERE file = $1",
+                        DB_ARGS(DB_INT(file)), out, &found, err) < 0)
+        return -1;
+    return found ? 0 : error_set(err, ERROR_NOT_FOUND, "file %" PRId64 " has no record", file);
+}

@@ -1,0 +1,188 @@
+#include "storage/index/retention.h"
+
+#include "base/clock.h"
+#include "base/table.h"
+#include "storage/index/rows.h"
+
+struct sweep {
+    const char *run;
+    struct retention_policy policy;
+    retention_choose_fn *choose;
+    struct row_list commits;
+    struct table doomed; /* By seq. */
+    uint64_t freed_bytes;
+    /* The blob whose users a preview is reading, and its size while all of them are doomed. */
+    int64_t blob;
+    uint64_t blob_bytes;
+};
+
+static int read_policy(const struct db_row *row, void *context, struct error *err)
+{
+    struct retention_policy *policy = context;
+
+    (void)err;
+    *policy = (struct retention_policy){(uint64_t)db_row_int(row, 0), (uint64_t)db_row_int(row, 1)};
+    return 0;
+}
+
+static int load_policy(struct db *db, void *context, struct error *err)
+{
+    struct sweep *sweep = context;
+
+    sweep->policy = (struct retention_policy){0};
+    return db_query(db, "SELECT keep_last, keep_every_minutes FROM retention WHERE run = $1",
+                    DB_ARGS(DB_TEXT(sweep->run)), read_policy, &sweep->policy, err);
+}
+
+int index_retention_get(struct index *index, const char *run, struct retention_policy *out,
+                        struct error *err)
+{
+    struct sweep sweep = {.run = run};
+
+    if (db_transact(index, DB_READ, load_policy, &sweep, err) < 0)
+        return -1;
+    *out = sweep.policy;
+    return 0;
+}
+
+int index_retention_put(struct index *index, const char *run, struct retention_policy policy,
+                        struct error *err)
+{
+    return rows_change(
+        index, DB_WRITE_FREE,
+        "INSERT INTO retention (run, keep_last, keep_every_minutes) VALUES ($1, $2, $3)"
+        " ON CONFLICT (run) DO UPDATE SET keep_last = $2, keep_every_minutes = $3",
+        DB_ARGS(DB_TEXT(run), DB_INT(policy.keep_last), DB_INT(policy.keep_every_minutes)), NULL,
+        err);
+}
+
+int index_retention_delete(struct index *index, const char *run, bool *existed, struct error *err)
+{
+    int64_t changed;
+
+    if (rows_change(index, DB_WRITE_FREE, "DELETE FROM retention WHERE run = $1",
+                    DB_ARGS(DB_TEXT(run)), &changed, err) < 0)
+        return -1;
+    *existed = changed > 0;
+    return 0;
+}
+
+static int add_commit(const struct db_row *row, void *list, struct error *err)
+{
+    struct retention_candidate *commit = row_list_add(list, sizeof *commit, err);
+
+    if (!commit)
+        return -1;
+    rows_read_version(row, &commit->row);
+    commit->tagged = db_row_int(row, VERSION_COLUMN_COUNT) > 0;
+    return 0;
+}
+
+static int choose_commits(struct db *db, struct sweep *sweep, struct error *err)
+{
+    sweep->commits.count = 0;
+    if (db_query(db,
+                 "SELECT " VERSION_COLUMNS ", (SELECT COUNT(*) FROM tags t WHERE t.version = v.seq)"
+                 " FROM versions v WHERE v.run = $1 AND v.state = " SQL_COMMITTED
+                 " ORDER BY v.commit_order",
+                 DB_ARGS(DB_TEXT(sweep->run)), add_commit, &sweep->commits, err) < 0)
+        return -1;
+    sweep->choose(sweep->policy, sweep->commits.items, sweep->commits.count);
+    return 0;
+}
+
+static bool is_set(struct retention_policy policy)
+{
+    return policy.keep_last || policy.keep_every_minutes;
+}
+
+static int apply(struct db *db, void *context, struct error *err)
+{
+    struct sweep *sweep = context;
+
+    sweep->commits.count = 0;
+    if (load_policy(db, sweep, err) < 0 ||
+        (is_set(sweep->policy) && choose_commits(db, sweep, err) < 0))
+        return -1;
+    for (size_t i = 0; i < sweep->commits.count; i++) {
+        const struct retention_candidate *commits = sweep->commits.items;
+
+        if (!commits[i].kept &&
+            db_run(db,
+                   "UPDATE versions SET state = " SQL_DELETED ", updated_at = $2 WHERE seq = $1",
+                   DB_ARGS(DB_INT(commits[i].row.seq), DB_INT(clock_now_ms())), NULL, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int index_retention_apply(struct index *index, const char *run, retention_choose_fn *choose,
+                          struct arena *arena, struct retention_outcome *out, struct error *err)
+{
+    struct sweep sweep = {.run = run, .choose = choose, .commits.arena = arena};
+
+    /* Most runs have no policy, and finding that out needs no turn at writing. */
+    if (db_transact(index, DB_READ, load_policy, &sweep, err) < 0 ||
+        (is_set(sweep.policy) && db_transact(index, DB_WRITE_FREE, apply, &sweep, err) < 0))
+        return -1;
+    *out = (struct retention_outcome){sweep.commits.items, sweep.commits.count, 0};
+    return 0;
+}
+
+static int weigh_blob_user(const struct db_row *row, void *context, struct error *err)
+{
+    struct sweep *sweep = context;
+    int64_t version = db_row_int(row, 2);
+
+    (void)err;
+    if (db_row_int(row, 0) != sweep->blob) {
+        sweep->freed_bytes += sweep->blob_bytes;
+        sweep->blob = db_row_int(row, 0);
+        sweep->blob_bytes = (uint64_t)db_row_int(row, 1);
+    }
+    if (!table_get(&sweep->doomed, &version, sizeof version, NULL))
+        sweep->blob_bytes = 0;
+    return 0;
+}
+
+static int preview(struct db *db, void *context, struct error *err)
+{
+    struct sweep *sweep = context;
+
+    table_release(&sweep->doomed);
+    sweep->freed_bytes = sweep->blob_bytes = 0;
+    sweep->blob = 0;
+    if (choose_commits(db, sweep, err) < 0)
+        return -1;
+    for (size_t i = 0; i < sweep->commits.count; i++) {
+        const struct retention_candidate *commits = sweep->commits.items;
+
+        if (!commits[i].kept &&
+            table_put(&sweep->doomed, &commits[i].row.seq, sizeof(int64_t), 0, err) < 0)
+            return -1;
+    }
+    if (sweep->doomed.count == 0)
+        return 0;
+    return db_query(db,
+                    "SELECT b.seq, b.size, o.seq"
+                    " FROM blobs b CROSS JOIN refs r CROSS JOIN files f CROSS JOIN versions o"
+                    " WHERE r.blob = b.seq AND f.seq = r.file AND o.seq = f.version"
+                    " AND f.state <> " SQL_DROPPED " AND o.state <> " SQL_DELETED " AND b.seq IN"
+                    " (SELECT r.blob FROM versions v CROSS JOIN files f CROSS JOIN refs r"
+                    "  WHERE v.run = $1 AND f.version = v.seq AND r.file = f.seq) ORDER BY b.seq",
+                    DB_ARGS(DB_TEXT(sweep->run)), weigh_blob_user, sweep, err);
+}
+
+int index_retention_preview(struct index *index, const char *run, struct retention_policy policy,
+                            retention_choose_fn *choose, struct arena *arena,
+                            struct retention_outcome *out, struct error *err)
+{
+    struct sweep sweep = {.run = run, .policy = policy, .choose = choose, .commits.arena = arena};
+    int rc = db_transact(index, DB_READ, preview, &sweep, err);
+
+    table_release(&sweep.doomed);
+    if (rc == 0)
+        *out = (struct retention_outcome){sweep.commits.items, sweep.commits.count,
+                                          sweep.freed_bytes + sweep.blob_bytes};
+    return rc;
+}

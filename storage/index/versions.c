@@ -1,0 +1,239 @@
+#include "storage/index/versions.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "storage/index/rows.h"
+
+#define SELECT_VERSIONS "SELECT " VERSION_COLUMNS " FROM versions v"
+
+static int find_by_name(struct db *db, const char *run, const char *name, const char *attempt,
+                        struct version_row *out, struct error *err)
+{
+    const struct db_value *by_name = DB_ARGS(DB_TEXT(run), DB_TEXT(name));
+
+    if (attempt) {
+        if (rows_query_version(db,
+                               SELECT_VERSIONS " WHERE v.run = $1 AND v.name = $2"
+                                               " AND v.attempt = $3 AND v.state = " SQL_OPEN,
+                               DB_ARGS(DB_TEXT(run), DB_TEXT(name), DB_TEXT(attempt)), out,
+                               err) < 0)
+            return -1;
+        if (out->seq)
+            return 0;
+    }
+    if (rows_query_version(db,
+                           SELECT_VERSIONS " WHERE v.run = $1 AND v.name = $2"
+                                           " AND v.state = " SQL_COMMITTED,
+                           by_name, out, err) < 0)
+        return -1;
+    if (attempt && strcmp(attempt, out->attempt) != 0)
+        out->seq = 0;
+    if (attempt || out->seq)
+        return 0;
+    return rows_query_version(db,
+                              SELECT_VERSIONS " WHERE v.run = $1 AND v.name = $2"
+                                              " AND v.state = " SQL_OPEN
+                                              " ORDER BY v.updated_at DESC, v.seq DESC LIMIT 1",
+                              by_name, out, err);
+}
+
+static int find_latest(struct db *db, const char *run, struct version_row *out, struct error *err)
+{
+    if (rows_query_version(db,
+                           SELECT_VERSIONS " WHERE v.run = $1 AND v.state = " SQL_COMMITTED
+                                           " ORDER BY v.commit_order DESC LIMIT 1",
+                           DB_ARGS(DB_TEXT(run)), out, err) < 0)
+        return -1;
+    if (!out->seq)
+        return error_set(err, ERROR_NOT_FOUND, "run '%s' has no committed version", run);
+    return 0;
+}
+
+int rows_find_version(struct db *db, const char *run, const char *reference, const char *attempt,
+                      struct version_row *out, enum version_via *via, struct error *err)
+{
+    const struct db_value *args = DB_ARGS(DB_TEXT(run), DB_TEXT(reference));
+
+    *via = VIA_LATEST;
+    if (strcmp(reference, "latest") == 0)
+        return find_latest(db, run, out, err);
+    *via = VIA_ID;
+    if (rows_query_version(db,
+                           SELECT_VERSIONS " WHERE v.id = lower($2) AND v.run = $1"
+                                           " AND v.state + 0 = " SQL_COMMITTED,
+                           args, out, err) < 0)
+        return -1;
+    if (!out->seq) {
+        *via = VIA_NAME;
+        if (find_by_name(db, run, reference, attempt, out, err) < 0)
+            return -1;
+    }
+    if (!out->seq) {
+        *via = VIA_TAG;
+        if (rows_query_version(db,
+                               SELECT_VERSIONS " JOIN tags t ON t.version = v.seq"
+                                               " WHERE t.run = $1 AND t.name = $2",
+                               args, out, err) < 0)
+            return -1;
+    }
+    if (!out->seq && attempt)
+        return error_set(err, ERROR_NOT_FOUND, "version '%s' of run '%s' has no attempt '%s'",
+                         reference, run, attempt);
+    if (!out->seq)
+        return error_set(err, ERROR_NOT_FOUND, "run '%s' has no version, tag or id '%s'", run,
+                         reference);
+    return 0;
+}
+
+struct search {
+    const char *run, *reference, *attempt;
+    struct version_row row;
+    enum version_via via;
+};
+
+static int search_version(struct db *db, void *context, struct error *err)
+{
+    struct search *search = context;
+
+    return rows_find_version(db, search->run, search->reference, search->attempt, &search->row,
+                             &search->via, err);
+}
+
+int index_version_find(struct index *index, const char *run, const char *reference,
+                       const char *attempt, struct version_row *out, enum version_via *via,
+                       struct error *err)
+{
+    struct search search = {.run = run, .reference = reference, .attempt = attempt};
+
+    if (db_transact(index, DB_READ, search_version, &search, err) < 0)
+        return -1;
+    *out = search.row;
+    if (via)
+        *via = search.via;
+    return 0;
+}
+
+int index_version_get(struct index *index, int64_t seq, struct version_row *out, struct error *err)
+{
+    struct arena arena = {0};
+    struct version_row *rows;
+    size_t count;
+    int rc = rows_load_versions(index, SELECT_VERSIONS " WHERE v.seq = $1", DB_ARGS(DB_INT(seq)),
+                                &arena, &rows, &count, err);
+
+    if (rc == 0 && count == 0)
+        rc = error_set(err, ERROR_NOT_FOUND, "the version was deleted");
+    if (rc == 0)
+        *out = rows[0];
+    arena_release(&arena);
+    return rc;
+}
+
+int index_version_record(struct index *index, int64_t seq, struct buffer *out, struct error *err)
+{
+    bool found;
+
+    if (rows_load_bytes(index, "SELECT record FROM version_records WHERE version = $1",
+                        DB_ARGS(DB_INT(seq)), out, &found, err) < 0)
+        return -1;
+    return found ? 0 : error_set(err, ERROR_NOT_FOUND, "the version was deleted");
+}
+
+int index_versions_open(struct index *index, struct arena *arena, struct version_row **rows,
+                        size_t *count, struct error *err)
+{
+    return rows_load_versions(
+        index, SELECT_VERSIONS " WHERE v.state = " SQL_OPEN " ORDER BY v.updated_at, v.seq", NULL,
+        arena, rows, count, err);
+}
+
+/* The rows that a deletion aims at, given run $1, name or id $2 and attempt $3; "" means any. */
+#define TARGETS                                                                                    \
+    "(SELECT seq FROM versions WHERE run = $1 AND state IN (" SQL_OPEN ", " SQL_COMMITTED ")"      \
+    " AND ($2 = '' OR name = $2 OR id = lower($2)) AND ($3 = '' OR attempt = $3))"
+
+struct removal {
+    const struct version_target *target;
+    uint64_t *freed_bytes;
+};
+
+static int refuse_tagged(const struct db_row *row, void *context, struct error *err)
+{
+    (void)context;
+    return error_set_code(err, ERROR_CONFLICT, "tagged",
+                          "version '%s' is protected by the tag '%s'; delete the tag first",
+                          db_row_text(row, 0), db_row_text(row, 1));
+}
+
+static int refuse_missing(struct db *db, const struct version_target *target, struct error *err)
+{
+    struct version_row row;
+    enum version_via via;
+
+    if (!target->name)
+        return error_set(err, ERROR_NOT_FOUND, "there is no run '%s'", target->run);
+    if (rows_find_version(db, target->run, target->name, target->attempt, &row, &via, err) < 0)
+        return -1;
+    if (via == VIA_ID)
+        return error_set(err, ERROR_NOT_FOUND, "version '%s' comes from another attempt", row.name);
+    return error_set_code(err, ERROR_BAD_REQUEST, "moving_name",
+                          "'%s' can move, so nothing is deleted through it; it now means '%s'",
+                          target->name, row.name);
+}
+
+static int check_targets(struct db *db, const struct version_target *target,
+                         const struct db_value *args, struct error *err)
+{
+    int64_t furthest;
+
+    if (db_query_int(db, "SELECT MAX(state) FROM versions WHERE seq IN " TARGETS, args, 0,
+                     &furthest, err) < 0)
+        return -1;
+    if (furthest == 0)
+        return refuse_missing(db, target, err);
+    if (furthest == VERSION_COMMITTED && target->open_only)
+        return error_set(err, ERROR_FORBIDDEN,
+                         "deleting a committed version needs the admin scope; an open attempt "
+                         "beside it goes with attempt=");
+    return db_query(db,
+                    "SELECT v.name, t.name FROM tags t JOIN versions v ON v.seq = t.version"
+                    " WHERE t.version IN " TARGETS " LIMIT 1",
+                    args, refuse_tagged, NULL, err);
+}
+
+static int delete_targets(struct db *db, void *context, struct error *err)
+{
+    const struct removal *removal = context;
+    const struct version_target *target = removal->target;
+    struct db_value run = DB_TEXT(target->run);
+    struct db_value name = DB_TEXT(target->name ? target->name : "");
+    struct db_value attempt = DB_TEXT(target->attempt ? target->attempt : "");
+    int64_t freed;
+
+    if (check_targets(db, target, DB_ARGS(run, name, attempt), err) < 0)
+        return -1;
+    if (removal->freed_bytes) {
+        if (db_query_int(db, SQL_EXCLUSIVE_BYTES(TARGETS), DB_ARGS(run, name, attempt), 0, &freed,
+                         err) < 0)
+            return -1;
+        *removal->freed_bytes = (uint64_t)freed;
+        return 0;
+    }
+    if (!target->name &&
+        db_run(db, "DELETE FROM retention WHERE run = $1", DB_ARGS(run), NULL, err) < 0)
+        return -1;
+    return db_run(db,
+                  "UPDATE versions SET state = " SQL_DELETED ", updated_at = $4"
+                  " WHERE seq IN " TARGETS,
+                  DB_ARGS(run, name, attempt, DB_INT(clock_now_ms())), NULL, err);
+}
+
+int index_versions_delete(struct index *index, const struct version_target *target,
+                          uint64_t *freed_bytes, struct error *err)
+{
+    struct removal removal = {.target = target};
+
+    removal.freed_bytes = freed_bytes;
+    return db_transact(index, freed_bytes ? DB_READ : DB_WRITE_FREE, delete_targets, &removal, err);
+}
