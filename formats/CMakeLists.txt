@@ -1,0 +1,1 @@
+ckptd_library(formats base PkgConfig::DEFLATE)
