@@ -1,0 +1,145 @@
+/* A committed version decoded: whole tensors, and the stored pieces that make up each.
+ *
+ * 1. A tensor's slices are distinct, and together they hold each of its elements exactly once.
+ *    Slices may also hold padding, and may be empty.
+ * 2. Every slice has at least one copy. A copy is a piece of one file: the slice's elements,
+ *    densely, in row-major order.
+ * 3. A model never changes, so threads may share it. It holds no lease: its reader does.
+ *
+ * Tensors that are cut alike share their `slices` and `files`, so a piece costs eight bytes, and
+ * equal `slices` pointers mean equal cuts of equal shapes. */
+#ifndef CHECKPOINT_MODEL_MODEL_H
+#define CHECKPOINT_MODEL_MODEL_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/arena.h"
+#include "base/digest.h"
+#include "base/tensor.h"
+#include "checkpoint/record/file_record.h"
+#include "reshard/selection.h"
+#include "storage/index/files.h"
+
+struct layout;
+struct version;
+
+/* What says where the pieces lie. The values are stored. */
+enum source_kind {
+    SOURCE_WHOLE,       /* Nothing does: every piece is a whole tensor. */
+    SOURCE_LAYOUT,      /* A stored layout, or the version's own strategy files. */
+    SOURCE_MINDFORMERS, /* The metadata.json of MindFormers Checkpoint 2.0. */
+    SOURCE_PYTORCH,     /* The sharding metadata in each file. */
+    SOURCE_KIND_COUNT,
+};
+
+/* A file that holds weights. Any other file of the version is merely kept. */
+struct model_file {
+    const char *path;
+    int64_t seq;
+    int64_t rank; /* RANK_NONE if it has none. */
+    enum file_kind kind;
+    struct file_map map;
+};
+
+struct model_slice {
+    struct selection selection;
+    /* Its copies are these entries of the tensor's `files` and `locations`, lowest rank first. */
+    uint32_t first_copy, copy_count;
+};
+
+struct model_tensor {
+    /* The whole tensor. `bytes` counts as stored: four an element under TENSOR_WIDE_BF16. Strings
+     * and opaque tensors are never cut; this describes their lowest rank's copy. */
+    struct tensor tensor;
+    uint32_t slice_count;
+    const struct model_slice *slices;
+    const uint32_t *files; /* For each copy, an index into the model's files. */
+    const uint64_t *locations;
+    /* Copies that should be equal are not known to be, so a reader needs replicas= to take the
+     * first of each slice. Never set where tensor_is_value holds. */
+    bool differs;
+    bool encrypted; /* Some copy is in an encrypted file. */
+    /* For comparing tensors of one dtype, flags and shape, as their first copies give them. Equal
+     * `content` means equal bytes. Unequal `content` means other bytes only if `cut` is equal and
+     * not zero; it is zero where padding or encryption could hide equal values. */
+    struct digest content;
+    uint64_t cut;
+
+    /* The rest is this module's own. */
+    const bool *slice_differs; /* NULL if no slice's copies differ. */
+    /* Further copies that are no part of the above: those of another shape, type or size, and
+     * those that another stage cut in its own way. Only model_share and model_value use them. */
+    const struct model_tensor *other;
+};
+
+struct model {
+    size_t tensor_count;
+    const struct model_tensor *tensors; /* Sorted by name, bytewise. */
+    size_t file_count;
+    const struct model_file *files; /* By rank, then path; those with no rank come last. */
+    uint32_t rank_count;            /* Of the source; at least 1. */
+    enum source_kind source;
+    const struct layout *layout; /* Under SOURCE_LAYOUT, else NULL. */
+    /* The safetensors metadata on which all files that give a key agree, without the keys that
+     * describe one file's bytes or cut: crc_num, remove_redundancy, DCP_* and Int4 marks. */
+    size_t metadata_count;
+    const struct file_pair *metadata;
+    size_t missing_count;
+    const char *const *missing; /* What allow_missing=tensors let pass, sorted. */
+    /* Names the version and the layout that it is read under: a part of every view's ETag. */
+    struct digest identity;
+    struct model_private *own;
+};
+
+/* The model of a version, from the cache. `from` is NULL, "source" or a stored layout's name.
+ * ERROR_CONFLICT has the codes "not_committed", "no_weights", "unverified" (a file came without
+ * its key) and, only with no `from`, "looks_unsplit". A `from` that does not fit the files fails
+ * as a commit under it would. The caller ends *out with model_close, which accepts NULL. */
+int model_open(const struct version *version, const char *from, const struct model **out,
+               struct error *err);
+/* Adds a reference and returns `model`. */
+const struct model *model_retain(const struct model *model);
+void model_close(const struct model *model);
+
+/* NULL if there is none of that name. */
+const struct model_tensor *model_find(const struct model *model, const char *name);
+/* Succeeds if `key`, which may be empty, opens every file; else fails as file_map_check_key. */
+int model_check_key(const struct model *model, struct bytes key, struct error *err);
+
+struct model_piece {
+    const struct model_file *file;
+    uint64_t location;
+};
+
+/* The slice's copy on `rank` if it has one there and the tensor's copies do not differ, else its
+ * first. `rank` may be RANK_NONE. */
+struct model_piece model_slice_piece(const struct model *model, const struct model_tensor *tensor,
+                                     size_t slice, int64_t rank);
+
+/* For a tensor of which tensor_is_value holds: the copy that target rank `rank` gets, which is
+ * that of source rank `rank` mod rank_count, else the first. *stored describes that copy, since
+ * strings differ in length. `rank` may be RANK_NONE. */
+struct model_piece model_value(const struct model *model, const struct model_tensor *tensor,
+                               int64_t rank, struct tensor *stored);
+
+/* What one source rank has of a tensor, for layout=source. */
+struct model_share {
+    bool held; /* If false, nothing else is set. */
+    /* As in the rank's file: its own shape, type and size, and its stage's own layer number. */
+    struct tensor tensor;
+    struct selection selection;
+    /* The rank's own copy or a replica's. `file` is NULL if no file has exactly this selection;
+     * the reader then gathers it from the slices. */
+    struct model_piece piece;
+    /* The rank uploaded no copy and the others differ: the reader needs replicas=. */
+    bool ambiguous;
+};
+
+/* `rank` is below rank_count. *out borrows from the model and the arena. ERROR_CONFLICT if the
+ * rank uploaded none of a split tensor and nothing says which slice was its own. */
+int model_share(const struct model *model, const struct model_tensor *tensor, uint32_t rank,
+                struct arena *arena, struct model_share *out, struct error *err);
+
+#endif
