@@ -1,0 +1,198 @@
+#include "checkpoint/catalog/documents.h"
+
+#include <string.h>
+
+#include "base/json.h"
+#include "checkpoint/catalog/layout_archive.h"
+#include "checkpoint/names.h"
+#include "formats/sniff.h"
+#include "layouts/name_map.h"
+#include "layouts/strategy.h"
+
+static struct bytes bytes_of(const struct buffer *buf)
+{
+    return (struct bytes){buf->data, buf->size};
+}
+
+static int check_name(enum document_kind kind, const char *name, struct error *err)
+{
+    if (names_check(document_kind_name(kind), name, err) < 0)
+        return -1;
+    if (kind == DOCUMENT_LAYOUT && (!strcmp(name, "replicated") || !strcmp(name, "source")))
+        return error_set_code(err, ERROR_BAD_REQUEST, "reserved_name",
+                              "the layout '%s' is built in; a stored one needs another name", name);
+    return 0;
+}
+
+static int parse_layout(struct bytes body, struct layout **out, struct error *err)
+{
+    enum content content = sniff(body);
+
+    switch (content) {
+    case CONTENT_TAR:
+        return layout_archive_parse(body, out, err);
+    case CONTENT_STRATEGY:
+    case CONTENT_JSON:
+    case CONTENT_TEXT:
+    case CONTENT_UNKNOWN:
+        return layout_parse(body, out, err);
+    default:
+        return error_set(err, ERROR_BAD_FORMAT,
+                         "the body is %s; send JSON rules, a MindSpore strategy file, or an "
+                         "uncompressed tar of strategy files, with curl -T",
+                         content_name(content));
+    }
+}
+
+static int summarise(enum document_kind kind, const char *name, struct bytes body, json_t **out,
+                     struct error *err)
+{
+    struct name_map *map = NULL;
+    struct layout *layout = NULL;
+    json_t *summary;
+
+    if (kind == DOCUMENT_NAME_MAP) {
+        if (name_map_parse(body, &map, err) < 0)
+            return -1;
+        summary =
+            json_pack("{s:s, s:I}", "name", name, "rules", (json_int_t)name_map_rule_count(map));
+    } else {
+        if (parse_layout(body, &layout, err) < 0)
+            return -1;
+        summary = json_pack("{s:s, s:s, s:I, s:I}", "name", name, "kind", layout_kind_name(layout),
+                            "ranks", (json_int_t)layout_rank_count(layout), "stages",
+                            (json_int_t)layout_stage_count(layout));
+    }
+    name_map_free(map);
+    layout_free(layout);
+    return json_take(summary, out, err);
+}
+
+int documents_put(struct store *store, enum document_kind kind, const char *name, struct bytes body,
+                  bool *created, json_t **summary, struct error *err)
+{
+    json_t *described = NULL;
+
+    if (check_name(kind, name, err) < 0)
+        return -1;
+    if (summarise(kind, name, body, &described, err) < 0)
+        return error_wrap(err, "%s '%s'", document_kind_name(kind), name);
+    if (index_document_put(store->index, kind, name, body, created, err) < 0) {
+        json_decref(described);
+        return -1;
+    }
+    *summary = described;
+    return 0;
+}
+
+static int load_body(struct store *store, enum document_kind kind, const char *name,
+                     struct buffer *body, struct digest *digest, struct error *err)
+{
+    if (check_name(kind, name, err) < 0 ||
+        index_document_get(store->index, kind, name, body, err) < 0)
+        return -1;
+    if (digest)
+        *digest = digest_of(body->data, body->size);
+    return 0;
+}
+
+int documents_load_layout(struct store *store, const char *name, struct layout **out,
+                          struct digest *digest, struct error *err)
+{
+    struct buffer body = {0};
+    int rc;
+
+    if (strcmp(name, "replicated") == 0) {
+        if (digest)
+            *digest = digest_of(name, strlen(name));
+        return layout_new_replicated(out, err);
+    }
+    rc = load_body(store, DOCUMENT_LAYOUT, name, &body, digest, err);
+    if (rc == 0)
+        rc = parse_layout(bytes_of(&body), out, err);
+    buffer_release(&body);
+    return rc;
+}
+
+int documents_load_name_map(struct store *store, const char *name, struct name_map **out,
+                            struct digest *digest, struct error *err)
+{
+    struct buffer body = {0};
+    int rc = load_body(store, DOCUMENT_NAME_MAP, name, &body, digest, err);
+
+    if (rc == 0)
+        rc = name_map_parse(bytes_of(&body), out, err);
+    buffer_release(&body);
+    return rc;
+}
+
+static int write_strategy(struct store *store, const char *name, const char *format,
+                          struct buffer *out, const char **content_type, struct error *err)
+{
+    bool json = strcmp(format, "strategy-json") == 0;
+    struct layout *layout = NULL;
+    int rc;
+
+    if (!json && strcmp(format, "ckpt") != 0)
+        return error_set(err, ERROR_BAD_REQUEST,
+                         "format=%.80s is unknown; a layout comes as ckpt or strategy-json",
+                         format);
+    if (documents_load_layout(store, name, &layout, NULL, err) < 0)
+        return -1;
+    rc = strategy_write(layout, json ? STRATEGY_JSON : STRATEGY_PROTOBUF, out, err);
+    layout_free(layout);
+    *content_type = json ? "application/json" : "application/octet-stream";
+    return rc;
+}
+
+int documents_get(struct store *store, enum document_kind kind, const char *name,
+                  const char *format, struct buffer *out, const char **content_type,
+                  struct error *err)
+{
+    enum content content;
+
+    if (format && kind == DOCUMENT_NAME_MAP)
+        return error_set(err, ERROR_BAD_REQUEST, "a name map has one form; leave out format=");
+    if (format)
+        return write_strategy(store, name, format, out, content_type, err);
+    if (load_body(store, kind, name, out, NULL, err) < 0)
+        return -1;
+    content = sniff(bytes_of(out));
+    *content_type = content == CONTENT_JSON  ? "application/json"
+                    : content == CONTENT_TAR ? "application/x-tar"
+                                             : "application/octet-stream";
+    return 0;
+}
+
+int documents_delete(struct store *store, enum document_kind kind, const char *name,
+                     struct error *err)
+{
+    if (check_name(kind, name, err) < 0)
+        return -1;
+    return index_document_delete(store->index, kind, name, err);
+}
+
+int documents_list(struct store *store, enum document_kind kind, struct page page, json_t **out,
+                   struct error *err)
+{
+    struct arena arena = {0};
+    struct document_row *rows;
+    size_t count;
+    int rc = index_documents_list(store->index, kind, page.after ? page.after : "", page.limit + 1,
+                                  &arena, &rows, &count, err);
+
+    if (rc == 0) {
+        json_t *list = json_array();
+
+        for (size_t i = 0; i < count && i < page.limit; i++)
+            json_push(&list, json_pack("{s:s, s:I, s:o}", "name", rows[i].name, "bytes",
+                                       (json_int_t)rows[i].bytes, "created_at",
+                                       json_time(rows[i].created_at)));
+        rc = json_take(json_pack("{s:o, s:s?}", kind == DOCUMENT_LAYOUT ? "layouts" : "name_maps",
+                                 list, "next",
+                                 count > page.limit ? rows[page.limit - 1].name : NULL),
+                       out, err);
+    }
+    arena_release(&arena);
+    return rc;
+}

@@ -1,0 +1,84 @@
+#include "checkpoint/catalog/manifest.h"
+
+#include "base/json.h"
+#include "checkpoint/model/version_record.h"
+#include "storage/index/files.h"
+
+static json_t *integer_or_null(int64_t value)
+{
+    return value < 0 ? json_null() : json_integer(value);
+}
+
+static json_t *files_json(const struct file_row *files, size_t count)
+{
+    json_t *list = json_array();
+
+    for (const struct file_row *file = files; count > 0; file++, count--) {
+        if (file->state == FILE_WHOLE)
+            json_push(&list, json_pack("{s:s, s:I, s:s, s:o}", "path", file->path, "bytes",
+                                       (json_int_t)file->bytes, "format", file->format, "rank",
+                                       integer_or_null(file->rank)));
+    }
+    return list;
+}
+
+/* Only an upload of known length can be continued. */
+static json_t *uploads_json(const struct file_row *files, size_t count)
+{
+    json_t *list = json_array();
+
+    for (const struct file_row *file = files; count > 0; file++, count--) {
+        if (file->state != FILE_WHOLE && file->bytes >= 0)
+            json_push(&list, json_pack("{s:s, s:I, s:I, s:b}", "path", file->path, "received",
+                                       (json_int_t)file->received, "bytes", (json_int_t)file->bytes,
+                                       "arriving", file->state == FILE_ARRIVING));
+    }
+    return list;
+}
+
+static json_t *row_json(const struct version_row *row, const struct file_row *files, size_t count)
+{
+    return json_pack("{s:s, s:s, s:s?, s:s, s:s?, s:I, s:I, s:o, s:o, s:o, s:o, s:{}, s:{}, s:[]}",
+                     "run", row->run, "version", row->name, "id", *row->id ? row->id : NULL,
+                     "state", row->state == VERSION_COMMITTED ? "committed" : "open", "attempt",
+                     *row->attempt ? row->attempt : NULL, "bytes", (json_int_t)row->bytes,
+                     "tensor_count", (json_int_t)row->tensor_count, "created_at",
+                     json_time(row->created_at), "committed_at", json_time(row->committed_at),
+                     "files", files_json(files, count), "uploads", uploads_json(files, count),
+                     "metadata", "values", "warnings");
+}
+
+int manifest_build(struct store *store, const struct version_row *row, struct bytes record,
+                   json_t **out, struct error *err)
+{
+    struct arena arena = {0};
+    json_t *manifest = NULL;
+    struct file_row *files;
+    size_t count;
+    int rc = -1;
+
+    if (index_files_list(store->index, row->seq, &arena, &files, &count, err) < 0 ||
+        json_take(row_json(row, files, count), &manifest, err) < 0 ||
+        (record.data && version_record_describe(record, manifest, err) < 0))
+        goto out;
+    *out = json_incref(manifest);
+    rc = 0;
+out:
+    json_decref(manifest);
+    arena_release(&arena);
+    return rc;
+}
+
+int manifest_load(struct store *store, const struct version_row *row, json_t **out,
+                  struct error *err)
+{
+    struct buffer record = {0};
+    int rc = 0;
+
+    if (row->state == VERSION_COMMITTED)
+        rc = index_version_record(store->index, row->seq, &record, err);
+    if (rc == 0)
+        rc = manifest_build(store, row, (struct bytes){record.data, record.size}, out, err);
+    buffer_release(&record);
+    return rc;
+}

@@ -1,0 +1,72 @@
+#include "checkpoint/catalog/version.h"
+
+#include "base/mem.h"
+#include "checkpoint/names.h"
+#include "storage/lease.h"
+
+/* A version may be deleted or replaced between being found and being leased. The reference then
+ * means another one, or none, so it is looked up again. */
+static int find_and_lease(struct version *version, const char *run, const char *reference,
+                          const char *attempt, struct error *err)
+{
+    enum { TRIES = 16 };
+    enum version_via via;
+
+    for (int i = 0; i < TRIES; i++) {
+        if (index_version_find(version->store->index, run, reference, attempt, &version->row, &via,
+                               err) < 0)
+            return -1;
+        version->moving = via == VIA_TAG || via == VIA_LATEST;
+        if (lease_take(version->store->storage, version->row.seq, &version->lease, err) == 0)
+            return 0;
+        if (err->kind != ERROR_NOT_FOUND)
+            return -1;
+    }
+    return error_set(err, ERROR_UNAVAILABLE, "'%s' of run '%s' keeps changing; try again",
+                     reference, run);
+}
+
+int version_open(struct store *store, const char *run, const char *reference, const char *attempt,
+                 struct version **out, struct error *err)
+{
+    struct version *version;
+
+    if (names_check_reference(reference, err) < 0 ||
+        (attempt && names_check_attempt(attempt, err) < 0))
+        return -1;
+    version = mem_alloc(1, sizeof *version, err);
+    if (!version)
+        return -1;
+    version->store = store;
+    atomic_init(&version->references, 1);
+    if (find_and_lease(version, run, reference, attempt, err) < 0) {
+        free(version);
+        return -1;
+    }
+    *out = version;
+    return 0;
+}
+
+struct version *version_retain(struct version *version)
+{
+    atomic_fetch_add(&version->references, 1);
+    return version;
+}
+
+void version_close(struct version *version)
+{
+    if (!version || atomic_fetch_sub(&version->references, 1) > 1)
+        return;
+    lease_release(version->lease);
+    free(version);
+}
+
+int version_require_committed(const struct version *version, struct error *err)
+{
+    if (version->row.state == VERSION_COMMITTED)
+        return 0;
+    return error_set_code(err, ERROR_CONFLICT, "not_committed",
+                          "version '%s' of run '%s' is still open, so it has files but no views; "
+                          "POST its /commit first",
+                          version->row.name, version->row.run);
+}
