@@ -38,6 +38,10 @@ struct engine_request {
     bool list_missing; /* For a dry run: an absent tensor is listed instead of refused. */
     const struct engine_source *sources;
     size_t source_count;
+    /* Tells whether two sources of one dtype and shape hold the same bits. It is asked only when
+     * the config ties the head to the embedding and both are stored. NULL means that they don't. */
+    int (*same_values)(void *context, size_t a, size_t b, bool *same, struct error *err);
+    void *context;
 };
 
 struct engine_part {
