@@ -1,0 +1,17 @@
+# One process, with its index and blobs in a volume: docker compose -f deploy/compose.yaml up
+# It has no tokens, so its port is published on this machine's loopback only.
+name: ckptd
+services:
+  ckptd:
+    build: ..
+    image: ckptd
+    command: [serve, --allow-anonymous]
+    ports: ["127.0.0.1:8570:8570"]
+    volumes: ["data:/data"]
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    restart: unless-stopped
+    stop_grace_period: 30s
+volumes:
+  data:
