@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "base/arena.h"
+#include "base/limits.h"
 #include "base/tensor.h"
 
 struct interval {
@@ -48,7 +49,11 @@ int selection_embed(struct selection from, uint32_t dim, uint64_t length, uint64
 int selection_shape(struct selection selection, struct arena *arena, struct shape *out,
                     struct error *err);
 
+/* Adds an interval to a list with room for it, keeping the normal form. Returns the new count. */
+size_t selection_append(struct interval *list, size_t count, struct interval next);
+
 uint64_t selection_axis_length(struct selection_axis axis);
+bool selection_axis_is_padded(struct selection_axis axis, uint64_t length);
 /* Whether both list the same indices in the same order, however their intervals are cut. */
 bool selection_axis_equal(struct selection_axis a, struct selection_axis b);
 bool selection_equal(struct selection a, struct selection b);

@@ -1,0 +1,1 @@
+ckptd_library(reshard base)

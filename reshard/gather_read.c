@@ -1,0 +1,376 @@
+#include <assert.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "reshard/gather_tree.h"
+
+enum {
+    WIDEST_ELEMENT = 8,
+    CACHE_LINE = 64,
+    /* The processor follows a long run by itself, but not the jump from one run to the next. */
+    PREFETCH_BYTES = 2048,
+};
+
+/* A range of the result falls into a few boxes, each of one source or of zeros. */
+struct box {
+    size_t source;
+    uint64_t from, to;       /* Where it starts in the source and in the range. */
+    uint64_t run;            /* Its extent on the last level. */
+    const uint64_t *rows;    /* Its extent on each upper level. */
+    const uint64_t *strides; /* The source's, for each upper level. */
+};
+
+struct walk {
+    const struct gather *gather;
+    /* For each upper level, the rows in hand, counted from the start of their band. */
+    uint64_t first[LIMIT_DIMS], rows[LIMIT_DIMS];
+    int (*take)(void *taker, const struct box *box);
+    void *taker;
+};
+
+static const struct gather_band *find_band(struct gather_node node, uint64_t position)
+{
+    size_t low = 0, high = node.count;
+
+    while (high - low > 1) {
+        size_t middle = low + (high - low) / 2;
+
+        if (node.bands[middle].start <= position)
+            low = middle;
+        else
+            high = middle;
+    }
+    return &node.bands[low];
+}
+
+static int walk_runs(struct walk *walk, struct gather_node node, uint64_t offset, uint64_t size,
+                     uint64_t to)
+{
+    for (const struct gather_band *band = find_band(node, offset); size > 0; band++) {
+        uint64_t skip = offset - band->start, run = min_u64(size, band->length - skip);
+        struct box box = {band->source, band->offset + skip, to, run, walk->rows, band->strides};
+
+        for (uint32_t i = 0; band->source != GATHER_ZEROS && i + 1 < walk->gather->levels; i++)
+            box.from += walk->first[i] * band->strides[i];
+        if (walk->take(walk->taker, &box) < 0)
+            return -1;
+        offset += run;
+        to += run;
+        size -= run;
+    }
+    return 0;
+}
+
+static int take_zeros(struct walk *walk, uint32_t level, uint64_t size, uint64_t to)
+{
+    struct box box = {.source = GATHER_ZEROS, .to = to, .run = size, .rows = walk->rows};
+
+    for (; level + 1 < walk->gather->levels; level++)
+        walk->rows[level] = 1;
+    return walk->take(walk->taker, &box);
+}
+
+/* Each band gives at most a partial row, a block of whole rows, and another partial row. */
+static int walk_node(struct walk *walk, struct gather_node node, uint32_t level, uint64_t offset,
+                     uint64_t size, uint64_t to)
+{
+    if (level + 1 == walk->gather->levels)
+        return walk_runs(walk, node, offset, size, to);
+
+    const uint64_t stride = walk->gather->strides[level];
+    const struct gather_band *band = find_band(node, offset / stride);
+
+    while (size > 0) {
+        uint64_t skip = offset % stride, band_end = (band->start + band->length) * stride;
+        uint64_t taken = min_u64(size, band_end - offset);
+        int rc;
+
+        if (band->child.count == 0) {
+            rc = take_zeros(walk, level, taken, to);
+        } else {
+            uint64_t per_row = min_u64(taken, stride - skip);
+
+            walk->first[level] = offset / stride - band->start;
+            walk->rows[level] = per_row == stride ? taken / stride : 1;
+            taken = per_row * walk->rows[level];
+            rc = walk_node(walk, band->child, level + 1, skip, per_row, to);
+        }
+        if (rc < 0)
+            return -1;
+        offset += taken;
+        to += taken;
+        size -= taken;
+        band += offset == band_end;
+    }
+    return 0;
+}
+
+static int walk_range(const struct gather *gather, uint64_t offset, uint64_t size,
+                      int (*take)(void *taker, const struct box *box), void *taker)
+{
+    struct walk walk = {.gather = gather, .take = take, .taker = taker};
+
+    assert(offset <= gather->units && size <= gather->units - offset);
+    return size > 0 ? walk_node(&walk, gather->root, 0, offset, size, 0) : 0;
+}
+
+/* The end of the last run of a box, in its source. */
+static uint64_t box_end(const struct gather *gather, const struct box *box)
+{
+    uint64_t end = box->from + box->run;
+
+    for (uint32_t i = 0; i + 1 < gather->levels; i++)
+        end += (box->rows[i] - 1) * box->strides[i];
+    return end;
+}
+
+struct reader {
+    const struct gather *gather;
+    uint8_t *out;
+    gather_window *open_window;
+    void *context;
+    struct error *err;
+    size_t source; /* Of the window. */
+    uint64_t window_start;
+    struct bytes window;
+    uint64_t end; /* Of the box in hand, in bytes of its source. */
+};
+
+/* The bytes at hand from `offset` on, in the source of the box in hand. */
+static int look(struct reader *r, uint64_t offset, struct bytes *out)
+{
+    if (offset < r->window_start || offset - r->window_start >= r->window.size) {
+        if (r->open_window(r->context, r->source, offset, r->end - offset, &r->window, r->err) < 0)
+            return -1;
+        assert(r->window.size > 0);
+        r->window_start = offset;
+    }
+    offset -= r->window_start;
+    *out = (struct bytes){r->window.data + offset, r->window.size - offset};
+    return 0;
+}
+
+static int copy_bytes(struct reader *r, uint64_t from, uint8_t *out, size_t size)
+{
+    while (size > 0) {
+        struct bytes in;
+
+        if (look(r, from, &in) < 0)
+            return -1;
+        in.size = min_u64(in.size, size);
+        memcpy(out, in.data, in.size);
+        from += in.size;
+        out += in.size;
+        size -= in.size;
+    }
+    return 0;
+}
+
+/* Copies one run that may pass through several windows. */
+static int copy_broken_run(struct reader *r, uint64_t from, uint8_t *out, size_t units)
+{
+    const struct cast *cast = &r->gather->cast;
+
+    if (!cast->run)
+        return copy_bytes(r, from, out, units);
+    while (units > 0) {
+        uint8_t element[WIDEST_ELEMENT];
+        struct bytes in;
+        size_t count;
+
+        if (look(r, from, &in) < 0)
+            return -1;
+        count = min_u64(units, in.size / cast->in_size);
+        if (count == 0) {
+            if (copy_bytes(r, from, element, cast->in_size) < 0)
+                return -1;
+            in.data = element;
+            count = 1;
+        }
+        cast->run(in.data, out, count);
+        from += count * cast->in_size;
+        out += count * cast->out_size;
+        units -= count;
+    }
+    return 0;
+}
+
+/* Rows that lie in one window. Strides are in bytes. */
+struct rows {
+    const uint8_t *in;
+    uint8_t *out;
+    size_t count, in_stride, out_stride;
+};
+
+/* Inlined with a constant size, the copy is a pair of moves. */
+static inline void copy_short_rows(struct rows rows, size_t size)
+{
+    for (size_t i = 0; i < rows.count; i++)
+        memcpy(rows.out + i * rows.out_stride, rows.in + i * rows.in_stride, size);
+}
+
+static void copy_long_rows(const struct cast *cast, struct rows rows, size_t units)
+{
+    const size_t warm = min_u64(units * cast->in_size, PREFETCH_BYTES);
+    const size_t ahead = PREFETCH_BYTES / max_u64(warm, CACHE_LINE);
+
+    for (size_t i = 0; i < rows.count; i++) {
+        const uint8_t *in = rows.in + i * rows.in_stride;
+
+        for (size_t line = 0; i + ahead < rows.count && line < warm; line += CACHE_LINE)
+            __builtin_prefetch(in + ahead * rows.in_stride + line);
+        if (cast->run)
+            cast->run(in, rows.out + i * rows.out_stride, units);
+        else
+            memcpy(rows.out + i * rows.out_stride, in, units);
+    }
+}
+
+static void copy_rows(const struct cast *cast, struct rows rows, size_t units)
+{
+    switch (cast->run ? 0 : units) {
+    case 1:
+        copy_short_rows(rows, 1);
+        break;
+    case 2:
+        copy_short_rows(rows, 2);
+        break;
+    case 4:
+        copy_short_rows(rows, 4);
+        break;
+    case 8:
+        copy_short_rows(rows, 8);
+        break;
+    case 16:
+        copy_short_rows(rows, 16);
+        break;
+    default:
+        copy_long_rows(cast, rows, units);
+    }
+}
+
+/* Copies evenly spaced runs, as many at a time as one window holds. */
+static int copy_runs(struct reader *r, uint64_t from, struct rows rows, size_t units)
+{
+    const size_t size = units * r->gather->cast.in_size;
+
+    for (size_t left = rows.count; left > 0; left -= rows.count) {
+        struct bytes in;
+
+        if (look(r, from, &in) < 0)
+            return -1;
+        if (in.size >= size) {
+            rows.in = in.data;
+            rows.count = min_u64(left, (in.size - size) / rows.in_stride + 1);
+            copy_rows(&r->gather->cast, rows, units);
+        } else {
+            rows.count = 1;
+            if (copy_broken_run(r, from, rows.out, units) < 0)
+                return -1;
+        }
+        from += rows.count * rows.in_stride;
+        rows.out += rows.count * rows.out_stride;
+    }
+    return 0;
+}
+
+/* Copies the part of a box that starts at `from` and `to` and spans the levels from `level` on. */
+static int copy_part(struct reader *r, const struct box *box, uint32_t level, uint64_t from,
+                     uint64_t to)
+{
+    const struct gather *gather = r->gather;
+    const size_t in_size = gather->cast.in_size, out_size = gather->cast.out_size;
+    const bool zeros = box->source == GATHER_ZEROS;
+    uint8_t *out = r->out + to * out_size;
+
+    if (level + 1 == gather->levels) {
+        if (!zeros)
+            return copy_broken_run(r, from * in_size, out, box->run);
+        memset(out, 0, box->run * out_size);
+        return 0;
+    }
+    if (level + 2 == gather->levels && !zeros) {
+        struct rows rows = {NULL, out, box->rows[level], box->strides[level] * in_size,
+                            gather->strides[level] * out_size};
+
+        return copy_runs(r, from * in_size, rows, box->run);
+    }
+    for (uint64_t row = 0; row < box->rows[level]; row++) {
+        if (copy_part(r, box, level + 1, from, to) < 0)
+            return -1;
+        from += zeros ? 0 : box->strides[level];
+        to += gather->strides[level];
+    }
+    return 0;
+}
+
+static int copy_box(void *reader, const struct box *box)
+{
+    struct reader *r = reader;
+
+    if (box->source != GATHER_ZEROS) {
+        if (box->source != r->source)
+            r->window.size = 0;
+        r->source = box->source;
+        r->end = box_end(r->gather, box) * r->gather->cast.in_size;
+    }
+    return copy_part(r, box, 0, box->from, box->to);
+}
+
+uint64_t gather_size(const struct gather *gather)
+{
+    return gather->units * gather->cast.out_size;
+}
+
+int gather_read(const struct gather *gather, uint64_t offset, void *out, size_t size,
+                gather_window *window, void *context, struct error *err)
+{
+    struct reader r = {.gather = gather, .open_window = window, .context = context, .err = err};
+    const size_t unit = gather->cast.out_size;
+    uint8_t *next = out;
+
+    while (size > 0) {
+        /* A range may begin or end inside a cast element, which is then made aside. */
+        uint8_t element[WIDEST_ELEMENT];
+        size_t skip = offset % unit;
+        bool partial = skip > 0 || size < unit;
+        size_t taken = partial ? min_u64(size, unit - skip) : size - size % unit;
+
+        r.out = partial ? element : next;
+        if (walk_range(gather, offset / unit, partial ? 1 : taken / unit, copy_box, &r) < 0)
+            return -1;
+        if (partial)
+            memcpy(next, element + skip, taken);
+        offset += taken;
+        next += taken;
+        size -= taken;
+    }
+    return 0;
+}
+
+struct reporter {
+    const struct gather *gather;
+    gather_span_visitor *visit;
+    void *context;
+};
+
+static int report_box(void *reporter, const struct box *box)
+{
+    const struct reporter *r = reporter;
+    const size_t unit = r->gather->cast.in_size;
+
+    if (box->source != GATHER_ZEROS)
+        r->visit(r->context, box->source, box->from * unit, box_end(r->gather, box) * unit);
+    return 0;
+}
+
+void gather_spans(const struct gather *gather, uint64_t offset, uint64_t size,
+                  gather_span_visitor *visit, void *context)
+{
+    struct reporter reporter = {gather, visit, context};
+    uint64_t first = offset / gather->cast.out_size;
+    uint64_t end = div_ceil_u64(offset + size, gather->cast.out_size);
+
+    if (size > 0)
+        (void)walk_range(gather, first, end - first, report_box, &reporter);
+}
