@@ -34,6 +34,7 @@ struct http_reply {
     unsigned status;
     struct http_header *headers; /* In the request's arena. */
     size_t header_count, header_capacity;
+    const char *content_type;
     struct bytes content; /* The body, unless there is a stream. */
     struct buffer owned;  /* What `content` points into, unless that is static. */
     struct http_stream stream;
@@ -50,7 +51,7 @@ int http_reply_lasting_header(struct http_request *req, const char *name, const 
 
 /* Returns 0, so that a handler can end with it. */
 int http_reply_empty(struct http_request *req, unsigned status);
-/* 200 with bytes that outlive the request. */
+/* 200 with a type and bytes that last as long as the request. */
 int http_reply_static(struct http_request *req, const char *content_type, const void *data,
                       size_t size, struct error *err);
 /* 200. Takes over the buffer, even on failure, and leaves it empty. */
@@ -64,6 +65,7 @@ void http_reply_problem_member(struct http_request *req, const char *key, json_t
 /* Replaces whatever was built with the problem document (RFC 9457) for `problem`. */
 void http_reply_problem(struct http_request *req, const struct error *problem);
 
+void http_reply_close_stream(struct http_reply *reply);
 void http_reply_release(struct http_reply *reply);
 
 #endif

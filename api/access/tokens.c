@@ -1,0 +1,274 @@
+#include "api/access/tokens.h"
+
+#include <openssl/crypto.h>
+#include <pthread.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/stat.h>
+
+#include "api/access/small_file.h"
+#include "base/clock.h"
+#include "base/digest.h"
+#include "base/glob.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "base/table.h"
+#include "base/text.h"
+
+/* Two writes can leave a file with one size and time, so it is also read again this often. A file
+ * that is empty and younger than this is taken to be in the middle of a rewrite. */
+enum { SETTLE_MS = 1000 };
+
+static const char *const SCOPE_NAMES[] = {
+    [SCOPE_NONE] = "none",   [SCOPE_READ] = "read",      [SCOPE_WRITE] = "write",
+    [SCOPE_ADMIN] = "admin", [SCOPE_OPERATOR] = "admin",
+};
+
+struct entry {
+    struct digest digest;
+    struct grant grant;
+};
+
+struct token_list {
+    struct arena arena;
+    struct entry *entries;
+    size_t count, capacity;
+};
+
+struct tokens {
+    char *path;
+    bool reloads; /* False for a pipe, which can be read only once. */
+    pthread_mutex_t lock;
+    struct token_list list;
+    struct stat seen;
+    int64_t read_at_us;
+    struct digest last_news; /* Of the content or the error last logged, so each is logged once. */
+};
+
+static int parse_glob(char *glob, struct arena *arena, struct grant *grant, struct error *err)
+{
+    static const char ALLOWED[] =
+        "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789._-/~*";
+
+    if (glob[strspn(glob, ALLOWED)] || glob_check(glob, err) < 0)
+        return error_set(err, ERROR_BAD_FORMAT,
+                         "a run glob has only letters, digits, ._-/~ and up to %d of *",
+                         LIMIT_GLOB_STARS);
+    for (char *tilde = glob; (tilde = strchr(tilde, '~'));)
+        *tilde = '/';
+    grant->run_glob = arena_strdup(arena, glob, err);
+    return grant->run_glob ? 0 : -1;
+}
+
+static int parse_line(char *line, unsigned number, struct token_list *list, struct error *err)
+{
+    static const char SPACE[] = " \t\r";
+    struct entry entry = {.grant.line = number};
+    char *words[4], *rest = NULL;
+    size_t count = 0;
+
+    for (char *word = strtok_r(line, SPACE, &rest); word && *word != '#' && count < 4;
+         word = strtok_r(NULL, SPACE, &rest))
+        words[count++] = word;
+    if (count == 0)
+        return 0;
+    if (count != 2 && count != 3)
+        return error_set(err, ERROR_BAD_FORMAT, "expected TOKEN SCOPE [RUN-GLOB]");
+    for (enum scope scope = SCOPE_READ; scope <= SCOPE_ADMIN; scope++)
+        if (!strcasecmp(words[1], SCOPE_NAMES[scope]))
+            entry.grant.scope = scope;
+    if (entry.grant.scope == SCOPE_NONE)
+        return error_set(err, ERROR_BAD_FORMAT, "the second word must be read, write or admin");
+    if (count == 3 && parse_glob(words[2], &list->arena, &entry.grant, err) < 0)
+        return -1;
+    if (count == 2 && entry.grant.scope == SCOPE_ADMIN)
+        entry.grant.scope = SCOPE_OPERATOR;
+    entry.digest = digest_of(words[0], strlen(words[0]));
+    if (arena_reserve(&list->arena, &list->entries, &list->capacity, list->count + 1, sizeof entry,
+                      err) < 0)
+        return -1;
+    list->entries[list->count++] = entry;
+    return 0;
+}
+
+static int refuse_repeats(const struct token_list *list, struct error *err)
+{
+    struct table lines = {0};
+    size_t earlier = 0;
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < list->count; i++) {
+        const struct entry *entry = &list->entries[i];
+
+        if (table_get(&lines, &entry->digest, DIGEST_SIZE, &earlier))
+            rc = error_set(err, ERROR_BAD_FORMAT, "line %u repeats the token of line %zu",
+                           entry->grant.line, earlier);
+        else
+            rc = table_put(&lines, &entry->digest, DIGEST_SIZE, entry->grant.line, err);
+    }
+    table_release(&lines);
+    return rc;
+}
+
+/* Cuts up the content in place. */
+static int parse(struct buffer *content, struct token_list *list, struct error *err)
+{
+    struct bytes text = text_skip_bom((struct bytes){content->data, content->size});
+    char *rest = (char *)text.data;
+
+    if (strlen(rest) != text.size)
+        return error_set(err, ERROR_BAD_FORMAT, "it is not plain text; save it as UTF-8");
+    for (unsigned number = 1; rest; number++)
+        if (parse_line(strsep(&rest, "\n"), number, list, err) < 0)
+            return error_wrap(err, "line %u", number);
+    return refuse_repeats(list, err);
+}
+
+static int replace_list(struct tokens *tokens, struct buffer *content, struct error *err)
+{
+    struct token_list list = {0};
+
+    if (parse(content, &list, err) < 0) {
+        arena_release(&list.arena);
+        return error_wrap(err, "%s", tokens->path);
+    }
+    arena_release(&tokens->list.arena);
+    tokens->list = list;
+    return 0;
+}
+
+static bool is_news(struct tokens *tokens, struct digest news)
+{
+    bool fresh = !digest_equal(&news, &tokens->last_news);
+
+    tokens->last_news = news;
+    return fresh;
+}
+
+static bool is_being_rewritten(const struct tokens *tokens, const struct buffer *content)
+{
+    struct stat now;
+
+    return content->size == 0 && stat(tokens->path, &now) == 0 &&
+           llabs(clock_now_ms() - (now.st_ctim.tv_sec * 1000 + now.st_ctim.tv_nsec / 1000000)) <
+               SETTLE_MS;
+}
+
+static void reload(struct tokens *tokens)
+{
+    struct buffer content = {0};
+    struct error err = {0};
+    int rc = small_file_read(tokens->path, &content, &err);
+
+    if (rc == 0 && !is_being_rewritten(tokens, &content)) {
+        struct digest news = digest_of(content.data, content.size);
+
+        if (!digest_equal(&news, &tokens->last_news))
+            rc = replace_list(tokens, &content, &err);
+        if (rc == 0 && is_news(tokens, news))
+            log_message(LOG_INFO, "read %zu tokens from %s", tokens->list.count, tokens->path);
+    }
+    if (rc < 0 && is_news(tokens, digest_of(err.message, strlen(err.message))))
+        log_message(LOG_WARN, "keeping the old tokens: %s", err.message);
+    small_file_release(&content);
+}
+
+static void refresh(struct tokens *tokens)
+{
+    const struct stat *seen = &tokens->seen;
+    int64_t now_us = clock_steady_us();
+    struct stat now = {0};
+
+    if (!tokens->reloads)
+        return;
+    stat(tokens->path, &now);
+    if (now.st_ino == seen->st_ino && now.st_size == seen->st_size &&
+        now.st_ctim.tv_sec == seen->st_ctim.tv_sec &&
+        now.st_ctim.tv_nsec == seen->st_ctim.tv_nsec &&
+        now_us - tokens->read_at_us < SETTLE_MS * 1000)
+        return;
+    tokens->seen = now;
+    tokens->read_at_us = now_us;
+    reload(tokens);
+}
+
+int tokens_open(const char *path, struct tokens **out, struct error *err)
+{
+    struct tokens *tokens = mem_alloc(1, sizeof *tokens, err);
+    struct buffer content = {0};
+    struct stat status;
+    int rc = -1;
+
+    if (!tokens)
+        return -1;
+    *tokens = (struct tokens){.path = mem_strdup(path, err), .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (!tokens->path || small_file_read(path, &content, err) < 0)
+        goto out;
+    tokens->reloads = stat(path, &status) == 0 && S_ISREG(status.st_mode);
+    tokens->last_news = digest_of(content.data, content.size);
+    if (replace_list(tokens, &content, err) < 0)
+        goto out;
+    if (tokens->list.count == 0) {
+        error_record(err, ERROR_BAD_FORMAT, NULL,
+                     "%s has no token; write one TOKEN SCOPE [RUN-GLOB] per line", path);
+        goto out;
+    }
+    *out = tokens;
+    tokens = NULL;
+    rc = 0;
+out:
+    small_file_release(&content);
+    tokens_close(tokens);
+    return rc;
+}
+
+void tokens_close(struct tokens *tokens)
+{
+    if (!tokens)
+        return;
+    arena_release(&tokens->list.arena);
+    free(tokens->path);
+    free(tokens);
+}
+
+int tokens_find(struct tokens *tokens, struct bytes token, struct arena *arena, struct grant *out,
+                struct error *err)
+{
+    struct digest digest = digest_of(token.data, token.size);
+    struct grant grant = {0};
+    int rc = 0;
+
+    pthread_mutex_lock(&tokens->lock);
+    refresh(tokens);
+    for (size_t i = 0; i < tokens->list.count; i++)
+        if (CRYPTO_memcmp(&digest, &tokens->list.entries[i].digest, DIGEST_SIZE) == 0)
+            grant = tokens->list.entries[i].grant;
+    if (grant.run_glob) {
+        grant.run_glob = arena_strdup(arena, grant.run_glob, err);
+        rc = grant.run_glob ? 0 : -1;
+    }
+    pthread_mutex_unlock(&tokens->lock);
+    if (grant.scope == SCOPE_NONE)
+        return error_set(err, ERROR_UNAUTHORIZED, "this token is not in the server's tokens file");
+    if (rc == 0)
+        *out = grant;
+    return rc;
+}
+
+int grant_require_scope(const struct grant *grant, enum scope scope, const char *action,
+                        struct error *err)
+{
+    if (grant->scope >= scope)
+        return 0;
+    return error_set(err, ERROR_FORBIDDEN, "%s needs the %s scope%s, and this token has %s%s",
+                     action, SCOPE_NAMES[scope], scope == SCOPE_OPERATOR ? " with no run glob" : "",
+                     SCOPE_NAMES[grant->scope], grant->run_glob ? " on some runs" : "");
+}
+
+int grant_require_run(const struct grant *grant, const char *run, struct error *err)
+{
+    if (!grant->run_glob || glob_match(grant->run_glob, run))
+        return 0;
+    return error_set(err, ERROR_FORBIDDEN, "this token is for the runs '%s', not for '%s'",
+                     grant->run_glob, run);
+}

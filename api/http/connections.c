@@ -1,0 +1,210 @@
+#include "api/http/connections.h"
+
+#include <errno.h>
+#include <linux/tcp.h>
+#include <netinet/in.h>
+#include <poll.h>
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/queue.h>
+#include <sys/socket.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+
+enum {
+    WATCH_PERIOD_MS = 250,
+    /* A connection this young is not displaced: its request may be on the way. */
+    GRACE_MS = 150,
+    LINGER_BLOCK = 64 << 10,
+};
+
+struct connection {
+    int socket;
+    atomic_bool working, heavy;
+    _Atomic int64_t advanced_at_ms;
+    /* The rest is guarded by the set's lock. */
+    uint64_t acknowledged;
+    bool cut;
+    LIST_ENTRY(connection) link;
+};
+
+struct connections {
+    unsigned limit;
+    int64_t idle_ms;
+    pthread_t watcher;
+    pthread_mutex_t lock;
+    pthread_cond_t wake;
+    LIST_HEAD(, connection) all;
+    unsigned live; /* Those not cut. */
+    bool stopping;
+};
+
+static int64_t steady_ms(void)
+{
+    return clock_steady_us() / 1000;
+}
+
+/* The connection's own thread wakes, finds the socket dead and cleans up. */
+static void cut(struct connections *set, struct connection *connection)
+{
+    shutdown(connection->socket, SHUT_RDWR);
+    connection->cut = true;
+    set->live--;
+}
+
+static void watch_one(struct connections *set, struct connection *connection, int64_t now)
+{
+    struct tcp_info info = {0};
+    socklen_t size = sizeof info;
+
+    if (connection->cut || connection->working)
+        return;
+    if (getsockopt(connection->socket, IPPROTO_TCP, TCP_INFO, &info, &size) == 0 &&
+        info.tcpi_bytes_acked != connection->acknowledged) {
+        connection->acknowledged = info.tcpi_bytes_acked;
+        connection->advanced_at_ms = now;
+    }
+    if (now - connection->advanced_at_ms > set->idle_ms)
+        cut(set, connection);
+}
+
+static void *watch(void *argument)
+{
+    struct connections *set = argument;
+
+    pthread_mutex_lock(&set->lock);
+    while (!set->stopping) {
+        struct timespec deadline = clock_deadline(WATCH_PERIOD_MS);
+        int64_t now = steady_ms();
+
+        for (struct connection *at = LIST_FIRST(&set->all); at; at = LIST_NEXT(at, link))
+            watch_one(set, at, now);
+        pthread_cond_timedwait(&set->wake, &set->lock, &deadline);
+    }
+    pthread_mutex_unlock(&set->lock);
+    return NULL;
+}
+
+int connections_new(unsigned limit, int64_t idle_ms, struct connections **out, struct error *err)
+{
+    struct connections *set = mem_alloc(1, sizeof *set, err);
+
+    if (!set)
+        return -1;
+    *set = (struct connections){.limit = limit,
+                                .idle_ms = idle_ms,
+                                .lock = PTHREAD_MUTEX_INITIALIZER,
+                                .wake = PTHREAD_COND_INITIALIZER};
+    int failure = pthread_create(&set->watcher, NULL, watch, set);
+
+    if (failure) {
+        free(set);
+        return error_set_errno(err, failure, "starting the thread that watches connections");
+    }
+    *out = set;
+    return 0;
+}
+
+void connections_free(struct connections *set)
+{
+    if (!set)
+        return;
+    pthread_mutex_lock(&set->lock);
+    set->stopping = true;
+    pthread_cond_signal(&set->wake);
+    pthread_mutex_unlock(&set->lock);
+    pthread_join(set->watcher, NULL);
+    free(set);
+}
+
+static struct connection *find_quietest(struct connections *set)
+{
+    struct connection *quietest = NULL;
+
+    for (struct connection *at = LIST_FIRST(&set->all); at; at = LIST_NEXT(at, link))
+        if (!at->cut && !at->working && !at->heavy &&
+            (!quietest || at->advanced_at_ms <= quietest->advanced_at_ms))
+            quietest = at;
+    return quietest;
+}
+
+/* While it waits, further clients queue in the listening socket, which loses none of them. */
+static void make_room(struct connections *set)
+{
+    struct connection *quietest = find_quietest(set);
+    int64_t wait = quietest ? quietest->advanced_at_ms + GRACE_MS - steady_ms() : 0;
+
+    if (wait > 0) {
+        pthread_mutex_unlock(&set->lock);
+        clock_sleep_ms(wait);
+        pthread_mutex_lock(&set->lock);
+        quietest = find_quietest(set);
+    }
+    if (quietest)
+        cut(set, quietest);
+}
+
+struct connection *connections_add(struct connections *set, int socket, struct error *err)
+{
+    struct connection *connection = mem_alloc(1, sizeof *connection, err);
+
+    if (!connection)
+        return NULL;
+    connection->socket = socket;
+    pthread_mutex_lock(&set->lock);
+    if (set->live >= set->limit)
+        make_room(set);
+    connection->advanced_at_ms = steady_ms();
+    LIST_INSERT_HEAD(&set->all, connection, link);
+    set->live++;
+    pthread_mutex_unlock(&set->lock);
+    return connection;
+}
+
+void connections_remove(struct connections *set, struct connection *connection)
+{
+    pthread_mutex_lock(&set->lock);
+    LIST_REMOVE(connection, link);
+    set->live -= !connection->cut;
+    pthread_mutex_unlock(&set->lock);
+    free(connection);
+}
+
+unsigned connections_count(struct connections *set)
+{
+    pthread_mutex_lock(&set->lock);
+    unsigned live = set->live;
+
+    pthread_mutex_unlock(&set->lock);
+    return live;
+}
+
+void connection_begin_work(struct connection *connection)
+{
+    connection->working = true;
+}
+
+void connection_end_work(struct connection *connection, bool heavy)
+{
+    connection->advanced_at_ms = steady_ms();
+    connection->heavy = heavy;
+    connection->working = false;
+}
+
+void connection_linger(struct connection *connection)
+{
+    struct pollfd readable = {.fd = connection->socket, .events = POLLIN};
+    char dropped[LINGER_BLOCK];
+
+    for (;;) {
+        ssize_t size = recv(connection->socket, dropped, sizeof dropped, MSG_DONTWAIT);
+
+        if (size > 0)
+            connection->advanced_at_ms = steady_ms();
+        else if (size == 0 || (errno != EAGAIN && errno != EINTR))
+            return;
+        else
+            poll(&readable, 1, -1);
+    }
+}

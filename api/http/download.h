@@ -1,0 +1,24 @@
+/* A reply that behaves as a static file does: HEAD, ETag, ranges, conditions and a file name. */
+#ifndef API_HTTP_DOWNLOAD_H
+#define API_HTTP_DOWNLOAD_H
+
+#include "api/http/request.h"
+
+struct http_download {
+    struct http_stream stream;
+    const char *content_type;
+    const char *file_name;
+    const char *etag; /* No quotes. NULL if the bytes differ on every request. */
+    /* If the URL may come to mean other bytes, the id that the client should use; else NULL. */
+    const char *pinned_id;
+    bool secret; /* No cache may keep it. */
+};
+
+/* Takes over the stream, even on failure, and copies the strings. */
+int http_reply_download(struct http_request *req, const struct http_download *download,
+                        struct error *err);
+
+/* The value of Content-Disposition for a file name of any bytes. NULL on failure. */
+char *download_disposition(const char *file_name, struct arena *arena, struct error *err);
+
+#endif

@@ -1,0 +1,71 @@
+#include "api/http/request.h"
+
+#include <inttypes.h>
+#include <microhttpd.h>
+#include <string.h>
+#include <strings.h>
+
+#include "base/text.h"
+
+const char *http_request_header(const struct http_request *req, const char *name)
+{
+    return MHD_lookup_connection_value(req->mhd, MHD_HEADER_KIND, name);
+}
+
+const char *http_request_capture(const struct http_request *req, const char *name)
+{
+    return pairs_find(req->captures, name);
+}
+
+const char *http_request_parameter(const struct http_request *req, const char *name)
+{
+    return pairs_find(req->query, name);
+}
+
+int http_request_flag(const struct http_request *req, const char *name, bool *out,
+                      struct error *err)
+{
+    const char *text = http_request_parameter(req, name);
+
+    /* Python's clients write True and False. */
+    if (text && (!strcasecmp(text, "true") || !strcmp(text, "1")))
+        *out = true;
+    else if (!text || !strcasecmp(text, "false") || !strcmp(text, "0"))
+        *out = false;
+    else
+        return error_set(err, ERROR_BAD_REQUEST, "%s must be true or false, not '%.40s'", name,
+                         text);
+    return 0;
+}
+
+int http_request_number(const struct http_request *req, const char *name, uint64_t min,
+                        uint64_t max, uint64_t *out, struct error *err)
+{
+    const char *text = http_request_parameter(req, name);
+    uint64_t value = 0;
+
+    if (!text)
+        return 0;
+    if (!text_parse_u64(text, strlen(text), &value) || value < min || value > max)
+        return error_set(err, ERROR_BAD_REQUEST,
+                         "%s must be a whole number from %" PRIu64 " to %" PRIu64 ", not '%.40s'",
+                         name, min, max, text);
+    *out = value;
+    return 0;
+}
+
+bool http_request_is_head(const struct http_request *req)
+{
+    return !strcmp(req->method, "HEAD");
+}
+
+struct bytes http_request_body(const struct http_request *req)
+{
+    return (struct bytes){(const uint8_t *)buffer_text(&req->body), req->body.size};
+}
+
+int http_request_receive(struct http_request *req, struct http_sink sink)
+{
+    req->sink = sink;
+    return 0;
+}

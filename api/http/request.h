@@ -1,0 +1,72 @@
+/* One request, as a handler sees it. It belongs to its connection's thread, and every string that
+ * comes from it lasts as long as it does. */
+#ifndef API_HTTP_REQUEST_H
+#define API_HTTP_REQUEST_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "api/access/tokens.h"
+#include "api/http/gate.h"
+#include "api/http/reply.h"
+#include "api/http/route.h"
+#include "api/http/target.h"
+#include "base/limits.h"
+
+enum { REQUEST_ID_SIZE = 65 };
+
+/* Where a streamed body goes. */
+struct http_sink {
+    void *state;
+    int (*write)(void *state, const void *data, size_t size, struct error *err);
+    /* Called once the whole body was written. It replies or fails, as a handler does. */
+    int (*finish)(void *state, struct http_request *req, struct error *err);
+    /* Called last, also if the client went away. */
+    void (*close)(void *state);
+};
+
+struct http_request {
+    struct http_server *server;
+    struct store *store;
+    struct arena arena;
+    const char *method;
+    const struct http_route *route;
+    struct http_pairs captures, query;
+    char run[LIMIT_NAME + 1]; /* The path's run in its stored spelling; empty if it has none. */
+    struct grant grant;
+    int64_t length;     /* Of the body; -1 if it comes in chunks. */
+    struct buffer body; /* See http_route's max_body. */
+    struct http_reply reply;
+
+    /* The rest is for api/http alone. */
+    struct MHD_Connection *mhd;
+    struct connection *connection;
+    const char *target; /* As it arrived. */
+    char id[REQUEST_ID_SIZE];
+    int64_t began_us;
+    struct ticket ticket;
+    struct http_sink sink;
+    size_t body_charge; /* Counted against the store's memory budget. */
+    uint64_t bytes_in, bytes_out;
+    bool refused_early;
+    struct error failure; /* Its kind is ERROR_NONE until something fails. */
+};
+
+/* Each gives NULL if there is none such. */
+const char *http_request_header(const struct http_request *req, const char *name);
+const char *http_request_capture(const struct http_request *req, const char *name);
+const char *http_request_parameter(const struct http_request *req, const char *name);
+
+/* "true" or "false"; an absent parameter is false. */
+int http_request_flag(const struct http_request *req, const char *name, bool *out,
+                      struct error *err);
+/* A decimal number in [min, max]; an absent parameter leaves *out as it is. */
+int http_request_number(const struct http_request *req, const char *name, uint64_t min,
+                        uint64_t max, uint64_t *out, struct error *err);
+
+bool http_request_is_head(const struct http_request *req);
+struct bytes http_request_body(const struct http_request *req);
+/* For a route that streams its body, in place of a reply. Takes over the sink. Returns 0. */
+int http_request_receive(struct http_request *req, struct http_sink sink);
+
+#endif

@@ -1,0 +1,153 @@
+#include "api/http/send.h"
+
+#include <microhttpd.h>
+#include <string.h>
+
+#include "api/http/connections.h"
+#include "api/http/server.h"
+
+enum {
+    /* A block should be large to save system calls, yet stay in the processor's cache between
+     * being filled and being sent. Each download owns one, so they shrink in a crowd. */
+    BLOCK_MAX = 256 << 10,
+    BLOCK_MIN = 64 << 10,
+    BLOCKS_TOTAL = 8 << 20,
+};
+
+static const char RETRY_SECONDS[] = "1";
+
+static size_t block_size(const struct http_request *req)
+{
+    unsigned downloads = req->server->gate.taken[LOAD_DOWNLOAD];
+    size_t size = BLOCK_MAX;
+
+    while (size > BLOCK_MIN && size * downloads > BLOCKS_TOTAL)
+        size /= 2;
+    return size;
+}
+
+/* Runs before the last bytes go out: a client that has them all finds its lease and its place
+ * already free. */
+static void finish_work(struct http_request *req)
+{
+    http_reply_close_stream(&req->reply);
+    gate_yield(&req->server->gate, &req->ticket);
+}
+
+static ssize_t fill_block(void *context, uint64_t position, char *block, size_t room)
+{
+    struct http_request *req = context;
+    const struct http_reply *reply = &req->reply;
+    struct error err = {0};
+    size_t filled = 0;
+
+    connection_begin_work(req->connection);
+    int rc = reply->stream.read(reply->stream.state, reply->stream_start + position, block, room,
+                                &filled, &err);
+
+    if (rc < 0 || filled == 0 || position + filled == reply->stream_length)
+        finish_work(req);
+    connection_end_work(req->connection, req->ticket.place != LOAD_LIGHT);
+    if (rc < 0) {
+        /* The status has gone out, so a body that ends short is the only way left to say it. */
+        req->failure = err;
+        return MHD_CONTENT_READER_END_WITH_ERROR;
+    }
+    req->bytes_out += filled;
+    return filled ? (ssize_t)filled : MHD_CONTENT_READER_END_OF_STREAM;
+}
+
+static bool has_body(const struct http_request *req)
+{
+    return !http_request_is_head(req) && req->reply.status != MHD_HTTP_NOT_MODIFIED;
+}
+
+/* A body of one block is read before the status is sent, so its failure gets a problem body. */
+static int read_short_stream(struct http_request *req, struct error *err)
+{
+    struct http_reply *reply = &req->reply;
+    struct buffer *body = &reply->owned;
+
+    if (!reply->stream.read || !has_body(req) || reply->stream_length > block_size(req))
+        return 0;
+    if (buffer_reserve(body, reply->stream_length, err) < 0)
+        return -1;
+    for (size_t filled = 0; body->size < reply->stream_length; body->size += filled) {
+        if (reply->stream.read(reply->stream.state, reply->stream_start + body->size,
+                               body->data + body->size, reply->stream_length - body->size, &filled,
+                               err) < 0)
+            return -1;
+        if (filled == 0)
+            return error_set(err, ERROR_IO, "the body ended before its stated length");
+    }
+    reply->content = (struct bytes){body->data, body->size};
+    http_reply_close_stream(reply);
+    return 0;
+}
+
+static struct MHD_Response *make_response(struct http_request *req)
+{
+    const struct http_reply *reply = &req->reply;
+    bool streams = reply->stream.read != NULL;
+
+    if (streams && has_body(req))
+        return MHD_create_response_from_callback(reply->stream_length, block_size(req), fill_block,
+                                                 req, NULL);
+    finish_work(req);
+    /* This one only states the length; it is never read. */
+    if (streams)
+        return MHD_create_response_from_callback(reply->stream_length, 1, fill_block, req, NULL);
+    req->bytes_out = has_body(req) ? reply->content.size : 0;
+    return MHD_create_response_from_buffer(reply->content.size, (void *)reply->content.data,
+                                           MHD_RESPMEM_PERSISTENT);
+}
+
+/* A NULL value adds nothing. */
+static bool add(struct MHD_Response *response, const char *name, const char *value)
+{
+    /* libmicrohttpd refuses an empty value, such as a scalar's shape; clients trim the space. */
+    return !value || MHD_add_response_header(response, name, *value ? value : " ") == MHD_YES;
+}
+
+static bool add_headers(const struct http_request *req, struct MHD_Response *response)
+{
+    const struct http_reply *reply = &req->reply;
+    bool busy = reply->status == MHD_HTTP_SERVICE_UNAVAILABLE;
+    /* 0.9.75 sends the last chunk of an unknown length even after HEAD. */
+    bool last =
+        req->server->gate.draining || (!has_body(req) && reply->stream_length == HTTP_SIZE_UNKNOWN);
+    const char *caching = "no-store";
+
+    for (size_t i = 0; i < reply->header_count; i++) {
+        if (!add(response, reply->headers[i].name, reply->headers[i].value))
+            return false;
+        if (!strcmp(reply->headers[i].name, "Cache-Control"))
+            caching = NULL;
+    }
+    return add(response, "Content-Type", reply->content_type) &&
+           add(response, "Cache-Control", caching) &&
+           add(response, "X-Content-Type-Options", "nosniff") &&
+           add(response, "X-Request-Id", req->id) &&
+           add(response, "Retry-After", busy ? RETRY_SECONDS : NULL) &&
+           add(response, "Connection", last ? "close" : NULL);
+}
+
+bool send_reply(struct http_request *req)
+{
+    struct error err = {0};
+
+    if (!req->failure.kind && read_short_stream(req, &err) < 0)
+        req->failure = err;
+    if (req->failure.kind)
+        http_reply_problem(req, &req->failure);
+
+    struct MHD_Response *response = make_response(req);
+
+    if (!response)
+        return false;
+    bool queued = add_headers(req, response) &&
+                  MHD_queue_response(req->mhd, req->reply.status, response) == MHD_YES;
+
+    MHD_destroy_response(response);
+    return queued;
+}

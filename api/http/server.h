@@ -1,0 +1,46 @@
+/* The HTTP server: libmicrohttpd with a thread per connection, over tables of routes. */
+#ifndef API_HTTP_SERVER_H
+#define API_HTTP_SERVER_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "api/http/gate.h"
+#include "api/http/route.h"
+
+struct store;
+struct tokens;
+struct upkeep;
+
+/* What it points to is borrowed until http_server_stop. */
+struct http_options {
+    const struct http_route *const *routes; /* Ends with NULL. */
+    struct store *store;
+    struct upkeep *upkeep;
+    struct tokens *tokens; /* NULL if every client may do everything. */
+    bool loopback_only;    /* Refuse a Host that does not name this machine. */
+    const char *tls_cert;  /* PEM text; NULL for plain HTTP. */
+    const char *tls_key;
+    unsigned max_downloads, max_uploads;
+    unsigned max_connections; /* More than the two above together. */
+    int64_t idle_ms;
+};
+
+struct http_server {
+    struct http_options options;
+    struct gate gate;
+    struct connections *connections;
+    struct traffic *traffic;
+    struct MHD_Daemon *daemon;
+};
+
+/* Takes over the listening socket, even on failure. */
+int http_server_start(const struct http_options *options, int socket, struct http_server **out,
+                      struct error *err);
+/* From now on new requests get 503, as does /readyz. */
+void http_server_begin_drain(struct http_server *server);
+unsigned http_server_in_flight(struct http_server *server);
+/* Cuts every connection and waits for the handlers that are running. Accepts NULL. */
+void http_server_stop(struct http_server *server);
+
+#endif
