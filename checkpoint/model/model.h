@@ -25,20 +25,11 @@
 struct layout;
 struct version;
 
-/* What says where the pieces lie. The values are stored. */
-enum source_kind {
-    SOURCE_WHOLE,       /* Nothing does: every piece is a whole tensor. */
-    SOURCE_LAYOUT,      /* A stored layout, or the version's own strategy files. */
-    SOURCE_MINDFORMERS, /* The metadata.json of MindFormers Checkpoint 2.0. */
-    SOURCE_PYTORCH,     /* The sharding metadata in each file. */
-    SOURCE_KIND_COUNT,
-};
-
 /* A file that holds weights. Any other file of the version is merely kept. */
 struct model_file {
     const char *path;
     int64_t seq;
-    int64_t rank; /* RANK_NONE if it has none. */
+    int64_t rank; /* RANK_NONE only beside files that have one; a lone model is rank 0. */
     enum file_kind kind;
     struct file_map map;
 };
@@ -58,7 +49,8 @@ struct model_tensor {
     const uint32_t *files; /* For each copy, an index into the model's files. */
     const uint64_t *locations;
     /* Copies that should be equal are not known to be, so a reader needs replicas= to take the
-     * first of each slice. Never set where tensor_is_value holds. */
+     * first of each slice. Values may differ freely, so this is set for one only if another
+     * rank's copy is no value. */
     bool differs;
     bool encrypted; /* Some copy is in an encrypted file. */
     /* For comparing tensors of one dtype, flags and shape, as their first copies give them. Equal
@@ -68,6 +60,7 @@ struct model_tensor {
     uint64_t cut;
 
     /* The rest is this module's own. */
+    const struct model_cut *geometry;
     const bool *slice_differs; /* NULL if no slice's copies differ. */
     /* Further copies that are no part of the above: those of another shape, type or size, and
      * those that another stage cut in its own way. Only model_share and model_value use them. */
@@ -80,8 +73,7 @@ struct model {
     size_t file_count;
     const struct model_file *files; /* By rank, then path; those with no rank come last. */
     uint32_t rank_count;            /* Of the source; at least 1. */
-    enum source_kind source;
-    const struct layout *layout; /* Under SOURCE_LAYOUT, else NULL. */
+    const struct layout *layout;    /* The source layout; `replicated` if the version has none. */
     /* The safetensors metadata on which all files that give a key agree, without the keys that
      * describe one file's bytes or cut: crc_num, remove_redundancy, DCP_* and Int4 marks. */
     size_t metadata_count;
@@ -137,8 +129,7 @@ struct model_share {
     bool ambiguous;
 };
 
-/* `rank` is below rank_count. *out borrows from the model and the arena. ERROR_CONFLICT if the
- * rank uploaded none of a split tensor and nothing says which slice was its own. */
+/* `rank` is below rank_count. *out borrows from the model and the arena. */
 int model_share(const struct model *model, const struct model_tensor *tensor, uint32_t rank,
                 struct arena *arena, struct model_share *out, struct error *err);
 

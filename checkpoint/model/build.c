@@ -1,0 +1,201 @@
+#include "checkpoint/model/build.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/mem.h"
+#include "checkpoint/model/place.h"
+#include "layouts/source.h"
+
+void tally_add(struct tally *tally, const char *name)
+{
+    if (tally->count < TALLY_NAMES)
+        tally->names[tally->count] = name;
+    tally->count++;
+}
+
+const char *tally_text(const struct tally *tally, char *text, size_t size)
+{
+    size_t shown = min_u64(tally->count, TALLY_NAMES), used = 0;
+
+    text[0] = '\0';
+    for (size_t i = 0; i < shown && used < size; i++)
+        used +=
+            (size_t)snprintf(text + used, size - used, "%s'%s'", i ? ", " : "", tally->names[i]);
+    if (tally->count > shown && used < size)
+        snprintf(text + used, size - used, " and %zu more", tally->count - shown);
+    return text;
+}
+
+static int check_ranks_fit(const struct draft *draft, struct error *err)
+{
+    uint32_t ranks = layout_rank_count(draft->layout);
+
+    for (size_t i = 0; i < draft->file_count; i++) {
+        if (draft->files[i].rank >= ranks)
+            return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
+                                  "%s is rank %" PRId64 "'s, but the layout has only %" PRIu32
+                                  " ranks; name the job's own layout, with every stage, or leave "
+                                  "the file out with files=GLOB",
+                                  draft->files[i].path, draft->files[i].rank, ranks);
+    }
+    return 0;
+}
+
+static int take_files(const struct draft *draft, struct model_private *own, struct error *err)
+{
+    struct model *model = &own->model;
+    struct file_pair *metadata =
+        arena_alloc(&own->arena, draft->metadata_count, sizeof *metadata, err);
+
+    model->files =
+        arena_copy(&own->arena, draft->files, draft->file_count * sizeof *draft->files, err);
+    if (!metadata || !model->files)
+        return -1;
+    model->file_count = draft->file_count;
+    for (size_t i = 0; i < draft->metadata_count; i++) {
+        if (!draft->metadata[i].disputed)
+            metadata[model->metadata_count++] = draft->metadata[i].pair;
+    }
+    model->metadata = metadata;
+    return 0;
+}
+
+static bool *list_ranks_that_omit_empty(struct draft *draft, struct error *err)
+{
+    bool *omits = arena_alloc(&draft->arena, layout_rank_count(draft->layout), sizeof *omits, err);
+
+    for (size_t i = 0; omits && i < draft->file_count; i++) {
+        if (draft->files[i].rank != RANK_NONE && draft->files[i].kind == FILE_KIND_CKPT)
+            omits[draft->files[i].rank] = true;
+    }
+    return omits;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(((const struct draft_tensor *)a)->name, ((const struct draft_tensor *)b)->name);
+}
+
+/* Versions store sums of this, so it must never change. */
+static uint64_t fingerprint_of(const struct model_tensor *tensor)
+{
+    const struct shape *shape = &tensor->tensor.shape;
+    uint64_t words[] = {
+        checksum_of(tensor->tensor.name, strlen(tensor->tensor.name)),
+        shape->ndim ? checksum_of(shape->dims, shape->ndim * sizeof *shape->dims) : 0,
+        tensor->geometry->fingerprint,
+    };
+
+    return checksum_of(words, sizeof words);
+}
+
+static int place_tensors(struct draft *draft, struct model_private *own,
+                         struct model_findings *findings, struct error *err)
+{
+    struct model_tensor *tensors =
+        arena_alloc(&own->arena, draft->tensor_count, sizeof *tensors, err);
+    struct placer placer = {
+        .draft = draft,
+        .omits_empty = list_ranks_that_omit_empty(draft, err),
+        .home = &own->arena,
+        .cuts = {.home = &own->arena},
+        .findings = findings,
+    };
+    int rc = -1;
+
+    if (!tensors || !placer.omits_empty)
+        return -1;
+    if (draft->tensor_count > 0)
+        qsort(draft->tensors, draft->tensor_count, sizeof *draft->tensors, compare_names);
+    for (size_t i = 0; i < draft->tensor_count; i++) {
+        if (place_tensor(&placer, &draft->tensors[i], &tensors[i], err) < 0)
+            goto out;
+        findings->fingerprint += fingerprint_of(&tensors[i]);
+        /* The model grows into the room that the draft gives up. */
+        free(draft->tensors[i].pieces);
+        draft->tensors[i].pieces = NULL;
+    }
+    own->model.tensors = tensors;
+    own->model.tensor_count = draft->tensor_count;
+    rc = 0;
+out:
+    cut_table_release(&placer.cuts);
+    arena_release(&placer.scratch);
+    return rc;
+}
+
+static int list_missing(const struct layout *layout, struct model_private *own, bool allowed,
+                        struct error *err)
+{
+    struct model *model = &own->model;
+    char text[ERROR_MESSAGE_SIZE / 2];
+    const char **missing = NULL;
+    struct tally tally = {0};
+    size_t capacity = 0;
+
+    for (size_t i = 0; i < layout_tensor_count(layout); i++) {
+        const char *name = layout_tensor_name(layout, i);
+
+        if (layout_tensor_is_optional(layout, i) || model_find(model, name))
+            continue;
+        if (arena_reserve(&own->arena, &missing, &capacity, tally.count + 1, sizeof name, err) < 0)
+            return -1;
+        missing[tally.count] = name;
+        tally_add(&tally, name);
+    }
+    if (tally.count > 0 && !allowed)
+        return error_set_code(err, ERROR_CONFLICT, "missing_tensors",
+                              "the layout names tensors that no file has: %s; upload them, or say "
+                              "allow_missing=tensors if the job did not save them",
+                              tally_text(&tally, text, sizeof text));
+    model->missing = missing;
+    model->missing_count = tally.count;
+    return 0;
+}
+
+int model_build(struct draft *draft, const struct model_order *order, const struct model **out,
+                struct model_findings *findings, struct error *err)
+{
+    struct model_private *own;
+
+    *findings = (struct model_findings){0};
+    if (check_ranks_fit(draft, err) < 0)
+        return -1;
+    own = mem_alloc(1, sizeof *own, err);
+    if (!own)
+        return -1;
+    atomic_init(&own->references, 1);
+    own->arena = draft->kept;
+    draft->kept = (struct arena){0};
+    own->model.own = own;
+    own->model.identity = order->identity;
+    own->model.rank_count = layout_rank_count(draft->layout);
+    if (take_files(draft, own, err) < 0 || place_tensors(draft, own, findings, err) < 0 ||
+        list_missing(draft->layout, own, order->allow_missing_tensors, err) < 0) {
+        model_close(&own->model);
+        return -1;
+    }
+    own->model.layout = own->layout = draft->layout;
+    draft->layout = NULL;
+    *out = &own->model;
+    return 0;
+}
+
+void model_mark_undecided(const struct model *model)
+{
+    model->own->undecided = true;
+}
+
+struct digest model_identity(const char *version_id, const struct digest *layout)
+{
+    struct hasher hasher;
+
+    hasher_init(&hasher);
+    hasher_add_text(&hasher, version_id);
+    if (layout)
+        hasher_add(&hasher, layout->bytes, sizeof layout->bytes);
+    return hasher_finish(&hasher);
+}

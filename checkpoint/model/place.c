@@ -1,0 +1,389 @@
+#include "checkpoint/model/place.h"
+
+#include <string.h>
+
+#include "base/endian.h"
+#include "base/mem.h"
+#include "layouts/source.h"
+
+static const struct tensor *form_of(const struct placer *placer, const struct draft_piece *piece)
+{
+    return &placer->draft->forms[piece->form];
+}
+
+static const struct model_file *file_of(const struct placer *placer,
+                                        const struct draft_piece *piece)
+{
+    return &placer->draft->files[piece->file];
+}
+
+static bool same_bytes(const struct draft_piece *a, const struct draft_piece *b)
+{
+    return a->form == b->form && memcmp(a->digest, b->digest, DRAFT_DIGEST_SIZE) == 0;
+}
+
+/* Some of a tensor's pieces, and the cut that they form: piece i is holder i. */
+struct group {
+    const char *name;
+    const struct draft_piece *pieces;
+    struct cut_spec spec;
+};
+
+/* Hashes each slice's first copy, and notes the slices whose other copies differ from it. */
+static int compare_copies(struct placer *placer, const struct group *group,
+                          struct model_tensor *out, struct error *err)
+{
+    const struct model_cut *cut = out->geometry;
+    uint8_t *digests = arena_alloc(&placer->scratch, cut->slice_count, DRAFT_DIGEST_SIZE, err);
+    bool *differs = NULL, exempt = tensor_is_value(&out->tensor);
+    struct hasher hasher;
+
+    if (!digests)
+        return -1;
+    for (uint32_t i = 0; i < cut->copy_count; i++) {
+        uint32_t slice = cut->holder_slices[i];
+        uint8_t *first = digests + (size_t)slice * DRAFT_DIGEST_SIZE;
+
+        if (cut->holder_copies[i] == cut->slices[slice].first_copy) {
+            memcpy(first, group->pieces[i].digest, DRAFT_DIGEST_SIZE);
+        } else if (!exempt && form_of(placer, &group->pieces[i])->bytes > 0 &&
+                   memcmp(first, group->pieces[i].digest, DRAFT_DIGEST_SIZE) != 0) {
+            if (!differs)
+                differs = arena_alloc(placer->home, cut->slice_count, sizeof *differs, err);
+            if (!differs)
+                return -1;
+            differs[slice] = true;
+        }
+    }
+    hasher_init(&hasher);
+    hasher_add(&hasher, cut->digest.bytes, DIGEST_SIZE);
+    hasher_add(&hasher, digests, (size_t)cut->slice_count * DRAFT_DIGEST_SIZE);
+    out->content = hasher_finish(&hasher);
+    out->slice_differs = differs;
+    out->differs = differs != NULL;
+    return 0;
+}
+
+static int describe_whole(const struct placer *placer, const struct group *group,
+                          const struct model_cut *cut, struct tensor *out, struct error *err)
+{
+    char shape[SHAPE_TEXT_SIZE];
+
+    *out = *form_of(placer, group->pieces);
+    out->name = group->name;
+    out->shape = cut->whole;
+    if (out->dtype == DTYPE_STR || tensor_is_opaque(out) ||
+        shape_bytes(out->shape, out->flags & TENSOR_WIDE_BF16 ? DTYPE_F32 : out->dtype,
+                    &out->bytes))
+        return 0;
+    return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
+                          "the layout makes tensor '%s' %s of %s, which no file could hold",
+                          out->name, shape_text(out->shape, shape), dtype_name(out->dtype));
+}
+
+static int store_group(struct placer *placer, const struct group *group, struct model_tensor *out,
+                       struct error *err)
+{
+    const struct model_cut *cut;
+    uint64_t *locations;
+
+    if (cut_table_get(&placer->cuts, &group->spec, group->name, placer->draft->files, &cut, err) <
+            0 ||
+        describe_whole(placer, group, cut, &out->tensor, err) < 0)
+        return -1;
+    locations = arena_alloc(placer->home, cut->copy_count, sizeof *locations, err);
+    if (!locations)
+        return -1;
+    for (uint32_t i = 0; i < cut->copy_count; i++) {
+        locations[cut->holder_copies[i]] = group->pieces[i].location;
+        out->encrypted |= file_of(placer, &group->pieces[i])->map.seal != NULL;
+    }
+    out->geometry = cut;
+    out->slice_count = cut->slice_count;
+    out->slices = cut->slices;
+    out->files = cut->files;
+    out->locations = locations;
+    out->cut = cut->padded || out->encrypted ? 0 : endian_load_u64le(cut->digest.bytes) | 1;
+    return compare_copies(placer, group, out, err);
+}
+
+/* Stores pieces of one form, each of which is the whole tensor. */
+static int store_whole(struct placer *placer, const char *name, const struct draft_piece *pieces,
+                       size_t count, struct model_tensor *out, struct error *err)
+{
+    struct cut_holder *holders = arena_alloc(&placer->scratch, count, sizeof *holders, err);
+    struct shape whole = form_of(placer, pieces)->shape;
+    struct selection all;
+    struct group group = {name, pieces, {whole, &all, 1, holders, count, false}};
+
+    if (!holders || selection_whole(whole, &placer->scratch, &all, err) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        holders[i].file = pieces[i].file;
+    return store_group(placer, &group, out, err);
+}
+
+/* The form of the lowest rank's piece comes first. */
+static int compare_by_form(const void *left, const void *right, void *first_form)
+{
+    const struct draft_piece *a = left, *b = right;
+    uint32_t form_a = a->form ^ *(uint32_t *)first_form, form_b = b->form ^ *(uint32_t *)first_form;
+
+    if (form_a != form_b)
+        return form_a < form_b ? -1 : 1;
+    return (a->file > b->file) - (a->file < b->file);
+}
+
+/* Stores a tensor that is not cut. Copies of another form than the first are chained behind it. */
+static int store_uncut(struct placer *placer, const struct draft_tensor *from,
+                       struct model_tensor *out, struct error *err)
+{
+    static const bool differing[] = {true};
+    const struct draft_piece *pieces = from->pieces;
+    uint32_t first_form = pieces->form;
+    struct model_tensor *link = out;
+    bool regular = true, values = true;
+    struct draft_piece *sorted;
+
+    for (size_t i = 0; i < from->count; i++) {
+        regular &= pieces[i].form == first_form;
+        values &= tensor_is_value(form_of(placer, &pieces[i]));
+    }
+    if (regular)
+        return store_whole(placer, from->name, pieces, from->count, out, err);
+    sorted = arena_copy(&placer->scratch, pieces, from->count * sizeof *pieces, err);
+    if (!sorted)
+        return -1;
+    qsort_r(sorted, from->count, sizeof *sorted, compare_by_form, &first_form);
+    for (size_t start = 0, end = 0; start < from->count; start = end) {
+        while (end < from->count && sorted[end].form == sorted[start].form)
+            end++;
+        if (start > 0) {
+            struct model_tensor *next = arena_alloc(placer->home, 1, sizeof *next, err);
+
+            if (!next)
+                return -1;
+            link->other = next;
+            link = next;
+        }
+        if (store_whole(placer, from->name, sorted + start, end - start, link, err) < 0)
+            return -1;
+        out->encrypted |= link->encrypted;
+    }
+    out->differs = !values;
+    out->slice_differs = values ? NULL : differing;
+    return 0;
+}
+
+/* Stores the pieces whose slices are [first, end) of the placement. */
+static int store_slices(struct placer *placer, const struct draft_tensor *from,
+                        const struct layout_placement *placement, size_t first, size_t end,
+                        struct model_tensor *out, struct error *err)
+{
+    struct cut_holder *holders = arena_alloc(&placer->scratch, from->count, sizeof *holders, err);
+    struct draft_piece *pieces = arena_alloc(&placer->scratch, from->count, sizeof *pieces, err);
+    struct group group = {
+        from->name,
+        pieces,
+        {placement->whole, placement->slices + first, end - first, holders, 0, first > 0},
+    };
+
+    if (!holders || !pieces)
+        return -1;
+    for (size_t i = 0; i < from->count; i++) {
+        size_t slice = placement->slice_of[i], at = group.spec.holder_count;
+
+        if (slice < first || slice >= end)
+            continue;
+        pieces[at] = from->pieces[i];
+        holders[at] = (struct cut_holder){pieces[at].file, (uint32_t)(slice - first)};
+        group.spec.holder_count++;
+    }
+    return store_group(placer, &group, out, err);
+}
+
+static int check_one_type(const struct placer *placer, const struct draft_tensor *from,
+                          struct error *err)
+{
+    const struct tensor *first = form_of(placer, from->pieces);
+
+    for (size_t i = 1; i < from->count; i++) {
+        const struct tensor *form = form_of(placer, &from->pieces[i]);
+
+        if (form->dtype != first->dtype || form->flags != first->flags)
+            return error_set_code(
+                err, ERROR_CONFLICT, "layout_mismatch",
+                "tensor '%s' is %s in %s but %s%s in %s, so the slices cannot be joined; "
+                "choose the files of one save with files=GLOB",
+                from->name, dtype_name(first->dtype), file_of(placer, from->pieces)->path,
+                dtype_name(form->dtype), form->dtype == first->dtype ? ", stored otherwise," : "",
+                file_of(placer, &from->pieces[i])->path);
+    }
+    return 0;
+}
+
+static void note_whether_unsplit(struct placer *placer, const struct draft_tensor *from)
+{
+    size_t equal = 1;
+
+    while (equal < from->count && same_bytes(from->pieces, &from->pieces[equal]))
+        equal++;
+    tally_add(&placer->findings->split, from->name);
+    if (equal == from->count)
+        tally_add(&placer->findings->unsplit, from->name);
+}
+
+static int store_cut(struct placer *placer, const struct draft_tensor *from,
+                     const struct layout_placement *placement, struct model_tensor *out,
+                     struct error *err)
+{
+    struct model_tensor *spare;
+
+    if (check_one_type(placer, from, err) < 0 ||
+        store_slices(placer, from, placement, 0, placement->cover_count, out, err) < 0)
+        return -1;
+    if (placement->slice_count > 1 && out->tensor.bytes > 0)
+        note_whether_unsplit(placer, from);
+    if (placement->cover_count == placement->slice_count)
+        return 0;
+    spare = arena_alloc(placer->home, 1, sizeof *spare, err);
+    if (!spare || store_slices(placer, from, placement, placement->cover_count,
+                               placement->slice_count, spare, err) < 0)
+        return -1;
+    out->other = spare;
+    out->encrypted |= spare->encrypted;
+    out->differs |= spare->differs;
+    tally_add(&placer->findings->uncompared, from->name);
+    return 0;
+}
+
+static bool is_named_by(const struct layout *layout, const char *name)
+{
+    size_t low = 0, high = layout_tensor_count(layout);
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        int order = strcmp(layout_tensor_name(layout, middle), name);
+
+        if (order == 0)
+            return true;
+        if (order < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return false;
+}
+
+/* Whether the layout says nothing that would give these pieces one shape. Ranks keep state of
+ * their own, of any length, beside the weights. */
+static int is_free_in_shape(struct placer *placer, const struct layout_pieces *in, bool *out,
+                            struct error *err)
+{
+    const struct layout *layout = placer->draft->layout;
+    struct layout_pieces one = *in;
+    struct layout_placement placement;
+    struct error cause;
+
+    *out = !is_named_by(layout, in->name);
+    one.count = 1;
+    for (size_t i = 0; *out && i < in->count; i++) {
+        one.pieces = &in->pieces[i];
+        if (layout_place(layout, &one, &placer->scratch, &placement, &cause) == 0)
+            *out = !placement.split;
+        else if (cause.kind == ERROR_CONFLICT)
+            *out = false;
+        else
+            return error_no_memory(err);
+    }
+    return 0;
+}
+
+static int place_by_layout(struct placer *placer, const struct draft_tensor *from,
+                           struct model_tensor *out, struct error *err)
+{
+    struct layout_piece *pieces = arena_alloc(&placer->scratch, from->count, sizeof *pieces, err);
+    struct layout_pieces in = {from->name, pieces, from->count, placer->omits_empty};
+    struct layout_placement placement;
+    bool free_in_shape;
+
+    if (!pieces)
+        return -1;
+    for (size_t i = 0; i < from->count; i++) {
+        pieces[i].rank = (uint32_t)file_of(placer, &from->pieces[i])->rank;
+        pieces[i].shape = draft_layout_shape(form_of(placer, &from->pieces[i]));
+    }
+    if (layout_place(placer->draft->layout, &in, &placer->scratch, &placement, err) < 0) {
+        if (err->kind != ERROR_CONFLICT || is_free_in_shape(placer, &in, &free_in_shape, err) < 0)
+            return -1;
+        return free_in_shape ? store_uncut(placer, from, out, err) : -1;
+    }
+    if (placement.saved_whole)
+        tally_add(&placer->findings->saved_whole, from->name);
+    if (placement.slice_count == 1 && selection_is_whole(placement.slices[0], placement.whole))
+        return store_uncut(placer, from, out, err);
+    return store_cut(placer, from, &placement, out, err);
+}
+
+int place_would_split(const struct layout *layout, const char *name, struct shape whole, bool *out,
+                      struct error *err)
+{
+    uint32_t stages = layout_stage_count(layout), per_stage = layout_rank_count(layout) / stages;
+    struct arena arena = {0};
+    struct layout_share share;
+    struct error cause;
+    int rc = 0;
+
+    /* An uneven cut may leave a stage's first rank with everything, but never its last too. */
+    *out = false;
+    for (uint32_t i = 0; rc == 0 && !*out && per_stage > 0 && i < 2 * stages; i++) {
+        uint32_t rank = i / 2 * per_stage + i % 2 * (per_stage - 1);
+
+        if (layout_share(layout, rank, name, whole, &arena, &share, &cause) == 0)
+            *out = share.held && !selection_is_whole(share.selection, whole);
+        else if (cause.kind == ERROR_NO_MEMORY)
+            rc = error_no_memory(err);
+        else
+            *out = true;
+    }
+    arena_release(&arena);
+    return rc;
+}
+
+/* A file with no rank, beside files that have one, may add tensors that the layout leaves whole. */
+static int place_rankless(struct placer *placer, const struct draft_tensor *from,
+                          struct model_tensor *out, struct error *err)
+{
+    bool split;
+
+    if (place_would_split(placer->draft->layout, from->name,
+                          draft_layout_shape(form_of(placer, from->pieces)), &split, err) < 0)
+        return -1;
+    if (split)
+        return error_set_code(err, ERROR_CONFLICT, "rank_required",
+                              "%s has no rank, yet the layout cuts its tensor '%s'; upload it into "
+                              "a rank_N folder or with ?rank=N, or leave it out with files=GLOB",
+                              file_of(placer, from->pieces)->path, from->name);
+    return store_uncut(placer, from, out, err);
+}
+
+int place_tensor(struct placer *placer, const struct draft_tensor *from, struct model_tensor *out,
+                 struct error *err)
+{
+    int rc;
+
+    arena_reset(&placer->scratch);
+    if (file_of(placer, from->pieces)->rank == RANK_NONE)
+        rc = place_rankless(placer, from, out, err);
+    else
+        rc = place_by_layout(placer, from, out, err);
+    if (rc < 0)
+        return -1;
+    if (out->differs)
+        tally_add(&placer->findings->differing, from->name);
+    if (from->incremental) {
+        out->tensor.flags |= TENSOR_INCREMENTAL;
+        tally_add(&placer->findings->incremental, from->name);
+    }
+    return 0;
+}

@@ -1,0 +1,25 @@
+/* Places the pieces of one tensor, and compares its copies. */
+#ifndef CHECKPOINT_MODEL_PLACE_H
+#define CHECKPOINT_MODEL_PLACE_H
+
+#include "checkpoint/model/build.h"
+#include "checkpoint/model/cuts.h"
+
+/* What the tensors of one model share while they are placed. */
+struct placer {
+    const struct draft *draft;
+    const bool *omits_empty; /* As in struct layout_pieces. */
+    struct arena *home;      /* The model's. */
+    struct cut_table cuts;
+    struct arena scratch;
+    struct model_findings *findings;
+};
+
+int place_tensor(struct placer *placer, const struct draft_tensor *from, struct model_tensor *out,
+                 struct error *err);
+
+/* Whether a fitted layout would give some rank only a part of a tensor of that shape. */
+int place_would_split(const struct layout *layout, const char *name, struct shape whole, bool *out,
+                      struct error *err);
+
+#endif

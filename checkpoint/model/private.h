@@ -1,0 +1,30 @@
+/* The parts of a model that only this folder sees. */
+#ifndef CHECKPOINT_MODEL_PRIVATE_H
+#define CHECKPOINT_MODEL_PRIVATE_H
+
+#include <stdatomic.h>
+
+#include "checkpoint/model/model.h"
+
+struct model_private {
+    struct model model;
+    atomic_uint references;
+    struct arena arena; /* Owns all that the model points to, but for the layout. */
+    struct layout *layout;
+    bool undecided; /* See VERSION_UNDECIDED. */
+};
+
+/* Which files hold which slices of a tensor of some shape. Tensors share it. */
+struct model_cut {
+    struct shape whole;
+    uint32_t slice_count, copy_count;
+    const struct model_slice *slices;
+    const uint32_t *files;
+    /* For each holder, from the lowest rank up: its copy, and that copy's slice. */
+    const uint32_t *holder_copies, *holder_slices;
+    struct digest digest; /* Of the shape and the selections in order; not of the files. */
+    uint64_t fingerprint; /* Of each file's selection, whatever the order of the slices. */
+    bool padded;
+};
+
+#endif
