@@ -16,6 +16,8 @@ enum cipher_mode { CIPHER_NONE, CIPHER_AES_GCM, CIPHER_AES_CBC, CIPHER_SM4_CBC, 
 enum {
     CIPHER_BLOCK_SIZE = 16,
     CIPHER_IV_SIZE = 16,
+    CIPHER_TAG_SIZE = 16,
+    CIPHER_MAGIC_SIZE = 4,
     CIPHER_KEY_MAX = 32,
     CIPHER_FRAME_MAX = 64 << 20, /* The most plaintext that MindSpore reads from one frame. */
     CIPHER_WINDOW_SLACK = 3 * CIPHER_BLOCK_SIZE, /* The most that a window adds to its range. */
@@ -32,6 +34,8 @@ struct cipher_frame {
 const char *cipher_mode_name(enum cipher_mode mode);
 /* In any letter case; CIPHER_NONE if there is none such. */
 enum cipher_mode cipher_mode_from_name(const char *name);
+/* The mode of the frame that starts with these bytes, or CIPHER_NONE. */
+enum cipher_mode cipher_mode_from_magic(const uint8_t magic[CIPHER_MAGIC_SIZE]);
 /* AES takes keys of 16, 24 or 32 bytes, SM4 of 16. */
 bool cipher_key_fits(enum cipher_mode mode, size_t key_size);
 
@@ -51,6 +55,15 @@ struct cipher;
  * cipher_free, which accepts NULL. */
 int cipher_new(enum cipher_mode mode, struct bytes key, struct cipher **out, struct error *err);
 void cipher_free(struct cipher *cipher);
+
+/* Decrypts one frame from start to end. `tag` is read in GCM only. */
+int cipher_open_begin(struct cipher *cipher, const uint8_t iv[CIPHER_IV_SIZE],
+                      const uint8_t tag[CIPHER_TAG_SIZE], struct error *err);
+/* `out` has room for the input and one block more. */
+int cipher_open_add(struct cipher *cipher, struct bytes input, uint8_t *out, size_t *out_size,
+                    struct error *err);
+/* Gives the last bytes, and says whether the GCM tag or the CBC padding was right. */
+bool cipher_open_end(struct cipher *cipher, uint8_t out[CIPHER_BLOCK_SIZE], size_t *out_size);
 
 /* The ciphertext that a range of one frame's plaintext needs. */
 struct cipher_window {

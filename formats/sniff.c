@@ -1,0 +1,277 @@
+#include "formats/sniff.h"
+
+#include <ctype.h>
+#include <strings.h>
+
+#include "base/endian.h"
+#include "base/limits.h"
+#include "base/text.h"
+#include "formats/cipher.h"
+#include "formats/input.h"
+#include "formats/protobuf.h"
+#include "formats/tar.h"
+
+#define SEND_WEIGHTS "send a MindSpore .ckpt or a safetensors file"
+#define FETCH_AGAIN "a download probably saved an error reply, so check its address and your access"
+
+static const struct {
+    const char *name, *advice;
+} CONTENTS[CONTENT_COUNT] = {
+    [CONTENT_UNKNOWN] = {"of no known format",
+                         "if it should be a .ckpt or safetensors file, it is cut short or damaged"},
+    [CONTENT_CKPT] = {"a MindSpore .ckpt file", "send it as a weights file"},
+    [CONTENT_SAFETENSORS] = {"a safetensors file", "send it as a weights file"},
+    [CONTENT_ENCRYPTED] = {"an encrypted MindSpore file", "send its key as Checkpoint-Key"},
+    [CONTENT_STRATEGY] = {"a MindSpore strategy file",
+                          "send it beside the rank files, or to /v1/layouts/NAME"},
+    [CONTENT_GROUP] = {"a MindSpore group file", "send it beside the rank files"},
+    [CONTENT_TAR] = {"a tar archive", "PUT it to the version itself, which unpacks it"},
+    [CONTENT_EMPTY] = {"empty", "the save or the copy that made it did not finish"},
+    [CONTENT_ZEROS] = {"all zero bytes at its start",
+                       "it is a tar of no files, or the save that made it did not finish"},
+    [CONTENT_LFS_POINTER] = {"a Git LFS pointer", "run `git lfs pull` to fetch the real file"},
+    [CONTENT_HTML] = {"an HTML page", FETCH_AGAIN},
+    [CONTENT_XML] = {"an XML document", FETCH_AGAIN},
+    [CONTENT_JSON] = {"a JSON document", SEND_WEIGHTS},
+    [CONTENT_TEXT] = {"plain text", SEND_WEIGHTS},
+    [CONTENT_ZIP] =
+        {"a zip archive, as PyTorch's torch.save writes",
+         "save the tensors with safetensors.torch.save_file, or send a folder as a tar"},
+    [CONTENT_PICKLE] = {"a Python pickle, as older PyTorch writes",
+                        "save the tensors with safetensors.torch.save_file"},
+    [CONTENT_GGUF] = {"a GGUF file",
+                      "send the safetensors that it was made from, or keep it under a .gguf name"},
+    [CONTENT_NPY] = {"a numpy .npy array", "save it with safetensors.numpy.save_file"},
+    [CONTENT_HDF5] = {"an HDF5 file", "convert it to safetensors"},
+    [CONTENT_GZIP] = {"compressed with gzip", "pipe it through `gzip -dc`, or run tar without -z"},
+    [CONTENT_ZSTD] = {"compressed with zstd", "pipe it through `zstd -dc`"},
+    [CONTENT_XZ] = {"compressed with xz", "pipe it through `xz -dc`"},
+    [CONTENT_BZIP2] = {"compressed with bzip2", "pipe it through `bzip2 -dc`"},
+    [CONTENT_FORM] = {"a multipart form", "send the bare file, with curl -T in place of -F"},
+    [CONTENT_APPLEDOUBLE] = {"macOS's ._ companion of a file", "run tar with COPYFILE_DISABLE=1"},
+};
+
+#define SIGNATURE(text, content)                                                                   \
+    {                                                                                              \
+        text, sizeof(text) - 1, content                                                            \
+    }
+
+static const struct {
+    const char *start;
+    size_t size;
+    enum content content;
+} SIGNATURES[] = {
+    SIGNATURE("PK\x03\x04", CONTENT_ZIP),
+    SIGNATURE("PK\x05\x06", CONTENT_ZIP),
+    SIGNATURE("\x80\x02", CONTENT_PICKLE),
+    SIGNATURE("\x80\x03", CONTENT_PICKLE),
+    SIGNATURE("\x80\x04", CONTENT_PICKLE),
+    SIGNATURE("\x80\x05", CONTENT_PICKLE),
+    SIGNATURE("GGUF", CONTENT_GGUF),
+    SIGNATURE("\x93NUMPY", CONTENT_NPY),
+    SIGNATURE("\x89HDF\r\n", CONTENT_HDF5),
+    SIGNATURE("\x1f\x8b\x08", CONTENT_GZIP),
+    SIGNATURE("\x28\xb5\x2f\xfd", CONTENT_ZSTD),
+    SIGNATURE("\xfd\x37zXZ\0", CONTENT_XZ),
+    SIGNATURE("BZh", CONTENT_BZIP2),
+    SIGNATURE("\0\x05\x16\x07", CONTENT_APPLEDOUBLE),
+};
+
+const char *content_name(enum content content)
+{
+    return CONTENTS[content].name;
+}
+
+int content_refuse(enum content content, struct error *err)
+{
+    return error_set_code(err, ERROR_BAD_FORMAT, "not_weights",
+                          "expected weights, but it is %s; %s", CONTENTS[content].name,
+                          CONTENTS[content].advice);
+}
+
+static bool take_byte(struct bytes *rest, uint8_t byte)
+{
+    return rest->size > 0 && rest->data[0] == byte && input_take(rest, 1).size == 1;
+}
+
+static bool take_varint(struct bytes *rest, uint64_t *out)
+{
+    enum varint_state state = VARINT_MORE;
+    struct varint varint = {0};
+
+    while (state == VARINT_MORE && rest->size > 0)
+        state = varint_add(&varint, input_take(rest, 1).data[0]);
+    *out = varint.value;
+    return state == VARINT_DONE;
+}
+
+/* Takes a one-byte key and the number or length after it. */
+static bool take_field(struct bytes *rest, uint8_t key, uint64_t *number)
+{
+    return take_byte(rest, key) && take_varint(rest, number);
+}
+
+/* Each of MindSpore's files is a list of items, and an item is a name followed by a message. This
+ * takes an item's start up to the end of the name, if the head reaches that far. */
+static bool take_item_name(struct bytes *rest, uint8_t key)
+{
+    uint64_t item_size, name_size;
+    struct bytes name;
+
+    if (!take_field(rest, key, &item_size) || !take_field(rest, KEY_TAG, &name_size) ||
+        name_size >= item_size)
+        return false;
+    name = input_take(rest, name_size);
+    return name.size == name_size ||
+           (name.size > LIMIT_TENSOR_NAME && text_is_utf8(name.data, name.size));
+}
+
+/* A group's item reads like a tensor with dims, its ranks, and nothing after them. */
+static enum content sniff_record(struct bytes rest)
+{
+    uint64_t size, number;
+    struct bytes body;
+
+    if (!take_item_name(&rest, KEY_RECORD))
+        return CONTENT_UNKNOWN;
+    if (rest.size == 0)
+        return CONTENT_CKPT;
+    if (take_field(&rest, KEY_MAP, &size))
+        return take_byte(&rest, KEY_MAP_TENSOR) ? CONTENT_CKPT : CONTENT_UNKNOWN;
+    if (!take_field(&rest, KEY_TENSOR, &size))
+        return CONTENT_UNKNOWN;
+    body = input_take(&rest, size);
+    bool is_whole = body.size == size;
+    size_t dims = 0;
+
+    while (take_field(&body, KEY_DIM, &number))
+        dims++;
+    if (take_field(&body, KEY_PACKED_DIMS, &number))
+        input_take(&body, number);
+    if (body.size == 0)
+        return is_whole || dims > LIMIT_DIMS ? CONTENT_GROUP : CONTENT_CKPT;
+    if (!take_byte(&body, KEY_TYPE))
+        return CONTENT_UNKNOWN;
+    return body.size < 2 || isalpha(body.data[1]) ? CONTENT_CKPT : CONTENT_UNKNOWN;
+}
+
+/* A group file with no groups is its list of ranks alone. */
+static bool is_rank_list(struct bytes rest)
+{
+    enum { KEY_RANK_LIST = 2 << 3 | WIRE_BYTES };
+    uint64_t size, rank;
+
+    if (!take_field(&rest, KEY_RANK_LIST, &size) || size < rest.size)
+        return false;
+    while (take_field(&rest, KEY_DIM, &rank))
+        continue;
+    return rest.size == 0;
+}
+
+static bool is_strategy(struct bytes rest)
+{
+    enum {
+        KEY_STAGE = 1 << 3 | WIRE_VARINT,
+        KEY_STRATEGY_ITEM = 2 << 3 | WIRE_BYTES,
+        KEY_LAYOUT_ITEM = 3 << 3 | WIRE_BYTES,
+        KEY_ITEM_BODY = 2 << 3 | WIRE_BYTES,
+    };
+    uint64_t stage;
+
+    if (!take_field(&rest, KEY_STAGE, &stage))
+        return false;
+    if (rest.size == 0)
+        return true;
+    return take_item_name(&rest,
+                          rest.data[0] == KEY_LAYOUT_ITEM ? KEY_LAYOUT_ITEM : KEY_STRATEGY_ITEM) &&
+           (rest.size == 0 || take_byte(&rest, KEY_ITEM_BODY));
+}
+
+static struct bytes skip_space(struct bytes text)
+{
+    while (text.size > 0 && isspace(text.data[0]))
+        input_take(&text, 1);
+    return text;
+}
+
+/* The length may be absurd, which the parser reports, but text has no zero byte in it. */
+static bool is_safetensors(struct bytes head)
+{
+    struct bytes length = input_take(&head, 8);
+
+    head = skip_space(head);
+    if (!take_byte(&head, '{'))
+        return false;
+    if (endian_load_u64le(length.data) <= LIMIT_SAFETENSORS_HEADER)
+        return true;
+    head = skip_space(head);
+    return (memchr(length.data, 0, length.size) || length.data[7] >= 0x7f) &&
+           (take_byte(&head, '"') || take_byte(&head, '}'));
+}
+
+static bool is_text(struct bytes head)
+{
+    /* The head may end inside a character. */
+    size_t slack = head.size == SNIFF_SIZE ? 3 : 0;
+
+    while (head.size > slack) {
+        size_t size = text_utf8_length(head.data, head.size);
+
+        if (size == 0 || (head.data[0] < ' ' && !isspace(head.data[0])))
+            return false;
+        input_take(&head, size);
+    }
+    return true;
+}
+
+static bool starts_with(struct bytes text, const char *start)
+{
+    size_t size = strlen(start);
+
+    return text.size >= size && strncasecmp((const char *)text.data, start, size) == 0;
+}
+
+static enum content sniff_text(struct bytes head)
+{
+    static const char DISPOSITION[] = "\r\nContent-Disposition: form-data";
+    struct bytes text = skip_space(text_skip_bom(head));
+
+    if (starts_with(text, "--") && memmem(text.data, text.size, DISPOSITION, strlen(DISPOSITION)))
+        return CONTENT_FORM;
+    if (starts_with(text, "<!doctype html") || starts_with(text, "<html"))
+        return CONTENT_HTML;
+    if (!is_text(head))
+        return CONTENT_UNKNOWN;
+    if (starts_with(text, "version ") && memmem(text.data, text.size, "git-lfs", 7))
+        return CONTENT_LFS_POINTER;
+    if (starts_with(text, "<"))
+        return starts_with(text, "<?xml") ? CONTENT_XML : CONTENT_HTML;
+    return starts_with(text, "{") || starts_with(text, "[") ? CONTENT_JSON : CONTENT_TEXT;
+}
+
+enum content sniff(struct bytes head)
+{
+    enum content content;
+
+    head.size = min_u64(head.size, SNIFF_SIZE);
+    if (input_is_zero(head))
+        return head.size == 0 ? CONTENT_EMPTY : CONTENT_ZEROS;
+    /* These two go first: a member's name and a header's length can imitate any signature. */
+    if (head.size >= TAR_BLOCK_SIZE && tar_is_header(head.data))
+        return CONTENT_TAR;
+    if (is_safetensors(head))
+        return CONTENT_SAFETENSORS;
+    if (head.size >= CIPHER_MAGIC_SIZE && cipher_mode_from_magic(head.data) != CIPHER_NONE)
+        return CONTENT_ENCRYPTED;
+    for (size_t i = 0; i < COUNT_OF(SIGNATURES); i++) {
+        if (head.size >= SIGNATURES[i].size &&
+            memcmp(head.data, SIGNATURES[i].start, SIGNATURES[i].size) == 0)
+            return SIGNATURES[i].content;
+    }
+    content = sniff_text(head);
+    if (content != CONTENT_UNKNOWN)
+        return content;
+    if (is_strategy(head))
+        return CONTENT_STRATEGY;
+    return is_rank_list(head) ? CONTENT_GROUP : sniff_record(head);
+}
