@@ -345,6 +345,12 @@ int ckpt_scanner_finish(const struct ckpt_scanner *scanner, struct error *err)
                          scanner->head.tag, CKPT_TRAILER_SIZE, scanner->framing_size);
     if (scanner->state == CKPT_AT_TRAILER || scanner->state == CKPT_AT_EXCESS)
         return refuse_excess(scanner, err);
+    if (scanner->state == CKPT_AT_CONTENT)
+        return error_set(err, ERROR_BAD_FORMAT,
+                         "the file is cut short in tensor '%s': expected %" PRIu64
+                         " bytes, found %" PRIu64 "; save or copy it again",
+                         scanner->head.tag, scanner->head.content_size,
+                         scanner->head.content_size - scanner->left);
     return error_set(err, ERROR_BAD_FORMAT,
                      "the file is cut short at %" PRIu64 " bytes, in the record %s tensor '%s'; "
                      "save or copy it again",

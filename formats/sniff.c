@@ -194,7 +194,7 @@ static struct bytes skip_space(struct bytes text)
     return text;
 }
 
-/* The length may be absurd, which the parser reports, but text has no zero byte in it. */
+/* The length may be absurd, which the parser reports, as long as it is not text. */
 static bool is_safetensors(struct bytes head)
 {
     struct bytes length = input_take(&head, 8);
@@ -205,7 +205,7 @@ static bool is_safetensors(struct bytes head)
     if (endian_load_u64le(length.data) <= LIMIT_SAFETENSORS_HEADER)
         return true;
     head = skip_space(head);
-    return (memchr(length.data, 0, length.size) || length.data[7] >= 0x7f) &&
+    return (memchr(length.data, 0, length.size) || !text_is_utf8(length.data, length.size)) &&
            (take_byte(&head, '"') || take_byte(&head, '}'));
 }
 
