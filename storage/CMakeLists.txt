@@ -1,0 +1,2 @@
+ckptd_library(storage base PkgConfig::SQLITE PkgConfig::CURL PkgConfig::PQ)
+ckptd_embed(storage index_schema index/schema.sql)

@@ -1,0 +1,19 @@
+/* The one place that chooses back ends from the options. */
+#ifndef STORAGE_BACKENDS_H
+#define STORAGE_BACKENDS_H
+
+#include "storage/blobs/objects.h"
+#include "storage/folder.h"
+#include "storage/index/driver.h"
+#include "storage/sharing.h"
+#include "storage/storage.h"
+
+int backends_open_objects(const struct storage_options *options, struct folder *folder,
+                          struct object_store **out, struct error *err);
+int backends_open_driver(const struct storage_options *options, struct folder *folder,
+                         bool may_create, struct db_driver **out, struct error *err);
+/* Called once the schema is there. *out is NULL if no other process can use the index. */
+int backends_open_sharing(const struct storage_options *options, struct index *index,
+                          const char *owner, struct sharing **out, struct error *err);
+
+#endif

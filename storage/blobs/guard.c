@@ -1,0 +1,45 @@
+/* blob_guard, of reader.h. */
+#include <pthread.h>
+#include <setjmp.h>
+#include <signal.h>
+
+#include "storage/blobs/reader.h"
+
+static _Thread_local sigjmp_buf *volatile innermost;
+static struct sigaction earlier_action;
+static pthread_once_t install_once = PTHREAD_ONCE_INIT;
+
+static void on_bus_error(int number)
+{
+    if (innermost)
+        siglongjmp(*innermost, 1);
+    /* It is not ours, so it gets the treatment that it would have had. */
+    sigaction(number, &earlier_action, NULL);
+    raise(number);
+}
+
+/* The signal stays unblocked in the handler, so that no guard has to save the signal mask. */
+static void install(void)
+{
+    struct sigaction action = {.sa_handler = on_bus_error, .sa_flags = SA_NODEFER};
+
+    sigemptyset(&action.sa_mask);
+    sigaction(SIGBUS, &action, &earlier_action);
+}
+
+int blob_guard(int (*body)(void *context, struct error *err), void *context, struct error *err)
+{
+    sigjmp_buf *outer = innermost;
+    sigjmp_buf here;
+    int rc;
+
+    pthread_once(&install_once, install);
+    if (sigsetjmp(here, 0) == 0) {
+        innermost = &here;
+        rc = body(context, err);
+    } else {
+        rc = error_set(err, ERROR_DAMAGED, "the disk failed to read a blob, or its file was cut");
+    }
+    innermost = outer;
+    return rc;
+}

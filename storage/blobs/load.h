@@ -1,0 +1,28 @@
+/* Getting one blob's bytes and checking them, with no cache. */
+#ifndef STORAGE_BLOBS_LOAD_H
+#define STORAGE_BLOBS_LOAD_H
+
+#include "storage/blobs/objects.h"
+#include "storage/index/blobs.h"
+#include "storage/storage.h"
+
+enum load_check {
+    LOAD_QUICK,    /* By the checksum. */
+    LOAD_THOROUGH, /* By the SHA-256 too, on bytes that come from no cache. */
+};
+
+/* Zeroed, it is safe to release. */
+struct loaded_blob {
+    struct blob_row row;
+    struct bytes bytes; /* Those of one of the next two. */
+    struct object_map map;
+    struct buffer data;
+};
+
+/* A digest that the index lacks is ERROR_NOT_FOUND. Whether the blob is ERROR_DAMAGED or sound
+ * again is noted in its row. A failure leaves nothing to release. */
+int blob_load(struct storage *storage, const struct digest *digest, enum load_check check,
+              struct loaded_blob *out, struct error *err);
+void loaded_blob_release(struct storage *storage, struct loaded_blob *blob);
+
+#endif

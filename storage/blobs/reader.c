@@ -1,0 +1,378 @@
+#include "storage/blobs/reader.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/endian.h"
+#include "base/mem.h"
+#include "base/pool.h"
+#include "storage/blobs/cache.h"
+#include "storage/blobs/load.h"
+#include "storage/parts.h"
+
+enum {
+    BUCKETS = 1 << 14,
+    MAX_IDLE_INLINE = 24 << 20, /* Bytes of heap for idle blobs that live in the index. */
+    MAX_QUEUED = 512,
+    /* A change through the file system shows at once. This bounds how long a disk that rots
+     * underneath it goes unnoticed. */
+    CHECK_LASTS_US = 300 * 1000 * 1000,
+};
+
+enum blob_state { BLOB_QUEUED, BLOB_LOADING, BLOB_READY, BLOB_FAILED };
+
+struct blob {
+    struct pool_job prefetch;
+    struct blob_cache *cache;
+    struct digest digest;
+    /* These two belong to the loader until the blob is ready, and then never change. */
+    struct loaded_blob loaded;
+    int64_t checked_at;
+    /* The rest is under the cache's lock. */
+    enum blob_state state;
+    unsigned users;
+    bool listed; /* In a bucket. An idle blob always is. */
+    struct blob *chain;
+    struct blob *older, *newer;
+};
+
+struct idle_list {
+    struct blob *oldest, *newest;
+    size_t weight, limit;
+};
+
+struct blob_cache {
+    struct storage *storage;
+    struct pool *loaders;
+    pthread_mutex_t lock;
+    pthread_cond_t loaded;
+    struct idle_list mapped, inlined;
+    unsigned queued;
+    struct blob *buckets[BUCKETS];
+};
+
+static struct blob **slot_of(struct blob_cache *cache, const struct digest *digest)
+{
+    struct blob **slot = &cache->buckets[endian_load_u32le(digest->bytes) % BUCKETS];
+
+    while (*slot && !digest_equal(&(*slot)->digest, digest))
+        slot = &(*slot)->chain;
+    return slot;
+}
+
+static bool is_mapped(const struct blob *blob)
+{
+    return blob->loaded.row.key[0] != '\0';
+}
+
+static struct idle_list *list_of(const struct blob *blob)
+{
+    return is_mapped(blob) ? &blob->cache->mapped : &blob->cache->inlined;
+}
+
+static size_t weight_of(const struct blob *blob)
+{
+    return is_mapped(blob) ? 1 : sizeof *blob + blob->loaded.data.capacity;
+}
+
+static void enter_idle(struct blob *blob)
+{
+    struct idle_list *list = list_of(blob);
+
+    blob->older = list->newest;
+    blob->newer = NULL;
+    *(list->newest ? &list->newest->newer : &list->oldest) = blob;
+    list->newest = blob;
+    list->weight += weight_of(blob);
+}
+
+static void use(struct blob *blob)
+{
+    struct idle_list *list;
+
+    if (blob->users++ > 0)
+        return;
+    list = list_of(blob);
+    *(blob->older ? &blob->older->newer : &list->oldest) = blob->newer;
+    *(blob->newer ? &blob->newer->older : &list->newest) = blob->older;
+    list->weight -= weight_of(blob);
+}
+
+static void unlist(struct blob *blob)
+{
+    if (blob->listed)
+        *slot_of(blob->cache, &blob->digest) = blob->chain;
+    blob->listed = false;
+}
+
+static bool has_expired(const struct blob *blob)
+{
+    return clock_steady_us() - blob->checked_at > CHECK_LASTS_US;
+}
+
+static void destroy(struct blob *blob)
+{
+    loaded_blob_release(blob->cache->storage, &blob->loaded);
+    free(blob);
+}
+
+/* Called with the lock, which it lets go of while it unmaps. */
+static void evict(struct blob_cache *cache, struct idle_list *list, bool expired_too)
+{
+    while (list->oldest &&
+           (list->weight > list->limit || (expired_too && has_expired(list->oldest)))) {
+        struct blob *blob = list->oldest;
+
+        use(blob);
+        unlist(blob);
+        pthread_mutex_unlock(&cache->lock);
+        destroy(blob);
+        pthread_mutex_lock(&cache->lock);
+    }
+}
+
+static void let_go(struct blob *blob, bool stale)
+{
+    struct blob_cache *cache = blob->cache;
+    bool last;
+
+    pthread_mutex_lock(&cache->lock);
+    if (stale)
+        unlist(blob);
+    last = --blob->users == 0;
+    if (last && blob->listed) {
+        last = false;
+        enter_idle(blob);
+        evict(cache, list_of(blob), false);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    if (last)
+        destroy(blob);
+}
+
+void blob_close(struct blob *blob)
+{
+    if (blob)
+        let_go(blob, false);
+}
+
+/* Called with the lock. The caller is the new blob's one user. */
+static struct blob *insert(struct blob_cache *cache, struct blob **slot,
+                           const struct digest *digest, struct error *err)
+{
+    struct blob *blob = mem_alloc(1, sizeof *blob, err);
+
+    if (blob)
+        *blob = (struct blob){.cache = cache, .digest = *digest, .users = 1, .listed = true};
+    *slot = blob;
+    return blob;
+}
+
+/* Called with the lock, which it lets go of meanwhile. */
+static int load(struct blob *blob, struct error *err)
+{
+    struct blob_cache *cache = blob->cache;
+    int rc;
+
+    blob->state = BLOB_LOADING;
+    pthread_mutex_unlock(&cache->lock);
+    rc = blob_load(cache->storage, &blob->digest, LOAD_QUICK, &blob->loaded, err);
+    blob->checked_at = clock_steady_us();
+    pthread_mutex_lock(&cache->lock);
+    blob->state = rc == 0 ? BLOB_READY : BLOB_FAILED;
+    if (rc < 0)
+        unlist(blob);
+    pthread_cond_broadcast(&cache->loaded);
+    return rc;
+}
+
+static bool is_current(const struct blob *blob)
+{
+    struct object_store *objects = blob->cache->storage->objects;
+
+    if (has_expired(blob))
+        return false;
+    return !is_mapped(blob) ||
+           objects->ops->unchanged(objects, blob->loaded.row.key, &blob->loaded.map);
+}
+
+/* *out stays NULL if the cached blob was no good and is gone. */
+static int try_open(struct blob_cache *cache, const struct digest *digest, struct blob **out,
+                    struct error *err)
+{
+    struct blob **slot, *blob;
+    bool mine, ready;
+    int rc = 0;
+
+    pthread_mutex_lock(&cache->lock);
+    slot = slot_of(cache, digest);
+    blob = *slot;
+    if (blob)
+        use(blob);
+    else
+        blob = insert(cache, slot, digest, err);
+    if (!blob) {
+        pthread_mutex_unlock(&cache->lock);
+        return -1;
+    }
+    /* A reader does not wait for a prefetch that has not begun. */
+    mine = blob->state == BLOB_QUEUED;
+    if (mine)
+        rc = load(blob, err);
+    while (blob->state == BLOB_LOADING)
+        pthread_cond_wait(&cache->loaded, &cache->lock);
+    ready = blob->state == BLOB_READY;
+    pthread_mutex_unlock(&cache->lock);
+    if (ready && (mine || is_current(blob)))
+        *out = blob;
+    else
+        let_go(blob, true);
+    return rc;
+}
+
+int blob_open(struct storage *storage, const struct digest *digest, struct blob **out,
+              struct error *err)
+{
+    struct blob *blob = NULL;
+
+    while (!blob) {
+        if (try_open(storage->cache, digest, &blob, err) < 0)
+            return err->kind == ERROR_NOT_FOUND ? error_set(err, ERROR_DAMAGED, "%s", err->message)
+                                                : -1;
+    }
+    *out = blob;
+    return 0;
+}
+
+struct bytes blob_bytes(const struct blob *blob)
+{
+    return blob->loaded.bytes;
+}
+
+struct copy {
+    void *to;
+    const uint8_t *from;
+    size_t size;
+};
+
+static int copy_bytes(void *context, struct error *err)
+{
+    const struct copy *copy = context;
+
+    (void)err;
+    memcpy(copy->to, copy->from, copy->size);
+    return 0;
+}
+
+int blob_read(struct storage *storage, const struct digest *digest, size_t offset, void *out,
+              size_t size, struct error *err)
+{
+    struct blob *blob = NULL;
+    struct bytes bytes;
+    int rc;
+
+    if (blob_open(storage, digest, &blob, err) < 0)
+        return -1;
+    bytes = blob_bytes(blob);
+    if (offset > bytes.size || size > bytes.size - offset)
+        rc = error_set(err, ERROR_DAMAGED, "a blob of %zu bytes has no %zu bytes at offset %zu",
+                       bytes.size, size, offset);
+    else
+        rc = blob_guard(copy_bytes, &(struct copy){out, bytes.data + offset, size}, err);
+    let_go(blob, rc < 0);
+    return rc;
+}
+
+static void run_prefetch(struct pool_job *job)
+{
+    struct blob *blob = (struct blob *)job;
+    struct blob_cache *cache = blob->cache;
+    struct error ignored; /* The reader that comes for the blob will meet it too. */
+
+    pthread_mutex_lock(&cache->lock);
+    cache->queued--;
+    if (blob->state == BLOB_QUEUED)
+        (void)load(blob, &ignored);
+    pthread_mutex_unlock(&cache->lock);
+    blob_close(blob);
+}
+
+void blob_prefetch(struct storage *storage, const struct digest *digest)
+{
+    struct blob_cache *cache = storage->cache;
+    struct blob **slot, *blob = NULL, *expired = NULL;
+    struct error ignored;
+
+    pthread_mutex_lock(&cache->lock);
+    slot = slot_of(cache, digest);
+    if (*slot && (*slot)->state == BLOB_READY && has_expired(*slot)) {
+        expired = *slot;
+        use(expired);
+        unlist(expired);
+        slot = slot_of(cache, digest);
+    }
+    if (!*slot && cache->queued < MAX_QUEUED)
+        blob = insert(cache, slot, digest, &ignored);
+    if (blob) {
+        cache->queued++;
+        blob->prefetch.run = run_prefetch;
+        pool_submit(cache->loaders, &blob->prefetch);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    blob_close(expired);
+}
+
+void blob_cache_forget(struct blob_cache *cache, const struct digest *digest)
+{
+    struct blob *blob;
+
+    pthread_mutex_lock(&cache->lock);
+    blob = *slot_of(cache, digest);
+    if (blob)
+        use(blob);
+    pthread_mutex_unlock(&cache->lock);
+    if (blob)
+        let_go(blob, true);
+}
+
+void blob_cache_trim(struct blob_cache *cache)
+{
+    pthread_mutex_lock(&cache->lock);
+    evict(cache, &cache->mapped, true);
+    evict(cache, &cache->inlined, true);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+int blob_cache_new(struct storage *storage, struct blob_cache **out, struct error *err)
+{
+    struct blob_cache *cache = mem_alloc(1, sizeof *cache, err);
+
+    if (!cache)
+        return -1;
+    cache->storage = storage;
+    cache->mapped.limit = storage->objects->max_mapped;
+    cache->inlined.limit = MAX_IDLE_INLINE;
+    pthread_mutex_init(&cache->lock, NULL);
+    pthread_cond_init(&cache->loaded, NULL);
+    if (pool_new(storage->objects->transfers, &cache->loaders, err) < 0) {
+        blob_cache_free(cache);
+        return -1;
+    }
+    *out = cache;
+    return 0;
+}
+
+void blob_cache_free(struct blob_cache *cache)
+{
+    if (!cache)
+        return;
+    pool_free(cache->loaders);
+    cache->mapped.limit = cache->inlined.limit = 0;
+    blob_cache_trim(cache);
+    for (size_t i = 0; i < BUCKETS; i++)
+        assert(!cache->buckets[i]);
+    pthread_cond_destroy(&cache->loaded);
+    pthread_mutex_destroy(&cache->lock);
+    free(cache);
+}

@@ -1,0 +1,183 @@
+#include "storage/collector.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "base/metrics.h"
+#include "storage/blobs/cache.h"
+#include "storage/blobs/pipeline.h"
+#include "storage/index/garbage.h"
+#include "storage/parts.h"
+
+struct collector {
+    struct storage *storage;
+    const struct collection *collection;
+    struct key_batch listed; /* Objects that the sweep has yet to look up. */
+};
+
+static int check_stop(const struct collector *collector, struct error *err)
+{
+    if (*collector->collection->stop)
+        return error_set(err, ERROR_UNAVAILABLE, "the server is shutting down");
+    return 0;
+}
+
+/* Without a pause, the collector could take the index back before a waiting upload wakes. */
+static int give_way(const struct collector *collector, struct error *err)
+{
+    clock_sleep_ms(1);
+    return check_stop(collector, err);
+}
+
+static int remove_doomed(const struct collector *collector, struct error *err)
+{
+    struct storage *storage = collector->storage;
+    struct key_batch batch = {0};
+
+    for (;;) {
+        if (index_doomed_next(storage->index, &batch, err) < 0)
+            return -1;
+        /* Asked after the keys were read: a snapshot that begins later cannot name them. */
+        if (batch.count == 0 || storage->snapshots > 0)
+            return 0;
+        for (size_t i = 0; i < batch.count; i++) {
+            struct digest digest;
+
+            /* A damaged index must not make the collector remove some other file. */
+            if (!object_key_parse(batch.keys[i], NULL, &digest))
+                continue;
+            if (storage->objects->ops->remove(storage->objects, batch.keys[i], err) < 0)
+                return -1;
+            blob_cache_forget(storage->cache, &digest);
+        }
+        if (check_stop(collector, err) < 0)
+            return -1;
+    }
+}
+
+static void drop_leased(struct storage *storage, struct garbage_list *list)
+{
+    size_t kept = 0;
+
+    for (size_t i = 0; i < list->count; i++) {
+        if (!lease_is_held(storage, list->items[i].version))
+            list->items[kept++] = list->items[i];
+    }
+    list->count = kept;
+}
+
+/* What was garbage and unleased once stays so: a lease that is taken later does not find it. */
+static int remove_garbage(const struct collector *collector, struct error *err)
+{
+    struct storage *storage = collector->storage;
+    struct garbage_list list = {0};
+    int rc = index_garbage_list(storage->index, &list, err);
+
+    drop_leased(storage, &list);
+    for (size_t at = 0; rc == 0 && at < list.count;) {
+        uint64_t freed = 0;
+        size_t done = 0;
+
+        rc = index_garbage_remove(storage->index, list.items + at, list.count - at, &done, &freed,
+                                  err);
+        at += done;
+        *collector->collection->freed_bytes += freed;
+        metrics_add(COUNTER_COLLECTED_BYTES, freed);
+        /* Space comes back with each batch, since the next one may need it. */
+        if (rc == 0 && freed > 0)
+            rc = remove_doomed(collector, err);
+        if (rc == 0 && at < list.count)
+            rc = give_way(collector, err);
+    }
+    free(list.items);
+    return rc;
+}
+
+static int look_up_listed(struct collector *collector, struct error *err)
+{
+    if (collector->listed.count == 0)
+        return 0;
+    if (index_doom_orphans(collector->storage->index, &collector->listed, err) < 0)
+        return -1;
+    collector->listed.count = 0;
+    return check_stop(collector, err);
+}
+
+/* An object that exists, and that no upload is storing, has its row by now or never will. */
+static int consider_object(const char *key, int64_t written_at, void *context, struct error *err)
+{
+    struct collector *collector = context;
+    struct storage *storage = collector->storage;
+    struct digest digest;
+
+    if (!object_key_parse(key, storage->store_id, &digest))
+        return 0;
+    if (storage->sharing && clock_now_ms() - written_at < SHARING_GRACE_MS)
+        return 0;
+    if (pipeline_is_storing(storage->pipeline, &digest))
+        return 0;
+    memcpy(collector->listed.keys[collector->listed.count++], key, OBJECT_KEY_SIZE);
+    return collector->listed.count == KEY_BATCH ? look_up_listed(collector, err) : 0;
+}
+
+static int sweep(struct collector *collector, struct error *err)
+{
+    struct storage *storage = collector->storage;
+    bool suspected = atomic_exchange(&storage->has_orphans, false);
+
+    if (!suspected && !collector->collection->sweep)
+        return 0;
+    if (storage->objects->ops->list(storage->objects, consider_object, collector, err) < 0 ||
+        look_up_listed(collector, err) < 0) {
+        storage->has_orphans = true;
+        return -1;
+    }
+    return 0;
+}
+
+static int compact(const struct collector *collector, struct error *err)
+{
+    for (bool more = true; more;) {
+        if (index_compact(collector->storage->index, &more, err) < 0)
+            return err->kind == ERROR_NO_SPACE ? 0 : -1;
+        if (more && give_way(collector, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int collector_run(struct storage *storage, const struct collection *collection, struct error *err)
+{
+    struct collector collector = {.storage = storage, .collection = collection};
+
+    storage->ran_out = false;
+    if (index_settle_dead(storage->index, storage->owner, !storage->sharing, err) < 0 ||
+        remove_garbage(&collector, err) < 0 || sweep(&collector, err) < 0 ||
+        remove_doomed(&collector, err) < 0)
+        return -1;
+    return compact(&collector, err);
+}
+
+static bool is_held(void *storage, int64_t version)
+{
+    return lease_is_held(storage, version);
+}
+
+int collector_measure(struct storage *storage, uint64_t *out, struct error *err)
+{
+    return index_garbage_measure(storage->index, is_held, storage, out, err);
+}
+
+bool collector_is_needed(const struct storage *storage)
+{
+    return storage->ran_out;
+}
+
+int collector_tidy(struct storage *storage, int64_t idle_since, int64_t *expired, struct error *err)
+{
+    blob_cache_trim(storage->cache);
+    if (storage->sharing && index_settle_dead(storage->index, storage->owner, false, err) < 0)
+        return -1;
+    return index_expire(storage->index, idle_since, expired, err);
+}

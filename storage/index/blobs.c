@@ -1,0 +1,321 @@
+#include "storage/index/blobs.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "storage/index/db.h"
+
+/* A file's and its version's `updated_at` may be this much behind its last write. */
+enum { TOUCH_MS = 200 };
+
+void blobs_read_row(const struct db_row *row, struct blob_row *out)
+{
+    struct bytes digest = db_row_blob(row, 1);
+
+    *out = (struct blob_row){.seq = db_row_int(row, 0),
+                             .size = (size_t)db_row_int(row, 2),
+                             .checksum = (uint64_t)db_row_int(row, 3),
+                             .encoding = db_row_int(row, 4),
+                             .damaged = db_row_int(row, 6) != 0};
+    if (digest.size == DIGEST_SIZE)
+        memcpy(out->digest.bytes, digest.data, DIGEST_SIZE);
+    snprintf(out->key, sizeof out->key, "%s", db_row_text(row, 5));
+}
+
+static int keep_row(const struct db_row *row, void *out, struct error *err)
+{
+    (void)err;
+    blobs_read_row(row, out);
+    return 0;
+}
+
+int blobs_find(struct db *db, const struct digest *digest, struct blob_row *out, struct error *err)
+{
+    *out = (struct blob_row){0};
+    return db_query(db, "SELECT " BLOB_COLUMNS " FROM blobs b WHERE b.digest = $1",
+                    DB_ARGS(DB_BLOB(digest->bytes, DIGEST_SIZE)), keep_row, out, err);
+}
+
+static int keep_totals(const struct db_row *row, void *context, struct error *err)
+{
+    struct blob_totals *totals = context;
+
+    (void)err;
+    totals->stored_bytes = (uint64_t)db_row_int(row, 0);
+    totals->blob_count = (uint64_t)db_row_int(row, 1);
+    totals->generation = db_row_int(row, 2);
+    return 0;
+}
+
+int blobs_read_totals(struct db *db, struct blob_totals *out, struct error *err)
+{
+    *out = (struct blob_totals){0};
+    return db_query(db, "SELECT stored_bytes, blob_count, generation FROM totals", NULL,
+                    keep_totals, out, err);
+}
+
+/* A transaction that changes nothing is not synced, so this changes something. */
+int blobs_raise_barrier(struct db *db, struct error *err)
+{
+    return db_run(db, "UPDATE totals SET barriers = barriers + 1", NULL, NULL, err);
+}
+
+int blobs_doom_object(struct db *db, const char *key, struct error *err)
+{
+    return db_run(db, "INSERT INTO doomed_objects VALUES ($1) ON CONFLICT DO NOTHING",
+                  DB_ARGS(DB_TEXT(key)), NULL, err);
+}
+
+struct lookup {
+    const struct digest *digest;
+    struct blob_row *row;
+    struct buffer *data;
+};
+
+static int keep_data(const struct db_row *row, void *data, struct error *err)
+{
+    struct bytes bytes = db_row_blob(row, 0);
+
+    return buffer_append(data, bytes.data, bytes.size, err);
+}
+
+static int look_up(struct db *db, void *context, struct error *err)
+{
+    const struct lookup *lookup = context;
+
+    if (blobs_find(db, lookup->digest, lookup->row, err) < 0)
+        return -1;
+    if (!lookup->data || lookup->row->seq == 0 || lookup->row->key[0])
+        return 0;
+    buffer_clear(lookup->data);
+    return db_query(db, "SELECT data FROM blob_data WHERE blob = $1",
+                    DB_ARGS(DB_INT(lookup->row->seq)), keep_data, lookup->data, err);
+}
+
+int index_blob_find(struct index *index, const struct digest *digest, struct blob_row *out,
+                    struct buffer *data, struct error *err)
+{
+    return db_transact(index, DB_READ, look_up, &(struct lookup){digest, out, data}, err);
+}
+
+static int mark(struct db *db, void *context, struct error *err)
+{
+    const struct blob_row *row = context;
+
+    return db_run(db,
+                  "UPDATE blobs SET damaged = $2 WHERE seq = $1 AND COALESCE(storage_key, '') = $3",
+                  DB_ARGS(DB_INT(row->seq), DB_INT(row->damaged), DB_TEXT(row->key)), NULL, err);
+}
+
+int index_blob_mark(struct index *index, const struct blob_row *row, bool damaged,
+                    struct error *err)
+{
+    struct blob_row marked = *row;
+
+    marked.damaged = damaged;
+    return db_transact(index, DB_WRITE_FREE, mark, &marked, err);
+}
+
+static int read_totals(struct db *db, void *out, struct error *err)
+{
+    return blobs_read_totals(db, out, err);
+}
+
+int index_blob_totals(struct index *index, struct blob_totals *out, struct error *err)
+{
+    return db_transact(index, DB_READ, read_totals, out, err);
+}
+
+static int raise_barrier(struct db *db, void *context, struct error *err)
+{
+    (void)context;
+    return blobs_raise_barrier(db, err);
+}
+
+int index_barrier(struct index *index, struct error *err)
+{
+    return db_transact(index, DB_WRITE_FREE, raise_barrier, NULL, err);
+}
+
+struct offering {
+    struct blob_offer *offers;
+    uint64_t max_bytes;
+    struct db *db;
+    int64_t now;
+    struct blob_totals totals;
+    int64_t file; /* The last one that was found to be arriving. */
+};
+
+static int touch_file(struct offering *offering, int64_t file, bool *arriving, struct error *err)
+{
+    struct db *db = offering->db;
+    const struct db_value *args = DB_ARGS(DB_INT(file), DB_INT(offering->now));
+    int64_t updated_at = 0;
+
+    *arriving = file == offering->file;
+    if (*arriving)
+        return 0;
+    if (db_query_int(db,
+                     "SELECT f.updated_at FROM files f JOIN versions v ON v.seq = f.version "
+                     "WHERE f.seq = $1 AND f.state = 0 AND v.state <> 3",
+                     DB_ARGS(DB_INT(file)), -1, &updated_at, err) < 0)
+        return -1;
+    if (updated_at < 0)
+        return 0;
+    *arriving = true;
+    offering->file = file;
+    if (offering->now - updated_at < TOUCH_MS)
+        return 0;
+    if (db_run(db, "UPDATE files SET updated_at = $2 WHERE seq = $1", args, NULL, err) < 0)
+        return -1;
+    return db_run(db,
+                  "UPDATE versions SET updated_at = $2 "
+                  "WHERE seq = (SELECT version FROM files WHERE seq = $1) AND state < 2",
+                  args, NULL, err);
+}
+
+/* Following the clock keeps generations rising even after an older index was restored. */
+static int64_t next_generation(struct offering *offering)
+{
+    int64_t *last = &offering->totals.generation;
+
+    *last = *last < offering->now * 1000 ? offering->now * 1000 : *last + 1;
+    return *last;
+}
+
+static int put_data(struct db *db, int64_t seq, const struct blob_offer *offer, struct error *err)
+{
+    if (!offer->data)
+        return 0;
+    return db_run(db,
+                  "INSERT INTO blob_data VALUES ($1, $2) "
+                  "ON CONFLICT (blob) DO UPDATE SET data = excluded.data",
+                  DB_ARGS(DB_INT(seq), DB_BLOB(offer->data, offer->size)), NULL, err);
+}
+
+static int add(struct offering *offering, const struct blob_offer *offer, int64_t *seq,
+               struct error *err)
+{
+    if (db_query_int(offering->db,
+                     "INSERT INTO blobs (digest, size, checksum, storage_key, generation, "
+                     "created_at) VALUES ($1, $2, $3, $4, $5, $6) RETURNING seq",
+                     DB_ARGS(DB_BLOB(offer->digest.bytes, DIGEST_SIZE), DB_INT(offer->size),
+                             DB_INT(offer->checksum), DB_TEXT(offer->key),
+                             DB_INT(next_generation(offering)), DB_INT(offering->now)),
+                     0, seq, err) < 0)
+        return -1;
+    offering->totals.stored_bytes += offer->size;
+    offering->totals.blob_count++;
+    return put_data(offering->db, *seq, offer, err);
+}
+
+static int heal(struct offering *offering, const struct blob_offer *offer,
+                const struct blob_row *row, struct error *err)
+{
+    if (row->key[0] && blobs_doom_object(offering->db, row->key, err) < 0)
+        return -1;
+    if (db_run(offering->db,
+               "UPDATE blobs SET size = $2, checksum = $3, storage_key = $4, generation = $5, "
+               "encoding = 0, damaged = 0 WHERE seq = $1",
+               DB_ARGS(DB_INT(row->seq), DB_INT(offer->size), DB_INT(offer->checksum),
+                       DB_TEXT(offer->key), DB_INT(next_generation(offering))),
+               NULL, err) < 0)
+        return -1;
+    return put_data(offering->db, row->seq, offer, err);
+}
+
+static int is_sound(struct db *db, const struct blob_offer *offer, const struct blob_row *row,
+                    bool *out, struct error *err)
+{
+    bool seen = offer->seen_key && strcmp(row->key, offer->seen_key) == 0;
+    int64_t equal = 0;
+
+    *out = false;
+    if (row->seq == 0 || row->damaged || row->size != offer->size ||
+        row->checksum != offer->checksum)
+        return 0;
+    if (!offer->data) {
+        *out = offer->key ? !seen : seen;
+        return 0;
+    }
+    if (db_query_int(db, "SELECT 1 FROM blob_data WHERE blob = $1 AND data = $2",
+                     DB_ARGS(DB_INT(row->seq), DB_BLOB(offer->data, offer->size)), 0, &equal,
+                     err) < 0)
+        return -1;
+    *out = equal != 0;
+    return 0;
+}
+
+static enum offer_result decide(const struct offering *offering, const struct blob_offer *offer,
+                                const struct blob_row *row, bool sound)
+{
+    if (sound)
+        return OFFER_MATCHED;
+    if (!offer->data && !offer->key)
+        return OFFER_UNMATCHED;
+    if (row->seq != 0)
+        return OFFER_HEALED;
+    if (offering->max_bytes > 0 &&
+        offering->totals.stored_bytes + offer->size > offering->max_bytes)
+        return OFFER_PAST_CAP;
+    return OFFER_ADDED;
+}
+
+static int settle(struct offering *offering, struct blob_offer *offer, struct error *err)
+{
+    struct db *db = offering->db;
+    struct blob_row row;
+    bool arriving = false, sound = false;
+
+    if (touch_file(offering, offer->file, &arriving, err) < 0 ||
+        blobs_find(db, &offer->digest, &row, err) < 0)
+        return -1;
+    /* The row has this very key if the transaction runs again after its reply was lost. */
+    if (offer->key && strcmp(row.key, offer->key) == 0) {
+        offer->result = OFFER_ADDED;
+        return 0;
+    }
+    if (is_sound(db, offer, &row, &sound, err) < 0)
+        return -1;
+    offer->result = arriving ? decide(offering, offer, &row, sound) : OFFER_FILE_ENDED;
+    if (offer->result > OFFER_MATCHED)
+        return 0;
+    if ((offer->result == OFFER_ADDED && add(offering, offer, &row.seq, err) < 0) ||
+        (offer->result == OFFER_HEALED && heal(offering, offer, &row, err) < 0))
+        return -1;
+    return db_run(db, "INSERT INTO refs VALUES ($1, $2) ON CONFLICT DO NOTHING",
+                  DB_ARGS(DB_INT(offer->file), DB_INT(row.seq)), NULL, err);
+}
+
+static int settle_all(struct db *db, void *context, struct error *err)
+{
+    struct offering *offering = context;
+    struct blob_totals *totals = &offering->totals;
+    int64_t generation;
+
+    offering->db = db;
+    offering->now = clock_now_ms();
+    offering->file = 0;
+    if (blobs_read_totals(db, totals, err) < 0)
+        return -1;
+    generation = totals->generation;
+    for (struct blob_offer *offer = offering->offers; offer; offer = offer->next) {
+        if (settle(offering, offer, err) < 0)
+            return -1;
+    }
+    if (totals->generation == generation)
+        return 0;
+    return db_run(db, "UPDATE totals SET stored_bytes = $1, blob_count = $2, generation = $3",
+                  DB_ARGS(DB_INT(totals->stored_bytes), DB_INT(totals->blob_count),
+                          DB_INT(totals->generation)),
+                  NULL, err);
+}
+
+int index_blobs_offer(struct index *index, struct blob_offer *offers, uint64_t max_bytes,
+                      struct error *err)
+{
+    struct offering offering = {.offers = offers, .max_bytes = max_bytes};
+
+    return db_transact(index, DB_WRITE_LAZY, settle_all, &offering, err);
+}

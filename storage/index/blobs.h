@@ -1,0 +1,82 @@
+/* Rows of `blobs`, and the references to them. Each index_* call is one transaction.
+ *
+ * A blob gets its first reference in the transaction that adds it, and goes in the one that takes
+ * its last, so no blob is ever without one. */
+#ifndef STORAGE_INDEX_BLOBS_H
+#define STORAGE_INDEX_BLOBS_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/buffer.h"
+#include "storage/blobs/key.h"
+
+struct db;
+struct index;
+
+struct blob_row {
+    int64_t seq; /* 0 if there is no such blob. */
+    struct digest digest;
+    size_t size;
+    uint64_t checksum;
+    int64_t encoding;
+    char key[OBJECT_KEY_SIZE]; /* Empty if the bytes are in the index. */
+    bool damaged;
+};
+
+struct blob_totals {
+    uint64_t stored_bytes, blob_count;
+    int64_t generation;
+};
+
+/* `data`, which may be NULL, gets the bytes of a blob that lives in the index. */
+int index_blob_find(struct index *index, const struct digest *digest, struct blob_row *out,
+                    struct buffer *data, struct error *err);
+/* Does nothing if the blob has moved to another object since `row` was read. */
+int index_blob_mark(struct index *index, const struct blob_row *row, bool damaged,
+                    struct error *err);
+int index_blob_totals(struct index *index, struct blob_totals *out, struct error *err);
+/* Makes every earlier lazy transaction durable. */
+int index_barrier(struct index *index, struct error *err);
+
+enum offer_result {
+    OFFER_ADDED,
+    OFFER_HEALED,     /* It took the place of a damaged copy. */
+    OFFER_MATCHED,    /* A sound copy was there and is now referenced. */
+    OFFER_UNMATCHED,  /* The copy that it counted on has gone or is damaged. */
+    OFFER_FILE_ENDED, /* The file is no longer arriving. */
+    OFFER_PAST_CAP,
+};
+
+/* A blob that a file wants a reference to. It brings `data`, a `key` or, with neither, counts on
+ * the object `seen_key`. Beside a `key`, `seen_key` is an object that was found to be damaged. */
+struct blob_offer {
+    int64_t file;
+    struct digest digest;
+    size_t size;
+    uint64_t checksum;
+    const uint8_t *data;
+    const char *key; /* Of a durable object. */
+    const char *seen_key;
+    enum offer_result result;
+    struct blob_offer *next;
+};
+
+/* Settles a list of offers, lazily. `max_bytes` is 0 for no cap. */
+int index_blobs_offer(struct index *index, struct blob_offer *offers, uint64_t max_bytes,
+                      struct error *err);
+
+/* For the index's other modules, inside a transaction. */
+
+#define BLOB_COLUMNS "b.seq, b.digest, b.size, b.checksum, b.encoding, b.storage_key, b.damaged"
+
+struct db_row;
+void blobs_read_row(const struct db_row *row, struct blob_row *out);
+int blobs_find(struct db *db, const struct digest *digest, struct blob_row *out, struct error *err);
+int blobs_read_totals(struct db *db, struct blob_totals *out, struct error *err);
+int blobs_raise_barrier(struct db *db, struct error *err);
+/* Leaves the object for the collector to remove. */
+int blobs_doom_object(struct db *db, const char *key, struct error *err);
+
+#endif

@@ -1,0 +1,388 @@
+#include "storage/index/garbage.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/mem.h"
+#include "storage/index/blobs.h"
+#include "storage/index/driver.h"
+
+/* Rows per transaction: few enough that uploads hardly wait, and that the reserve has room. */
+enum { REMOVAL_BATCH = 256 };
+
+struct question {
+    const char *sql;
+    const struct db_value *args;
+    int64_t answer;
+};
+
+static int ask(struct db *db, void *context, struct error *err)
+{
+    struct question *question = context;
+
+    return db_query_int(db, question->sql, question->args, 0, &question->answer, err);
+}
+
+static int order(struct db *db, void *context, struct error *err)
+{
+    struct question *question = context;
+
+    return db_run(db, question->sql, question->args, &question->answer, err);
+}
+
+int index_version_is_live(struct index *index, int64_t version, bool *out, struct error *err)
+{
+    struct question live = {"SELECT 1 FROM versions WHERE seq = $1 AND state <> 3",
+                            DB_ARGS(DB_INT(version)), 0};
+
+    if (db_transact(index, DB_READ, ask, &live, err) < 0)
+        return -1;
+    *out = live.answer != 0;
+    return 0;
+}
+
+/* $1 is this process, and another lives if its row lasts beyond $2. */
+#define OWNER_IS_DEAD                                                                              \
+    "files.owner <> $1 AND NOT EXISTS "                                                            \
+    "(SELECT 1 FROM owners o WHERE o.owner = files.owner AND o.expires_at > $2)"
+
+static int settle_dead(struct db *db, void *args, struct error *err)
+{
+    if (db_run(db,
+               "UPDATE versions SET state = 3 WHERE state = 0 AND EXISTS (SELECT 1 FROM files "
+               "WHERE files.version = versions.seq AND files.owner <> '' AND " OWNER_IS_DEAD ")",
+               args, NULL, err) < 0)
+        return -1;
+    /* "state <> 2" lets SQLite use the index of unfinished files. */
+    return db_run(
+        db,
+        "UPDATE files SET state = CASE WHEN bytes >= 0 AND received > 0 THEN 1 ELSE 3 END "
+        "WHERE state <> 2 AND state = 0 AND " OWNER_IS_DEAD,
+        args, NULL, err);
+}
+
+int index_settle_dead(struct index *index, const char *owner, bool alone, struct error *err)
+{
+    struct db_value args[] = {DB_TEXT(owner), DB_INT(alone ? INT64_MAX : clock_now_ms()), {0}};
+
+    return db_transact(index, DB_WRITE_FREE, settle_dead, args, err);
+}
+
+int index_expire(struct index *index, int64_t before, int64_t *count, struct error *err)
+{
+    struct question idle = {
+        "SELECT 1 FROM versions WHERE state IN (0, 1) AND updated_at < $1 LIMIT 1",
+        DB_ARGS(DB_INT(before)), 0};
+
+    if (db_transact(index, DB_READ, ask, &idle, err) < 0)
+        return -1;
+    idle.sql = "UPDATE versions SET state = 3 WHERE state IN (0, 1) AND updated_at < $1";
+    if (idle.answer != 0 && db_transact(index, DB_WRITE_FREE, order, &idle, err) < 0)
+        return -1;
+    *count = idle.answer;
+    return 0;
+}
+
+/* $1 is the time. */
+#define UNLEASED(version)                                                                          \
+    "NOT EXISTS (SELECT 1 FROM leases l WHERE l.version = " version " AND l.expires_at > $1)"
+
+static int add_garbage(const struct db_row *row, void *context, struct error *err)
+{
+    struct garbage_list *list = context;
+
+    if (mem_reserve(&list->items, &list->capacity, list->count + 1, sizeof *list->items, err) < 0)
+        return -1;
+    list->items[list->count++] = (struct garbage){db_row_int(row, 0), db_row_int(row, 1)};
+    return 0;
+}
+
+static int list_garbage(struct db *db, void *context, struct error *err)
+{
+    static const char SQL[] =
+        "SELECT f.version, f.seq FROM files f WHERE f.state <> 2 AND f.state = 3 "
+        "AND " UNLEASED(
+            "f.version") " UNION ALL "
+                         "SELECT v.seq, 0 FROM versions v WHERE v.state = 3 AND " UNLEASED("v.seq");
+
+    ((struct garbage_list *)context)->count = 0;
+    return db_query(db, SQL, DB_ARGS(DB_INT(clock_now_ms())), add_garbage, context, err);
+}
+
+int index_garbage_list(struct index *index, struct garbage_list *out, struct error *err)
+{
+    return db_transact(index, DB_READ, list_garbage, out, err);
+}
+
+struct measure {
+    garbage_held_fn *held;
+    void *context;
+    uint64_t total;
+    int64_t blob;     /* The one whose references are being read. */
+    uint64_t counted; /* What `total` includes for it. */
+};
+
+static int measure_reference(const struct db_row *row, void *context, struct error *err)
+{
+    struct measure *measure = context;
+
+    (void)err;
+    if (db_row_int(row, 0) != measure->blob) {
+        measure->blob = db_row_int(row, 0);
+        measure->counted = (uint64_t)db_row_int(row, 1);
+        measure->total += measure->counted;
+    }
+    if (measure->counted > 0 &&
+        (db_row_int(row, 3) == 0 || measure->held(measure->context, db_row_int(row, 2)))) {
+        measure->total -= measure->counted;
+        measure->counted = 0;
+    }
+    return 0;
+}
+
+static int measure_garbage(struct db *db, void *context, struct error *err)
+{
+    static const char SQL[] =
+        "SELECT b.seq, b.size, v.seq, "
+        "CASE WHEN (f.state = 3 OR v.state = 3) AND " UNLEASED(
+            "v.seq") " THEN 1 ELSE 0 END "
+                     "FROM blobs b JOIN refs r ON r.blob = b.seq JOIN files f ON f.seq = r.file "
+                     "JOIN versions v ON v.seq = f.version "
+                     "WHERE b.seq IN (SELECT blob FROM refs WHERE file IN ("
+                     "SELECT seq FROM files WHERE state <> 2 AND state = 3 UNION ALL "
+                     "SELECT seq FROM files WHERE version IN (SELECT seq FROM versions WHERE state "
+                     "= 3))) "
+                     "ORDER BY b.seq";
+    struct measure *measure = context;
+
+    measure->total = 0;
+    measure->blob = 0;
+    return db_query(db, SQL, DB_ARGS(DB_INT(clock_now_ms())), measure_reference, measure, err);
+}
+
+int index_garbage_measure(struct index *index, garbage_held_fn *held, void *context, uint64_t *out,
+                          struct error *err)
+{
+    struct measure measure = {.held = held, .context = context};
+
+    if (db_transact(index, DB_READ, measure_garbage, &measure, err) < 0)
+        return -1;
+    *out = measure.total;
+    return 0;
+}
+
+struct removal {
+    const struct garbage *items;
+    size_t count, done;
+    struct db *db;
+    size_t allowance; /* Rows that this transaction may still remove. */
+    uint64_t freed_bytes, freed_blobs;
+    int64_t blobs[REMOVAL_BATCH]; /* Those that just lost a reference. */
+    size_t blob_count;
+    bool forgot;
+    char key[OBJECT_KEY_SIZE];
+};
+
+static int note_unreferenced(const struct db_row *row, void *context, struct error *err)
+{
+    struct removal *removal = context;
+
+    if (removal->blob_count == REMOVAL_BATCH)
+        return error_set(err, ERROR_DAMAGED, "the index repeats references; run ckptd fsck");
+    removal->blobs[removal->blob_count++] = db_row_int(row, 0);
+    return 0;
+}
+
+static int note_forgotten(const struct db_row *row, void *context, struct error *err)
+{
+    struct removal *removal = context;
+
+    (void)err;
+    removal->forgot = true;
+    removal->freed_bytes += (uint64_t)db_row_int(row, 0);
+    removal->freed_blobs++;
+    snprintf(removal->key, sizeof removal->key, "%s", db_row_text(row, 1));
+    return 0;
+}
+
+static int forget_if_unused(struct removal *removal, int64_t blob, struct error *err)
+{
+    const struct db_value *args = DB_ARGS(DB_INT(blob));
+
+    removal->forgot = false;
+    if (db_query(removal->db,
+                 "DELETE FROM blobs WHERE seq = $1 AND NOT EXISTS "
+                 "(SELECT 1 FROM refs WHERE blob = $1) RETURNING size, storage_key",
+                 args, note_forgotten, removal, err) < 0)
+        return -1;
+    if (!removal->forgot)
+        return 0;
+    if (removal->key[0])
+        return blobs_doom_object(removal->db, removal->key, err);
+    return db_run(removal->db, "DELETE FROM blob_data WHERE blob = $1", args, NULL, err);
+}
+
+/* Here and below, *gone is false if the allowance ran out first. */
+static int remove_file(struct removal *removal, int64_t file, bool *gone, struct error *err)
+{
+    const struct db_value *args = DB_ARGS(DB_INT(file));
+
+    removal->blob_count = 0;
+    if (db_query(removal->db,
+                 "DELETE FROM refs WHERE file = $1 AND blob IN "
+                 "(SELECT blob FROM refs WHERE file = $1 LIMIT $2) RETURNING blob",
+                 DB_ARGS(DB_INT(file), DB_INT(removal->allowance)), note_unreferenced, removal,
+                 err) < 0)
+        return -1;
+    for (size_t i = 0; i < removal->blob_count; i++) {
+        if (forget_if_unused(removal, removal->blobs[i], err) < 0)
+            return -1;
+    }
+    *gone = removal->blob_count < removal->allowance;
+    if (!*gone)
+        return 0;
+    removal->allowance -= removal->blob_count + 1;
+    if (db_run(removal->db, "DELETE FROM file_records WHERE file = $1", args, NULL, err) < 0)
+        return -1;
+    return db_run(removal->db, "DELETE FROM files WHERE seq = $1", args, NULL, err);
+}
+
+static int remove_version(struct removal *removal, int64_t version, bool *gone, struct error *err)
+{
+    static const char *const LAST_ROWS[] = {
+        "DELETE FROM version_records WHERE version = $1",
+        "DELETE FROM view_digests WHERE version = $1",
+        "DELETE FROM leases WHERE version = $1",
+        "DELETE FROM versions WHERE seq = $1",
+    };
+    const struct db_value *args = DB_ARGS(DB_INT(version));
+
+    for (*gone = true; *gone;) {
+        int64_t file = 0;
+
+        if (db_query_int(removal->db, "SELECT seq FROM files WHERE version = $1 LIMIT 1", args, 0,
+                         &file, err) < 0)
+            return -1;
+        if (file == 0)
+            break;
+        if (remove_file(removal, file, gone, err) < 0)
+            return -1;
+    }
+    for (size_t i = 0; *gone && i < sizeof LAST_ROWS / sizeof *LAST_ROWS; i++) {
+        if (db_run(removal->db, LAST_ROWS[i], args, NULL, err) < 0)
+            return -1;
+    }
+    removal->allowance -= removal->allowance > 0;
+    return 0;
+}
+
+static int remove_garbage(struct db *db, void *context, struct error *err)
+{
+    struct removal *removal = context;
+
+    removal->db = db;
+    removal->allowance = REMOVAL_BATCH;
+    removal->done = removal->freed_bytes = removal->freed_blobs = 0;
+    for (bool gone = true; gone && removal->allowance > 0 && removal->done < removal->count;) {
+        const struct garbage *item = &removal->items[removal->done];
+
+        if ((item->file ? remove_file(removal, item->file, &gone, err)
+                        : remove_version(removal, item->version, &gone, err)) < 0)
+            return -1;
+        removal->done += gone;
+    }
+    return db_run(
+        db, "UPDATE totals SET stored_bytes = stored_bytes - $1, blob_count = blob_count - $2",
+        DB_ARGS(DB_INT(removal->freed_bytes), DB_INT(removal->freed_blobs)), NULL, err);
+}
+
+int index_garbage_remove(struct index *index, const struct garbage *items, size_t count,
+                         size_t *done, uint64_t *freed_bytes, struct error *err)
+{
+    struct removal removal = {.items = items, .count = count};
+
+    if (db_transact(index, DB_WRITE_FREE, remove_garbage, &removal, err) < 0)
+        return -1;
+    *done = removal.done;
+    *freed_bytes = removal.freed_bytes;
+    return 0;
+}
+
+struct key_exchange {
+    const struct key_batch *given;
+    struct key_batch found;
+};
+
+static int add_key(const struct db_row *row, void *context, struct error *err)
+{
+    struct key_batch *batch = context;
+
+    (void)err;
+    snprintf(batch->keys[batch->count++], OBJECT_KEY_SIZE, "%s", db_row_text(row, 0));
+    return 0;
+}
+
+static int exchange_doomed(struct db *db, void *context, struct error *err)
+{
+    struct key_exchange *exchange = context;
+
+    exchange->found.count = 0;
+    for (size_t i = 0; i < exchange->given->count; i++) {
+        if (db_run(db, "DELETE FROM doomed_objects WHERE storage_key = $1",
+                   DB_ARGS(DB_TEXT(exchange->given->keys[i])), NULL, err) < 0)
+            return -1;
+    }
+    if (db_query(db, "SELECT storage_key FROM doomed_objects LIMIT $1", DB_ARGS(DB_INT(KEY_BATCH)),
+                 add_key, &exchange->found, err) < 0)
+        return -1;
+    /* Healing dooms an object in a lazy transaction. */
+    return exchange->found.count > 0 ? blobs_raise_barrier(db, err) : 0;
+}
+
+int index_doomed_next(struct index *index, struct key_batch *batch, struct error *err)
+{
+    struct key_exchange exchange = {.given = batch};
+
+    if (db_transact(index, DB_WRITE_FREE, exchange_doomed, &exchange, err) < 0)
+        return -1;
+    *batch = exchange.found;
+    return 0;
+}
+
+static int doom_orphans(struct db *db, void *context, struct error *err)
+{
+    const struct key_batch *batch = ((struct key_exchange *)context)->given;
+
+    for (size_t i = 0; i < batch->count; i++) {
+        struct digest digest;
+        struct blob_row row;
+
+        if (!object_key_parse(batch->keys[i], NULL, &digest))
+            continue;
+        if (blobs_find(db, &digest, &row, err) < 0)
+            return -1;
+        if (strcmp(row.key, batch->keys[i]) != 0 && blobs_doom_object(db, batch->keys[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+int index_doom_orphans(struct index *index, const struct key_batch *batch, struct error *err)
+{
+    return db_transact(index, DB_WRITE_FREE, doom_orphans, &(struct key_exchange){.given = batch},
+                       err);
+}
+
+static int compact(struct db *db, void *more, struct error *err)
+{
+    return db->ops->compact(db, more, err);
+}
+
+int index_compact(struct index *index, bool *more, struct error *err)
+{
+    *more = false;
+    if (!index_driver(index)->ops->compact)
+        return 0;
+    return db_transact(index, DB_WRITE_FREE, compact, more, err);
+}

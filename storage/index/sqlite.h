@@ -1,0 +1,12 @@
+/* The index as one SQLite file in the data folder, in WAL mode. */
+#ifndef STORAGE_INDEX_SQLITE_H
+#define STORAGE_INDEX_SQLITE_H
+
+#include "storage/folder.h"
+#include "storage/index/driver.h"
+
+/* Unless `may_create`, a missing or empty file is ERROR_DAMAGED. The folder must outlive *out. */
+int sqlite_driver_open(struct folder *folder, bool may_create, struct db_driver **out,
+                       struct error *err);
+
+#endif

@@ -1,0 +1,41 @@
+/* The inside of a storage, for storage/ alone. */
+#ifndef STORAGE_PARTS_H
+#define STORAGE_PARTS_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "storage/blobs/objects.h"
+#include "storage/folder.h"
+#include "storage/index/migrate.h"
+#include "storage/sharing.h"
+#include "storage/storage.h"
+
+enum { OWNER_SIZE = 17 };
+
+struct storage {
+    /* These never change once it is open. */
+    struct folder *folder;
+    struct object_store *objects;
+    struct index *index;
+    struct sharing *sharing; /* NULL if this process has the index to itself. */
+    struct blob_cache *cache;
+    struct pipeline *pipeline; /* NULL if read-only. */
+    struct budget *budget;
+    uint64_t max_bytes;
+    bool read_only;
+    char store_id[STORE_ID_SIZE];
+    char owner[OWNER_SIZE];
+
+    pthread_mutex_t leases_lock;
+    struct lease *leases;
+
+    atomic_uint snapshots;   /* While one is open, no object is removed. */
+    atomic_bool has_orphans; /* A failure may have left objects that no row names. */
+    atomic_bool ran_out;     /* An upload was refused for want of space. */
+};
+
+/* Whether this process holds a lease on the version. */
+bool lease_is_held(struct storage *storage, int64_t version);
+
+#endif
