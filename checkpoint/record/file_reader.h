@@ -30,7 +30,7 @@ void file_reader_release(struct file_reader *reader);
 
 /* Points *out at between 1 and `size` bytes from `location`, a piece's location plus an offset
  * into it. `size` is above 0 and stays inside the piece. The window lasts until the next call on
- * this reader. It may be mapped memory, to be touched only under the storage's SIGBUS guard.
+ * this reader. It may be mapped memory, to be touched only inside blob_guard.
  * Fails as file_map_check_key does, or with ERROR_DAMAGED. */
 int file_reader_window(struct file_reader *reader, const struct file_map *map, uint64_t location,
                        uint64_t size, struct bytes *out, struct error *err);

@@ -1,0 +1,322 @@
+#include "checkpoint/record/record_builder.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/mem.h"
+#include "checkpoint/record/cutter.h"
+#include "checkpoint/record/record_rules.h"
+
+struct span_list {
+    struct file_span *items;
+    size_t count, capacity;
+};
+
+struct pair_list {
+    struct file_pair *items;
+    size_t count, capacity;
+};
+
+struct record_builder {
+    struct file_record *record; /* Its arena holds every list below. */
+    struct cutter cutter;
+    const char *path;
+    struct pair_list metadata, warnings;
+    struct piece *pieces; /* One that a later tensor replaced has no name. */
+    size_t piece_count, piece_capacity;
+    bool keeps_value;
+    struct buffer value;
+    /* For an encrypted file. */
+    struct bytes key;
+    enum cipher_mode cipher;
+    struct span_list extents, frames;
+    struct buffer ivs;
+    uint64_t plain_size;
+    struct hasher plain_hasher;
+};
+
+int record_builder_new(struct blob_writer *writer, const char *path, struct bytes key,
+                       struct record_builder **out, struct error *err)
+{
+    struct record_builder *builder = mem_alloc(1, sizeof *builder, err);
+
+    if (!builder || !(builder->record = mem_alloc(1, sizeof *builder->record, err)) ||
+        !(builder->path = arena_strdup(&builder->record->arena, path, err))) {
+        record_builder_free(builder);
+        return -1;
+    }
+    builder->cutter.writer = writer;
+    builder->key = key;
+    *out = builder;
+    return 0;
+}
+
+void record_builder_free(struct record_builder *builder)
+{
+    if (!builder)
+        return;
+    file_record_free(builder->record);
+    cutter_release(&builder->cutter);
+    buffer_release(&builder->value);
+    buffer_release(&builder->ivs);
+    cipher_wipe(&builder->plain_hasher, sizeof builder->plain_hasher);
+    free(builder);
+}
+
+static bool is_sealed(const struct record_builder *builder)
+{
+    return builder->key.size > 0;
+}
+
+static uint64_t spans_end(const struct span_list *list)
+{
+    return list->count ? list->items[list->count - 1].start + list->items[list->count - 1].size : 0;
+}
+
+static int add_span(struct record_builder *builder, struct span_list *list, uint64_t target,
+                    uint64_t size, struct error *err)
+{
+    struct file_span span = {.start = spans_end(list), .size = size, .target = target};
+
+    if (arena_reserve(&builder->record->arena, &list->items, &list->capacity, list->count + 1,
+                      sizeof span, err) < 0)
+        return -1;
+    list->items[list->count++] = span;
+    return 0;
+}
+
+static int add_pair(struct record_builder *builder, struct pair_list *list, struct file_pair pair,
+                    struct error *err)
+{
+    if (!pair.key || !pair.value ||
+        arena_reserve(&builder->record->arena, &list->items, &list->capacity, list->count + 1,
+                      sizeof pair, err) < 0)
+        return -1;
+    list->items[list->count++] = pair;
+    return 0;
+}
+
+static int on_skeleton(void *context, struct bytes bytes, struct error *err)
+{
+    struct record_builder *builder = context;
+
+    if (!is_sealed(builder))
+        return cutter_add_skeleton(&builder->cutter, bytes, err);
+    builder->plain_size += bytes.size;
+    return 0;
+}
+
+static int on_begin(void *context, const struct tensor *tensor, size_t replaces, struct error *err)
+{
+    struct record_builder *builder = context;
+
+    if (arena_reserve(&builder->record->arena, &builder->pieces, &builder->piece_capacity,
+                      builder->piece_count + 1, sizeof *builder->pieces, err) < 0)
+        return -1;
+    if (replaces != PARSER_NO_TENSOR) {
+        assert(replaces < builder->piece_count);
+        builder->pieces[replaces].tensor.name = NULL;
+    }
+    if (is_sealed(builder)) {
+        builder->pieces[builder->piece_count].location = spans_end(&builder->extents);
+        hasher_init(&builder->plain_hasher);
+        return 0;
+    }
+    builder->keeps_value = !tensor_is_opaque(tensor) && tensor_is_value(tensor);
+    buffer_clear(&builder->value);
+    return cutter_begin_piece(&builder->cutter, tensor->bytes >= FILE_PACK_BELOW, err);
+}
+
+static int add_plaintext(struct record_builder *builder, struct bytes bytes, struct error *err)
+{
+    struct span_list *extents = &builder->extents;
+    struct file_span *last = extents->count ? &extents->items[extents->count - 1] : NULL;
+
+    if (last && last->target + last->size == builder->plain_size)
+        last->size += bytes.size;
+    else if (add_span(builder, extents, builder->plain_size, bytes.size, err) < 0)
+        return -1;
+    builder->plain_size += bytes.size;
+    hasher_add(&builder->plain_hasher, bytes.data, bytes.size);
+    return 0;
+}
+
+static int on_data(void *context, struct bytes bytes, struct error *err)
+{
+    struct record_builder *builder = context;
+
+    if (is_sealed(builder))
+        return add_plaintext(builder, bytes, err);
+    builder->keeps_value &= builder->value.size + bytes.size <= PIECE_VALUE_MAX;
+    if (builder->keeps_value && buffer_append(&builder->value, bytes.data, bytes.size, err) < 0)
+        return -1;
+    return cutter_add_piece(&builder->cutter, bytes, err);
+}
+
+static int end_plain_piece(struct record_builder *builder, struct piece *piece, struct error *err)
+{
+    struct bytes packed;
+
+    if (cutter_end_piece(&builder->cutter, &piece->location, &packed, err) < 0)
+        return -1;
+    if (piece->tensor.bytes < FILE_PACK_BELOW)
+        piece->digest = digest_of(packed.data, packed.size);
+    if (builder->keeps_value &&
+        !(piece->value = arena_copy(&builder->record->arena, buffer_text(&builder->value),
+                                    builder->value.size, err)))
+        return -1;
+    return 0;
+}
+
+static int on_end(void *context, const struct tensor *tensor, struct error *err)
+{
+    struct record_builder *builder = context;
+    struct piece *piece = &builder->pieces[builder->piece_count++];
+    struct arena *arena = &builder->record->arena;
+
+    piece->tensor = *tensor;
+    if (!(piece->tensor.name = arena_strdup(arena, tensor->name, err)) ||
+        shape_copy(tensor->shape, arena, &piece->tensor.shape, err) < 0)
+        return -1;
+    if (!is_sealed(builder))
+        return end_plain_piece(builder, piece, err);
+    piece->digest = hasher_finish(&builder->plain_hasher);
+    return cipher_keyed_digest(builder->key, &piece->digest, &piece->digest, err);
+}
+
+static int on_metadata(void *context, struct bytes key, struct bytes value, struct error *err)
+{
+    struct record_builder *builder = context;
+    struct arena *arena = &builder->record->arena;
+    struct file_pair pair = {arena_copy(arena, key.data, key.size, err),
+                             arena_copy(arena, value.data, value.size, err), key.size, value.size};
+
+    return add_pair(builder, &builder->metadata, pair, err);
+}
+
+static int on_frame(void *context, const struct cipher_frame *frame, struct error *err)
+{
+    struct record_builder *builder = context;
+
+    if (!is_sealed(builder) || frame->plain_size == 0)
+        return 0;
+    assert(frame->plain_offset == spans_end(&builder->frames));
+    if (buffer_append(&builder->ivs, frame->iv, FILE_IV_SIZE, err) < 0)
+        return -1;
+    return add_span(builder, &builder->frames, frame->offset, frame->plain_size, err);
+}
+
+static int on_warning(void *context, const char *code, const char *detail, struct error *err)
+{
+    return record_builder_warn(context, code, detail, err);
+}
+
+struct parser_sink record_builder_sink(struct record_builder *builder)
+{
+    return (struct parser_sink){
+        .context = builder,
+        .skeleton = on_skeleton,
+        .begin = on_begin,
+        .data = on_data,
+        .end = on_end,
+        .metadata = on_metadata,
+        .frame = on_frame,
+        .warning = on_warning,
+    };
+}
+
+int record_builder_add_verbatim(struct record_builder *builder, struct bytes bytes,
+                                struct error *err)
+{
+    if (builder->cutter.size == 0 && cutter_begin_piece(&builder->cutter, true, err) < 0)
+        return -1;
+    return cutter_add_piece(&builder->cutter, bytes, err);
+}
+
+int record_builder_warn(struct record_builder *builder, const char *code, const char *detail,
+                        struct error *err)
+{
+    struct arena *arena = &builder->record->arena;
+    char *text = arena_format(arena, err, "%s: %s", builder->path, detail);
+
+    if (!text)
+        return -1;
+    return add_pair(
+        builder, &builder->warnings,
+        (struct file_pair){arena_strdup(arena, code, err), text, strlen(code), strlen(text)}, err);
+}
+
+int record_builder_snapshot(struct record_builder *builder, bool last, struct file_record **out,
+                            struct error *err)
+{
+    struct file_record *record = mem_alloc(1, sizeof *record, err);
+
+    if (!record || (last && cutter_break_off(&builder->cutter, err) < 0) ||
+        blob_writer_flush(builder->cutter.writer, err) < 0 ||
+        cutter_describe(&builder->cutter, record, err) < 0) {
+        file_record_free(record);
+        return -1;
+    }
+    *out = record;
+    return 0;
+}
+
+int record_builder_end(struct record_builder *builder, enum file_kind kind, enum cipher_mode cipher,
+                       struct error *err)
+{
+    builder->record->kind = kind;
+    builder->cipher = cipher;
+    return cutter_end(&builder->cutter, err);
+}
+
+static int describe_seal(struct record_builder *builder, struct error *err)
+{
+    struct arena *arena = &builder->record->arena;
+    struct file_seal *seal = arena_alloc(arena, 1, sizeof *seal, err);
+
+    if (!seal ||
+        !(seal->ivs = arena_copy(arena, buffer_text(&builder->ivs), builder->ivs.size, err)))
+        return -1;
+    seal->cipher = builder->cipher;
+    seal->extents = builder->extents.items;
+    seal->extent_count = builder->extents.count;
+    seal->frames = builder->frames.items;
+    seal->frame_count = builder->frames.count;
+    builder->record->map.seal = seal;
+    return cipher_key_check(builder->key, &seal->key_check, err);
+}
+
+int record_builder_take(struct record_builder *builder, struct file_record **out, struct error *err)
+{
+    struct file_record *record = builder->record;
+
+    if (cutter_describe(&builder->cutter, record, err) < 0 ||
+        (is_sealed(builder) && describe_seal(builder, err) < 0))
+        return -1;
+    assert(record->bytes == builder->cutter.size);
+    for (size_t i = 0; i < builder->piece_count; i++) {
+        struct piece piece = builder->pieces[i];
+
+        if (!piece.tensor.name)
+            continue;
+        if (!is_sealed(builder))
+            piece.location = cutter_address(&builder->cutter, piece.location);
+        if (record_piece_owns_blobs(&record->map, &piece))
+            piece.digest = record_piece_digest(&record->map, &piece);
+        builder->pieces[record->piece_count++] = piece;
+    }
+    record->pieces = builder->pieces;
+    record->metadata = builder->metadata.items;
+    record->metadata_count = builder->metadata.count;
+    record->warnings = builder->warnings.items;
+    record->warning_count = builder->warnings.count;
+    builder->record = NULL;
+    *out = record;
+    return 0;
+}
+
+size_t record_builder_weight(const struct record_builder *builder)
+{
+    return builder->record->arena.bytes + builder->cutter.run_capacity * sizeof(struct file_span) +
+           builder->value.capacity;
+}
