@@ -1,0 +1,115 @@
+"""Arrays of numpy, PyTorch and MindSpore as plain bytes, and back. Each is imported on first use."""
+
+import importlib
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Framework = Literal["numpy", "torch", "mindspore"]
+
+# The safetensors name of each type, and the name that all three frameworks give it.
+_TYPE_NAMES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+}
+_DTYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
+
+
+@dataclass(frozen=True)
+class RawTensor:
+    dtype: str
+    shape: tuple[int, ...]
+    data: memoryview  # Little-endian, row-major bytes.
+    int4: bool = False  # MindSpore's qint4x2, held as I8.
+
+
+def type_name(dtype: str) -> str:
+    if dtype not in _TYPE_NAMES:
+        raise TypeError(f"no array type holds {dtype}; download the file, or exclude the tensor")
+    return _TYPE_NAMES[dtype]
+
+
+def _dtype(name: str) -> str:
+    if name not in _DTYPES:
+        raise TypeError(f"a checkpoint cannot hold the type {name}")
+    return _DTYPES[name]
+
+
+def _from_numpy(value: Any, copy: bool) -> RawTensor:
+    numpy = importlib.import_module("numpy")
+    array = numpy.asarray(value)
+    dtype = _dtype(array.dtype.name)
+    little = array.dtype.newbyteorder("<") if array.dtype.byteorder == ">" else array.dtype
+    array = array.astype(little, order="C", copy=copy)
+    return RawTensor(dtype, array.shape, memoryview(array.reshape(-1).view("u1")))
+
+
+def _from_torch(tensor: Any, copy: bool) -> RawTensor:
+    torch = importlib.import_module("torch")
+    dtype = _dtype(str(tensor.dtype).removeprefix("torch."))
+    flat = tensor.detach().to("cpu", copy=copy).resolve_conj().resolve_neg().contiguous().view(-1)
+    # A tensor of no elements or one counts as contiguous whatever its stride.
+    flat = flat.as_strided(flat.shape, (1,))
+    return RawTensor(dtype, tuple(tensor.shape), memoryview(flat.view(torch.uint8).numpy()))
+
+
+def _from_mindspore(tensor: Any, copy: bool) -> RawTensor:
+    kind = str(tensor.dtype)
+    if kind in ("BFloat16", "Int4"):
+        # asnumpy() gives BF16 only under some numpy releases.
+        dtype = "I8" if kind == "Int4" else "BF16"
+        data = memoryview(tensor.contiguous().get_bytes())
+        return RawTensor(dtype, tuple(tensor.shape), data, int4=kind == "Int4")
+    return _from_numpy(tensor.asnumpy(), copy)
+
+
+def to_raw(name: str, value: Any, copy: bool = False) -> RawTensor:
+    """With `copy`, the result no longer changes when `value` does."""
+    if isinstance(value, RawTensor):
+        return value
+    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+    try:
+        if "torch" in packages:
+            return _from_torch(value, copy)
+        return (_from_mindspore if "mindspore" in packages else _from_numpy)(value, copy)
+    except TypeError as error:
+        raise TypeError(f"tensor {name!r}: {error}") from error
+
+
+def _to_numpy(raw: RawTensor) -> Any:
+    numpy, name = importlib.import_module("numpy"), type_name(raw.dtype)
+    if name.startswith(("bfloat", "float8")):
+        kind = getattr(importlib.import_module("ml_dtypes"), name)
+    else:
+        kind = numpy.dtype(name)
+    return numpy.frombuffer(raw.data, "u1").view(kind).reshape(raw.shape)
+
+
+def _to_torch(raw: RawTensor) -> Any:
+    torch = importlib.import_module("torch")
+    kind = getattr(torch, type_name(raw.dtype))
+    if not raw.data.nbytes:
+        return torch.empty(raw.shape, dtype=kind)
+    return torch.frombuffer(raw.data, dtype=kind).reshape(raw.shape)
+
+
+def _to_mindspore(raw: RawTensor) -> Any:
+    mindspore = importlib.import_module("mindspore")
+    if raw.int4:
+        return mindspore.Tensor(_to_numpy(raw), dtype=mindspore.qint4x2)
+    return mindspore.Tensor(_to_numpy(raw))
+
+
+def from_raw(raw: RawTensor, framework: Framework) -> Any:
+    makers = {"numpy": _to_numpy, "torch": _to_torch, "mindspore": _to_mindspore}
+    if framework not in makers:
+        raise ValueError(f"the framework is one of {', '.join(makers)}, not {framework!r}")
+    return makers[framework](raw)

@@ -1,0 +1,133 @@
+"""ckptctl: the command line of the client."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from ckptd import commands
+from ckptd.client import Client
+from ckptd.errors import Error, ServerError, Unreachable
+from ckptd.output import plain
+
+FAILED, MISUSED, UNREACHABLE, DIFFERENT, INTERRUPTED = 1, 2, 3, 4, 130
+_EPILOG = """CKPTD_URL names the server and CKPTD_TOKEN holds the token. CKPTD_KEY is the key of
+encrypted files, in hex. Exit codes: 0 done, 1 refused or failed, 2 bad usage, 3 no reply from the
+server, 4 diff --exit-code found differences."""
+
+
+def _add_shared(parser: argparse.ArgumentParser) -> None:
+    """These work before the command and after it."""
+    group = parser.add_argument_group("common options", argument_default=argparse.SUPPRESS)
+    group.add_argument("--url", help="the server")
+    group.add_argument("--json", action="store_true", help="print JSON, errors included")
+    group.add_argument("--no-verify", action="store_true", help="skip the SHA-256 checks")
+    group.add_argument("--jobs", type=int, help="files moved side by side (4)")
+    group.add_argument("--retries", type=int, help="tries in a row without progress (5)")
+
+
+def _add_view(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("view options").add_argument
+    add("--format", choices=["safetensors", "ckpt"])
+    add("--layout", help="a stored layout, or 'source'")
+    add("--engine", help="vllm or transformers")
+    add("--rank", type=int)
+    add("--tp", type=int, help="the engine's tensor-parallel size")
+    add("--pp", type=int, help="the engine's pipeline size")
+    add("--config", metavar="RUN/VERSION", help="borrow that version's config and tokenizer")
+    add("--from", dest="from_", metavar="LAYOUT", help="read the files under this source layout")
+    add("--name-map", help="a stored name map")
+    add("--dtype", help="cast floating-point tensors")
+    add("--include", action="append", metavar="GLOB")
+    add("--exclude", action="append", metavar="GLOB")
+    add("--replicas", action="append", metavar="first[:GLOB]", help="settle copies that differ")
+    add("--crc", action="store_const", const=True, help="write MindSpore's checksum")
+
+
+def _add_commit(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--layout", help="the stored layout that the files were saved under")
+    add("--ranks", type=int, help="the job's size")
+    add("--allow-missing", action="append", choices=["ranks", "tensors"])
+    add("--files", metavar="GLOB", help="which files hold the weights")
+    add("--attempt", help="the launch's id")
+    add("--replace", action="store_const", const=True, help="swap out a committed version")
+    add("--ignore-crc", action="store_const", const=True)
+    add("--metadata", metavar="JSON", help="an object to keep with the version")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ckptctl", description=__doc__, epilog=_EPILOG)
+    _add_shared(parser)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, text: str, reference: str = "") -> argparse.ArgumentParser:
+        sub = subparsers.add_parser(name, help=text, description=text)
+        _add_shared(sub)
+        if reference:
+            sub.add_argument("reference", metavar=reference)
+        return sub
+
+    sub = command("push", "upload a file or folder and commit it")
+    sub.add_argument("path", type=Path, metavar="PATH")
+    sub.add_argument("reference", metavar="RUN/VERSION")
+    _add_commit(sub)
+    sub = command("pull", "download the uploaded files or, with options, a view", "RUN/VERSION")
+    sub.add_argument("folder", type=Path, metavar="DIR")
+    sub.add_argument("--pack", choices=["ranks", "unified", "hf"], help="a whole folder, as a tar")
+    _add_view(sub)
+    command("ls", "list runs, or a run's versions").add_argument("run", nargs="?", metavar="RUN")
+    sub = command("show", "describe a version", "RUN/VERSION")
+    sub.add_argument("--tensors", action="store_true", help="list tensors instead of files")
+    _add_view(command("plan", "say what a view would hold", "RUN/VERSION"))
+    sub = command("diff", "name the tensors that differ from another version's", "RUN/VERSION")
+    sub.add_argument("against", metavar="RUN/OLDER")
+    sub.add_argument("--exit-code", action="store_true", help="exit with 4 if any differ")
+    sub = command("tag", "name and protect a version", "RUN/VERSION")
+    sub.add_argument("tag", metavar="TAG")
+    sub.add_argument("-d", "--delete", action="store_true", help="remove it: tag -d RUN TAG")
+    sub = command("rm", "delete a version", "RUN/VERSION")
+    sub.add_argument("--run", action="store_true", help="delete a whole run: rm --run RUN")
+    sub.add_argument("-n", "--dry-run", action="store_true", help="only say what it would free")
+    command("du", "show what deleting would free").add_argument("run", nargs="?", metavar="RUN")
+    sub = command("flush", "upload the saves that an ended training job left on this machine")
+    sub.add_argument("run", metavar="RUN")
+    sub.add_argument("--spool-dir", metavar="DIR")
+    sub.add_argument("--timeout", type=float, default=600, metavar="SECONDS")
+    return parser
+
+
+def _report(error: Exception, as_json: bool) -> int:
+    if as_json:
+        own = {"code": getattr(error, "code", "error"), "detail": str(error)}
+        print(json.dumps(error.problem if isinstance(error, ServerError) else own))
+    print(f"ckptctl: {plain(error)}", file=sys.stderr)
+    if isinstance(error, ValueError):
+        return MISUSED
+    return UNREACHABLE if isinstance(error, Unreachable) else FAILED
+
+
+def main(argv: list[str] | None = None) -> int:
+    defaults = argparse.Namespace(url=None, json=False, no_verify=False, jobs=4, retries=5)
+    args = build_parser().parse_args(argv, defaults)
+    try:
+        key = bytes.fromhex(os.environ.get("CKPTD_KEY", ""))
+        with Client(
+            args.url, key=key, verify=not args.no_verify, jobs=args.jobs, retries=args.retries
+        ) as client:
+            result, describe = getattr(commands, args.command)(client, args)
+        if args.json:
+            print(json.dumps(result, indent=2))
+        else:
+            describe()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # A reader such as `head` has seen enough; the interpreter must not flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return FAILED
+    except (Error, OSError, ValueError) as error:
+        return _report(error, args.json)
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    return DIFFERENT if getattr(args, "exit_code", False) and args.differs else 0

@@ -1,0 +1,284 @@
+"""The client. A `reference` is RUN/VERSION, where a tag, an id or `latest` may stand for the
+version when reading. `**view` and `**options` are the API's query parameters."""
+
+import os
+import uuid
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from ckptd import folders, names
+from ckptd.arrays import Framework, RawTensor, from_raw
+from ckptd.download import Download
+from ckptd.errors import ServerError
+from ckptd.payload import FilePayload, MemoryPayload, Payload, tensors_payload
+from ckptd.transport import Params, Transport, segment
+from ckptd.upload import FileUpload, Progress, open_manifest, received_bytes
+
+Json = dict[str, Any]
+PathLike = str | os.PathLike[str]
+
+
+class Client:
+    """Threads may share one. The defaults come from CKPTD_URL, CKPTD_TOKEN and CKPTD_CA_FILE.
+
+    `key` opens MindSpore-encrypted files. `verify` checks every transfer by SHA-256. `retries`
+    counts tries in a row that make no progress, and `timeout` seconds of silence.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        token: str | None = None,
+        *,
+        key: bytes | None = None,
+        ca_file: str | None = None,
+        verify: bool = True,
+        jobs: int = 4,
+        retries: int = 8,
+        timeout: float = 600,
+    ) -> None:
+        self._http = Transport(url, token, ca_file, timeout, retries)
+        self._headers = {"Checkpoint-Key": key.hex()} if key else {}
+        self.url, self.verify, self.jobs = self._http.url, verify, jobs
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._http.close()
+
+    def push(
+        self,
+        source: PathLike | Mapping[str, Any],
+        reference: str,
+        *,
+        metadata: Json | None = None,
+        attempt: str | None = None,
+        ignore_crc: bool = False,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Json:
+        """Uploads a file, a folder or a dict of arrays, commits it, and returns the manifest."""
+        files: Mapping[str, Payload]
+        manifest: Json = {"files": [], "uploads": []}
+        if isinstance(source, Mapping):
+            files = {"model.safetensors": tensors_payload(source)}
+            attempt = attempt or uuid.uuid4().hex
+        else:
+            files = folders.scan(Path(source))
+            if not attempt:
+                # Only this attempt is known to have come from these very files.
+                attempt = folders.attempt_for(Path(source), files)
+                manifest = open_manifest(self._http, reference, attempt)
+        whole = {file["path"] for file in manifest["files"]}
+        wanted = [path for path in files if path not in whole]
+        tally = folders.Tally(sum(files[path].size for path in wanted), progress)
+        params = {"attempt": attempt, "ignore_crc": ignore_crc or None}
+
+        def send(path: str) -> None:
+            upload = self._upload(reference, path, files[path], params, tally.part())
+            upload.run(received_bytes(manifest, path, files[path].size))
+
+        folders.side_by_side(send, wanted, self.jobs)
+        return self.commit(reference, metadata=metadata, attempt=attempt, **options)
+
+    def upload_file(
+        self,
+        source: PathLike | bytes | Mapping[str, Any] | Payload,
+        reference: str,
+        path: str,
+        *,
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Json:
+        """Adds one file to an open version. A dict of arrays is sent as safetensors."""
+        if isinstance(source, Mapping):
+            source = tensors_payload(source)
+        elif isinstance(source, bytes):
+            source = MemoryPayload([source])
+        elif isinstance(source, str | os.PathLike):
+            source = FilePayload(Path(source))
+        return self._upload(reference, path, source, options, progress).run()
+
+    def _upload(
+        self, reference: str, path: str, payload: Payload, params: Params, progress: Progress | None
+    ) -> FileUpload:
+        return FileUpload(
+            self._http, reference, path, payload, params, self._headers, self.verify, progress
+        )
+
+    def commit(self, reference: str, *, metadata: Json | None = None, **options: Any) -> Json:
+        body = None if metadata is None else {"metadata": metadata}
+        return self._http.json(
+            "POST", f"{names.version_path(reference)}/commit", options, body=body
+        )
+
+    def pin(self, reference: str) -> str:
+        """RUN/ID for the version that the reference means now; ranks that must agree share it."""
+        manifest = self.manifest(reference)
+        return f"{manifest['run']}/{manifest['id'] or manifest['version']}"
+
+    def _open_view(
+        self, reference: str, name: str, view: Json, progress: Progress | None
+    ) -> Download:
+        path = f"{names.version_path(self.pin(reference))}/{name}"
+        if view.get("config"):
+            view = {**view, "config": self.pin(view["config"])}
+        digest_path = f"{path}.sha256" if self.verify else None
+        return Download(self._http, path, view, self._headers, digest_path, progress)
+
+    def download(
+        self,
+        reference: str,
+        target: PathLike,
+        *,
+        format: str | None = None,
+        progress: Progress | None = None,
+        **view: Any,
+    ) -> Path:
+        """Saves a view to a file, or into an existing folder under the name that the server gives.
+
+        The format follows the target's extension unless it is given. `pack=` gives a tar.
+        """
+        target = Path(target)
+        if view.get("pack"):
+            name, view["format"] = "weights.tar", format
+        else:
+            by_extension = "ckpt" if target.suffix.lower() == ".ckpt" else "safetensors"
+            name = f"weights.{format or by_extension}"
+        with self._open_view(reference, name, view, progress) as download:
+            target = target / download.file_name if target.is_dir() else target
+            download.save(target)
+        return target
+
+    def load(
+        self,
+        reference: str,
+        framework: Framework = "numpy",
+        *,
+        progress: Progress | None = None,
+        **view: Any,
+    ) -> dict[str, Any]:
+        """A view as a dict of arrays, with no file in between."""
+        with self._open_view(reference, "weights.safetensors", view, progress) as download:
+            return {name: from_raw(raw, framework) for name, raw in download.tensors()}
+
+    def load_tensor(
+        self, reference: str, name: str, framework: Framework = "numpy", **view: Any
+    ) -> Any:
+        """One tensor, or with `slice="0:4,8:"` a part of it."""
+        path = f"{names.version_path(reference)}/tensors/{segment(name)}"
+        with Download(self._http, path, view, self._headers) as download:
+            shape = tuple(int(dim) for dim in download.headers["Tensor-Shape"].split(",") if dim)
+            raw = RawTensor(download.headers["Tensor-Dtype"], shape, download.read(download.size))
+        return from_raw(raw, framework)
+
+    def read_file(self, reference: str, path: str) -> bytes:
+        return self._http.fetch("GET", names.file_path(reference, path))
+
+    def pull(self, reference: str, folder: PathLike, *, progress: Progress | None = None) -> Json:
+        """Saves the uploaded files under `folder`, and returns the manifest."""
+        manifest = self.manifest(reference)
+        pinned = f"{manifest['run']}/{manifest['id'] or manifest['version']}"
+        tally = folders.Tally(sum(file["bytes"] for file in manifest["files"]), progress)
+
+        def fetch(file: Json) -> None:
+            path, target = file["path"], folders.inside(Path(folder), file["path"])
+            digest_path = f"{names.version_path(pinned)}/sha256/{segment(path)}"
+            with Download(
+                self._http,
+                names.file_path(pinned, path),
+                {},
+                {},
+                digest_path if self.verify else None,
+                tally.part(),
+            ) as download:
+                download.save(target)
+
+        folders.side_by_side(fetch, manifest["files"], self.jobs)
+        return manifest
+
+    def _pages(self, path: str, params: Params) -> Iterator[Json]:
+        page = self._http.json("GET", path, params)
+        yield page
+        while page["next"] is not None:
+            page = self._http.json("GET", path, {**params, "after": page["next"]})
+            yield page
+
+    def runs(self) -> list[Json]:
+        return [run for page in self._pages("/v1/checkpoints", {}) for run in page["runs"]]
+
+    def versions(self, run: str) -> list[Json]:
+        """The newest first, each with its `tags`."""
+        return [
+            {**version, "tags": _tags_of(version, page["tags"])}
+            for page in self._pages(names.run_path(run), {})
+            for version in page["versions"]
+        ]
+
+    def manifest(self, reference: str, *, attempt: str | None = None) -> Json:
+        return self._http.json("GET", names.version_path(reference), {"attempt": attempt})
+
+    def find(self, reference: str, *, attempt: str | None = None) -> Json | None:
+        """The manifest, or None if there is no such version."""
+        try:
+            return self.manifest(reference, attempt=attempt)
+        except ServerError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def tensors(self, reference: str, **view: Any) -> list[Json]:
+        pages = self._pages(f"{names.version_path(self.pin(reference))}/tensors", view)
+        return [tensor for page in pages for tensor in page["tensors"]]
+
+    def plan(self, reference: str, **view: Any) -> Json:
+        return self._http.json("GET", f"{names.version_path(reference)}/plan", view, self._headers)
+
+    def diff(self, reference: str, against: str, **view: Any) -> Json:
+        path = f"{names.version_path(reference)}/diff"
+        return self._http.json("GET", path, {"against": against, **view}, self._headers)
+
+    def status(self) -> Json:
+        return self._http.json("GET", "/v1/status")
+
+    def tag(self, reference: str, tag: str) -> Json:
+        run, version = names.split(reference)
+        return self._http.json("PUT", _tag_path(run, tag), body={"version": version})
+
+    def untag(self, run: str, tag: str) -> None:
+        self._http.json("DELETE", _tag_path(run, tag))
+
+    def delete(self, reference: str, *, attempt: str | None = None, dry_run: bool = False) -> Json:
+        """A dry run returns {"freed_bytes"}."""
+        params = {"attempt": attempt, "dry_run": dry_run or None}
+        return self._http.json("DELETE", names.version_path(reference), params)
+
+    def delete_run(self, run: str, *, dry_run: bool = False) -> Json:
+        return self._http.json("DELETE", names.run_path(run), {"dry_run": dry_run or None})
+
+    def set_retention(
+        self, run: str, *, keep_last: int | None = None, keep_every_minutes: int | None = None
+    ) -> Json:
+        policy = {"keep_last": keep_last, "keep_every_minutes": keep_every_minutes}
+        return self._http.json("PUT", f"/v1/retention/{names.run_segment(run)}", body=policy)
+
+    def put_layout(self, name: str, layout: Json | bytes | PathLike) -> Json:
+        """Takes rules as a dict, or a layout's bytes or file."""
+        body = layout if isinstance(layout, dict | bytes) else Path(layout).read_bytes()
+        return self._http.json("PUT", f"/v1/layouts/{segment(name)}", body=body)
+
+    def put_name_map(self, name: str, renames: Mapping[str, str]) -> Json:
+        return self._http.json("PUT", f"/v1/name-maps/{segment(name)}", body=dict(renames))
+
+
+def _tag_path(run: str, tag: str) -> str:
+    return f"/v1/tags/{names.run_segment(run)}/{segment(tag)}"
+
+
+def _tags_of(version: Json, tags: Mapping[str, str]) -> list[str]:
+    return [tag for tag, name in tags.items() if name == version["name"] and version["id"]]

@@ -1,0 +1,172 @@
+"""The commands of ckptctl. Each returns what `--json` prints and a function that prints for
+people."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from ckptd import names
+from ckptd.client import Client, Json
+from ckptd.errors import ServerError
+from ckptd.output import brief, moment, plain, progress_bar, size, table, warn
+from ckptd.saver import Saver
+
+Result = tuple[Any, Callable[[], None]]
+
+VIEW_OPTIONS = (
+    *("layout", "rank", "engine", "tp", "pp", "config", "from_", "name_map", "dtype"),
+    *("include", "exclude", "replicas", "format", "crc", "pack"),
+)
+COMMIT_OPTIONS = ("layout", "ranks", "allow_missing", "files", "attempt", "replace", "ignore_crc")
+
+
+def _given(args: Namespace, options: tuple[str, ...]) -> Json:
+    return {key: value for key in options if (value := getattr(args, key, None)) is not None}
+
+
+def _says(text: str) -> Callable[[], None]:
+    return lambda: print(plain(text))
+
+
+def _name(manifest: Json) -> str:
+    return f"{manifest['run']}/{manifest['version']}"
+
+
+def push(client: Client, args: Namespace) -> Result:
+    metadata = json.loads(args.metadata) if args.metadata else None
+    with progress_bar() as progress:
+        options = _given(args, COMMIT_OPTIONS)
+        manifest = client.push(
+            args.path, args.reference, metadata=metadata, progress=progress, **options
+        )
+    warn(manifest)
+    summary = f"{manifest['tensor_count']} tensors, {size(manifest['bytes'])}"
+    return manifest, _says(f"committed {_name(manifest)} as {manifest['id']}: {summary}")
+
+
+def pull(client: Client, args: Namespace) -> Result:
+    view = _given(args, VIEW_OPTIONS)
+    with progress_bar() as progress:
+        if view:
+            args.folder.mkdir(parents=True, exist_ok=True)
+            paths = [client.download(args.reference, args.folder, progress=progress, **view)]
+        else:
+            manifest = client.pull(args.reference, args.folder, progress=progress)
+            paths = [args.folder / file["path"] for file in manifest["files"]]
+    files = [{"path": str(path), "bytes": path.stat().st_size} for path in paths]
+    return {"files": files}, lambda: table([(path, size(path.stat().st_size)) for path in paths])
+
+
+def ls(client: Client, args: Namespace) -> Result:
+    rows: list[tuple[object, ...]]
+    if not args.run:
+        items = client.runs()
+        rows = [("RUN", "VERSIONS", "SIZE", "LAST COMMIT (UTC)")] + [
+            (run["name"], run["version_count"], size(run["bytes"]), moment(run["committed_at"]))
+            for run in items
+        ]
+    else:
+        items = client.versions(args.run)
+        rows = [("VERSION", "STATE", "SIZE", "COMMITTED (UTC)", "TAGS")] + [
+            (v["name"], v["state"], size(v["bytes"]), moment(v["committed_at"]), brief(v["tags"]))
+            for v in items
+        ]
+    return items, lambda: table(rows)
+
+
+def show(client: Client, args: Namespace) -> Result:
+    manifest = client.manifest(args.reference)
+    if args.tensors:
+        manifest["tensors"] = client.tensors(
+            f"{manifest['run']}/{manifest['id'] or manifest['version']}"
+        )
+
+    def describe() -> None:
+        facts = [("version", _name(manifest)), ("size", size(manifest["bytes"]))]
+        facts += [(key, manifest[key]) for key in ("id", "state", "committed_at", "tensor_count")]
+        facts += [(key, brief(manifest[key])) for key in ("metadata", "values") if manifest[key]]
+        table(facts)
+        print()
+        if args.tensors:
+            rows = [
+                (t["name"], t["dtype"], t["shape"], size(t["bytes"])) for t in manifest["tensors"]
+            ]
+            table([("TENSOR", "DTYPE", "SHAPE", "SIZE"), *rows])
+        else:
+            rows = [
+                (f["path"], f["format"], f["rank"], size(f["bytes"])) for f in manifest["files"]
+            ]
+            table([("FILE", "FORMAT", "RANK", "SIZE"), *rows])
+        warn(manifest)
+
+    return manifest, describe
+
+
+def plan(client: Client, args: Namespace) -> Result:
+    found = client.plan(args.reference, **_given(args, VIEW_OPTIONS))
+    rows = [("size", size(found["bytes"])), ("tensors", found["tensor_count"])]
+    rows += [
+        (key.replace("_", " "), brief(value))
+        for key, value in found.items()
+        if value and isinstance(value, list | dict) and key != "tensors"
+    ]
+    return found, lambda: table(rows)
+
+
+def diff(client: Client, args: Namespace) -> Result:
+    found = client.diff(args.reference, args.against)
+    rows = [(kind, name) for kind in ("added", "removed", "changed") for name in found[kind]]
+    args.differs = bool(rows)
+    return found, lambda: table([*rows, ("unchanged", f"{found['unchanged']} tensors")])
+
+
+def tag(client: Client, args: Namespace) -> Result:
+    if args.delete:
+        client.untag(args.reference, args.tag)
+        return {}, _says(f"removed the tag {args.tag} from {args.reference}")
+    found = client.tag(args.reference, args.tag)
+    return found, _says(f"{found['run']}/{args.tag} is now {found['version']}")
+
+
+def rm(client: Client, args: Namespace) -> Result:
+    if args.run:
+        found = client.delete_run(args.reference, dry_run=args.dry_run)
+    else:
+        names.split(args.reference)
+        found = client.delete(args.reference, dry_run=args.dry_run)
+    if args.dry_run:
+        return found, _says(f"deleting {args.reference} would free {size(found['freed_bytes'])}")
+    return found, _says(f"deleted {args.reference}")
+
+
+def _status_if_allowed(client: Client) -> Json | None:
+    try:
+        return client.status()
+    except ServerError as error:
+        if error.status != 403:
+            raise
+        return None
+
+
+def du(client: Client, args: Namespace) -> Result:
+    items = client.versions(args.run) if args.run else client.runs()
+    items.sort(key=lambda item: -item["exclusive_bytes"])
+    status = None if args.run else _status_if_allowed(client)
+
+    def describe() -> None:
+        rows = [(it["name"], size(it["bytes"]), size(it["exclusive_bytes"])) for it in items]
+        table([("VERSION" if args.run else "RUN", "SIZE", "DELETING FREES"), *rows])
+        if status:
+            stored, logical = size(status["stored_bytes"]), size(status["logical_bytes"])
+            print(f"\n{logical} of files take {stored} in the store")
+
+    return {"items": items, "status": status}, describe
+
+
+def flush(client: Client, args: Namespace) -> Result:
+    saver = Saver(client, args.run, spool_dir=args.spool_dir and Path(args.spool_dir))
+    count = saver.adopt_leftovers(None)
+    saver.close(args.timeout)
+    return {"saves": count}, _says(f"settled {count} waiting saves")

@@ -1,0 +1,48 @@
+"""What the client raises."""
+
+from typing import Any
+
+
+class Error(Exception):
+    """The base of them all. `code` is stable and `detail` is for people."""
+
+    code = "error"
+
+    @property
+    def detail(self) -> str:
+        return str(self)
+
+
+class ServerError(Error):
+    """The server refused. `problem` is its whole reply, with extras such as `missing_ranks`."""
+
+    def __init__(self, status: int, problem: dict[str, Any]) -> None:
+        super().__init__(status, problem)
+        self.status = status
+        self.problem = problem
+        self.code = str(problem.get("code", "http_error"))
+
+    @property
+    def detail(self) -> str:
+        return str(self.problem.get("detail", ""))
+
+    def __str__(self) -> str:
+        return f"{self.detail} ({self.status} {self.code})"
+
+
+class Unreachable(Error):
+    """No whole reply came, even after retrying."""
+
+    code = "unreachable"
+
+
+class VerificationError(Error):
+    """The bytes that arrived are not those that the server holds."""
+
+    code = "verification_failed"
+
+
+class SaveError(Error):
+    """Saves that a training hook took were not committed."""
+
+    code = "save_failed"

@@ -1,0 +1,222 @@
+"""Takes a rank's saves off the training loop: to local disk first, then to the server in order.
+
+A save leaves the disk once its version is committed, once a newer commit has overtaken it, or when
+more than `max_pending` are waiting. Every failure is logged, and `wait` raises for it.
+"""
+
+import atexit
+import logging
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from ckptd import names, publish
+from ckptd.client import Client
+from ckptd.errors import Error, SaveError, ServerError
+from ckptd.payload import Payload
+from ckptd.spool import Save, SaveInfo
+
+log = logging.getLogger("ckptd")
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 15.0
+_OTHERS = "waiting for the other ranks"
+
+
+@dataclass(frozen=True)
+class PendingSave:
+    step: int
+    reason: str  # Why it is not committed yet.
+    folder: Path | None  # Where it waits; None while it is in memory.
+
+
+@dataclass(eq=False)
+class _Entry:
+    save: Save
+    reason: str = "uploading"
+    refused: bool = False  # Retrying will not help until someone acts.
+    ready: bool = True
+
+
+def _is_refusal(error: Exception) -> bool:
+    if isinstance(error, ServerError):
+        return error.status < 500 and error.status != 429
+    return not isinstance(error, Error) or error.code != "unreachable"
+
+
+class Saver:
+    def __init__(
+        self,
+        client: Client,
+        run: str,
+        spool_dir: Path | None = None,
+        max_pending: int = 8,
+        exit_timeout: float = 600,
+    ) -> None:
+        spool_dir = spool_dir or Path(os.environ.get("CKPTD_SPOOL") or "ckptd-spool")
+        self._client, self._run, self._max_pending = client, run, max_pending
+        self._spool = spool_dir.absolute() / names.run_segment(run)
+        self._exit_timeout, self._pid = exit_timeout, os.getpid()
+        self._changed = threading.Condition()
+        self._entries: list[_Entry] = []
+        self._chores: list[Callable[[], None]] = []
+        self._rounds, self._hurry, self._closed = 0, False, False
+        self._writer: threading.Thread | None = None
+        threading.Thread(target=self._work, name="ckptd-upload", daemon=True).start()
+        atexit.register(self._flush_at_exit)
+
+    def add_chore(self, chore: Callable[[], None]) -> None:
+        """Runs before the next upload, and again until it raises no error."""
+        with self._changed:
+            self._chores.append(chore)
+
+    def wait_for_room(self) -> None:
+        """Returns once the last save has left memory, so that there is one copy at a time."""
+        if self._writer:
+            self._writer.join()
+
+    def submit(self, info: SaveInfo, files: Mapping[str, Payload]) -> None:
+        """The payloads must not change afterwards."""
+        entry = _Entry(Save(info, files), reason="writing to local disk", ready=False)
+        self.wait_for_room()
+        self._add([entry])
+        self._writer = threading.Thread(target=self._spool_entry, args=[entry], name="ckptd-spool")
+        self._writer.start()
+
+    def adopt_leftovers(self, rank: int | None) -> int:
+        """Takes on the saves that ended processes left, and returns their number."""
+        entries = [_Entry(save) for save in Save.leftovers(self._spool, rank)]
+        self._add(entries)
+        return len(entries)
+
+    def pending(self) -> list[PendingSave]:
+        with self._changed:
+            return [PendingSave(e.save.info.step, e.reason, e.save.folder) for e in self._entries]
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Raises SaveError if a save is refused, or is still pending after `timeout` seconds."""
+        with self._changed:
+            fresh = self._rounds + 2
+            self._nudge()
+            self._changed.wait_for(lambda: self._settled(fresh), timeout)
+            waiting = self.pending()
+        if waiting:
+            steps = "; ".join(f"step {save.step}: {save.reason}" for save in waiting)
+            raise SaveError(f"saves of {self._run} wait in {self._spool}, not committed: {steps}")
+
+    def wait_for_uploads(self, timeout: float) -> None:
+        """Returns once this rank has done its part in every save, or cannot."""
+        with self._changed:
+            self._changed.wait_for(
+                lambda: all(e.refused or e.reason == _OTHERS for e in self._entries), timeout
+            )
+
+    def close(self, timeout: float | None = None) -> None:
+        """Waits as `wait` does. What is still pending stays on disk for a later process."""
+        atexit.unregister(self._flush_at_exit)
+        try:
+            self.wait_for_room()
+            self.wait(timeout)
+        finally:
+            with self._changed:
+                self._closed = True
+                self._nudge()
+
+    def _flush_at_exit(self) -> None:
+        try:
+            if os.getpid() == self._pid:
+                self.close(self._exit_timeout)
+        except SaveError as error:
+            log.error("%s. The next launch, or `ckptctl flush %s`, sends them", error, self._run)
+
+    def _settled(self, fresh_round: int) -> bool:
+        """A refusal counts once it was tried again since the wait began."""
+        if not self._entries or not all(entry.refused for entry in self._entries):
+            return not self._entries
+        self._nudge()
+        return self._rounds >= fresh_round
+
+    def _nudge(self) -> None:
+        self._hurry = True
+        self._changed.notify_all()
+
+    def _add(self, entries: list[_Entry]) -> None:
+        with self._changed:
+            self._entries += entries
+            self._entries.sort(key=lambda entry: entry.save.info.saved_at)
+            self._nudge()
+
+    def _spool_entry(self, entry: _Entry) -> None:
+        try:
+            entry.save.move_to_disk(self._spool)
+        except OSError as error:
+            log.warning("step %d waits in memory: %s", entry.save.info.step, error)
+        with self._changed:
+            entry.ready, entry.reason = True, "uploading"
+            self._nudge()
+
+    def _work(self) -> None:
+        pause = _SHORTEST_PAUSE
+        while True:
+            with self._changed:
+                self._changed.wait_for(lambda: self._hurry, pause if self._entries else None)
+                pause = _SHORTEST_PAUSE if self._hurry else min(2 * pause, _LONGEST_PAUSE)
+                self._hurry, entries = False, [entry for entry in self._entries if entry.ready]
+                if self._closed:
+                    for entry in entries:
+                        entry.save.release()
+                    return
+            self._advance_all(self._without_excess(entries))
+            with self._changed:
+                self._rounds += 1
+                self._changed.notify_all()
+
+    def _without_excess(self, entries: list[_Entry]) -> list[_Entry]:
+        kept = []
+        for at, entry in enumerate(entries):
+            newer = [e for e in entries[at + 1 :] if e.save.info.rank == entry.save.info.rank]
+            # A save that the disk would not take costs memory, so only the newest is kept.
+            if len(newer) < (self._max_pending if entry.save.folder else 1):
+                kept.append(entry)
+            else:
+                log.error("gave up step %d for newer saves: %s", entry.save.info.step, entry.reason)
+                self._remove(entry)
+        return kept
+
+    def _advance_all(self, entries: list[_Entry]) -> None:
+        for at, entry in enumerate(entries):
+            try:
+                self._advance(entry)
+            except Exception as error:
+                refused = _is_refusal(error)
+                for hit in [entry] if refused else entries[at:]:
+                    self._note(hit, str(error), refused)
+                if not refused:
+                    return  # A later step must not pass this one.
+
+    def _advance(self, entry: _Entry) -> None:
+        while self._chores:
+            self._chores[0]()
+            del self._chores[0]
+        outcome, step = publish.advance(self._client, self._run, entry.save), entry.save.info.step
+        if outcome is publish.Outcome.WAITING:
+            entry.reason, entry.refused = _OTHERS, False
+            return
+        if outcome is publish.Outcome.OVERTAKEN:
+            log.warning("dropped step %d of %s: a newer save is committed", step, self._run)
+        else:
+            log.info("step %d of %s is committed", step, self._run)
+        self._remove(entry)
+
+    def _note(self, entry: _Entry, reason: str, refused: bool) -> None:
+        if reason != entry.reason:
+            level = logging.ERROR if refused else logging.WARNING
+            log.log(level, "step %d of %s waits: %s", entry.save.info.step, self._run, reason)
+        entry.reason, entry.refused = reason, refused
+
+    def _remove(self, entry: _Entry) -> None:
+        entry.save.discard()
+        with self._changed:
+            self._entries.remove(entry)
+            self._changed.notify_all()

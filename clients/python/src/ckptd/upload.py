@@ -1,0 +1,92 @@
+"""Sending one file, and continuing it where the server's durable bytes end."""
+
+import base64
+import hashlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ckptd import names
+from ckptd.errors import Error, ServerError
+from ckptd.payload import Payload
+from ckptd.transport import Backoff, Params, Transport
+
+Progress = Callable[[int, int], None]
+"""Gets the bytes done and the bytes in all."""
+
+
+def _content_digest(payload: Payload, start: int) -> str:
+    digest = hashlib.sha256()
+    for block in payload.blocks(start):
+        digest.update(block)
+    return f"sha-256=:{base64.b64encode(digest.digest()).decode()}:"
+
+
+def open_manifest(transport: Transport, reference: str, attempt: str | None) -> dict[str, Any]:
+    """The attempt's manifest; an empty one if it has not begun or the token may not look."""
+    try:
+        return transport.json("GET", names.version_path(reference), {"attempt": attempt})
+    except ServerError as error:
+        if error.status not in (403, 404):
+            raise
+        return {"files": [], "uploads": []}
+
+
+def received_bytes(manifest: Mapping[str, Any], path: str, size: int) -> int:
+    for upload in manifest["uploads"]:
+        if upload["path"] == path and upload["received"] < upload["bytes"] == size:
+            return int(upload["received"])
+    return 0
+
+
+@dataclass
+class FileUpload:
+    transport: Transport
+    reference: str
+    path: str
+    payload: Payload
+    params: Params
+    headers: Mapping[str, str]
+    verify: bool
+    progress: Progress | None = None
+    _sent: int = 0
+
+    def run(self, start: int = 0) -> dict[str, Any]:
+        """A `start` past 0 vouches that the server's first bytes came from this very payload."""
+        backoff = Backoff(self.transport.retries)
+        while True:
+            try:
+                return self._send_from(start)
+            except Error as error:
+                if start and isinstance(error, ServerError) and "received" in error.problem:
+                    start = 0
+                    continue
+                backoff.pause_or_raise(error)
+            if self._sent > start:
+                durable = self._durable()
+                if durable > start:
+                    backoff.progressed()
+                start = durable
+
+    def _durable(self) -> int:
+        manifest = open_manifest(self.transport, self.reference, self.params.get("attempt"))
+        durable = received_bytes(manifest, self.path, self.payload.size)
+        return durable if durable <= self._sent else 0
+
+    def _blocks(self, start: int) -> Iterator[Any]:
+        for block in self.payload.blocks(start):
+            self._sent += block.nbytes
+            yield block
+            if self.progress:
+                self.progress(self._sent, self.payload.size)
+
+    def _send_from(self, start: int) -> dict[str, Any]:
+        size, self._sent = self.payload.size, start
+        headers = {**self.headers, "Content-Length": str(size - start)}
+        if start:
+            headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
+        if self.verify:
+            headers["Content-Digest"] = _content_digest(self.payload, start)
+        path = names.file_path(self.reference, self.path)
+        reply = self.transport.open("PUT", path, self.params, headers, self._blocks(start))
+        return self.transport.decode(self.transport.read(reply))
