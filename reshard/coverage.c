@@ -9,6 +9,7 @@ struct proof {
     struct shape whole;
     struct sweep sweeps[LIMIT_DIMS];
     uint64_t work;
+    bool may_overlap;
     /* The box in hand. Dimensions that were not reached yet are whole. */
     uint64_t offsets[LIMIT_DIMS], lengths[LIMIT_DIMS];
     struct coverage result;
@@ -26,7 +27,7 @@ static int examine(struct proof *proof, uint32_t dim, const struct sweep_span *h
         return 0;
     }
     if (dim == proof->whole.ndim) {
-        if (count > 1) {
+        if (count > 1 && !proof->may_overlap) {
             proof->result.verdict = COVERAGE_OVERLAP;
             proof->result.first = min_u64(holders[0].slice, holders[1].slice);
             proof->result.second = max_u64(holders[0].slice, holders[1].slice);
@@ -71,15 +72,15 @@ static int examine_all(struct proof *proof, const struct selection *slices, size
     return examine(proof, 0, holders, count, err);
 }
 
-int coverage_prove(struct shape whole, const struct selection *slices, size_t count,
-                   struct arena *arena, struct coverage *out, struct error *err)
+static int prove(struct shape whole, const struct selection *slices, size_t count, bool may_overlap,
+                 struct arena *arena, struct coverage *out, struct error *err)
 {
     if (count == 1 && selection_is_whole(slices[0], whole)) {
         *out = (struct coverage){.verdict = COVERAGE_EXACT};
         return 0;
     }
 
-    struct proof proof = {.whole = whole};
+    struct proof proof = {.whole = whole, .may_overlap = may_overlap};
     struct shape box = {whole.ndim, proof.lengths};
     struct arena scratch = {0};
     int rc = examine_all(&proof, slices, count, &scratch, err);
@@ -90,4 +91,16 @@ int coverage_prove(struct shape whole, const struct selection *slices, size_t co
     if (rc == 0)
         *out = proof.result;
     return rc;
+}
+
+int coverage_prove(struct shape whole, const struct selection *slices, size_t count,
+                   struct arena *arena, struct coverage *out, struct error *err)
+{
+    return prove(whole, slices, count, false, arena, out, err);
+}
+
+int coverage_find_hole(struct shape whole, const struct selection *slices, size_t count,
+                       struct arena *arena, struct coverage *out, struct error *err)
+{
+    return prove(whole, slices, count, true, arena, out, err);
 }

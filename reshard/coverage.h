@@ -17,5 +17,8 @@ struct coverage {
  * Fails for lack of memory, or with ERROR_TOO_LARGE on millions of staggered cuts. */
 int coverage_prove(struct shape whole, const struct selection *slices, size_t count,
                    struct arena *arena, struct coverage *out, struct error *err);
+/* The same for slices that are meant to overlap: the verdict is never COVERAGE_OVERLAP. */
+int coverage_find_hole(struct shape whole, const struct selection *slices, size_t count,
+                       struct arena *arena, struct coverage *out, struct error *err);
 
 #endif
