@@ -11,6 +11,7 @@
 
 struct layout;
 
+/* The values are stored. */
 enum layout_kind {
     LAYOUT_REPLICATED,
     LAYOUT_RULES,

@@ -4,8 +4,8 @@
 
 #include "layouts/layout.h"
 
-/* Reads "[prefix-]{model|opt}-RANK-WORLD.safetensors" at the end of a path. Pieces of such a file
- * must be placed under this rank. */
+/* Reads "[prefix-]{model|opt}-RANK-WORLD.safetensors" at the end of a path. A save without
+ * redundancy counts files there instead of ranks, so the metadata has the last word. */
 bool mindformers_file_rank(const char *path, uint32_t *rank, uint32_t *world);
 
 /* Sets *out to NULL and succeeds if the body is some other metadata.json, or no JSON at all. */
@@ -14,5 +14,7 @@ int mindformers_parse(struct bytes body, struct layout **out, struct error *err)
 /* The weights files that the metadata names, relative to its own folder. */
 size_t mindformers_file_count(const struct layout *layout);
 const char *mindformers_file_name(const struct layout *layout, size_t index);
+/* The rank that wrote the file at that path, and that its pieces must be placed under. */
+bool mindformers_storage_rank(const struct layout *layout, const char *path, uint32_t *rank);
 
 #endif

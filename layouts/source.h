@@ -42,7 +42,7 @@ struct layout_pieces {
 
 struct layout_placement {
     struct shape whole;
-    /* Distinct selections in normal form, each held by at least one piece. */
+    /* Selections in normal form, each held by at least one piece. Only empty ones can be equal. */
     const struct selection *slices;
     size_t slice_count;
     /* The first `cover_count` slices make up the tensor; coverage_prove tells if one is missing.
@@ -50,14 +50,17 @@ struct layout_placement {
     size_t cover_count;
     const uint32_t *slice_of; /* For each piece, its slice. */
     bool split;               /* Whether the layout cuts this tensor at all. */
+    /* Slices share elements on purpose, as fused QKV with repeated KV heads does. */
+    bool overlapping;
     /* The strategy describes slices, but it also records the whole shape and every piece has that
      * shape. The pieces are placed whole. */
     bool saved_whole;
 };
 
-/* Places one tensor, in time linear in its pieces. The result lives in the arena. Failures are
- * ERROR_CONFLICT and name the tensor: "layout_mismatch" if a piece's rank or shape contradicts the
- * layout, "incomplete" if the whole shape depends on a share that nobody uploaded. */
+/* Places one tensor, in time linear in its pieces. The result lives in the arena or the layout.
+ * Failures are ERROR_CONFLICT and name the tensor: "layout_mismatch" if a piece's rank or shape
+ * contradicts the layout, "incomplete" if the whole shape depends on a share that nobody uploaded.
+ */
 int layout_place(const struct layout *layout, const struct layout_pieces *in, struct arena *arena,
                  struct layout_placement *out, struct error *err);
 

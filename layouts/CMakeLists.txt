@@ -1,0 +1,1 @@
+ckptd_library(layouts reshard proto base)

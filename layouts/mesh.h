@@ -1,0 +1,50 @@
+/* Layouts whose ranks form stages over a device mesh. Such a kind only says which stages hold a
+ * tensor and how each cuts it; these functions do the rest. */
+#ifndef LAYOUTS_MESH_H
+#define LAYOUTS_MESH_H
+
+#include "layouts/cut.h"
+#include "layouts/kind.h"
+
+#define EVERY_STAGE UINT32_MAX
+
+struct stage_cut {
+    uint32_t stage; /* Or EVERY_STAGE, which then stands alone. */
+    struct cut cut;
+};
+
+struct holding {
+    size_t count;                   /* At least one. */
+    const struct stage_cut *stages; /* Ascending. */
+    bool strays_are_copies; /* Other stages may have saved the tensor too, if it is uncut. */
+    bool saved_whole;       /* As in struct layout_placement. */
+    struct shape recorded;  /* The whole shape, if the layout has it; else no dimensions. */
+};
+
+/* Whole on every rank. */
+struct holding holding_everywhere(void);
+/* The index of the cut that a rank's stage uses, or `count` if that stage has none. */
+size_t holding_find(const struct holding *holding, const struct layout *layout, uint32_t rank);
+uint32_t mesh_place_of(const struct layout *layout, uint32_t rank);
+
+/* A holding laid on a whole shape. Stages that cut alike give their slices the same numbers. */
+struct fitted_holding {
+    struct fitted_cut *cuts;
+    uint32_t *first_slice; /* For each cut, what to add to its own slice numbers. */
+    uint32_t slice_count;
+};
+
+int holding_fit(const struct holding *holding, struct shape whole, struct arena *arena,
+                struct fitted_holding *out, struct error *err);
+
+/* For struct layout_ops. */
+int mesh_resolve_whole(const struct layout *layout, const char *name, struct shape shape,
+                       bool is_piece, struct arena *arena, struct holding *out, struct error *err);
+int mesh_share(const struct layout *layout, uint32_t rank, const char *name, struct shape whole,
+               struct arena *arena, struct layout_share *out, struct error *err);
+int mesh_groups(const struct layout *layout, const char *name, struct shape whole, uint32_t ranks,
+                uint32_t *groups, struct arena *arena, struct error *err);
+int mesh_place(const struct layout *layout, const struct layout_pieces *in, struct arena *arena,
+               struct layout_placement *out, struct error *err);
+
+#endif

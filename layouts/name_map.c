@@ -1,0 +1,195 @@
+#include "layouts/name_map.h"
+
+#include <string.h>
+
+#include "base/glob.h"
+#include "base/json.h"
+#include "base/mem.h"
+#include "base/table.h"
+#include "layouts/kind.h"
+
+/* Every pattern is tried on every name, so their number bounds the cost of a view. */
+enum { LIMIT_PATTERNS = 10000 };
+
+struct name_rule {
+    const char *from, *to;
+};
+
+struct name_map {
+    struct arena arena;
+    struct name_rule *rules;
+    size_t count;
+    struct table exact; /* From a key with no star to its rule. */
+    size_t *patterns;   /* The other rules. */
+    size_t pattern_count;
+};
+
+static int add_rule(struct name_map *map, const char *from, const json_t *value, struct error *err)
+{
+    const char *to = json_string_value(value);
+    struct name_rule *rule = &map->rules[map->count];
+    size_t stars = glob_star_count(from);
+
+    if (!to || !*to)
+        return error_set(err, ERROR_BAD_FORMAT, "the new name must be a string that is not empty");
+    if (layout_check_name(to, err) < 0 || (stars > 0 && glob_check(from, err) < 0))
+        return -1;
+    if (glob_star_count(to) > stars)
+        return error_set(err, ERROR_BAD_FORMAT,
+                         "the new name '%.300s' has more stars than the key has to fill them", to);
+    if (stars > 0 && map->pattern_count == LIMIT_PATTERNS)
+        return error_set(err, ERROR_TOO_LARGE, "a name map has at most %d keys with a star",
+                         LIMIT_PATTERNS);
+    rule->from = arena_strdup(&map->arena, from, err);
+    rule->to = arena_strdup(&map->arena, to, err);
+    if (!rule->from || !rule->to)
+        return -1;
+    if (stars > 0)
+        map->patterns[map->pattern_count++] = map->count;
+    else if (table_put_text(&map->exact, rule->from, map->count, err) < 0)
+        return -1;
+    map->count++;
+    return 0;
+}
+
+static int read_rules(struct name_map *map, json_t *document, struct error *err)
+{
+    size_t count = json_object_size(document);
+    const char *from;
+    json_t *to;
+
+    if (!json_is_object(document))
+        return error_set(err, ERROR_BAD_FORMAT,
+                         "a name map is a JSON object from stored names to new names");
+    map->rules = arena_alloc(&map->arena, count, sizeof *map->rules, err);
+    map->patterns = arena_alloc(&map->arena, count, sizeof *map->patterns, err);
+    if (!map->rules || !map->patterns)
+        return -1;
+    json_object_foreach (document, from, to)
+        if (add_rule(map, from, to, err) < 0)
+            return error_wrap(err, "key '%.300s'", from);
+    return 0;
+}
+
+int name_map_parse(struct bytes body, struct name_map **out, struct error *err)
+{
+    struct name_map *map;
+    json_t *document;
+    int rc;
+
+    if (json_parse(body, &document, err) < 0)
+        return -1;
+    map = mem_alloc(1, sizeof *map, err);
+    rc = map ? read_rules(map, document, err) : -1;
+    json_decref(document);
+    if (rc == 0)
+        *out = map;
+    else
+        name_map_free(map);
+    return rc;
+}
+
+void name_map_free(struct name_map *map)
+{
+    if (!map)
+        return;
+    table_release(&map->exact);
+    arena_release(&map->arena);
+    free(map);
+}
+
+size_t name_map_rule_count(const struct name_map *map)
+{
+    return map->count;
+}
+
+/* The rule's index, or the number of rules. */
+static size_t find_rule(const struct name_map *map, const char *name, struct glob_captures *stars)
+{
+    size_t index;
+
+    stars->count = 0;
+    if (table_get_text(&map->exact, name, &index))
+        return index;
+    for (size_t i = 0; i < map->pattern_count; i++)
+        if (glob_capture(map->rules[map->patterns[i]].from, name, stars))
+            return map->patterns[i];
+    return map->count;
+}
+
+static int fill_stars(const char *to, const char *name, const struct glob_captures *stars,
+                      struct arena *arena, const char **out, struct error *err)
+{
+    char *text = arena_alloc(arena, strlen(to) + strlen(name) + 1, 1, err);
+    size_t used = 0, star = 0;
+
+    if (!text)
+        return -1;
+    for (; *to; to++) {
+        if (*to == '*') {
+            memcpy(text + used, name + stars->spans[star].start, stars->spans[star].size);
+            used += stars->spans[star++].size;
+        } else {
+            text[used++] = *to;
+        }
+    }
+    if (used == 0 || used > LIMIT_TENSOR_NAME)
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "the name map gives '%.300s' a name that is empty or longer than %d bytes",
+                         name, LIMIT_TENSOR_NAME);
+    *out = strcmp(text, name) == 0 ? name : text;
+    return 0;
+}
+
+static int check_distinct(const char *const *names, const char **renamed, size_t count,
+                          struct error *err)
+{
+    struct table taken = {0};
+    size_t other;
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        if (table_get_text(&taken, renamed[i], &other))
+            rc = error_set_code(err, ERROR_CONFLICT, "name_clash",
+                                "the name map would call both '%.250s' and '%.250s' '%.250s'; "
+                                "change the map, or leave one out with exclude=",
+                                names[other], names[i], renamed[i]);
+        else
+            rc = table_put_text(&taken, renamed[i], i, err);
+    }
+    table_release(&taken);
+    return rc;
+}
+
+int name_map_apply(const struct name_map *map, const char *const *names, size_t count,
+                   struct arena *arena, struct renaming *out, struct error *err)
+{
+    const char **renamed = arena_alloc(arena, count, sizeof *renamed, err);
+    const char **unused = arena_alloc(arena, map->count, sizeof *unused, err);
+    bool *used = arena_alloc(arena, map->count + 1, sizeof *used, err);
+    size_t unused_count = 0;
+
+    if (!renamed || !unused || !used)
+        return -1;
+    for (size_t i = 0; i < count; i++) {
+        struct glob_captures stars;
+        size_t rule = find_rule(map, names[i], &stars);
+
+        renamed[i] = names[i];
+        used[rule] = true;
+        if (rule < map->count &&
+            fill_stars(map->rules[rule].to, names[i], &stars, arena, &renamed[i], err) < 0)
+            return -1;
+    }
+    for (size_t rule = 0; rule < map->count; rule++) {
+        if (used[rule])
+            continue;
+        unused[unused_count] = arena_strdup(arena, map->rules[rule].from, err);
+        if (!unused[unused_count++])
+            return -1;
+    }
+    if (check_distinct(names, renamed, count, err) < 0)
+        return -1;
+    *out = (struct renaming){renamed, unused, unused_count};
+    return 0;
+}
