@@ -6,6 +6,8 @@ The digests in tests/fixtures/engines are of these very values: after a change h
 import hashlib
 import json
 
+import numpy as np
+
 from support import st
 from support.tensors import dtype_of, patterned
 
@@ -179,3 +181,14 @@ def digest(tensors):
         total.update(json.dumps([name, dtype_of(array), array.shape]).encode())
         total.update(array.tobytes())
     return total.hexdigest()[:32]
+
+
+def upload_as_ranks(server, version, config, count):
+    """Commits the model as a sharded trainer saves it: every tensor cut by rows, and a config."""
+    rules = [{"match": "*", "split": ["dp"], "uneven": "balanced"}]
+    server.put_layout(f"rows-{count}", {"mesh": [["dp", count]], "rules": rules})
+    shares = {name: np.array_split(value, count) for name, value in weights(config).items()}
+    ranks = [{name: cut[rank] for name, cut in shares.items()} for rank in range(count)]
+    server.put_ranks(version, ranks)
+    server.put(f"{version}/files/config.json", json.dumps(config))
+    return server.post(f"{version}/commit?layout=rows-{count}&ranks={count}", 201).json()
