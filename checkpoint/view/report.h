@@ -16,15 +16,17 @@ int report_tensors(struct version *version, const struct view_spec *spec, struct
 
 /* For VIEW_PLAN. Lists hold tensor names unless shown otherwise; only "tensors" is paged.
  *
- *   {"bytes", "file_name", "tensor_count", "source_ranks": [R], "replica_groups": [[R]],
- *    "split", "copied", "padded", "cast", "missing", "renamed": {stored: new},
- *    "dropped": [{"name", "reason"}], "unmatched_rename_rules": [pattern],
- *    "not_resharded": [path],
+ *   {"bytes", "file_name", "format", "tensor_count", "source_ranks": [R],
+ *    "split", "copied", "padded", "cast", "fused", "added", "renamed": {stored: new},
+ *    "dropped", "drop_reasons": {name: why}, "missing",
+ *    "unmatched_patterns": [glob], "unmatched_rename_rules": [key], "not_resharded": [path],
+ *    "replica_groups": [{"tensors", "groups": [[R]]}],
  *    "tensors": [{"name", "dtype", "shape", "bytes",
  *                 "parts": [{"source": stored name, "shape": whole shape, "selection": S,
- *                            "slices": [{"selection": S, "ranks": [R], "read", "differ"}]}]}],
+ *                            "differs", "slices": [{"selection": S, "ranks": [R], "read"}]}]}],
  *    "next"}
  *
+ * A pack adds "files": [{"path", "bytes"}], and pack=ranks leaves out what varies by rank.
  * A selection S has one list of [start, end] pairs per dimension; an index past the whole shape
  * is padding. A fused tensor has several parts, and one that an engine adds has none. */
 int report_plan(struct version *version, const struct view_spec *spec, struct page page,
