@@ -16,7 +16,7 @@ int report_tensors(struct version *version, const struct view_spec *spec, struct
 
 /* For VIEW_PLAN. Lists hold tensor names unless shown otherwise; only "tensors" is paged.
  *
- *   {"bytes", "file_name", "format", "tensor_count", "source_ranks": [R],
+ *   {"bytes", "file_name", "format", "ranks", "tensor_count", "source_ranks": [R],
  *    "split", "copied", "padded", "cast", "fused", "added", "renamed": {stored: new},
  *    "dropped", "drop_reasons": {name: why}, "missing",
  *    "unmatched_patterns": [glob], "unmatched_rename_rules": [key], "not_resharded": [path],

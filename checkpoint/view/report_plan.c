@@ -212,9 +212,11 @@ static int describe(struct view *view, const struct share *share, struct page pa
                     struct error *err)
 {
     struct recipe *recipe = &view->recipe;
+    bool is_cut = recipe->spec.layout || recipe->spec.engine;
     json_t *ranks = NULL, *groups = NULL;
 
     put_download(view, reply);
+    json_put(reply, "ranks", json_integer(is_cut ? (json_int_t)recipe_rank_count(recipe) : 1));
     if (recipe->spec.pack != VIEW_PACK_RANKS) {
         if (report_source_ranks(recipe, share, &ranks, err) < 0)
             return -1;

@@ -247,21 +247,29 @@ static json_t *describe_part(const struct model *model, const struct output_part
     return entry;
 }
 
+static bool goes_by(const struct output *output, const char *name)
+{
+    for (size_t i = 0; i < output->part_count; i++) {
+        if (strcmp(output->parts[i].source->tensor.name, name) == 0)
+            return true;
+    }
+    return strcmp(output->tensor.name, name) == 0;
+}
+
 int report_slices(const struct recipe *recipe, const struct share *share, const char *only,
                   struct page page, json_t **reply, struct error *err)
 {
-    const struct output *found = only ? share_find(share, only) : NULL;
-    size_t first = found ? (size_t)(found - share->outputs) : report_first_after(share, page.after);
-    size_t limit = only ? 1 : page.limit, end = first, copies = 0;
+    size_t end = report_first_after(share, page.after), copies = 0;
+    json_t *tensors = json_array();
     struct arena arena = {0};
 
-    if (only && !found)
-        return error_set(err, ERROR_NOT_FOUND, "there is no tensor \"%.400s\" in this view", only);
-
-    json_t *tensors = json_array();
-
-    for (; end < share->count && end - first < limit && copies < PAGE_COPIES_MAX; end++) {
+    for (; end < share->count && json_array_size(tensors) < page.limit && copies < PAGE_COPIES_MAX;
+         end++) {
         const struct output *output = &share->outputs[end];
+
+        if (only && !goes_by(output, only))
+            continue;
+
         json_t *entry = report_tensor(&output->tensor), *parts = json_array();
 
         for (size_t i = 0; i < output->part_count; i++)
@@ -271,7 +279,9 @@ int report_slices(const struct recipe *recipe, const struct share *share, const 
         json_push(&tensors, entry);
     }
     arena_release(&arena);
+    while (only && end < share->count && !goes_by(&share->outputs[end], only))
+        end++;
     json_put(reply, "tensors", tensors);
-    json_put(reply, "next", only ? json_null() : report_next(share, end));
-    return 0;
+    json_put(reply, "next", report_next(share, end));
+    return *reply ? 0 : error_no_memory(err);
 }

@@ -15,7 +15,8 @@ int report_source_ranks(const struct recipe *recipe, const struct share *share, 
 int report_replica_groups(const struct recipe *recipe, json_t **out, struct error *err);
 
 /* Sets "tensors" and "next": each output's selections beside the stored slices and their ranks.
- * A page ends early once it has named very many slices and ranks. `only` may name one output. */
+ * A page ends early once it has named very many slices and ranks. `only`, unless it is NULL,
+ * keeps the outputs that have that name or come from a stored tensor of that name. */
 int report_slices(const struct recipe *recipe, const struct share *share, const char *only,
                   struct page page, json_t **reply, struct error *err);
 
