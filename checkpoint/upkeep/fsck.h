@@ -8,7 +8,7 @@
 #include "checkpoint/store.h"
 
 /* Checks the index, every record and every blob. Prints a line for each problem and a summary to
- * `report`, and counts them in *problems. Fails only if it could not finish checking. */
-int fsck_run(struct store *store, FILE *report, uint64_t *problems, struct error *err);
+ * `report_to`, and counts them in *problems. Fails only if it could not finish checking. */
+int fsck_run(struct store *store, FILE *report_to, uint64_t *problems, struct error *err);
 
 #endif

@@ -1,7 +1,8 @@
-/* blob_guard, of reader.h. */
+/* The guards of reader.h. */
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
+#include <string.h>
 
 #include "storage/blobs/reader.h"
 
@@ -42,4 +43,24 @@ int blob_guard(int (*body)(void *context, struct error *err), void *context, str
     }
     innermost = outer;
     return rc;
+}
+
+struct copy {
+    void *to;
+    const void *from;
+    size_t size;
+};
+
+static int copy_bytes(void *context, struct error *err)
+{
+    const struct copy *copy = context;
+
+    (void)err;
+    memcpy(copy->to, copy->from, copy->size);
+    return 0;
+}
+
+int blob_guarded_copy(void *to, const void *from, size_t size, struct error *err)
+{
+    return blob_guard(copy_bytes, &(struct copy){to, from, size}, err);
 }

@@ -113,3 +113,16 @@ int blob_load(struct storage *storage, const struct digest *digest, enum load_ch
                      "blob %s is damaged: %s; uploading the same bytes again heals it", hex,
                      err->message);
 }
+
+int blob_load_object(struct storage *storage, const struct blob_row *row, struct loaded_blob *out,
+                     struct error *err)
+{
+    *out = (struct loaded_blob){.row = *row};
+    if (fetch(storage, out, LOAD_QUICK, false, err) == 0)
+        return 0;
+    if (err->kind == ERROR_DAMAGED && fetch(storage, out, LOAD_QUICK, true, err) == 0)
+        return 0;
+    if (err->kind == ERROR_DAMAGED)
+        note_state(storage, row, true);
+    return error_wrap(err, "reading object %s", row->key);
+}

@@ -23,6 +23,9 @@ struct loaded_blob {
  * again is noted in its row. A failure leaves nothing to release. */
 int blob_load(struct storage *storage, const struct digest *digest, enum load_check check,
               struct loaded_blob *out, struct error *err);
+/* The same for the very object that `row` names, whether or not the index still has the row. */
+int blob_load_object(struct storage *storage, const struct blob_row *row, struct loaded_blob *out,
+                     struct error *err);
 void loaded_blob_release(struct storage *storage, struct loaded_blob *blob);
 
 #endif

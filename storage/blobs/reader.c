@@ -1,7 +1,6 @@
 #include "storage/blobs/reader.h"
 
 #include <assert.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "base/endian.h"
@@ -250,21 +249,6 @@ struct bytes blob_bytes(const struct blob *blob)
     return blob->loaded.bytes;
 }
 
-struct copy {
-    void *to;
-    const uint8_t *from;
-    size_t size;
-};
-
-static int copy_bytes(void *context, struct error *err)
-{
-    const struct copy *copy = context;
-
-    (void)err;
-    memcpy(copy->to, copy->from, copy->size);
-    return 0;
-}
-
 int blob_read(struct storage *storage, const struct digest *digest, size_t offset, void *out,
               size_t size, struct error *err)
 {
@@ -279,9 +263,21 @@ int blob_read(struct storage *storage, const struct digest *digest, size_t offse
         rc = error_set(err, ERROR_DAMAGED, "a blob of %zu bytes has no %zu bytes at offset %zu",
                        bytes.size, size, offset);
     else
-        rc = blob_guard(copy_bytes, &(struct copy){out, bytes.data + offset, size}, err);
+        rc = blob_guarded_copy(out, bytes.data + offset, size, err);
     let_go(blob, rc < 0);
     return rc;
+}
+
+int blob_verify(struct storage *storage, const struct digest *digest, struct error *err)
+{
+    struct loaded_blob blob;
+
+    if (blob_load(storage, digest, LOAD_THOROUGH, &blob, err) < 0) {
+        blob_cache_forget(storage->cache, digest);
+        return -1;
+    }
+    loaded_blob_release(storage, &blob);
+    return 0;
 }
 
 static void run_prefetch(struct pool_job *job)

@@ -26,10 +26,15 @@ struct bytes blob_bytes(const struct blob *blob);
  * owns is reachable from `context`. It may open and close blobs. Guards nest, and cost no system
  * call. */
 int blob_guard(int (*body)(void *context, struct error *err), void *context, struct error *err);
+int blob_guarded_copy(void *to, const void *from, size_t size, struct error *err);
 
 /* Open, guarded copy and close in one. A range past the blob's end is ERROR_DAMAGED. */
 int blob_read(struct storage *storage, const struct digest *digest, size_t offset, void *out,
               size_t size, struct error *err);
+
+/* Reads the blob from the disk again, past every cache, and checks its SHA-256. The index remembers
+ * the outcome. It needs no lease: a blob that was collected is ERROR_NOT_FOUND. */
+int blob_verify(struct storage *storage, const struct digest *digest, struct error *err);
 
 /* Hints that the blob is wanted soon: it is loaded and checked in the background. Never waits,
  * and costs one table look-up if the blob is cached. Stay about BLOB_READ_AHEAD blobs ahead. */

@@ -103,8 +103,12 @@ static int mark(struct db *db, void *context, struct error *err)
 {
     const struct blob_row *row = context;
 
+    /* Backups leave a damaged blob out, so one that is sound again must count as new. */
+    if (db_run(db, "UPDATE totals SET generation = generation + 1", NULL, NULL, err) < 0)
+        return -1;
     return db_run(db,
-                  "UPDATE blobs SET damaged = $2 WHERE seq = $1 AND COALESCE(storage_key, '') = $3",
+                  "UPDATE blobs SET damaged = $2, generation = (SELECT generation FROM totals) "
+                  "WHERE seq = $1 AND COALESCE(storage_key, '') = $3",
                   DB_ARGS(DB_INT(row->seq), DB_INT(row->damaged), DB_TEXT(row->key)), NULL, err);
 }
 

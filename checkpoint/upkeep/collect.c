@@ -1,0 +1,59 @@
+#include "checkpoint/upkeep/collect.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "checkpoint/upkeep/state.h"
+#include "storage/collector.h"
+
+int collect_expired(struct store *store, struct error *err)
+{
+    int64_t expired = 0;
+
+    if (collector_tidy(store->storage, clock_now_ms() - store->open_ttl_ms, &expired, err) < 0)
+        return -1;
+    if (expired > 0)
+        log_message(LOG_INFO, "open versions that expired: %" PRId64, expired);
+    return 0;
+}
+
+int collect_locked(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err)
+{
+    struct upkeep *upkeep = store->upkeep;
+    struct collection collection = {sweep, &upkeep->stopping, &upkeep->freed_bytes};
+    int64_t started_at = clock_now_ms();
+    json_t *result;
+    int rc;
+
+    upkeep->freed_bytes = 0;
+    upkeep->collecting = true;
+    rc = collector_run(store->storage, &collection, err);
+    *freed_bytes = upkeep->freed_bytes;
+
+    result = json_object();
+    json_put(&result, "started_at", json_time(started_at));
+    json_put(&result, "finished_at", json_time(clock_now_ms()));
+    json_put(&result, "freed_bytes", json_integer((json_int_t)*freed_bytes));
+    json_put(&result, "error", rc < 0 ? json_lossy_string(err->message) : json_null());
+    upkeep_record(upkeep, &upkeep->last_collection, result);
+    upkeep->collecting = false;
+    metrics_add(COUNTER_COLLECTIONS, rc == 0);
+    return rc;
+}
+
+int collect_run(struct store *store, bool dry_run, uint64_t *freed_bytes, struct error *err)
+{
+    int rc;
+
+    if (dry_run)
+        return collector_measure(store->storage, freed_bytes, err);
+    if (collect_expired(store, err) < 0)
+        return -1;
+    pthread_mutex_lock(&store->upkeep->collector);
+    rc = collect_locked(store, true, freed_bytes, err);
+    pthread_mutex_unlock(&store->upkeep->collector);
+    return rc;
+}

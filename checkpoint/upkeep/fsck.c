@@ -1,0 +1,257 @@
+#include "checkpoint/upkeep/fsck.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+
+#include "base/json.h"
+#include "base/table.h"
+#include "checkpoint/catalog/version.h"
+#include "checkpoint/model/model.h"
+#include "checkpoint/upkeep/damage.h"
+#include "storage/index/documents.h"
+
+enum { PAGE = 256 };
+
+struct fsck {
+    struct store *store;
+    FILE *report;
+    uint64_t problems, versions, files;
+    struct damage damage;
+};
+
+/* Text from a damaged store may hold anything, so control characters are kept off the terminal. */
+static PRINTF_LIKE(2, 3) void report(struct fsck *fsck, const char *format, ...)
+{
+    char line[4 * ERROR_MESSAGE_SIZE];
+    va_list args;
+
+    va_start(args, format);
+    vsnprintf(line, sizeof line, format, args);
+    va_end(args);
+    for (const char *at = line; *at; at++)
+        fputc((unsigned char)*at < ' ' || *at == 0x7f ? '?' : *at, fsck->report);
+    fputc('\n', fsck->report);
+    fsck->problems++;
+}
+
+/* Whether a failure is a finding, rather than a reason why checking cannot go on. */
+static bool is_finding(const struct error *err)
+{
+    return err->kind != ERROR_NO_MEMORY && err->kind != ERROR_UNAVAILABLE;
+}
+
+static int check_index(struct fsck *fsck, struct arena *arena, struct error *err)
+{
+    const char **faults = NULL;
+    size_t count = 0;
+
+    if (index_find_faults(fsck->store->index, arena, &faults, &count, err) < 0)
+        return -1;
+    for (size_t i = 0; i < count; i++)
+        report(fsck, "index: %s", faults[i]);
+    return 0;
+}
+
+static int check_references(const struct file_map *map, struct audit_blobs referenced,
+                            struct error *err)
+{
+    struct table sizes = {0};
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < referenced.count; i++)
+        rc = table_put(&sizes, &referenced.items[i].digest, DIGEST_SIZE, referenced.items[i].size,
+                       err);
+    for (size_t i = 0; rc == 0 && i < map->blob_count; i++) {
+        const struct file_blob *blob = &map->blobs[i];
+        char hex[DIGEST_HEX_SIZE];
+        size_t size = 0;
+
+        if (blob->held ||
+            (table_get(&sizes, &blob->digest, DIGEST_SIZE, &size) && size == blob->size))
+            continue;
+        digest_to_hex(&blob->digest, hex);
+        rc = error_set(err, ERROR_DAMAGED, "the index does not keep its blob %s", hex);
+    }
+    table_release(&sizes);
+    return rc;
+}
+
+static int check_whole(const struct file_row *file, const struct file_record *record,
+                       struct error *err)
+{
+    struct digest digest = file_record_digest(record);
+
+    if (file->bytes != (int64_t)record->bytes || !digest_equal(&digest, &file->digest))
+        return error_set(err, ERROR_DAMAGED, "its row and its record disagree");
+    return 0;
+}
+
+static int check_file(struct fsck *fsck, const struct file_row *file, struct error *err)
+{
+    struct index *index = fsck->store->index;
+    struct file_record *record = NULL;
+    struct audit_blobs referenced;
+    struct arena arena = {0};
+    int rc = -1;
+
+    fsck->files++;
+    if (file_record_load(index, file->seq, &record, err) < 0)
+        return err->kind == ERROR_NOT_FOUND && file->state != FILE_WHOLE ? 0 : -1;
+    if (index_blobs_of_file(index, file->seq, &arena, &referenced, err) == 0 &&
+        check_references(&record->map, referenced, err) == 0)
+        rc = file->state == FILE_WHOLE ? check_whole(file, record, err) : 0;
+    arena_release(&arena);
+    file_record_free(record);
+    return rc;
+}
+
+static int check_model(struct fsck *fsck, const struct version_row *row, struct error *err)
+{
+    struct version *version = NULL;
+    const struct model *model = NULL;
+    int rc = version_open(fsck->store, row->run, row->id, NULL, &version, err);
+
+    /* A version may rightly have no views: it holds no weights, say, or came without its key. */
+    if (rc == 0 && model_open(version, "source", &model, err) < 0 && err->kind != ERROR_CONFLICT)
+        rc = -1;
+    model_close(model);
+    version_close(version);
+    return rc;
+}
+
+static int check_version(struct fsck *fsck, const struct version_row *row, struct error *err)
+{
+    struct arena arena = {0};
+    struct file_row *files = NULL;
+    size_t count = 0;
+    int rc = index_files_list(fsck->store->index, row->seq, &arena, &files, &count, err);
+
+    fsck->versions++;
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        if (check_file(fsck, &files[i], err) == 0)
+            continue;
+        if (is_finding(err))
+            report(fsck, "%s/%s: file %s: %s", row->run, row->name, files[i].path, err->message);
+        else
+            rc = -1;
+    }
+    if (rc == 0 && row->state == VERSION_COMMITTED)
+        rc = check_model(fsck, row, err);
+    arena_release(&arena);
+    if (rc == 0 || !is_finding(err))
+        return rc;
+    report(fsck, "%s/%s: %s", row->run, row->name, err->message);
+    return 0;
+}
+
+static int check_versions(struct fsck *fsck, struct arena *arena, struct error *err)
+{
+    int64_t after = 0;
+
+    for (size_t count = PAGE; count == PAGE;) {
+        struct version_row *rows = NULL;
+
+        arena_reset(arena);
+        if (index_versions_page(fsck->store->index, after, PAGE, arena, &rows, &count, err) < 0)
+            return -1;
+        for (size_t i = 0; i < count; i++) {
+            if (check_version(fsck, &rows[i], err) < 0)
+                return -1;
+            after = rows[i].seq;
+        }
+    }
+    return 0;
+}
+
+static int check_documents_of(struct fsck *fsck, enum document_kind kind, struct arena *arena,
+                              struct error *err)
+{
+    struct index *index = fsck->store->index;
+    struct document_row *rows = NULL;
+    struct buffer body = {0};
+    size_t count = 0;
+    int rc = index_documents_list(index, kind, "", INT32_MAX, arena, &rows, &count, err);
+
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        buffer_clear(&body);
+        if (index_document_get(index, kind, rows[i].name, &body, err) == 0)
+            continue;
+        if (is_finding(err))
+            report(fsck, "%s %s: %s", document_kind_name(kind), rows[i].name, err->message);
+        else
+            rc = -1;
+    }
+    buffer_release(&body);
+    return rc;
+}
+
+static int check_documents(struct fsck *fsck, struct arena *arena, struct error *err)
+{
+    if (check_documents_of(fsck, DOCUMENT_LAYOUT, arena, err) < 0)
+        return -1;
+    return check_documents_of(fsck, DOCUMENT_NAME_MAP, arena, err);
+}
+
+static void report_members(struct fsck *fsck, const json_t *entry, const char *key,
+                           const char *what)
+{
+    const json_t *names = json_object_get(entry, key);
+
+    for (size_t i = 0; i < json_array_size(names); i++)
+        report(fsck, "%s/%s: damaged %s %s", json_string_value(json_object_get(entry, "run")),
+               json_string_value(json_object_get(entry, "version")), what,
+               json_string_value(json_array_get(names, i)));
+}
+
+static int check_blobs(struct fsck *fsck, struct arena *arena, struct error *err)
+{
+    json_t *versions = NULL;
+
+    (void)arena;
+    if (damage_check_all(fsck->store, &fsck->damage, NULL, err) < 0)
+        return -1;
+    for (size_t i = 0; i < fsck->damage.bad_count; i++)
+        report(fsck, "%s", fsck->damage.bad[i].reason);
+    if (damage_describe(fsck->store, &fsck->damage, &versions, err) < 0)
+        return -1;
+    for (size_t i = 0; i < json_array_size(versions); i++) {
+        report_members(fsck, json_array_get(versions, i), "files", "file");
+        report_members(fsck, json_array_get(versions, i), "tensors", "tensor");
+    }
+    json_decref(versions);
+    return 0;
+}
+
+int fsck_run(struct store *store, FILE *report_to, uint64_t *problems, struct error *err)
+{
+    static const struct {
+        const char *name;
+        int (*run)(struct fsck *fsck, struct arena *arena, struct error *err);
+    } STAGES[] = {{"index", check_index},
+                  {"versions", check_versions},
+                  {"layouts and name maps", check_documents},
+                  {"blobs", check_blobs}};
+    struct fsck fsck = {.store = store, .report = report_to};
+    struct arena arena = {0};
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < sizeof STAGES / sizeof *STAGES; i++) {
+        if (STAGES[i].run(&fsck, &arena, err) == 0)
+            continue;
+        if (is_finding(err))
+            report(&fsck, "%s: %s", STAGES[i].name, err->message);
+        else
+            rc = -1;
+    }
+    if (rc == 0) {
+        fprintf(report_to,
+                "checked %" PRIu64 " versions, %" PRIu64 " files and %" PRIu64 " blobs of %" PRIu64
+                " bytes: %" PRIu64 " problems\n",
+                fsck.versions, fsck.files, fsck.damage.checked_blobs, fsck.damage.checked_bytes,
+                fsck.problems);
+        *problems = fsck.problems;
+    }
+    arena_release(&arena);
+    damage_release(&fsck.damage);
+    return rc;
+}
