@@ -10,13 +10,11 @@
 
 struct store;
 struct tokens;
-struct upkeep;
 
 /* What it points to is borrowed until http_server_stop. */
 struct http_options {
     const struct http_route *const *routes; /* Ends with NULL. */
     struct store *store;
-    struct upkeep *upkeep;
     struct tokens *tokens; /* NULL if every client may do everything. */
     bool loopback_only;    /* Refuse a Host that does not name this machine. */
     const char *tls_cert;  /* PEM text; NULL for plain HTTP. */

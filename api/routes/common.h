@@ -1,0 +1,28 @@
+/* What the handlers of several resources need. */
+#ifndef API_ROUTES_COMMON_H
+#define API_ROUTES_COMMON_H
+
+#include "api/http/request.h"
+#include "checkpoint/catalog/listing.h"
+#include "checkpoint/catalog/version.h"
+#include "checkpoint/view/view.h"
+
+/* Reads limit= and after=. */
+int route_page(const struct http_request *req, struct page *out, struct error *err);
+
+/* Says which version answered, in Checkpoint-Version and Checkpoint-Id. `id` may be NULL or "". */
+int route_name_version(struct http_request *req, const char *name, const char *id,
+                       struct error *err);
+/* Opens the version that the path and attempt= name, and says which it is.
+ * The caller ends *out with version_close. */
+int route_open_version(struct http_request *req, struct version **out, struct error *err);
+
+/* Replies with the view as a download, and takes it over, even on failure. Unless `pinned_id` is
+ * NULL, a range that continues an earlier download must prove that the bytes are the same. */
+int route_reply_view(struct http_request *req, struct view *view, const char *pinned_id,
+                     struct error *err);
+
+/* 200 with {"freed_bytes"}. */
+int route_reply_freed(struct http_request *req, uint64_t bytes, struct error *err);
+
+#endif

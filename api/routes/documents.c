@@ -1,0 +1,70 @@
+/* Layouts and name maps, which differ only in their kind. */
+#include "checkpoint/catalog/documents.h"
+
+#include "api/routes/common.h"
+#include "api/routes/routes.h"
+#include "base/text.h"
+
+#define LAYOUTS "/v1/layouts"
+#define NAME_MAPS "/v1/name-maps"
+
+static enum document_kind kind_of(const struct http_request *req)
+{
+    return text_starts_with(req->route->pattern, LAYOUTS) ? DOCUMENT_LAYOUT : DOCUMENT_NAME_MAP;
+}
+
+static int list_documents(struct http_request *req, struct error *err)
+{
+    json_t *body = NULL;
+    struct page page;
+
+    if (route_page(req, &page, err) < 0 ||
+        documents_list(req->store, kind_of(req), page, &body, err) < 0)
+        return -1;
+    return http_reply_json(req, 200, body, err);
+}
+
+static int put_document(struct http_request *req, struct error *err)
+{
+    json_t *summary = NULL;
+    bool created = false;
+
+    if (documents_put(req->store, kind_of(req), http_request_capture(req, "name"),
+                      http_request_body(req), &created, &summary, err) < 0)
+        return -1;
+    return http_reply_json(req, created ? 201 : 200, summary, err);
+}
+
+static int get_document(struct http_request *req, struct error *err)
+{
+    const char *content_type = NULL;
+    struct buffer body = {0};
+
+    if (documents_get(req->store, kind_of(req), http_request_capture(req, "name"),
+                      http_request_parameter(req, "format"), &body, &content_type, err) < 0) {
+        buffer_release(&body);
+        return -1;
+    }
+    return http_reply_buffer(req, content_type, &body, err);
+}
+
+static int delete_document(struct http_request *req, struct error *err)
+{
+    if (documents_delete(req->store, kind_of(req), http_request_capture(req, "name"), err) < 0)
+        return -1;
+    return http_reply_empty(req, 204);
+}
+
+const struct http_route document_routes[] = {
+    {"GET", LAYOUTS, list_documents, "limit after", .scope = SCOPE_READ},
+    {"GET", LAYOUTS "/{name}", get_document, "format", .scope = SCOPE_READ, .load = LOAD_WORK},
+    {"PUT", LAYOUTS "/{name}", put_document, .max_body = LIMIT_DOCUMENT, .scope = SCOPE_WRITE,
+     .load = LOAD_WORK},
+    {"DELETE", LAYOUTS "/{name}", delete_document, .scope = SCOPE_ADMIN},
+    {"GET", NAME_MAPS, list_documents, "limit after", .scope = SCOPE_READ},
+    {"GET", NAME_MAPS "/{name}", get_document, .scope = SCOPE_READ, .load = LOAD_WORK},
+    {"PUT", NAME_MAPS "/{name}", put_document, .max_body = LIMIT_DOCUMENT, .scope = SCOPE_WRITE,
+     .load = LOAD_WORK},
+    {"DELETE", NAME_MAPS "/{name}", delete_document, .scope = SCOPE_ADMIN},
+    {0},
+};

@@ -1,0 +1,125 @@
+/* /metrics, in Prometheus's text format. */
+#include "base/metrics.h"
+
+#include "api/http/connections.h"
+#include "api/http/prometheus.h"
+#include "api/http/server.h"
+#include "api/http/traffic.h"
+#include "api/routes/common.h"
+#include "api/routes/routes.h"
+#include "base/budget.h"
+#include "base/checked.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "checkpoint/upkeep/upkeep.h"
+
+/* The members of /v1/status that are also gauges. */
+static const struct {
+    const char *member, *name, *help;
+} STATUS_GAUGES[] = {
+    {"logical_bytes", "ckptd_logical_bytes", "Bytes of all versions, as they were uploaded."},
+    {"stored_bytes", "ckptd_stored_bytes", "Bytes of all blobs, each counted once."},
+    {"free_bytes", "ckptd_free_bytes", "Bytes that uploads may still add."},
+    {"blobs", "ckptd_blobs", "Blobs in the store."},
+    {"damaged_blobs", "ckptd_damaged_blobs", "Blobs known to be damaged and not yet healed."},
+    {"versions", "ckptd_versions", "Committed versions."},
+    {"open_versions", "ckptd_open_versions", "Versions that were begun and not committed."},
+};
+
+static int report_places(struct buffer *out, const char *name, const char *help,
+                         const unsigned counts[LOAD_COUNT], struct error *err)
+{
+    if (prometheus_family(out, name, "gauge", help, err) < 0)
+        return -1;
+    for (enum http_load load = LOAD_DOWNLOAD; load < LOAD_COUNT; load++)
+        if (buffer_printf(out, err, "%s{kind=\"%s\"} %u\n", name, gate_load_name(load),
+                          counts[load]) < 0)
+            return -1;
+    return 0;
+}
+
+static int report_process(const struct http_request *req, struct buffer *out, struct error *err)
+{
+    struct http_server *server = req->server;
+    unsigned taken[LOAD_COUNT];
+
+    for (size_t load = 0; load < LOAD_COUNT; load++)
+        taken[load] = server->gate.taken[load];
+    for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
+        if (prometheus_counter(out, metrics_name(counter), metrics_help(counter),
+                               metrics_get(counter), err) < 0)
+            return -1;
+    if (traffic_report(server->traffic, out, err) < 0 ||
+        report_places(out, "ckptd_http_active_requests", "Heavy requests under way.", taken, err) <
+            0 ||
+        report_places(out, "ckptd_http_max_requests", "Heavy requests that may be under way.",
+                      server->gate.places, err) < 0 ||
+        prometheus_gauge(out, "ckptd_http_connections", "Open connections.",
+                         connections_count(server->connections), err) < 0)
+        return -1;
+    return prometheus_gauge(out, "ckptd_buffer_bytes", "Bytes taken from the memory budget.",
+                            budget_used(req->store->budget), err);
+}
+
+static int report_status(const json_t *status, struct buffer *out, struct error *err)
+{
+    uint64_t value = 0;
+
+    for (size_t i = 0; i < COUNT_OF(STATUS_GAUGES); i++)
+        if (json_get_u64(json_object_get(status, STATUS_GAUGES[i].member), &value) &&
+            prometheus_gauge(out, STATUS_GAUGES[i].name, STATUS_GAUGES[i].help, value, err) < 0)
+            return -1;
+    return 0;
+}
+
+static int report_last_commits(json_t *runs, struct buffer *out, struct error *err)
+{
+    static const char NAME[] = "ckptd_last_commit_timestamp_seconds";
+    const char *run = NULL;
+    json_t *seconds = NULL;
+
+    if (prometheus_family(out, NAME, "gauge", "When each run's newest version was committed.",
+                          err) < 0)
+        return -1;
+    /* A run's name has no character that a label would have to escape. */
+    json_object_foreach (runs, run, seconds)
+        if (buffer_printf(out, err, "%s{run=\"%s\"} %.3f\n", NAME, run,
+                          json_number_value(seconds)) < 0)
+            return -1;
+    return 0;
+}
+
+/* The other metrics matter most while the index is away, so that is no failure here. */
+static int report_store(const struct http_request *req, struct buffer *out, struct error *err)
+{
+    json_t *status = NULL, *runs = NULL;
+    bool up = upkeep_status(req->store, &status, err) == 0 &&
+              listing_last_commits(req->store, req->grant.run_glob, &runs, err) == 0;
+
+    if (!up)
+        log_message(LOG_WARN, "metrics lack the store's figures: %s", err->message);
+    bool failed =
+        prometheus_gauge(out, "ckptd_index_up", "Whether the index answered this scrape.", up,
+                         err) < 0 ||
+        (up && (report_status(status, out, err) < 0 || report_last_commits(runs, out, err) < 0));
+
+    json_decref(status);
+    json_decref(runs);
+    return failed ? -1 : 0;
+}
+
+static int get_metrics(struct http_request *req, struct error *err)
+{
+    struct buffer text = {0};
+
+    if (report_process(req, &text, err) < 0 || report_store(req, &text, err) < 0) {
+        buffer_release(&text);
+        return -1;
+    }
+    return http_reply_buffer(req, "text/plain; version=0.0.4; charset=utf-8", &text, err);
+}
+
+const struct http_route metrics_routes[] = {
+    {"GET", "/metrics", get_metrics, .scope = SCOPE_READ, .flags = ROUTE_PROBE},
+    {0},
+};

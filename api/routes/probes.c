@@ -1,0 +1,40 @@
+/* What anyone may ask: whether the server lives, whether it can serve, and what its routes are. */
+#include "api/http/request.h"
+#include "api/http/server.h"
+#include "api/routes/routes.h"
+#include "base/log.h"
+#include "checkpoint/store.h"
+
+extern const unsigned char api_openapi_json[];
+extern const size_t api_openapi_json_size;
+
+static int get_health(struct http_request *req, struct error *err)
+{
+    static const char OK[] = "{\"status\":\"ok\"}\n";
+
+    return http_reply_static(req, "application/json", OK, sizeof OK - 1, err);
+}
+
+static int get_readiness(struct http_request *req, struct error *err)
+{
+    if (req->server->gate.draining)
+        return error_set_code(err, ERROR_UNAVAILABLE, "draining", "the server is shutting down");
+    if (store_ready(req->store, err) == 0)
+        return get_health(req, err);
+    /* The cause may name hosts and paths, and this route needs no token. */
+    log_message(LOG_WARN, "not ready: %s", err->message);
+    return error_set_code(err, ERROR_UNAVAILABLE, "not_ready",
+                          "the index or the blob store does not answer; the server's log says why");
+}
+
+static int get_openapi(struct http_request *req, struct error *err)
+{
+    return http_reply_static(req, "application/json", api_openapi_json, api_openapi_json_size, err);
+}
+
+const struct http_route probe_routes[] = {
+    {"GET", "/healthz", get_health, .flags = ROUTE_PROBE},
+    {"GET", "/readyz", get_readiness, .flags = ROUTE_PROBE},
+    {"GET", "/openapi.json", get_openapi, .scope = SCOPE_NONE},
+    {0},
+};

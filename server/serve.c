@@ -1,0 +1,169 @@
+/* The serving process, from its limits to its last request. */
+#include <inttypes.h>
+#include <malloc.h>
+#include <signal.h>
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include "api/access/small_file.h"
+#include "api/access/tokens.h"
+#include "api/http/listener.h"
+#include "api/http/server.h"
+#include "api/routes/routes.h"
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/commands.h"
+#include "server/maintenance.h"
+
+enum {
+    DRAIN_POLL_NS = 10 * 1000 * 1000,
+    /* How long handlers get to end once their connections are cut. */
+    STOP_SECONDS = 8,
+    /* A connection may also hold a blob's file or a connection to a back end. */
+    DESCRIPTORS_PER_CONNECTION = 2,
+};
+
+struct service {
+    struct tokens *tokens;
+    struct buffer tls_cert, tls_key;
+    struct listener listener;
+    struct store *store;
+    struct maintenance *maintenance;
+    struct http_server *http;
+};
+
+static void raise_descriptor_limit(unsigned connections)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return;
+    struct rlimit raised = {limit.rlim_max, limit.rlim_max};
+
+    if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
+        limit = raised;
+    if (limit.rlim_cur < (rlim_t)connections * DESCRIPTORS_PER_CONNECTION)
+        log_message(LOG_WARN,
+                    "only %ju descriptors may be open, too few for %u connections; raise the hard "
+                    "limit or lower --max-connections",
+                    (uintmax_t)limit.rlim_cur, connections);
+}
+
+/* Left alone, glibc raises these thresholds after the first large free, and each of its arenas
+ * then keeps up to 64 MiB that nothing uses. */
+static void bound_idle_heap(void)
+{
+#ifdef __GLIBC__
+    mallopt(M_MMAP_THRESHOLD, 1 << 20);
+    mallopt(M_TRIM_THRESHOLD, 2 << 20);
+#endif
+}
+
+static int start_http(struct service *service, const struct settings *settings, bool loopback_only,
+                      struct error *err)
+{
+    const struct http_options options = {
+        .routes = route_tables,
+        .store = service->store,
+        .tokens = service->tokens,
+        .loopback_only = loopback_only,
+        .tls_cert = settings->tls_cert ? buffer_text(&service->tls_cert) : NULL,
+        .tls_key = settings->tls_key ? buffer_text(&service->tls_key) : NULL,
+        .max_downloads = settings->max_downloads,
+        .max_uploads = settings->max_uploads,
+        .max_connections = settings->max_connections,
+        .idle_ms = (int64_t)settings->idle_seconds * 1000,
+    };
+    int socket = service->listener.socket;
+
+    service->listener.socket = -1;
+    return http_server_start(&options, socket, &service->http, err);
+}
+
+/* What is most often mistyped comes first, so that such a start creates no data folder. */
+static int service_start(struct service *service, const struct settings *settings,
+                         struct error *err)
+{
+    bool loopback_only = !settings->tokens && !settings->allow_anonymous;
+
+    if (settings->tokens && tokens_open(settings->tokens, &service->tokens, err) < 0)
+        return error_wrap(err, "--tokens");
+    if (settings->tokens && settings->allow_anonymous)
+        log_message(LOG_WARN, "--allow-anonymous has no effect beside --tokens");
+    if (settings->tls_cert && small_file_read(settings->tls_cert, &service->tls_cert, err) < 0)
+        return error_wrap(err, "--tls-cert");
+    if (settings->tls_key && small_file_read(settings->tls_key, &service->tls_key, err) < 0)
+        return error_wrap(err, "--tls-key");
+    if (listener_open(settings->listen, loopback_only, &service->listener, err) < 0 ||
+        store_open(&settings->store, &service->store, err) < 0 ||
+        maintenance_start(service->store, &service->maintenance, err) < 0)
+        return -1;
+    return start_http(service, settings, loopback_only, err);
+}
+
+static void service_release(struct service *service)
+{
+    maintenance_stop(service->maintenance);
+    http_server_stop(service->http);
+    store_close(service->store);
+    if (service->listener.socket >= 0)
+        close(service->listener.socket);
+    small_file_release(&service->tls_cert);
+    small_file_release(&service->tls_key);
+    tokens_close(service->tokens);
+}
+
+/* Ctrl-C ends the wait. A second SIGTERM does not: wrappers often pass one on twice. */
+static void drain(struct http_server *http, const sigset_t *signals, unsigned seconds)
+{
+    const struct timespec pause = {.tv_nsec = DRAIN_POLL_NS};
+    int64_t deadline_us = clock_steady_us() + (int64_t)seconds * 1000000;
+
+    http_server_begin_drain(http);
+    log_message(LOG_INFO, "draining; requests under way: %u", http_server_in_flight(http));
+    while (http_server_in_flight(http) > 0 && clock_steady_us() < deadline_us)
+        if (sigtimedwait(signals, NULL, &pause) == SIGINT)
+            break;
+    if (http_server_in_flight(http) > 0)
+        log_message(LOG_WARN, "cutting off; requests under way: %u", http_server_in_flight(http));
+}
+
+static void leave_now(int signal_number)
+{
+    (void)signal_number;
+    _exit(0);
+}
+
+int command_serve(const struct settings *settings, struct error *err)
+{
+    struct service service = {.listener.socket = -1};
+    int signal_number = 0;
+    sigset_t signals;
+
+    log_use_json(settings->json_logs);
+    raise_descriptor_limit(settings->max_connections);
+    bound_idle_heap();
+    /* Every thread inherits this mask, so these signals reach only the waits below. */
+    sigemptyset(&signals);
+    sigaddset(&signals, SIGTERM);
+    sigaddset(&signals, SIGINT);
+    pthread_sigmask(SIG_BLOCK, &signals, NULL);
+    signal(SIGPIPE, SIG_IGN);
+    signal(SIGHUP, SIG_IGN);
+
+    int rc = service_start(&service, settings, err);
+
+    if (rc == 0) {
+        printf("listening on %s://%s\n", settings->tls_cert ? "https" : "http",
+               service.listener.address);
+        fflush(stdout);
+        sigwait(&signals, &signal_number);
+        drain(service.http, &signals, settings->drain_seconds);
+        /* Hashing a huge view cannot be interrupted. Leaving under it is as safe as a crash. */
+        signal(SIGALRM, leave_now);
+        alarm(STOP_SECONDS);
+    }
+    service_release(&service);
+    alarm(0);
+    return rc;
+}
