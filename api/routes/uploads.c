@@ -172,7 +172,7 @@ const struct http_route upload_routes[] = {
     {"PUT", VERSION_PATH "/files/{path*}", put_upload, "attempt rank ignore_crc",
      .scope = SCOPE_WRITE, .load = LOAD_UPLOAD, .flags = ROUTE_STREAMS_BODY},
     {"DELETE", VERSION_PATH "/files/{path*}", delete_file, "attempt", .scope = SCOPE_WRITE},
-    {"POST", VERSION_PATH "/commit", post_commit, COMMIT, .max_body = LIMIT_SMALL_BODY,
+    {"POST", VERSION_PATH "/commit", post_commit, COMMIT " if_latest", .max_body = LIMIT_SMALL_BODY,
      .scope = SCOPE_WRITE, .load = LOAD_WORK},
     {0},
 };

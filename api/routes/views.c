@@ -3,7 +3,6 @@
 
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
-#include "base/text.h"
 #include "checkpoint/view/report.h"
 
 /* What every handler here begins with. A zeroed one is safe to release. */
@@ -75,7 +74,7 @@ static int download(struct http_request *req, enum view_subject subject, const c
     if (reading_init(&reading, req, subject, name, err) < 0 ||
         view_open(reading.version, &reading.spec, &view, err) < 0)
         goto out;
-    if (text_ends_with(req->route->pattern, ".sha256"))
+    if (strstr(req->route->pattern, "sha256"))
         rc = reply_sha256(req, view, err);
     else
         rc = route_reply_view(req, view, view_info(view)->moving ? reading.version->row.id : NULL,
@@ -172,6 +171,7 @@ const struct http_route view_routes[] = {
     VIEW("/files.tar", get_files_tar, FILES_TAR, LOAD_DOWNLOAD),
     VIEW("/files.tar.sha256", get_files_tar, FILES_TAR, LOAD_DOWNLOAD),
     VIEW("/files/{path*}", get_file, "attempt", LOAD_DOWNLOAD),
+    VIEW("/sha256/{path*}", get_file, "attempt", LOAD_DOWNLOAD),
     VIEW("/tensors/{name*}", get_tensor, MODEL "rank slice format", LOAD_DOWNLOAD),
     VIEW("/tensors", get_tensors, MODEL "rank crc limit after", LOAD_WORK),
     VIEW("/plan", get_plan, MODEL PACK "rank crc tensor limit after", LOAD_WORK),
