@@ -3,7 +3,7 @@
 #include "api/http/server.h"
 #include "api/routes/routes.h"
 #include "base/log.h"
-#include "checkpoint/store.h"
+#include "checkpoint/upkeep/readiness.h"
 
 extern const unsigned char api_openapi_json[];
 extern const size_t api_openapi_json_size;
@@ -19,7 +19,7 @@ static int get_readiness(struct http_request *req, struct error *err)
 {
     if (req->server->gate.draining)
         return error_set_code(err, ERROR_UNAVAILABLE, "draining", "the server is shutting down");
-    if (store_ready(req->store, err) == 0)
+    if (readiness_check(req->store, err) == 0)
         return get_health(req, err);
     /* The cause may name hosts and paths, and this route needs no token. */
     log_message(LOG_WARN, "not ready: %s", err->message);

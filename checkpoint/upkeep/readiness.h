@@ -1,0 +1,10 @@
+/* Whether a store can serve at this moment. */
+#ifndef CHECKPOINT_UPKEEP_READINESS_H
+#define CHECKPOINT_UPKEEP_READINESS_H
+
+#include "checkpoint/store.h"
+
+/* Fails if the index or the blobs do not answer. A full disk is still ready. */
+int readiness_check(struct store *store, struct error *err);
+
+#endif
