@@ -137,9 +137,14 @@ fetch_rank() {
 
 fetch_side_files() {
     pass_on_signals
-    require "$work/config.json" "$api/$config/files/config.json" --max-time 600
+    from=$api/$config/files
+    if ! request "$work/config.json" "$from/config.json" --max-time 600; then
+        # The model was uploaded inside a folder, which the hub protocol looks into.
+        from=${api%/v1/checkpoints}/hub/${config%/*}/resolve/${config##*/}
+        require "$work/config.json" "$from/config.json" --max-time 600
+    fi
     for name in $SIDE_FILES; do
-        url=$api/$config/files/$name
+        url=$from/$name
         request "$work/$name" "$url" --max-time 600 || [ "$status" = 404 ] || refused "$url"
     done
 }

@@ -113,7 +113,7 @@ struct interval shares_of_length(const struct engine_config *config, enum length
         return shares_chunk(padded_vocabulary(config), tp, rank);
     if (length == LENGTH_KEYS && tp > config->kv_heads)
         return shares_chunk(config->lengths[length], config->kv_heads,
-                            rank / (tp / config->kv_heads));
+                            rank * config->kv_heads / tp);
     return shares_chunk(config->lengths[length], tp, rank);
 }
 

@@ -121,6 +121,12 @@ def test_a_pod_gets_its_own_ranks_with_the_config_and_tokenizer(server, pod):
     assert "model-pp-1-tp-0-part-0.safetensors" in pod.files()
 
 
+def test_a_model_that_was_uploaded_inside_a_folder_is_found(server, pod):
+    publish(server, "v1", {f"my output/{name}": content for name, content in FILES.items()})
+    pod.fetch(server, "team~qwen/v1", "--tp", "2")
+    assert pod.files() == expected(server, "v1")
+
+
 def test_killed_connections_are_resumed_while_the_tag_moves(server, pod):
     made = publish(server, "v1")
     first = threading.Lock()

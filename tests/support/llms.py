@@ -59,7 +59,7 @@ CONFIGS = {
         "qwen3_moe",
         "Qwen3Moe",
         **_NARROW,
-        num_hidden_layers=6,
+        num_hidden_layers=12,
         num_experts=5,
         num_experts_per_tok=2,
         moe_intermediate_size=48,
