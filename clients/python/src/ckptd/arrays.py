@@ -1,4 +1,4 @@
-"""Arrays of numpy, PyTorch and MindSpore as plain bytes, and back. Each is imported on first use."""
+"""Arrays of numpy, PyTorch and MindSpore as plain bytes and back, imported on first use."""
 
 import importlib
 from dataclasses import dataclass

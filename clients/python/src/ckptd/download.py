@@ -38,7 +38,7 @@ class _Hasher:
 
 
 class Download:
-    """`path` must name its version by id. `digest_path` is where its SHA-256 is, if it is wanted."""
+    """`path` must name its version by id. `digest_path`, if given, serves its SHA-256."""
 
     def __init__(
         self,

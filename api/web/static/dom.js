@@ -1,0 +1,88 @@
+// Building elements. Children are nodes or plain text, so no name from a file becomes markup.
+
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) {
+    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    else if (value !== false && value != null) element.setAttribute(name, value);
+  }
+  return put(element, children);
+}
+
+/** Replaces the children. Arrays are flattened; null, undefined and false are left out. */
+export function put(element, ...children) {
+  element.replaceChildren();
+  for (const child of children.flat(Infinity)) {
+    if (child != null && child !== false) element.append(child);
+  }
+  return element;
+}
+
+export const h = (tag, attributes = {}, ...children) =>
+  fill(document.createElement(tag), attributes, children);
+
+export const svg = (tag, attributes = {}, ...children) =>
+  fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+export const quiet = (text) => h("span", { class: "quiet" }, text);
+export const section = (title, ...children) => h("section", {}, h("h2", {}, title), children);
+export const problem = (error) => h("p", { class: "problem", role: "alert" }, error.message);
+export const count = (number) => number.toLocaleString("en");
+export const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
+
+export function size(bytes) {
+  const units = ["B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"];
+  const power = Math.floor(Math.log2(Math.max(bytes, 1)) / 10);
+  return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
+}
+
+export function moment(time) {
+  const style = { dateStyle: "medium", timeStyle: "short" };
+  return time ? h("time", { datetime: time }, new Date(time).toLocaleString([], style)) : "–";
+}
+
+export function facts(pairs) {
+  const pair = ([name, value]) => h("div", {}, h("dt", {}, name), h("dd", {}, value));
+  return h("dl", {}, pairs.map(pair));
+}
+
+/** Fills `parent` a batch at a time, so a long list costs only what is looked at. */
+export function inBatches(parent, items, render, wrap = (button) => h("li", {}, button)) {
+  const BATCH = 200;
+  const show = (start) => {
+    const nodes = items.slice(start, start + BATCH).map(render);
+    parent.append(...nodes);
+    if (start + BATCH < items.length) {
+      const onclick = () => {
+        more.remove();
+        show(start + BATCH)?.querySelector("a, button, summary")?.focus();
+      };
+      const left = count(items.length - start - BATCH);
+      const more = wrap(h("button", { type: "button", onclick }, `Show more (${left} left)`));
+      parent.append(more);
+    }
+    return nodes[0];
+  };
+  show(0);
+  return parent;
+}
+
+/** A column is [heading, item => content, whether it holds numbers]. */
+export function table(columns, items) {
+  const kind = (column) => ({ class: column[2] && "number" });
+  const row = (item) => h("tr", {}, columns.map((column) => h("td", kind(column), column[1](item))));
+  const wide = (button) => h("tr", {}, h("td", { colspan: columns.length }, button));
+  const head = h("tr", {}, columns.map((column) => h("th", kind(column), column[0])));
+  return h("table", {}, h("thead", {}, head), inBatches(h("tbody"), items, row, wide));
+}
+
+/** Returns a function that shows a promise's nodes in `element`, unless a later one came. */
+export function showsLatest(element) {
+  let latest;
+  return async (promise) => {
+    latest = promise;
+    element.setAttribute("aria-busy", true);
+    const nodes = await promise.catch(problem);
+    if (latest !== promise) return;
+    put(element, nodes).removeAttribute("aria-busy");
+  };
+}

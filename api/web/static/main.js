@@ -1,0 +1,32 @@
+// Chooses the page from the address: #/, #/upkeep, #/runs/RUN, #/runs/RUN/VERSION[/diff/OTHER].
+
+import { askForToken } from "./api.js";
+import { diffPage } from "./diff.js";
+import { showsLatest } from "./dom.js";
+import { runPage, runsPage } from "./lists.js";
+import { upkeepPage } from "./upkeep.js";
+import { versionPage } from "./version.js";
+
+const main = document.querySelector("main");
+const show = showsLatest(main);
+
+async function page() {
+  const [, first, runSegment, version, ...rest] = location.hash.split("/").map(decodeURIComponent);
+  const run = runSegment?.replace("~", "/");
+  if (first === "upkeep") return upkeepPage();
+  if (first !== "runs" || !run) return runsPage();
+  if (!version) return runPage(run);
+  if (rest[0] === "diff") return diffPage(run, version, rest[1]);
+  return versionPage(run, version, rest[0] === "attempt" ? rest[1] : null);
+}
+
+async function render() {
+  await show(page());
+  document.title = `${main.querySelector("h1")?.textContent ?? "Problem"} · ckptd`;
+}
+
+addEventListener("hashchange", () => render().then(() => main.focus()));
+document.getElementById("change-token").addEventListener("click", async () => {
+  if (await askForToken("Enter a token, or nothing to go without one.")) render();
+});
+render();

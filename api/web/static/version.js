@@ -1,0 +1,76 @@
+// One version: its facts, warnings, tensors, views and files.
+
+import { request, versionPath } from "./api.js";
+import { cutPictures } from "./cut.js";
+import { count, facts, h, moment, section, showsLatest, size, table } from "./dom.js";
+import { viewForm } from "./form.js";
+import { runLink } from "./lists.js";
+import { tensorTree } from "./tree.js";
+
+const HEADLINES = {
+  crc_mismatch: "A file's own checksum does not match its content.",
+  incremental: "This save holds only what changed since an earlier one.",
+  looks_unsplit: "The ranks seem to hold whole tensors, although the layout describes slices.",
+  rank_count_unknown: "Nobody said how many ranks the job had, so a lost one could go unnoticed.",
+  replicas_differ: "Copies that should be equal differ between ranks.",
+  unverified: "An encrypted file came without its key, so it could not be checked.",
+};
+
+function warning({ code, detail }) {
+  const headline = Object.hasOwn(HEADLINES, code) && [h("strong", {}, HEADLINES[code]), h("br")];
+  return h("p", { class: "warning" }, headline, detail);
+}
+
+function entries(title, object) {
+  const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
+  const columns = [["Name", ([name]) => name], ["Value", ([, value]) => text(value)]];
+  return Object.keys(object).length > 0 && section(title, table(columns, Object.entries(object)));
+}
+
+function files({ files: whole, uploads }) {
+  const path = ["Path", (file) => h("code", {}, file.path)];
+  const bytes = ["Size", (file) => size(file.bytes), true];
+  const received = ["Received", (file) => size(file.received), true];
+  const more = [["Format", (file) => file.format], ["Rank", (file) => file.rank ?? "–", true]];
+  return [
+    uploads.length > 0 && section("Unfinished uploads", table([path, received, bytes], uploads)),
+    section("Files", table([path, ...more, bytes], whole)),
+  ];
+}
+
+async function explorer(manifest) {
+  const path = versionPath(manifest.run, manifest.id);
+  const pictures = h("div", { id: "cut" });
+  const show = showsLatest(pictures);
+  const chosen = {};
+  const choose = (key) => (value) => {
+    chosen[key] = value;
+    if (chosen.tensor && chosen.view) show(cutPictures(path, chosen.tensor, chosen.view));
+  };
+  const form = await viewForm(path, choose("view"));
+  return h(
+    "div",
+    { class: "columns" },
+    section("Tensors", tensorTree(path, manifest.tensor_count, choose("tensor"))),
+    h("div", {}, section("How it is cut", pictures), section("Download", form)),
+  );
+}
+
+export async function versionPage(run, version, attempt) {
+  const manifest = await request(versionPath(run, version), [["attempt", attempt]]);
+  return [
+    h("h1", {}, runLink(run), ` / ${manifest.version}`),
+    facts([
+      ["Committed", manifest.id ? moment(manifest.committed_at) : "not yet"],
+      ["Size", size(manifest.bytes)],
+      ["Tensors", manifest.id ? count(manifest.tensor_count) : "–"],
+      ["Files", count(manifest.files.length)],
+      ["Id", h("code", {}, manifest.id ?? "–")],
+    ]),
+    manifest.warnings.map(warning),
+    manifest.tensor_count > 0 && (await explorer(manifest)),
+    entries("Values", manifest.values),
+    entries("Metadata", manifest.metadata),
+    files(manifest),
+  ];
+}

@@ -1,0 +1,83 @@
+import json
+import os
+import pty
+import subprocess
+import sys
+import termios
+
+import numpy as np
+import pytest
+
+from ckptd.cli import main
+from support import ckpt, st
+from support.server import ROOT
+from support.tensors import assert_identical, patterned, patterned_model
+
+MODEL = patterned_model({"embed": (12, 6), "evil\x1b[2J": (6,)})
+
+
+@pytest.fixture
+def ctl(server, tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("CKPTD_URL", server.url)
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "model.ckpt").write_bytes(ckpt.dumps(MODEL))
+
+    def run(line, status=0):
+        assert main(line.split()) == status
+        return capsys.readouterr()
+
+    return run
+
+
+def test_push_and_pull(ctl, server, tmp_path):
+    assert "2 tensors" in ctl("push ./model.ckpt team/r/v1").out
+    ctl("pull team/r/latest files")
+    assert (tmp_path / "files/model.ckpt").read_bytes() == ckpt.dumps(MODEL)
+
+    server.put_layout("rows", {"mesh": [["tp", 2]], "rules": [{"match": "*", "split": ["tp"]}]})
+    [file] = json.loads(ctl("pull team/r/v1 view --layout rows --rank 1 --json").out)["files"]
+    share = {name: np.split(array, 2)[1] for name, array in MODEL.items()}
+    assert_identical(st.loads((tmp_path / file["path"]).read_bytes()), share)
+    assert "embed" in ctl("plan team/r/v1 --layout rows --rank 1").out
+
+
+def test_looking_tagging_and_deleting(ctl, server):
+    ctl("push model.ckpt r/v1")
+    server.put("r/v2", st.dumps(MODEL | {"embed": patterned("new", (12, 6))}))
+    ctl("tag r/v1 best")
+
+    assert ctl("ls").out.splitlines()[1].split()[:2] == ["r", "2"]
+    assert ctl("ls r").out.splitlines()[2].endswith("best")
+    assert "model.ckpt" in ctl("show r/best").out
+    shown = ctl("show r/best --tensors").out
+    assert "evil\\x1b[2J" in shown and "\x1b" not in shown
+    assert ctl("diff r/v2 r/v1 --exit-code", 4).out.split()[:2] == ["changed", "embed"]
+    ctl("diff r/v1 r/best --exit-code")
+    assert "in the store" in ctl("du").out
+    assert "would free" in ctl("rm -n r/v2").out
+    assert "best" in ctl("rm r/v1", 1).err
+    ctl("tag -d r best")
+    ctl("rm r/v1")
+    assert [version["name"] for version in json.loads(ctl("--json ls r").out)] == ["v2"]
+    ctl("rm r", 2)
+    ctl("rm --run r")
+    server.get("r", 404)
+
+
+def test_failures_have_their_own_exit_codes(ctl, server):
+    assert json.loads(ctl("show r/none --json", 1).out)["status"] == 404
+    assert "absent" in ctl("push absent r/v", 1).err
+    server.stop()
+    assert server.url in ctl("ls --retries 0", 3).err
+
+
+def test_progress_is_drawn_on_a_terminal_only(ctl, server):
+    assert ctl("push model.ckpt r/v1").err == ""
+    screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
+    command = [sys.executable, "-m", "ckptd", "pull", "r/v1", "out"]
+    env = os.environ | {"PYTHONPATH": str(ROOT / "clients/python/src")}
+    subprocess.run(command, stderr=terminal, env=env, check=True)
+    os.close(terminal)
+    assert b"B/s" in os.read(screen, 4096)
+    os.close(screen)

@@ -1,0 +1,64 @@
+from pathlib import Path
+
+import pytest
+import torch
+import torch.distributed.checkpoint as dcp
+
+import ckptd
+from ckptd.torch import StorageReader, StorageWriter
+from support import ckpt, programs, st
+from support.server import ROOT
+from support.tensors import NUMPY_TYPES, assert_identical, patterned, patterned_model
+
+RANKS = Path(__file__).with_name("storage_ranks.py")
+pytestmark = pytest.mark.filterwarnings("ignore:torch.distributed is")
+
+
+def test_saved_on_four_ranks_and_loaded_on_two_and_three(server, tmp_path):
+    programs.run_gloo_ranks(server, tmp_path, 4, RANKS, "save")
+    expected = st.loads((tmp_path / "expected.safetensors").read_bytes())
+    assert any("exp_avg_sq" in name for name in expected)
+    for version in ("sync", "async"):
+        assert_identical(server.weights(f"r/{version}"), expected)
+    assert server.get("r/sync").json()["metadata"] == {"step": 3}
+    for count in (2, 3):
+        programs.run_gloo_ranks(server, tmp_path, count, RANKS, "load")
+
+
+def test_a_mindspore_checkpoint_loads_into_pytorch(server):
+    weights = patterned_model({"weight": (3, 2), "bias": (3,)})
+    server.put("r/v", ckpt.dumps(weights | {"note": "text"}))
+    state = torch.nn.Linear(2, 3).state_dict()
+    dcp.load(state, storage_reader=StorageReader("r/v", client=ckptd.Client(server.url)))
+    assert_identical({name: tensor.numpy() for name, tensor in state.items()}, weights)
+
+
+def test_a_committed_name_is_replaced_only_on_request(server):
+    client = ckptd.Client(server.url)
+    dcp.save({"w": torch.zeros(2)}, storage_writer=StorageWriter("r/v", client=client))
+    with pytest.raises(dcp.CheckpointException, match="replace"):
+        dcp.save({"w": torch.ones(2)}, storage_writer=StorageWriter("r/v", client=client))
+    dcp.save({"w": torch.ones(2)}, storage_writer=StorageWriter("r/v", replace=True, client=client))
+    assert server.weights("r/v")["w"].tolist() == [1, 1]
+
+
+def test_tensors_of_every_type_come_out_and_go_in_bit_for_bit(server):
+    arrays = {dtype: patterned(dtype, (3, 4), dtype) for dtype in NUMPY_TYPES}
+    arrays |= {"scalar": patterned("s", ()), "empty": patterned("e", (0, 2), "BF16")}
+    server.put("r/a", st.dumps(arrays))
+    client = ckptd.Client(server.url)
+    tensors = client.load("r/a", "torch")
+    assert tensors["BF16"].dtype == torch.bfloat16
+    assert tensors["BF16"].float().tolist() == arrays["BF16"].astype("f4").tolist()
+
+    client.push(tensors | {"turned": tensors["F32"].T, "one": tensors["F64"][1:2, 2]}, "r/b")
+    more = {"turned": arrays["F32"].T, "one": arrays["F64"][1:2, 2]}
+    assert_identical(server.weights("r/b"), arrays | more)
+
+
+def test_the_example_goes_on_with_another_number_of_ranks(server, tmp_path):
+    example = ROOT / "examples/train_torch.py"
+    programs.run_gloo_ranks(server, tmp_path, 2, example, "demo", 10)
+    [output] = programs.run_gloo_ranks(server, tmp_path, 1, example, "demo", 15)
+    assert "step 15" in output and "step 10" not in output
+    assert server.committed("demo") == ["step-15", "step-10", "step-5"]
