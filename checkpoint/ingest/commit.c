@@ -1,6 +1,7 @@
 #include "checkpoint/ingest/commit.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "base/json.h"
 #include "base/log.h"
@@ -160,6 +161,19 @@ static int is_settled_alike(struct commit *commit, const struct proof *proof, bo
     return rc;
 }
 
+static int check_latest(const struct commit *commit, struct error *err)
+{
+    const char *wanted = commit->options->if_latest;
+    const char *latest = commit->survey.latest_id[0] ? commit->survey.latest_id : "none";
+
+    if (!wanted || strcasecmp(wanted, latest) == 0)
+        return 0;
+    return error_set_code(err, ERROR_CONFLICT, "latest_moved",
+                          "the latest commit of run '%s' is %s, not %s as if_latest= expects; "
+                          "version '%s' stays open",
+                          commit->run, latest, wanted, commit->name);
+}
+
 /* `repeats` says that these are the committed version's own files, sent again. */
 static int prove_and_publish(struct commit *commit, const struct version_row *row,
                              const struct file_row *files, size_t count, bool repeats,
@@ -175,7 +189,12 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
         .row_count = count,
         .id = id,
     };
-    struct publication publication = {row, commit->survey.committed.seq, id, {0}, 0, false};
+    struct publication publication = {
+        .row = row,
+        .replaces = commit->survey.committed.seq,
+        .latest_id = commit->options->if_latest ? commit->survey.latest_id : NULL,
+        .id = id,
+    };
     int rc = -1;
 
     if (random_fill(random, sizeof random, err) < 0)
@@ -195,6 +214,8 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
     publication.incremental = proof.incremental;
     if (repeats)
         rc = reply_committed(commit, err);
+    else if (check_latest(commit, err) < 0)
+        commit->keep_files = true;
     else if (commit->options->dry_run)
         rc = reply_dry_run(commit, row, &publication, err);
     else

@@ -19,7 +19,8 @@ struct commit_options {
     const char *layout;
     const char *files;
     const char *attempt;
-    uint32_t ranks; /* 0 if not given. */
+    const char *if_latest; /* The id that the run's latest commit must have, or "none". */
+    uint32_t ranks;        /* 0 if not given. */
     bool allow_missing_ranks, allow_missing_tensors;
     bool replace;
     bool dry_run;
@@ -27,7 +28,8 @@ struct commit_options {
 };
 
 /* Takes one query parameter: layout, files, attempt, ranks, allow_missing (repeatable, or both
- * words with a comma), replace or dry_run. Any other key or a bad value is ERROR_BAD_REQUEST. */
+ * words with a comma), replace, if_latest or dry_run. Any other key or a bad value is
+ * ERROR_BAD_REQUEST. */
 int commit_options_set(struct commit_options *options, const char *key, const char *value,
                        struct error *err);
 

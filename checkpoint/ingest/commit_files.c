@@ -6,7 +6,7 @@
 #include "base/glob.h"
 #include "base/text.h"
 #include "checkpoint/ingest/commit_proof.h"
-#include "layouts/mindformers.h"
+#include "checkpoint/ingest/paths.h"
 
 size_t proof_folder_length(const char *path)
 {
@@ -44,12 +44,22 @@ bool proof_may_describe(const struct file_row *row)
     return row->state == FILE_WHOLE && !text_starts_with(text_base_name(row->path), "._");
 }
 
-/* A rank that died while it uploaded is as absent as one that never began. */
-static bool may_go_without(const struct commit_options *options, const struct file_row *row)
+bool proof_wants(const struct proof *proof, const char *path)
 {
-    return row->rank != RANK_NONE && (options->allow_missing_ranks ||
-                                      (options->files && !glob_match(options->files, row->path) &&
-                                       !glob_match(options->files, text_base_name(row->path))));
+    const char *glob = proof->options->files;
+
+    return !glob || glob_match(glob, path) || glob_match(glob, text_base_name(path));
+}
+
+/* A rank that died while it uploaded is as absent as one that never began. */
+static bool may_go_without(const struct proof *proof, const char *path)
+{
+    struct error ignored;
+    int64_t rank;
+
+    if (!path_promises_weights(path) || path_rank(path, &rank, &ignored) < 0)
+        return false;
+    return rank != RANK_NONE && (proof->options->allow_missing_ranks || !proof_wants(proof, path));
 }
 
 static int check_finished(struct proof *proof, const struct file_row *row, struct error *err)
@@ -60,7 +70,7 @@ static int check_finished(struct proof *proof, const struct file_row *row, struc
                               row->path);
     if (row->state != FILE_INTERRUPTED || proof_find_row(proof, row->path))
         return 0;
-    if (may_go_without(proof->options, row))
+    if (may_go_without(proof, row->path))
         return proof_warn(proof, err, "upload_dropped",
                           "the upload of %s was interrupted, and the version goes without it",
                           row->path);
@@ -95,16 +105,6 @@ static bool holds_weights(const struct file_row *row)
            (kind == FILE_KIND_CKPT || kind == FILE_KIND_SAFETENSORS || kind == FILE_KIND_LOCKED);
 }
 
-/* A MindFormers file says its rank in its name; one that a single card saved has no need of one. */
-static int64_t rank_of(const struct file_row *row)
-{
-    uint32_t rank, world;
-
-    if (row->rank == RANK_NONE && mindformers_file_rank(row->path, &rank, &world) && world > 1)
-        return rank;
-    return row->rank;
-}
-
 static void gather_files(struct proof *proof, bool by_base_name)
 {
     const char *glob = proof->options->files;
@@ -117,7 +117,8 @@ static void gather_files(struct proof *proof, bool by_base_name)
             (!glob || glob_match(glob, by_base_name ? text_base_name(row->path) : row->path)))
             proof->files[proof->file_count++] = (struct proof_file){
                 .row = row,
-                .source = {.path = row->path, .rank = rank_of(row)},
+                .rank = row->rank,
+                .source = {.path = row->path},
                 .locked = file_kind_from_name(row->format) == FILE_KIND_LOCKED,
             };
     }
@@ -198,8 +199,6 @@ int proof_choose_files(struct proof *proof, struct error *err)
         set_aside(proof, is_parameter_servers, "parameter_server",
                   "is a parameter server's file, not a worker's", err) < 0)
         return -1;
-    for (size_t i = 0; i < proof->file_count; i++)
-        proof->ranked |= proof->files[i].source.rank != RANK_NONE;
     return 0;
 }
 
@@ -222,11 +221,11 @@ void proof_sort_files(struct proof *proof)
     for (size_t i = 0; i < proof->file_count; i++) {
         if (!proof->files[i].row)
             continue;
-        proof->ranked |= rank_of(proof->files[i].row) != RANK_NONE;
+        proof->ranked |= proof->files[i].rank != RANK_NONE;
         proof->files[kept++] = proof->files[i];
     }
     proof->file_count = kept;
-    for (size_t i = 0; !proof->ranked && i < kept; i++)
-        proof->files[i].source.rank = 0;
+    for (size_t i = 0; i < kept; i++)
+        proof->files[i].source.rank = proof->ranked ? proof->files[i].rank : 0;
     qsort(proof->files, kept, sizeof *proof->files, compare_files);
 }

@@ -1,7 +1,6 @@
 /* Finds the source layout: the one that was named, else what the version's own files say. */
 #include <string.h>
 
-#include "base/checked.h"
 #include "base/glob.h"
 #include "base/mem.h"
 #include "base/text.h"
@@ -9,7 +8,7 @@
 #include "checkpoint/ingest/commit_proof.h"
 #include "checkpoint/record/file_reader.h"
 #include "layouts/dcp.h"
-#include "layouts/mindformers.h"
+
 #include "layouts/strategy.h"
 
 /* Of all the different strategy files of one version. */
@@ -63,55 +62,6 @@ int proof_extend_layout(struct proof *proof, const struct proof_file *file,
                         record->piece_count, err);
     free(tensors);
     return rc < 0 ? error_wrap(err, "%s", file->source.path) : 0;
-}
-
-/* The metadata describes its own folder, and a job of one size. */
-static int check_mindformers_files(const struct proof *proof, uint32_t world, struct error *err)
-{
-    for (size_t i = 0; i < proof->file_count && proof->files[i].source.rank != RANK_NONE; i++) {
-        const char *path = proof->files[i].source.path;
-        uint32_t rank, other_world;
-
-        if (!proof_same_folder(path, proof->layout_path) ||
-            !mindformers_file_rank(path, &rank, &other_world) || other_world != world)
-            return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
-                                  "%s is no file of the save that %s describes; choose the files "
-                                  "of one save with files=GLOB",
-                                  path, proof->layout_path);
-    }
-    return 0;
-}
-
-static int find_mindformers(struct proof *proof, struct error *err)
-{
-    const char *first = proof->files->source.path, *path;
-    const struct file_row *row;
-    struct buffer body = {0};
-    uint32_t rank, world;
-    int rc = 0;
-
-    if (!mindformers_file_rank(first, &rank, &world))
-        return 0;
-    path = arena_format(&proof->arena, err, "%.*smetadata.json", (int)proof_folder_length(first),
-                        first);
-    if (!path)
-        return -1;
-    row = proof_find_row(proof, path);
-    if (row && (file_read_whole(proof->store, row->seq, LIMIT_DOCUMENT, &body, err) < 0 ||
-                mindformers_parse(bytes_of(&body), &proof->draft.layout, err) < 0))
-        rc = error_wrap(err, "%s", path);
-    buffer_release(&body);
-    if (rc == 0 && proof->draft.layout) {
-        proof->layout_path = path;
-        return check_mindformers_files(proof, world, err);
-    }
-    /* Even with ranks=: the ranks may all have uploaded before rank 0 has sent the metadata. */
-    if (rc == 0 && world > 1)
-        return error_set_code(err, ERROR_CONFLICT, "layout_required",
-                              "%s is one rank's part of a MindFormers save, which only its %s "
-                              "explains; upload that file, or name a layout with layout=NAME",
-                              first, path);
-    return rc;
 }
 
 struct strategy_list {
@@ -247,16 +197,15 @@ static int find_strategy(struct proof *proof, struct error *err)
 
 int proof_find_layout(struct proof *proof, struct error *err)
 {
-    static int (*const finders[])(struct proof *, struct error *) = {find_pytorch, find_mindformers,
-                                                                     find_strategy};
+
     struct layout **layout = &proof->draft.layout;
 
     if (proof->options->layout)
         return documents_load_layout(proof->store, proof->options->layout, layout, NULL, err);
-    for (size_t i = 0; !*layout && i < COUNT_OF(finders); i++) {
-        if (finders[i](proof, err) < 0)
-            return -1;
-    }
+    if (proof->mindformers)
+        return 0;
+    if (find_pytorch(proof, err) < 0 || (!*layout && find_strategy(proof, err) < 0))
+        return -1;
     if (*layout)
         return 0;
     if (proof->ranked && !proof->options->ranks)

@@ -66,6 +66,14 @@ static int set_files(struct commit_options *options, const char *value, struct e
     return glob_check(value, err) < 0 ? -1 : set_text(&options->files, "files", value, err);
 }
 
+static int set_condition(struct commit_options *options, const char *value, struct error *err)
+{
+    if (strcmp(value, "none") != 0 && !names_is_id(value))
+        return error_set(err, ERROR_BAD_REQUEST,
+                         "if_latest must be a version's id or none, not '%s'", value);
+    return set_text(&options->if_latest, "if_latest", value, err);
+}
+
 int commit_options_set(struct commit_options *options, const char *key, const char *value,
                        struct error *err)
 {
@@ -76,6 +84,8 @@ int commit_options_set(struct commit_options *options, const char *key, const ch
     if (strcmp(key, "attempt") == 0)
         return names_check_attempt(value, err) < 0 ? -1
                                                    : set_text(&options->attempt, key, value, err);
+    if (strcmp(key, "if_latest") == 0)
+        return set_condition(options, value, err);
     if (strcmp(key, "files") == 0)
         return set_files(options, value, err);
     if (strcmp(key, "ranks") == 0)
@@ -88,6 +98,6 @@ int commit_options_set(struct commit_options *options, const char *key, const ch
         return set_flag(&options->dry_run, key, value, err);
     return error_set(err, ERROR_BAD_REQUEST,
                      "unknown parameter '%s'; a commit takes layout, ranks, allow_missing, files, "
-                     "attempt, replace and dry_run",
+                     "attempt, replace, if_latest and dry_run",
                      key);
 }

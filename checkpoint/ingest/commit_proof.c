@@ -169,7 +169,8 @@ static int fail_unfinished(struct proof *proof)
 {
     struct error ignored;
 
-    if (proof->options->ranks && proof_choose_files(proof, &ignored) == 0) {
+    if (proof->options->ranks && proof_choose_files(proof, &ignored) == 0 &&
+        proof_read_mindformers(proof, &ignored) == 0) {
         proof_sort_files(proof);
         (void)proof_list_missing(proof, proof->options->ranks, &ignored);
     }
@@ -183,7 +184,8 @@ static int take_steps(struct proof *proof, struct error *err)
 
     if (proof_check_uploads(proof, err) < 0)
         return fail_unfinished(proof);
-    if (proof_choose_files(proof, err) < 0 || proof_apply_indexes(proof, err) < 0)
+    if (proof_choose_files(proof, err) < 0 || proof_read_mindformers(proof, err) < 0 ||
+        proof_apply_indexes(proof, err) < 0)
         return -1;
     proof_sort_files(proof);
     if (proof_check_step_names(proof, err) < 0 ||

@@ -13,7 +13,8 @@ struct shard_index;
 /* A file that is taken to hold weights. */
 struct proof_file {
     const struct file_row *row;
-    struct version_source source;
+    int64_t rank;                    /* RANK_NONE if nothing gives it one. */
+    struct version_source source;    /* Its rank is set by proof_sort_files. */
     bool locked;                     /* Encrypted, and uploaded without its key. */
     const struct shard_index *index; /* The index that names it, or NULL. */
     size_t index_file;               /* Its place among that index's files. */
@@ -51,9 +52,10 @@ struct proof {
     size_t file_count;
     bool ranked; /* Some file has a rank. */
     struct shard_index *indexes;
-    struct layout *bystander; /* A strategy that lay beside files with no rank. */
-    const char *layout_path;  /* A file that the layout came from; NULL if none did. */
-    bool layout_assumed;      /* Nothing gave one, so every tensor is taken as whole. */
+    const struct layout *mindformers; /* The layout, if it is that of a metadata.json. */
+    struct layout *bystander;         /* A strategy that lay beside files with no rank. */
+    const char *layout_path;          /* A file that the layout came from; NULL if none did. */
+    bool layout_assumed;              /* Nothing gave one, so every tensor is taken as whole. */
     struct draft draft;
     struct step_witness steps[STEP_COUNTERS];
     json_t *warnings, *warning_counts;
@@ -76,6 +78,8 @@ int proof_choose_files(struct proof *proof, struct error *err);
 void proof_sort_files(struct proof *proof);
 /* The whole file at that path, or NULL. */
 const struct file_row *proof_find_row(const struct proof *proof, const char *path);
+/* Whether files= would admit a file of that path. */
+bool proof_wants(const struct proof *proof, const char *path);
 /* Whether a whole file may describe the others: it is no macOS companion. */
 bool proof_may_describe(const struct file_row *row);
 size_t proof_folder_length(const char *path);
@@ -89,6 +93,14 @@ int proof_apply_indexes(struct proof *proof, struct error *err);
 int proof_check_shard(struct proof *proof, struct proof_file *file,
                       const struct file_record *record, struct error *err);
 void proof_release_indexes(struct proof *proof);
+
+/* commit_mindformers.c */
+
+/* Gives the files of a MindFormers save their ranks, and reads its metadata. */
+int proof_read_mindformers(struct proof *proof, struct error *err);
+/* Marks a rank present unless the metadata names a file of it that is absent. */
+int proof_mark_mindformers_ranks(struct proof *proof, bool *present, uint32_t count,
+                                 struct error *err);
 
 /* commit_steps.c */
 

@@ -12,15 +12,23 @@ enum { RANKS_SHOWN = 8, RANKS_TEXT_SIZE = 128 };
 
 int proof_list_missing(struct proof *proof, uint32_t count, struct error *err)
 {
-    json_t *list = json_array();
-    int64_t next = 0;
+    bool *present = arena_alloc(&proof->arena, count, sizeof *present, err);
+    json_t *list;
 
-    for (size_t i = 0; i <= proof->file_count; i++) {
-        int64_t rank = i < proof->file_count ? proof->files[i].source.rank : count;
+    if (!present)
+        return -1;
+    for (size_t i = 0; i < proof->file_count; i++) {
+        int64_t rank = proof->files[i].source.rank;
 
-        for (; next < rank && next < count; next++)
-            json_push(&list, json_integer(next));
-        next += next == rank;
+        if (rank != RANK_NONE && rank < count)
+            present[rank] = true;
+    }
+    if (proof->mindformers && proof_mark_mindformers_ranks(proof, present, count, err) < 0)
+        return -1;
+    list = json_array();
+    for (uint32_t rank = 0; rank < count; rank++) {
+        if (!present[rank])
+            json_push(&list, json_integer(rank));
     }
     if (!list)
         return error_no_memory(err);
@@ -72,7 +80,8 @@ int proof_check_job(struct proof *proof, uint32_t ranks, struct error *err)
                           text,
                           proof->ranked ? "commit again when all have uploaded, or say "
                                           "allow_missing=ranks if replicas hold their slices"
-                                        : "a file's rank comes from a rank_N folder or ?rank=N");
+                                        : "only .ckpt and .safetensors files count, and their rank "
+                                          "comes from a rank_N folder or ?rank=N");
 }
 
 /* Rules name no tensors, so nothing else would show that a whole stage is gone. */

@@ -131,9 +131,12 @@ int proof_report_findings(struct proof *proof, const struct model_findings *find
                 "the strategy describes slices, but its own shapes show that these were saved "
                 "whole, and so they are read: ",
                 "", err) < 0 ||
-        warn_of(proof, "stages_not_compared", &findings->uncompared,
+        warn_of(proof, "copies_not_compared", &findings->uncompared,
                 "several stages hold these, each cut in its own way: ",
                 "; views take the lowest stage's values", err) < 0 ||
+        warn_of(proof, "copies_not_compared", &findings->overlapping,
+                "ranks hold copies of the same heads inside these fused tensors: ",
+                "; views take the lowest rank's", err) < 0 ||
         report_unsplit(proof, findings, readiness, err) < 0 ||
         report_bystander(proof, readiness, err) < 0)
         return -1;

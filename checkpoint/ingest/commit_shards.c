@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/glob.h"
 #include "base/text.h"
 #include "checkpoint/ingest/commit_proof.h"
+#include "checkpoint/ingest/paths.h"
 #include "checkpoint/record/file_reader.h"
 #include "layouts/weight_index.h"
 
@@ -26,11 +26,6 @@ void proof_release_indexes(struct proof *proof)
     for (struct shard_index *index = proof->indexes; index; index = index->next)
         weight_index_release(&index->content);
     proof->indexes = NULL;
-}
-
-static bool has_weights_name(const char *path)
-{
-    return text_ends_with_nocase(path, ".safetensors") || text_ends_with_nocase(path, ".ckpt");
 }
 
 static bool is_unified(const struct shard_index *index)
@@ -80,10 +75,12 @@ static struct proof_file *find_file(const struct proof *proof, const char *path)
     return bsearch(path, proof->files, proof->file_count, sizeof *proof->files, compare_with_path);
 }
 
-static bool folder_has_weights(const struct proof *proof, const char *path)
+/* Whether a rank's file, or one beside the index, could hold the model instead. */
+static bool has_other_weights(const struct proof *proof, const char *path)
 {
     for (size_t i = 0; i < proof->file_count; i++) {
-        if (proof_same_folder(path, proof->files[i].source.path))
+        if (proof->files[i].rank != RANK_NONE ||
+            proof_same_folder(path, proof->files[i].source.path))
             return true;
     }
     return false;
@@ -98,7 +95,7 @@ static int report_absent(struct proof *proof, const struct shard_index *index,
     if (!index->applies && (proof->options->files || strstr(index->path, "_tmp/")))
         return 0;
     /* Jobs copy a base model's index, and tools that merge shards leave theirs behind. */
-    if (!index->applies && (proof->ranked || folder_has_weights(proof, index->path)))
+    if (!index->applies && has_other_weights(proof, index->path))
         return proof_warn(proof, err, "stale_index",
                           "%s is ignored: the version has none of its files, %s", index->path,
                           text);
@@ -112,7 +109,6 @@ static int report_absent(struct proof *proof, const struct shard_index *index,
 
 static int bind_index(struct proof *proof, struct shard_index *index, struct error *err)
 {
-    const char *glob = proof->options->files;
     struct tally absent = {0};
 
     for (size_t i = 0; i < index->content.file_count; i++) {
@@ -127,8 +123,8 @@ static int bind_index(struct proof *proof, struct shard_index *index, struct err
             index->applies = true;
             file->index = index;
             file->index_file = i;
-        } else if (has_weights_name(name) && !proof_find_row(proof, path) &&
-                   (!glob || glob_match(glob, path) || glob_match(glob, name))) {
+        } else if (path_promises_weights(name) && !proof_find_row(proof, path) &&
+                   proof_wants(proof, path)) {
             tally_add(&absent, path);
         }
     }
@@ -145,7 +141,7 @@ static const struct shard_index *index_over(const struct proof *proof,
     for (const struct shard_index *index = proof->indexes; index; index = index->next) {
         if (index->applies && proof_same_folder(index->path, file->source.path))
             return index;
-        if (index->applies && file->source.rank == RANK_NONE && !proof->options->files)
+        if (index->applies && file->rank == RANK_NONE && !proof->options->files)
             over = index;
     }
     return over;
@@ -235,7 +231,7 @@ int proof_apply_indexes(struct proof *proof, struct error *err)
 
         if (!file->index && judge_unlisted(proof, file, err) < 0)
             return -1;
-        if (file->row && !file->index && file->source.rank == RANK_NONE && !options->files &&
+        if (file->row && !file->index && file->rank == RANK_NONE && !options->files &&
             !options->allow_missing_tensors && check_neighbours(proof, file->source.path, err) < 0)
             return -1;
     }

@@ -74,11 +74,14 @@ static int check_names(const struct proof *proof, step_reader *read, struct erro
 {
     struct step_name first = {0}, name;
     const char *first_path = NULL;
+    bool ranked = false;
 
-    for (size_t i = 0; i < proof->file_count && proof->files[i].source.rank != RANK_NONE; i++) {
+    for (size_t i = 0; i < proof->file_count; i++)
+        ranked |= proof->files[i].rank != RANK_NONE;
+    for (size_t i = 0; i < proof->file_count; i++) {
         const char *path = proof->files[i].source.path;
 
-        if (!read(path, &name))
+        if ((ranked && proof->files[i].rank == RANK_NONE) || !read(path, &name))
             continue;
         if (!first_path) {
             first_path = path;

@@ -24,6 +24,7 @@ struct model_findings {
     struct tally unsplit;     /* Those of the last whose pieces are all equal. */
     struct tally saved_whole; /* The strategy cuts them, yet its shapes show them whole. */
     struct tally uncompared;  /* Two stages hold them, cut in different ways. */
+    struct tally overlapping; /* Their slices share elements, which digests cannot compare. */
     struct tally incremental;
     uint64_t fingerprint; /* See proto/version_record.proto. */
 };

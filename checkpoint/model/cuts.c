@@ -55,7 +55,7 @@ static int write_key(struct cut_table *table, const struct cut_spec *spec, struc
     out->geometry_size = (size_t)(word - table->key) * sizeof *word;
     for (size_t i = 0; i < spec->holder_count; i++)
         *word++ = (uint64_t)spec->holders[i].file << 32 | spec->holders[i].slice;
-    *word = spec->spare;
+    *word = (uint64_t)spec->overlapping << 1 | spec->spare;
     out->size = words * sizeof *word;
     return 0;
 }
@@ -76,7 +76,8 @@ static int prove_cover(const struct cut_spec *spec, const char *name,
     char region[SELECTION_TEXT_SIZE], shape[SHAPE_TEXT_SIZE];
     struct arena arena = {0};
     struct coverage coverage;
-    int rc = coverage_prove(spec->whole, spec->slices, spec->slice_count, &arena, &coverage, err);
+    int rc = (spec->overlapping ? coverage_find_hole : coverage_prove)(
+        spec->whole, spec->slices, spec->slice_count, &arena, &coverage, err);
 
     if (rc < 0)
         error_prefix(err, "tensor '%s'", name);
@@ -160,8 +161,9 @@ static struct model_cut *make_cut(const struct cut_table *table, const struct cu
     for (size_t i = 0; i < spec->slice_count; i++) {
         if (selection_copy(spec->slices[i], table->home, &slices[i].selection, err) < 0)
             return NULL;
-        cut->padded |= selection_is_padded(spec->slices[i], spec->whole);
+        cut->has_unread |= selection_is_padded(spec->slices[i], spec->whole);
     }
+    cut->has_unread |= spec->overlapping;
     cut->slices = slices;
     cut->slice_count = (uint32_t)spec->slice_count;
     cut->copy_count = (uint32_t)spec->holder_count;

@@ -16,7 +16,8 @@ struct cut_spec {
     size_t slice_count;
     const struct cut_holder *holders; /* By file. */
     size_t holder_count;
-    bool spare; /* Another cut makes up the tensor, so this one need not cover it. */
+    bool overlapping; /* Slices share elements on purpose. */
+    bool spare;       /* Another cut makes up the tensor, so this one need not cover it. */
 };
 
 /* A zeroed table is ready once `home` is set. */

@@ -1,7 +1,8 @@
 /* A committed version decoded: whole tensors, and the stored pieces that make up each.
  *
  * 1. A tensor's slices are distinct, and together they hold each of its elements exactly once.
- *    Slices may also hold padding, and may be empty.
+ *    Slices may also hold padding, and may be empty. Only where a layout repeats heads inside a
+ *    fused tensor do slices overlap; the earlier one counts.
  * 2. Every slice has at least one copy. A copy is a piece of one file: the slice's elements,
  *    densely, in row-major order.
  * 3. A model never changes, so threads may share it. It holds no lease: its reader does.

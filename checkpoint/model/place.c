@@ -103,7 +103,7 @@ static int store_group(struct placer *placer, const struct group *group, struct 
     out->slices = cut->slices;
     out->files = cut->files;
     out->locations = locations;
-    out->cut = cut->padded || out->encrypted ? 0 : endian_load_u64le(cut->digest.bytes) | 1;
+    out->cut = cut->has_unread || out->encrypted ? 0 : endian_load_u64le(cut->digest.bytes) | 1;
     return compare_copies(placer, group, out, err);
 }
 
@@ -114,7 +114,7 @@ static int store_whole(struct placer *placer, const char *name, const struct dra
     struct cut_holder *holders = arena_alloc(&placer->scratch, count, sizeof *holders, err);
     struct shape whole = form_of(placer, pieces)->shape;
     struct selection all;
-    struct group group = {name, pieces, {whole, &all, 1, holders, count, false}};
+    struct group group = {name, pieces, {whole, &all, 1, holders, count, false, false}};
 
     if (!holders || selection_whole(whole, &placer->scratch, &all, err) < 0)
         return -1;
@@ -185,7 +185,8 @@ static int store_slices(struct placer *placer, const struct draft_tensor *from,
     struct group group = {
         from->name,
         pieces,
-        {placement->whole, placement->slices + first, end - first, holders, 0, first > 0},
+        {placement->whole, placement->slices + first, end - first, holders, 0,
+         placement->overlapping, first > 0},
     };
 
     if (!holders || !pieces)
@@ -244,6 +245,8 @@ static int store_cut(struct placer *placer, const struct draft_tensor *from,
         return -1;
     if (placement->slice_count > 1 && out->tensor.bytes > 0)
         note_whether_unsplit(placer, from);
+    if (placement->overlapping)
+        tally_add(&placer->findings->overlapping, from->name);
     if (placement->cover_count == placement->slice_count)
         return 0;
     spare = arena_alloc(placer->home, 1, sizeof *spare, err);

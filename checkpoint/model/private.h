@@ -24,7 +24,7 @@ struct model_cut {
     const uint32_t *holder_copies, *holder_slices;
     struct digest digest; /* Of the shape and the selections in order; not of the files. */
     uint64_t fingerprint; /* Of each file's selection, whatever the order of the slices. */
-    bool padded;
+    bool has_unread;      /* Some stored elements are padding, or repeat those of another slice. */
 };
 
 #endif

@@ -60,6 +60,11 @@ static int survey_name(struct db *db, void *context, struct error *err)
         query_text(db, "SELECT name FROM tags WHERE version = $1 LIMIT 1",
                    DB_ARGS(DB_INT(found->committed.seq)),
                    (struct text_room){found->tag, sizeof found->tag}, err) < 0 ||
+        query_text(db,
+                   "SELECT id FROM versions WHERE run = $1 AND state = " SQL_COMMITTED
+                   " ORDER BY commit_order DESC LIMIT 1",
+                   DB_ARGS(run), (struct text_room){found->latest_id, sizeof found->latest_id},
+                   err) < 0 ||
         db_query_int(db, "SELECT COUNT(*) FROM tags WHERE run = $1 AND name = $2",
                      DB_ARGS(run, name), 0, &tags, err) < 0)
         return -1;
@@ -104,7 +109,8 @@ static int is_as_proven(struct db *db, const struct publication *publication,
         return -1;
     *out = now->seq && now->state == then->state && now->revision == then->revision && !troubled &&
            name.found.committed.seq == publication->replaces && !name.found.tag[0] &&
-           !name.found.is_tag;
+           !name.found.is_tag &&
+           (!publication->latest_id || strcmp(publication->latest_id, name.found.latest_id) == 0);
     return 0;
 }
 

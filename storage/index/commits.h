@@ -11,7 +11,8 @@ struct name_survey {
     char tag[NAME_SIZE];      /* One of the committed version's tags; empty if it has none. */
     struct version_row open;  /* The attempt that was asked for. */
     struct version_row other; /* Some other open attempt. */
-    bool is_tag;              /* The name is a tag's. */
+    char latest_id[VERSION_ID_SIZE]; /* Of the run's latest commit; empty if it has none. */
+    bool is_tag;                     /* The name is a tag's. */
     /* The open attempt's files in every state but dropped, by path. */
     struct file_row *files;
     size_t file_count;
@@ -24,6 +25,7 @@ int index_commit_survey(struct index *index, const char *run, const char *name, 
 struct publication {
     const struct version_row *row; /* Open or staged, as it was when its files were proven. */
     int64_t replaces;              /* The committed version of that name, or 0. */
+    const char *latest_id;         /* What the survey's must still be; NULL for anything. */
     const char *id;
     struct bytes record;
     uint64_t tensor_count;
