@@ -2,7 +2,8 @@
  *
  * Each dimension has an ordered list of half-open intervals. The rank's elements are the product
  * of those lists, stored densely in row-major order. An index at or past the end of the whole
- * dimension stands for zero padding. An empty list is an empty shard. */
+ * dimension stands for zero padding. An empty list is an empty shard. A selection that describes
+ * stored data lists no element twice. */
 #ifndef RESHARD_SELECTION_H
 #define RESHARD_SELECTION_H
 

@@ -20,6 +20,7 @@ int sweep_init(struct sweep *sweep, const struct selection *slices, size_t count
     sweep->spans = arena_alloc(arena, 2 * room, sizeof *sweep->spans, err);
     if (!sweep->spans)
         return -1;
+    sweep->span_room = room;
     sweep->active = sweep->spans + room;
     return 0;
 }
@@ -56,6 +57,7 @@ void sweep_start(struct sweep *sweep, const struct sweep_span *among, size_t cou
             uint64_t end = min_u64(whole.end, sweep->length);
 
             if (whole.start < end) {
+                assert(used < sweep->span_room);
                 spans[used] = (struct sweep_span){whole.start, end, local, among[i].slice};
                 sorted =
                     sorted && (used == 0 || compare_spans(&spans[used - 1], &spans[used]) <= 0);

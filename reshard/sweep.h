@@ -17,7 +17,7 @@ struct sweep {
     uint32_t dim;
     uint64_t length;
     struct sweep_span *spans; /* By start. */
-    size_t span_count, next_span;
+    size_t span_count, span_room, next_span;
     uint64_t position;
     struct sweep_span *active; /* The spans that hold the current band. */
     size_t active_count;
