@@ -6,6 +6,7 @@
 
 #include "base/checked.h"
 #include "layouts/engine/shares.h"
+#include "reshard/cast.h"
 
 /* A stack of experts has the most dimensions: expert, rows, columns. */
 enum { MAX_DIMS = 3 };
@@ -148,7 +149,16 @@ static struct interval share_of(const struct assembly *assembly, enum length len
     return (struct interval){share.start / per_element, share.end / per_element};
 }
 
-/* Transformers cuts a module that it holds joined as if it had no members. */
+/* Whether the engine cuts the joined module as one matrix, with no regard to its members. */
+static bool cuts_plainly(const struct engine_config *config, const struct recipe *recipe)
+{
+    if (recipe->module->cut != CUT_ROWS || recipe->member_count == 1)
+        return false;
+    return config->engine == ENGINE_TRANSFORMERS ||
+           (recipe->module->members[0].rows == LENGTH_INNER &&
+            engine_config_has_habit(config, VLLM_PLAIN_GATE_UP));
+}
+
 static struct interval rows_of_plain_cut(const struct assembly *assembly,
                                          const struct module *module, size_t member)
 {
@@ -180,8 +190,7 @@ static struct box share_of_member(const struct assembly *assembly, const struct 
             share_of(assembly, module->columns, recipe->form->columns, module->cut == CUT_COLUMNS),
     };
 
-    if (assembly->config->engine == ENGINE_TRANSFORMERS && module->cut == CUT_ROWS &&
-        recipe->member_count > 1)
+    if (cuts_plainly(assembly->config, recipe))
         box.rows = rows_of_plain_cut(assembly, module, member);
     return box;
 }
@@ -284,6 +293,8 @@ int assembly_add(struct assembly *assembly, const struct recipe *recipe, struct 
         for (size_t member = recipe->first_member; member < end; member++)
             if (add_part(assembly, recipe, expert, member, &draft, err) < 0)
                 return -1;
+    if (draft.first && recipe->module->members[0].rows == LENGTH_VOCABULARY)
+        assembly->model_dtype = draft.dtype;
     if (draft.incomplete || !recipe->held)
         return 0;
     for (size_t member = recipe->first_member; member < end; member++) {
@@ -308,8 +319,18 @@ int assembly_add(struct assembly *assembly, const struct recipe *recipe, struct 
 int assembly_add_scalar(struct assembly *assembly, const char *prefix, const struct scalar *scalar,
                         struct error *err)
 {
+    enum dtype dtype = scalar->dtype ? scalar->dtype : assembly->model_dtype;
+    struct cast cast = cast_choose(DTYPE_F32, 0, dtype);
     struct engine_tensor tensor = {
-        .tensor = {.dtype = DTYPE_F32}, .constant = &scalar->value, .rounds = 1};
+        .tensor = {.dtype = dtype}, .constant = &scalar->value, .rounds = 1};
 
+    if (cast.run) {
+        uint8_t *bytes = arena_alloc(assembly->sources->arena, 1, cast.out_size, err);
+
+        if (!bytes)
+            return -1;
+        cast.run(tensor.constant, bytes, 1);
+        tensor.constant = bytes;
+    }
     return append(assembly, prefix, scalar->name, tensor, err);
 }

@@ -13,6 +13,7 @@ struct assembly {
     const struct engine_config *config;
     struct sources *sources;
     uint64_t tp, tensor_rank;
+    enum dtype model_dtype;        /* Follows the embedding and the head once they are added. */
     struct engine_tensor *tensors; /* In the plan's arena. */
     size_t count, capacity;
 };

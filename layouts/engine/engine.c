@@ -311,7 +311,8 @@ int engine_plan(const struct engine_request *request, struct arena *arena, struc
 {
     struct engine_config config;
     struct sources sources = {0};
-    struct assembly assembly = {.config = &config, .sources = &sources, .tp = request->tp};
+    struct assembly assembly = {
+        .config = &config, .sources = &sources, .tp = request->tp, .model_dtype = DTYPE_F32};
     struct engine_plan plan = {0};
     int rc = -1;
 

@@ -87,6 +87,7 @@ const struct family families[] = {
         .norms = {{"self_attn.q_norm", LENGTH_HEAD}, {"self_attn.k_norm", LENGTH_HEAD}},
         .default_head = 128,
         .default_kv_heads = 32,
+        .vllm_habits = VLLM_NO_OUTPUT_BIAS,
     },
     {
         .model_type = "gemma2",
@@ -103,6 +104,7 @@ const struct family families[] = {
         .model_type = "phi3",
         .architecture = "Phi3ForCausalLM",
         .stores_joined = true,
+        .vllm_habits = VLLM_PLAIN_GATE_UP,
     },
     {
         .model_type = "mixtral",
@@ -124,10 +126,10 @@ const struct family families[] = {
 };
 
 const struct scalar family_attention_scales[] = {
-    {"self_attn.attn._q_scale", 1},
-    {"self_attn.attn._k_scale", 1},
-    {"self_attn.attn._v_scale", 1},
-    {"self_attn.attn._prob_scale", 1},
+    {"self_attn.attn._q_scale", 1, DTYPE_F32},
+    {"self_attn.attn._k_scale", 1, DTYPE_F32},
+    {"self_attn.attn._v_scale", 1, DTYPE_F32},
+    {"self_attn.attn._prob_scale", 1, DTYPE_F32},
     {0},
 };
 
@@ -157,10 +159,10 @@ const struct quantization quantization_block_fp8 = {
     /* -1 tells vLLM that the checkpoint brings no scale for the KV cache. */
     .scalars =
         (const struct scalar[]){
-            {"self_attn.attn.q_scale", -1},
-            {"self_attn.attn.k_scale", -1},
-            {"self_attn.attn.v_scale", -1},
-            {"self_attn.attn.prob_scale", -1},
+            {"self_attn.attn.q_scale", -1, DTYPE_NONE},
+            {"self_attn.attn.k_scale", -1, DTYPE_NONE},
+            {"self_attn.attn.v_scale", -1, DTYPE_NONE},
+            {"self_attn.attn.prob_scale", -1, DTYPE_NONE},
             {0},
         },
 };

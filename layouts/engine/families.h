@@ -63,6 +63,7 @@ enum vllm_habit {
     VLLM_NO_HEAD = 1 << 2, /* Logits come from the embedding itself. */
     VLLM_NO_OUTPUT_BIAS = 1 << 3,
     VLLM_EXPERT_PER_RANK = 1 << 4, /* It wants at least as many experts as ranks. */
+    VLLM_PLAIN_GATE_UP = 1 << 5,   /* It cuts gate_up_proj as one matrix, as Transformers does. */
 };
 
 struct family {
@@ -97,6 +98,7 @@ struct form {
 struct scalar {
     const char *name;
     float value;
+    enum dtype dtype; /* DTYPE_NONE for the model's own. */
 };
 
 /* Both lists end with a zeroed entry. */

@@ -220,7 +220,7 @@ def test_a_sharded_training_checkpoint_gives_the_same_files(shared_server, train
 
 def test_the_plan_lists_the_training_state_that_is_dropped(shared_server, trained):
     plan = shared_server.get(f"train/fused/plan?engine=vllm&tp=2&rank=0{trained}").json()
-    assert {entry["name"] for entry in plan["dropped"]} == set(OPTIMIZER)
+    assert set(plan["dropped"]) == set(OPTIMIZER)
     assert plan["missing"] == []
 
 
