@@ -1,0 +1,246 @@
+#include <pthread.h>
+
+#include "base/clock.h"
+#include "storage/blobs/reader.h"
+#include "storage/blobs/writer.h"
+#include "storage/collector.h"
+#include "storage/lease.h"
+#include "storage/parts.h"
+#include "storage/snapshot.h"
+#include "tests/unit/storage/fixture.h"
+
+static void test_a_blob_goes_with_its_last_user(void **state)
+{
+    struct fixture *fx = *state;
+    struct holder first = fixture_store(fx, 1, LARGE), second = fixture_store(fx, 1, LARGE);
+    struct error err;
+
+    assert_ok(fixture_put(fx, first, 2, SMALL, &err));
+    assert_ok(fixture_delete(fx, first, &err));
+    assert_int_equal(fixture_freed(fx), SMALL);
+    assert_ok(fixture_read(fx, 1, LARGE, &err));
+    fixture_sql(fx, "UPDATE files SET state = 3");
+    assert_int_equal(fixture_freed(fx), LARGE);
+    assert_int_equal(fixture_count_objects(fx), 0);
+    assert_int_equal(fixture_sql(fx, "SELECT SUM(seq) FROM versions"), second.version);
+}
+
+static void test_more_garbage_than_one_batch_is_all_collected(void **state)
+{
+    struct fixture *fx = *state;
+    struct error err;
+
+    for (uint64_t count = 255; count <= 258; count++) {
+        struct blob_writer *writer = NULL;
+        struct holder holder;
+
+        assert_ok(fixture_new_holder(fx, &holder, &err));
+        assert_ok(blob_writer_open(fx->storage, holder.file, &writer, &err));
+        for (uint64_t i = 0; i < count; i++)
+            assert_ok(blob_writer_put(writer, (uint64_t[]){count, i}, 16, NULL, &err));
+        assert_ok(blob_writer_flush(writer, &err));
+        blob_writer_close(writer);
+        assert_ok(fixture_delete(fx, holder, &err));
+    }
+    assert_int_equal(fixture_freed(fx), (255 + 256 + 257 + 258) * 16);
+    assert_int_equal(fixture_sql(fx, "SELECT COUNT(*) FROM versions"), 0);
+}
+
+static void test_a_lease_keeps_a_deleted_version(void **state)
+{
+    struct fixture *fx = *state;
+    struct holder holder = fixture_store(fx, 1, LARGE), other = fixture_store(fx, 1, LARGE);
+    struct lease *lease = NULL, *late = NULL;
+    struct error err;
+
+    assert_ok(lease_take(fx->storage, holder.version, &lease, &err));
+    assert_ok(fixture_delete(fx, holder, &err));
+    assert_ok(fixture_delete(fx, other, &err));
+    assert_refused(lease_take(fx->storage, holder.version, &late, &err), ERROR_NOT_FOUND,
+                   "deleted");
+    assert_int_equal(fixture_freed(fx), 0);
+    assert_ok(fixture_read(fx, 1, LARGE, &err));
+    lease_release(lease);
+    assert_int_equal(fixture_freed(fx), LARGE);
+}
+
+static void test_another_process_s_lease_counts_until_it_expires(void **state)
+{
+    struct fixture *fx = *state;
+    struct error err;
+
+    assert_ok(fixture_delete(fx, fixture_store(fx, 1, LARGE), &err));
+    fixture_sql(fx, "INSERT INTO leases SELECT 'other', seq, 9000000000000000 FROM versions");
+    assert_int_equal(fixture_freed(fx), 0);
+    fixture_sql(fx, "UPDATE leases SET expires_at = 1");
+    assert_int_equal(fixture_freed(fx), LARGE);
+}
+
+static void test_a_snapshot_keeps_objects_until_it_closes(void **state)
+{
+    struct fixture *fx = *state;
+    struct holder holder = fixture_store(fx, 1, LARGE);
+    uint8_t *wanted = seeded_bytes(1, LARGE), *got = seeded_bytes(2, LARGE);
+    struct snapshot *snapshot = NULL;
+    struct error err;
+
+    assert_ok(snapshot_open(fx->storage, NULL, &snapshot, &err));
+    assert_ok(fixture_delete(fx, holder, &err));
+    assert_int_equal(fixture_freed(fx), LARGE);
+    assert_ok(snapshot_read(snapshot, 1, 0, got, LARGE, &err));
+    assert_memory_equal(got, wanted, LARGE);
+    snapshot_close(snapshot);
+    fixture_freed(fx);
+    assert_int_equal(fixture_count_objects(fx), 0);
+    free(wanted);
+    free(got);
+}
+
+static void plant_object(struct fixture *fx, const char *store_id)
+{
+    struct object_store *objects = fx->storage->objects;
+    struct digest digest = fixture_digest(1, LARGE);
+    struct object_write write = {0};
+    struct error err;
+
+    assert_ok(object_key_new(5, &digest, store_id, write.key, &err));
+    assert_ok(objects->ops->put(objects, &write, (struct bytes){digest.bytes, DIGEST_SIZE}, &err));
+    if (objects->ops->sync)
+        assert_ok(objects->ops->sync(objects, &write, &err));
+}
+
+static void test_the_sweep_takes_only_this_store_s_orphans(void **state)
+{
+    struct fixture *fx = *state;
+    struct error err;
+
+    fixture_store(fx, 1, LARGE);
+    plant_object(fx, fx->storage->store_id);
+    plant_object(fx, fx->storage->store_id[0] == '0' ? "11111111" : "00000000");
+    clock_shift_ms(SHARING_GRACE_MS + 60000);
+    fixture_freed(fx);
+    clock_shift_ms(-SHARING_GRACE_MS - 60000);
+    assert_int_equal(fixture_count_objects(fx), 2);
+    assert_ok(fixture_read(fx, 1, LARGE, &err));
+}
+
+static void test_a_dead_process_s_uploads_are_settled(void **state)
+{
+    struct fixture *fx = *state;
+    struct error err;
+
+    for (uint64_t seed = 1; seed <= 3; seed++)
+        fixture_store(fx, seed, LARGE);
+    fixture_sql(fx, "UPDATE files SET bytes = -1 WHERE seq = 2");
+    fixture_sql(fx, "UPDATE versions SET state = 0 WHERE seq = 3");
+    assert_int_equal(fixture_freed(fx), 0);
+    assert_ok(fixture_reopen(fx, &err));
+    assert_int_equal(fixture_freed(fx), 2 * LARGE);
+    assert_int_equal(fixture_sql(fx, "SELECT state FROM files WHERE seq = 1"), 1);
+    assert_ok(fixture_read(fx, 1, LARGE, &err));
+}
+
+static void test_a_write_puts_off_expiry(void **state)
+{
+    struct fixture *fx = *state;
+    struct holder busy = fixture_store(fx, 1, SMALL);
+    int64_t expired = 0;
+    struct error err;
+
+    fixture_store(fx, 2, LARGE);
+    clock_shift_ms(20000);
+    assert_ok(fixture_put(fx, busy, 1, SMALL, &err));
+    assert_ok(collector_tidy(fx->storage, clock_now_ms() - 10000, &expired, &err));
+    clock_shift_ms(-20000);
+    assert_int_equal(expired, 1);
+    assert_int_equal(fixture_freed(fx), LARGE);
+}
+
+struct racer {
+    pthread_t thread;
+    struct fixture *fx;
+    uint64_t seed;
+    atomic_int *running;
+    struct error err;
+};
+
+/* The threads draw from so few blobs that each is forever being matched, freed and stored anew. */
+static int run_one_life(struct racer *racer)
+{
+    struct fixture *fx = racer->fx;
+    struct error *err = &racer->err;
+    uint64_t seed = check_random_below(&racer->seed, 4);
+    size_t size = seed == 0 ? SMALL : LARGE;
+    struct digest digest = fixture_digest(seed, size);
+    struct lease *lease = NULL;
+    struct holder holder;
+    int rc = -1;
+
+    blob_prefetch(fx->storage, &digest);
+    if (fixture_new_holder(fx, &holder, err) == 0 &&
+        fixture_put(fx, holder, seed, size, err) == 0 &&
+        lease_take(fx->storage, holder.version, &lease, err) == 0 &&
+        fixture_delete(fx, holder, err) == 0 && blob_verify(fx->storage, &digest, err) == 0)
+        rc = fixture_read(fx, seed, size, err);
+    lease_release(lease);
+    return rc;
+}
+
+static void *race(void *context)
+{
+    struct racer *racer = context;
+    int lives = 0;
+
+    while (lives < 100 && run_one_life(racer) == 0)
+        lives++;
+    if (lives == 100)
+        racer->err.kind = ERROR_NONE;
+    --*racer->running;
+    return NULL;
+}
+
+static void test_the_collector_races_writers_and_readers(void **state)
+{
+    enum { RACERS = 4 };
+    struct fixture *fx = *state;
+    struct racer racers[RACERS];
+    atomic_int running = RACERS;
+    uint64_t freed = 0, total = 0;
+    struct error err;
+    int rc = 0;
+
+    for (size_t i = 0; i < RACERS; i++) {
+        racers[i] = (struct racer){.fx = fx, .seed = i, .running = &running};
+        assert_int_equal(pthread_create(&racers[i].thread, NULL, race, &racers[i]), 0);
+    }
+    for (; rc == 0 && running > 0; total += freed)
+        rc = fixture_collect(fx, &freed, &err);
+    for (size_t i = 0; i < RACERS; i++)
+        pthread_join(racers[i].thread, NULL);
+    assert_ok(rc);
+    for (size_t i = 0; i < RACERS; i++) {
+        if (racers[i].err.kind != ERROR_NONE)
+            check_fail("%s", racers[i].err.message);
+    }
+    assert_true(total > 0);
+    fixture_freed(fx);
+    assert_int_equal(fixture_stored_bytes(fx), 0);
+    assert_int_equal(fixture_count_objects(fx), 0);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        FIXTURE_TEST(test_a_blob_goes_with_its_last_user),
+        FIXTURE_TEST(test_more_garbage_than_one_batch_is_all_collected),
+        FIXTURE_TEST(test_a_lease_keeps_a_deleted_version),
+        FIXTURE_TEST(test_another_process_s_lease_counts_until_it_expires),
+        FIXTURE_TEST(test_a_snapshot_keeps_objects_until_it_closes),
+        FIXTURE_TEST(test_the_sweep_takes_only_this_store_s_orphans),
+        FIXTURE_TEST(test_a_dead_process_s_uploads_are_settled),
+        FIXTURE_TEST(test_a_write_puts_off_expiry),
+        FIXTURE_TEST(test_the_collector_races_writers_and_readers),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
