@@ -39,10 +39,9 @@ include(cmake/Dependencies.cmake)
 include(cmake/Folders.cmake)
 
 foreach(folder base proto reshard formats layouts storage checkpoint api server)
-    if(EXISTS ${PROJECT_SOURCE_DIR}/${folder}/CMakeLists.txt)
-        add_subdirectory(${folder})
-    endif()
+    add_subdirectory(${folder})
 endforeach()
+include(cmake/Packaging.cmake)
 
 if(CKPTD_TESTS OR CKPTD_FUZZ)
     enable_testing()

@@ -4,7 +4,39 @@
 
 #include "base/clock.h"
 #include "base/limits.h"
+#include "base/mem.h"
 #include "base/text.h"
+
+/* jansson overlooks some failed allocations and goes on with a byte missing from a token or a key,
+ * so failures are noted here, where nothing can overlook them. */
+static _Thread_local bool starved;
+
+static void *allocate(size_t size)
+{
+    struct error err;
+    void *memory = mem_resize(NULL, 1, size, &err);
+
+    starved = starved || !memory;
+    return memory;
+}
+
+__attribute__((constructor)) static void watch_allocations(void)
+{
+    json_set_alloc_funcs(allocate, free);
+}
+
+/* Feeds the parser a byte at a time, so that its input ends at the first failed allocation. */
+static size_t next_byte(void *byte, size_t room, void *context)
+{
+    struct bytes *left = context;
+
+    (void)room;
+    if (starved || left->size == 0)
+        return 0;
+    *(uint8_t *)byte = *left->data++;
+    left->size--;
+    return 1;
+}
 
 static bool is_too_deep(struct bytes text)
 {
@@ -40,14 +72,15 @@ int json_parse(struct bytes text, json_t **out, struct error *err)
     if (is_too_deep(text))
         return error_set(err, ERROR_TOO_LARGE, "the JSON is nested deeper than the limit of %d",
                          LIMIT_JSON_DEPTH);
-    value = json_loadb((const char *)text.data, text.size, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY,
-                       &problem);
-    if (value) {
-        *out = value;
-        return 0;
-    }
-    if (!problem.text[0] || json_error_code(&problem) == json_error_out_of_memory)
+    starved = false;
+    value =
+        json_load_callback(next_byte, &text, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem);
+    if (starved) {
+        json_decref(value);
         return error_no_memory(err);
+    }
+    if (value)
+        return json_take(value, out, err);
     return error_set(err, ERROR_BAD_FORMAT, "bad JSON at line %d, column %d: %s", problem.line,
                      problem.column, problem.text);
 }
@@ -56,12 +89,15 @@ static int append_text(const char *text, size_t size, void *out)
 {
     struct error err;
 
-    return buffer_append(out, text, size, &err);
+    starved = starved || buffer_append(out, text, size, &err) < 0;
+    return starved ? -1 : 0;
 }
 
 int json_append(struct buffer *out, const json_t *value, struct error *err)
 {
-    if (!value || json_dump_callback(value, append_text, out, JSON_COMPACT | JSON_ENCODE_ANY) < 0)
+    starved = false;
+    if (!value || json_dump_callback(value, append_text, out, JSON_COMPACT | JSON_ENCODE_ANY) < 0 ||
+        starved)
         return error_no_memory(err);
     return 0;
 }
@@ -84,7 +120,7 @@ json_t *json_lossy_string(const char *text)
     if (text_is_utf8(text, size))
         return json_stringn_nocheck(text, size);
     if (text_append_json(&quoted, text, size, &err) == 0)
-        value = json_loads(buffer_text(&quoted), JSON_DECODE_ANY, NULL);
+        (void)json_parse((struct bytes){quoted.data, quoted.size}, &value, &err);
     buffer_release(&quoted);
     return value;
 }

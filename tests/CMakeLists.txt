@@ -1,5 +1,8 @@
 if(CKPTD_TESTS)
     add_subdirectory(unit)
+    if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/faults/CMakeLists.txt)
+        add_subdirectory(faults)
+    endif()
 endif()
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/fuzz/CMakeLists.txt)
     add_subdirectory(fuzz)

@@ -41,7 +41,8 @@ function scrubResult({ checked_bytes: bytes, damaged }) {
   return [`found damage in ${hit}. Uploading the same files heals it.`, table(columns, damaged)];
 }
 
-const collectionResult = (result) => `freed ${size(result.freed_bytes)}.`;
+const collectionResult = ({ error, freed_bytes: freed }) =>
+  error ? `failed: ${error}` : `freed ${size(freed)}.`;
 
 function job(state, progress, describe, label, route, onDone) {
   const last = state.last && ["The last one, ", moment(state.last.finished_at), ", ", describe(state.last)];

@@ -2,6 +2,7 @@
 
 #include <fnmatch.h>
 
+#include "base/fault.h"
 #include "base/glob.h"
 #include "base/json.h"
 #include "base/text.h"
@@ -91,6 +92,33 @@ static void test_json_is_read_as_people_save_it(void **state)
     assert_refused(json_parse(BYTES(deep), &value, &err), ERROR_TOO_LARGE, "deeper");
 }
 
+static void test_json_is_right_or_refused_whichever_allocation_fails(void **state)
+{
+    static const char TEXT[] = "{\"a key that outgrows the first buffer\":[12345678901234567,"
+                               "\"fourteen bytes\",\"fifteen bytes..\",{\"k\":null}]}";
+    bool faulted = true;
+
+    (void)state;
+    for (unsigned nth = 1; faulted; nth++) {
+        struct buffer out = {0};
+        struct error err = {0};
+        json_t *value = NULL;
+
+        fault_arm(FAULT_ALLOC, nth, false);
+
+        bool failed =
+            json_parse(BYTES(TEXT), &value, &err) < 0 || json_append(&out, value, &err) < 0;
+
+        faulted = fault_disarm();
+        assert_true(faulted || nth > 10);
+        assert_int_equal(err.kind, faulted ? ERROR_NO_MEMORY : ERROR_NONE);
+        if (!failed)
+            assert_string_equal(buffer_text(&out), TEXT);
+        json_decref(value);
+        buffer_release(&out);
+    }
+}
+
 static void test_numbers_do_not_wrap(void **state)
 {
     uint64_t value;
@@ -123,6 +151,7 @@ int main(void)
         cmocka_unit_test(test_utf8_is_judged_as_jansson_judges_it),
         cmocka_unit_test(test_any_bytes_become_a_json_string),
         cmocka_unit_test(test_json_is_read_as_people_save_it),
+        cmocka_unit_test(test_json_is_right_or_refused_whichever_allocation_fails),
         cmocka_unit_test(test_numbers_do_not_wrap),
         cmocka_unit_test(test_a_long_message_keeps_its_cause_and_its_way_out),
     };

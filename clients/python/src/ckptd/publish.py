@@ -13,7 +13,10 @@ from ckptd.errors import ServerError
 from ckptd.spool import Save, SaveInfo
 
 # Commit's answers while other ranks are still at work, or while another version goes first.
-_NOT_YET = {"upload_in_progress", "latest_moved", "version_exists"}
+_NOT_YET = {
+    *("missing_ranks", "missing_files", "upload_in_progress", "upload_interrupted"),
+    *("version_changing", "latest_moved", "other_attempt"),
+}
 
 
 class Outcome(enum.Enum):
@@ -66,7 +69,9 @@ def advance(client: Client, run: str, save: Save) -> Outcome:
             **info.options,
         )
     except ServerError as error:
-        if error.status == 409 and (error.problem.get("missing_ranks") or error.code in _NOT_YET):
+        # If another launch has just taken the name, the next round turns to the second one.
+        lost_name = error.code == "already_committed" and not committed
+        if lost_name or error.code in _NOT_YET or error.problem.get("missing_ranks"):
             return Outcome.WAITING
         raise
     return Outcome.COMMITTED
