@@ -1,1 +1,2 @@
-ckptd_library(formats base PkgConfig::DEFLATE)
+# The tests compare the .ckpt parser with the code that protobuf-c generates.
+ckptd_library(formats base proto PkgConfig::DEFLATE)

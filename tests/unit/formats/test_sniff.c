@@ -1,0 +1,105 @@
+#include "base/checked.h"
+#include "base/endian.h"
+#include "tests/unit/formats/expect.h"
+#include "tests/unit/formats/records.h"
+
+static void test_each_kind_is_told_by_its_start(void **state)
+{
+    const struct {
+        struct bytes head;
+        enum content content;
+    } cases[] = {
+        {LITERAL(""), CONTENT_EMPTY},
+        {LITERAL("\0\0\0\0"), CONTENT_ZEROS},
+        {LITERAL("version https://git-lfs.github.com/spec/v1\r\noid sha256:0\r\n"),
+         CONTENT_LFS_POINTER},
+        {LITERAL("\xef\xbb\xbf\n\n<!DOCTYPE HTML>\xe9"), CONTENT_HTML},
+        {LITERAL("<?xml version='1.0'?><Error/>"), CONTENT_XML},
+        {LITERAL("{\"abcé\"{\"x\":1}}"), CONTENT_JSON},
+        {LITERAL("\n\n\nEntry not found"), CONTENT_TEXT},
+        {LITERAL("--x\r\nContent-Disposition: form-data\r\n\r\n\1"), CONTENT_FORM},
+        {LITERAL("PK\3\4"), CONTENT_ZIP},
+        {LITERAL("\x80\2\x8a\n"), CONTENT_PICKLE},
+        {LITERAL("GGUF\3\0\0\0"), CONTENT_GGUF},
+        {LITERAL("\x1f\x8b\x08\0"), CONTENT_GZIP},
+        {LITERAL("\x28\xb5\x2f\xfd"), CONTENT_ZSTD},
+        {LITERAL("\0\5\x16\7\0\2"), CONTENT_APPLEDOUBLE},
+        {LITERAL("\xda\x5e\x3a\x7f"), CONTENT_ENCRYPTED},
+        {LITERAL("\0\0\0\0\0\0\0\x10{}"), CONTENT_SAFETENSORS},
+        {LITERAL("\xff\xff\xff\xff\xff\xff\xff\xff{\""), CONTENT_SAFETENSORS},
+        {LITERAL("\x08\x02\x12\x07\x0a\x01n\x12\x02\x08\x00"), CONTENT_STRATEGY},
+        {LITERAL("\x08\x01\x1a\x05\x0a\x01w\x12\x00"), CONTENT_STRATEGY},
+        {LITERAL("\x0a\x09\x0a\x01g\x12\x04\x08\x00\x08\x01\x12\x02\x08\x00"), CONTENT_GROUP},
+        {LITERAL("\x12\x04\x08\x00\x08\x01"), CONTENT_GROUP},
+        /* The starts of a SentencePiece model and of an ONNX model. */
+        {LITERAL("\x0a\x0e\x0a\x05<unk>\x15\0\0\0\0\x18\x02"), CONTENT_UNKNOWN},
+        {LITERAL("\x08\x07\x12\x07pytorch\x1a\x03"), CONTENT_UNKNOWN},
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        if (sniff(cases[i].head) != cases[i].content)
+            check_fail("case %zu is taken for %s", i, content_name(sniff(cases[i].head)));
+    }
+}
+
+static void test_no_header_length_passes_for_another_signature(void **state)
+{
+    uint8_t head[] = "........{\"w\"";
+
+    (void)state;
+    for (uint64_t length = 2; length < 0x90000; length++) {
+        endian_store_u64le(head, length);
+        assert_int_equal(sniff((struct bytes){head, sizeof head - 1}), CONTENT_SAFETENSORS);
+    }
+}
+
+static void test_a_ckpt_is_told_whatever_its_first_name(void **state)
+{
+    struct buffer name = {0}, file = {0};
+
+    (void)state;
+    for (size_t length = 0; length < 2 * SNIFF_SIZE; length += 1 + length / 300) {
+        while (name.size < length)
+            put(&name, LITERAL("{"));
+        put_record(&file, buffer_text(&name), "Int8", SHAPE(1, 1), LITERAL("x"));
+        assert_int_equal(sniff(bytes_in(&file)), CONTENT_CKPT);
+        buffer_clear(&file);
+    }
+    buffer_release(&name);
+    buffer_release(&file);
+}
+
+static void test_a_group_of_many_ranks_is_no_tensor(void **state)
+{
+    struct buffer file = {0};
+
+    (void)state;
+    put(&file, LITERAL("\x0a\x86\x60\x0a\x01g\x12\x80\x60"));
+    for (size_t rank = 0; rank < 4096; rank++)
+        put(&file, LITERAL("\x08\x80\x01"));
+    assert_int_equal(sniff(bytes_in(&file)), CONTENT_GROUP);
+    buffer_release(&file);
+}
+
+static void test_a_parser_for_anything_else_says_what_it_is(void **state)
+{
+    (void)state;
+    for (enum content content = CONTENT_STRATEGY; content < CONTENT_COUNT; content++)
+        expect_refused(content == CONTENT_TAR ? CONTENT_UNKNOWN : content, NO_KEY, LITERAL("x"),
+                       ERROR_BAD_FORMAT,
+                       content == CONTENT_TAR ? "no known" : content_name(content));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_each_kind_is_told_by_its_start),
+        cmocka_unit_test(test_no_header_length_passes_for_another_signature),
+        cmocka_unit_test(test_a_ckpt_is_told_whatever_its_first_name),
+        cmocka_unit_test(test_a_group_of_many_ranks_is_no_tensor),
+        cmocka_unit_test(test_a_parser_for_anything_else_says_what_it_is),
+    };
+
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
