@@ -26,7 +26,7 @@ def test_a_second_push_continues_the_first(server, relay, tmp_path):
     relay.faults["up"] = [(26 * MIB, "cut")]
     with pytest.raises(ckptd.Unreachable):
         ckptd.Client(relay.url, retries=0).push(tmp_path / "model.safetensors", "r/v")
-    wait_until(lambda: server.get("r/v").json()["uploads"][0]["received"] > 16 * MIB)
+    wait_until(lambda: not server.get("r/v").json()["uploads"][0]["arriving"])
 
     before = relay.carried["up"]
     ckptd.Client(relay.url).push(tmp_path / "model.safetensors", "r/v")

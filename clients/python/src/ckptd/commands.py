@@ -110,7 +110,7 @@ def plan(client: Client, args: Namespace) -> Result:
     rows += [
         (key.replace("_", " "), brief(value))
         for key, value in found.items()
-        if value and isinstance(value, list | dict) and key != "tensors"
+        if value and isinstance(value, list | dict) and key not in ("tensors", "replica_groups")
     ]
     return found, lambda: table(rows)
 

@@ -39,7 +39,7 @@ def table(rows: Sequence[Sequence[object]]) -> None:
 def brief(value: Any, most: int = 8) -> str:
     if isinstance(value, dict):
         value = [f"{key}={json.dumps(item, ensure_ascii=False)}" for key, item in value.items()]
-    items = [item["name"] if isinstance(item, dict) else str(item) for item in value]
+    items = [str(item) for item in value]
     return ", ".join(items[:most]) + (f" and {len(items) - most} more" if items[most:] else "")
 
 

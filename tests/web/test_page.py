@@ -1,0 +1,170 @@
+"""The web page. With CKPTD_SCREENSHOTS=FOLDER, the tests also save pictures of it."""
+
+import json
+import os
+import subprocess
+
+import numpy as np
+import pytest
+from selenium.webdriver.common.keys import Keys
+
+from support import ckpt, st
+from support.tensors import assert_identical, patterned, patterned_model
+
+CONFIG = {
+    "model_type": "llama",
+    "architectures": ["LlamaForCausalLM"],
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_attention_heads": 8,
+    "num_key_value_heads": 2,
+    "num_hidden_layers": 2,
+    "vocab_size": 100,
+    "tie_word_embeddings": True,
+}
+LAYER = {f"self_attn.{part}_proj": (64, 64) for part in "qo"}
+LAYER |= {f"self_attn.{part}_proj": (16, 64) for part in "kv"}
+LAYER |= {"mlp.gate_proj": (128, 64), "mlp.up_proj": (128, 64), "mlp.down_proj": (64, 128)}
+LAYER |= {"input_layernorm": (64,), "post_attention_layernorm": (64,)}
+SHAPES = {f"model.layers.{n}.{name}.weight": shape for n in (0, 1) for name, shape in LAYER.items()}
+SHAPES |= {"model.embed_tokens.weight": (100, 64), "model.norm.weight": (64,)}
+WEIGHTS = patterned_model(SHAPES, "BF16")
+GRID = {
+    "mesh": [["dp", 2], ["tp", 4]],
+    "rules": [{"match": "*norm*", "split": []}, {"match": "*", "split": ["dp", "tp"]}],
+}
+
+
+def snapshot(browser, name):
+    if folder := os.environ.get("CKPTD_SCREENSHOTS"):
+        browser.driver.save_screenshot(f"{folder}/{name}.png")
+
+
+def grid_share(array, rank):
+    return array if array.ndim == 1 else np.split(np.split(array, 2)[rank // 4], 4, 1)[rank % 4]
+
+
+@pytest.fixture
+def llama(server):
+    server.put_layout("train", GRID)
+    server.put("llama/step-1000", st.dumps(WEIGHTS | {"model.norm.weight": patterned("x", (64,))}))
+    shares = [{name: grid_share(a, rank) for name, a in WEIGHTS.items()} for rank in range(8)]
+    server.put_ranks("llama/step-2000", shares)
+    server.put("llama/step-2000/files/config.json", json.dumps(CONFIG))
+    server.post("llama/step-2000/commit?layout=train&ranks=8", json={"metadata": {"loss": 1.93}})
+    server.put("/v1/tags/llama/prod", json={"version": "step-2000"})
+    return server
+
+
+def test_a_keyboard_leads_from_the_runs_to_a_tensor(browser, llama):
+    browser.open(llama)
+    browser.find("th", "Deleting frees")
+    browser.find("main a", "llama").send_keys(Keys.ENTER)
+    assert "prod" in browser.find("tr", "step-2000").text
+    snapshot(browser, "run")
+    browser.press(Keys.TAB, Keys.ENTER)
+    browser.find(".tree summary")
+    browser.press(Keys.TAB, Keys.TAB, "1.mlp DOWN", Keys.TAB, Keys.ENTER)
+    browser.find("#cut h3", "model.layers.1.mlp.down_proj.weight")
+
+
+def test_the_picture_shows_the_saved_cut_beside_the_served_one(browser, llama):
+    browser.open(llama, "runs/llama/prod")
+    browser.choose("target", "vLLM")
+    browser.find("input[name=rank]").send_keys(Keys.ARROW_UP, Keys.TAB)
+    browser.find("#cut p", "Rank 1 (outlined) gets [64:128, 0:64], read from saved rank 4–7")
+
+    saved = browser.texts("#cut figure:first-child title")
+    assert len(saved) == 8 and "rank 6: [50:100, 32:48]" in saved
+    assert browser.texts("#cut figure:last-child title") == [
+        *("rank 0: [0:64, 0:64]", "rank 1: [64:128, 0:64]", "zero padding")
+    ]
+    browser.find(".tree summary", "0.").click()
+    browser.find(".tree summary", "self_attn.").click()
+    browser.find(".tree button", "q_proj").click()
+    browser.find("#cut p", "gets [32:64, 0:64]")
+    snapshot(browser, "version")
+
+    light = browser.find("body").value_of_css_property("background-color")
+    browser.use_scheme("dark")
+    assert browser.find("body").value_of_css_property("background-color") != light
+    snapshot(browser, "version-dark")
+
+
+def test_the_form_builds_a_curl_line_that_works(browser, llama, tmp_path):
+    browser.open(llama, "runs/llama/step-2000")
+    browser.choose("target", "layout train")
+    browser.choose("format", "ckpt")
+    browser.find("input[name=rank]").send_keys(Keys.ARROW_UP)
+    browser.find("input[name=include]").send_keys("*.0.mlp.up* it's", Keys.TAB)
+    browser.find("#outcome", "1 tensor")
+    (tmp_path / "out").mkdir()
+    subprocess.run(browser.find("#curl").text, shell=True, cwd=tmp_path / "out", check=True)
+
+    [file] = (tmp_path / "out").iterdir()
+    name = "model.layers.0.mlp.up_proj.weight"
+    assert_identical(ckpt.loads(file.read_bytes()), {name: grid_share(WEIGHTS[name], 1)})
+    browser.choose("target", "vLLM")
+    browser.find("input[name=tp]").send_keys(Keys.ARROW_UP, Keys.TAB)
+    browser.find("#outcome .problem")
+
+
+def test_two_versions_are_compared(browser, llama):
+    browser.open(llama, "runs/llama")
+    browser.find("button", "Compare").click()
+    assert browser.find("section", "Changed").text.split() == ["Changed", "model.norm.weight"]
+
+
+def test_warnings_are_in_plain_words_and_names_stay_text(browser, server):
+    markup = "<img src=x onerror=alert(1)>"
+    server.put_ranks("r/v", [patterned_model({markup: (2, 2)}, step=rank) for rank in range(2)])
+    server.put("r/v/files/%3Cb%3Ebold", b"text")
+    server.post("r/v/commit?layout=replicated&ranks=2", json={"metadata": {markup: markup}})
+    browser.open(server, "runs/r/v")
+    assert markup in browser.find(".warning", "Copies that should be equal differ").text
+    for place in (".tree button", "#cut h3", "td"):
+        browser.find(place, markup)
+    browser.find("td", "<b>bold")
+    assert not browser.all("main img, main b")
+    assert "default-src 'none'" in server.get("/").headers["Content-Security-Policy"]
+
+
+def test_a_huge_version_makes_few_elements_and_is_searched_whole(browser, server):
+    names = [f"layers.{n // 1000}.experts.{n % 1000}.weight" for n in range(200_000)]
+    server.put("r/v", st.dumps(dict.fromkeys(names, np.zeros(2, "u1"))))
+    browser.open(server, "runs/r/v")
+    browser.find("[role=status]", "200,000 tensors")
+    assert len(browser.all(".tree *")) < 2000
+    browser.find("input[type=search]").send_keys("layers.199.experts.999")
+    browser.find("[role=status]", "1 of 200,000")
+    browser.find(".tree button", names[-1])
+
+
+def test_upkeep_shows_open_uploads_and_runs_collection_and_scrub(browser, llama):
+    llama.put("llama/step-3000/files/rank_0/model.ckpt?attempt=job-9", ckpt.dumps(WEIGHTS))
+    llama.delete("llama/step-1000")
+    browser.open(llama, "upkeep")
+    browser.find("tr", "job-9")
+    browser.find("button", "Collect now").click()
+    browser.find("[role=status]", "It freed")
+    browser.find("button", "Scrub now").click()
+    browser.find("[role=status]", "found no damage")
+    snapshot(browser, "upkeep")
+    browser.find("a", "step-3000").click()
+    browser.find("td", "rank_0/model.ckpt")
+
+
+def test_it_asks_for_a_token_until_one_works(browser, launch, tmp_path):
+    token = "t" * 32
+    (tmp_path / "tokens").write_text(f"{token} write\n")
+    server = launch("--tokens", tmp_path / "tokens")
+    server.put("secret/v", st.dumps(WEIGHTS), headers={"Authorization": f"Bearer {token}"})
+    browser.open(server)
+    browser.find("dialog", "needs a token")
+    browser.press("wrong", Keys.ENTER)
+    browser.find("dialog", "does not know")
+    browser.press(token, Keys.ENTER)
+    browser.find("main a", "secret").click()
+    browser.find("td a", "v").click()
+    assert "$CKPTD_TOKEN" in browser.find("#curl", "curl").text
+    assert token not in browser.driver.page_source
