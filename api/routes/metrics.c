@@ -1,6 +1,8 @@
 /* /metrics, in Prometheus's text format. */
 #include "base/metrics.h"
 
+#include <time.h>
+
 #include "api/http/connections.h"
 #include "api/http/prometheus.h"
 #include "api/http/server.h"
@@ -61,6 +63,35 @@ static int report_process(const struct http_request *req, struct buffer *out, st
                             budget_used(req->store->budget), err);
 }
 
+/* The last result of "collection" or "scrub"; NULL if there is none. */
+static const json_t *last_result(const json_t *status, const char *job)
+{
+    return json_object_get(json_object_get(status, job), "last");
+}
+
+static uint64_t finish_seconds(const json_t *result)
+{
+    const char *text = json_string_value(json_object_get(result, "finished_at"));
+    struct tm parts = {0};
+
+    return text && strptime(text, "%Y-%m-%dT%H:%M:%S", &parts) ? (uint64_t)timegm(&parts) : 0;
+}
+
+static int report_upkeep(const json_t *status, struct buffer *out, struct error *err)
+{
+    const json_t *collection = last_result(status, "collection");
+
+    if (prometheus_gauge(out, "ckptd_last_collection_timestamp_seconds",
+                         "When this process last finished a collection; 0 if never.",
+                         finish_seconds(collection), err) < 0 ||
+        prometheus_gauge(out, "ckptd_last_collection_failed", "Whether that collection failed.",
+                         json_is_string(json_object_get(collection, "error")), err) < 0)
+        return -1;
+    return prometheus_gauge(out, "ckptd_last_scrub_timestamp_seconds",
+                            "When this process last finished a scrub; 0 if never.",
+                            finish_seconds(last_result(status, "scrub")), err);
+}
+
 static int report_status(const json_t *status, struct buffer *out, struct error *err)
 {
     uint64_t value = 0;
@@ -69,7 +100,7 @@ static int report_status(const json_t *status, struct buffer *out, struct error 
         if (json_get_u64(json_object_get(status, STATUS_GAUGES[i].member), &value) &&
             prometheus_gauge(out, STATUS_GAUGES[i].name, STATUS_GAUGES[i].help, value, err) < 0)
             return -1;
-    return 0;
+    return report_upkeep(status, out, err);
 }
 
 static int report_last_commits(json_t *runs, struct buffer *out, struct error *err)
