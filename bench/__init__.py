@@ -1,0 +1,1 @@
+"""Measures ckptd beside its peers. docs/performance.md gives the method and the figures."""

@@ -1,0 +1,91 @@
+"""Measures ckptd beside nginx, MindSpore and dd, and prints the results as Markdown."""
+
+import argparse
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+from bench import conversions, downloads, growth, report, uploads
+from bench.measure import Comparison, Growth, Result
+from bench.stage import Stage
+
+ROOT = Path(__file__).resolve().parents[1]
+ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
+    "slice": downloads.rank_slice,
+    "convert": downloads.converted,
+    "readers": downloads.readers,
+    "cold": downloads.cold,
+    "cast": downloads.cast,
+    "first-byte": downloads.first_byte,
+    "upload": uploads.uploads,
+    "mindspore-ckpt": conversions.reshard_ckpt,
+    "mindspore-safetensors": conversions.reshard_safetensors,
+    "mindspore-formats": conversions.formats,
+    "grow-readers": growth.reader_count,
+    "grow-tensors": growth.tensor_count,
+    "grow-ranks": growth.rank_count,
+    "grow-job": growth.large_job,
+    "grow-versions": growth.version_count,
+    "grow-model": growth.model_size,
+}
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python3 -m bench", description=__doc__)
+    add = parser.add_argument
+    add("rows", nargs="*", help=f"names or their beginnings (default: all): {', '.join(ROWS)}")
+    add("--binary", type=Path, default=ROOT / "build/ckptd")
+    add("--folder", type=Path, default=ROOT / "build", help="on the disk to measure; needs 40 GB")
+    add("--scale", type=float, default=1.0, help="multiplies every size; 0.1 is a quick look")
+    add("--rounds", type=int, default=5)
+    add("--mindspore", type=Path, default=Path(sys.executable), help="a Python with MindSpore")
+    add("--chart", type=Path, help="where to write the SVG chart")
+    arguments = parser.parse_args()
+    for wanted in arguments.rows:
+        if not any(name.startswith(wanted) for name in ROWS):
+            parser.error(f"no row begins with {wanted!r}")
+    if arguments.rounds < 1 or arguments.scale <= 0:
+        parser.error("--rounds and --scale must be above 0")
+    if not arguments.binary.is_file():
+        parser.error(f"there is no {arguments.binary}; build it, or pass --binary")
+    return arguments
+
+
+def show(results: list[Result], chart: Path | None) -> None:
+    comparisons = [result for result in results if isinstance(result, Comparison)]
+    growths = [result for result in results if isinstance(result, Growth)]
+    if comparisons:
+        print(report.comparison_table(comparisons))
+    if growths:
+        print(report.growth_table(growths))
+    if chart and comparisons:
+        chart.write_text(report.chart(comparisons))
+
+
+def main() -> None:
+    options = parse_arguments()
+    results: list[Result] = []
+    with ExitStack() as cleanup:
+        # A row that fails, or an interrupt, still shows what was measured before it.
+        cleanup.callback(show, results, options.chart)
+        folder = cleanup.enter_context(
+            tempfile.TemporaryDirectory(prefix="bench-", dir=options.folder)
+        )
+        stage = Stage(
+            options.binary.resolve(),
+            Path(folder).resolve(),
+            options.scale,
+            options.rounds,
+            options.mindspore,
+            cleanup,
+        )
+        for name, row in ROWS.items():
+            if name.startswith(tuple(options.rows or [""])):
+                print(f"measuring {name}", file=sys.stderr)
+                results.extend(row(stage))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,106 @@
+"""Views cut on request, beside nginx sending ready-made files."""
+
+import json
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from bench import measure, models
+from bench.measure import Comparison, Result, Sample
+from bench.servers import Server
+from bench.stage import LLAMA, Stage, rank_view
+
+
+def _warm(
+    stage: Stage, views: Sequence[str], files: Sequence[Path], times: int
+) -> list[list[Sample]]:
+    paths = [stage.static_path(file) for file in files]
+    sides = (
+        lambda: stage.ckptd.download(views, times=times),
+        lambda: stage.nginx.download(paths, times=times),
+    )
+    measure.interleave(1, *sides)
+    return measure.interleave(stage.rounds, *sides)
+
+
+def _check_slice(stage: Stage, file: Path, ranks: int, rank: int) -> None:
+    """Speed counts only if the bytes are those that numpy cuts."""
+    with file.open("rb") as data:
+        header = json.loads(data.read(int.from_bytes(data.read(8), "little")))
+        start = data.tell()
+        for tensor in stage.model:
+            first, end = header[tensor.name]["data_offsets"]
+            data.seek(start + first)
+            if data.read(end - first) != models.share_bytes(tensor, ranks, rank):
+                raise RuntimeError(f"rank {rank} of {ranks} has wrong values in {tensor.name}")
+
+
+def rank_slice(stage: Stage) -> Iterator[Result]:
+    file = stage.rank_files(4)[1]
+    _check_slice(stage, file, 4, 1)
+    ours, theirs = _warm(stage, [rank_view(4, 1)], [file], times=4)
+    yield Comparison("a TP 4 rank slice", "nginx, ready-made", 1.0, ours, theirs)
+
+
+def converted(stage: Stage) -> Iterator[Result]:
+    ours, theirs = _warm(stage, [f"{LLAMA}/weights.ckpt"], [stage.original], times=1)
+    yield Comparison("the whole model as .ckpt", "nginx, the original", 1.0, ours, theirs)
+
+
+def readers(stage: Stage) -> Iterator[Result]:
+    views = [rank_view(4, reader % 4) for reader in range(16)]
+    ours, theirs = _warm(stage, views, stage.rank_files(4) * 4, times=1)
+    yield Comparison("16 readers of rank slices", "nginx, ready-made", 0.8, ours, theirs)
+
+
+def cast(stage: Stage) -> Iterator[Result]:
+    wide = models.llama(2 * stage.scale, "F32")
+    stage.ckptd.call("PUT", "/v1/checkpoints/wide/v1", models.safetensors(wide, "wide"))
+    view = "/v1/checkpoints/wide/v1/weights.safetensors?dtype=bf16"
+    file = stage.ready_made("cast.safetensors", view)
+    ours, theirs = _warm(stage, [view], [file], times=2)
+    file.unlink()
+    stage.ckptd.forget("wide")
+    yield Comparison("F32 cast to BF16", "nginx, ready-made", 0.8, ours, theirs)
+
+
+def cold(stage: Stage) -> Iterator[Result]:
+    files = stage.rank_files(8)
+    stored = stage.ckptd.call("GET", "/v1/status")["stored_bytes"]
+    disk_reads: list[int] = []
+
+    def from_disk(server: Server, folder: Path, paths: list[str]) -> Sample:
+        measure.evict(folder)
+        return server.download(paths)
+
+    def ckptd() -> Sample:
+        # A new process has no blob mapped or checked, and no version decoded.
+        stage.ckptd.stop()
+        stage.ckptd.start()
+        sample = from_disk(stage.ckptd, stage.ckptd.data, [rank_view(8, r) for r in range(8)])
+        disk_reads.append(measure.proc_number(stage.ckptd.process.pid, "io", "read_bytes"))
+        return sample
+
+    def nginx() -> Sample:
+        return from_disk(stage.nginx, files[0].parents[1], [stage.static_path(f) for f in files])
+
+    ours, theirs = measure.interleave(stage.rounds, ckptd, nginx)
+    note = f"each stored byte was read from disk {max(disk_reads) / stored:.2f} times"
+    yield Comparison("all 8 ranks, cold page cache", "nginx, cold", 0.8, ours, theirs, note)
+
+
+def first_byte(stage: Stage) -> Iterator[Result]:
+    model, version = models.tiny(1000, 1024), "/v1/checkpoints/thousand/v1"
+    stage.ckptd.call("PUT", version, models.safetensors(model))
+    stage.ckptd.call("PUT", "/v1/layouts/thousand", models.strategy(model, 4))
+    view = f"{version}/weights.safetensors?layout=thousand&rank=1"
+    path = stage.static_path(stage.ready_made("thousand.safetensors", view))
+
+    def sample(server: Server, path: str) -> Sample:
+        times = sorted(server.first_byte(path) for _ in range(41))
+        return Sample(times[len(times) // 2], 1, 0)
+
+    ours, theirs = measure.interleave(
+        stage.rounds, lambda: sample(stage.ckptd, view), lambda: sample(stage.nginx, path)
+    )
+    stage.ckptd.forget("thousand")
+    yield Comparison("first byte, rank of 1,000 tensors", "nginx, ready-made", 0.05, ours, theirs)

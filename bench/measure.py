@@ -1,0 +1,152 @@
+"""Timing, CPU time and memory of processes, and the results that rows give."""
+
+import os
+import statistics
+import subprocess
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+Command = Sequence[str | Path]
+
+
+@dataclass
+class Sample:
+    seconds: float
+    size: int  # Bytes of work done.
+    cpu: float  # Seconds, of the server or the peer; never of curl.
+    memory: int = 0  # Peak anonymous bytes.
+
+    @property
+    def rate(self) -> float:
+        return self.size / self.seconds
+
+
+@dataclass
+class Comparison:
+    """ckptd beside a peer. A ratio above 1 means that ckptd is faster."""
+
+    work: str
+    peer: str
+    reach: float | None
+    ours: list[Sample]
+    theirs: list[Sample]
+    note: str = ""
+
+    def ratios(self) -> list[float]:
+        """Each sample of ours against the peer's of the same round, or its last."""
+        last = len(self.theirs) - 1
+        return [s.rate / self.theirs[min(i, last)].rate for i, s in enumerate(self.ours)]
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(self.ratios())
+
+
+@dataclass
+class Growth:
+    """Figures at one and at ten times some amount, by name: seconds, or bytes for memory."""
+
+    what: str
+    amounts: tuple[str, str]
+    small: dict[str, float] = field(default_factory=dict)
+    large: dict[str, float] = field(default_factory=dict)
+
+
+Result = Comparison | Growth
+MEMORY = "anonymous memory"
+
+
+def cpu_seconds(pids: Iterable[int]) -> float:
+    """Reads each process's CPU clock, which counts its ended threads too."""
+    return sum(time.clock_gettime(~pid << 3 | 2) for pid in pids)
+
+
+def proc_number(pid: int, file: str, key: str) -> int:
+    """0 once the process has ended."""
+    try:
+        lines = Path(f"/proc/{pid}/{file}").read_text().splitlines()
+    except (FileNotFoundError, ProcessLookupError):
+        return 0
+    return next((int(line.split()[1]) for line in lines if line.startswith(f"{key}:")), 0)
+
+
+def family(pid: int) -> list[int]:
+    """The process and its descendants."""
+    try:
+        lists = [path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/children")]
+    except (FileNotFoundError, ProcessLookupError):
+        return []
+    return [pid] + [p for text in lists for child in text.split() for p in family(int(child))]
+
+
+class MemoryWatch:
+    """The peak anonymous memory of some processes while a `with` block runs."""
+
+    def __init__(self, read: Callable[[], int], period: float = 0.05) -> None:
+        self.read, self.period, self.peak = read, period, 0
+        self._done = threading.Event()
+        self._thread = threading.Thread(target=self._watch)
+
+    def _watch(self) -> None:
+        while not self._done.wait(self.period):
+            self.peak = max(self.peak, self.read())
+
+    def __enter__(self) -> "MemoryWatch":
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._thread.join()
+        self.peak = max(self.peak, self.read())
+
+
+def observe(pids: Sequence[int], work: Callable[[], int]) -> Sample:
+    """Runs `work`, which returns its size, and watches the server that does it."""
+    with MemoryWatch(lambda: sum(proc_number(p, "status", "RssAnon") for p in pids) << 10) as watch:
+        cpu, start = cpu_seconds(pids), time.perf_counter()
+        size = work()
+        seconds, cpu = time.perf_counter() - start, cpu_seconds(pids) - cpu
+    return Sample(seconds, size, cpu, watch.peak)
+
+
+def run_all(commands: Iterable[Command]) -> list[str]:
+    """Runs the commands side by side and returns what each printed. A failure raises."""
+    running = [subprocess.Popen(command, stdout=subprocess.PIPE, text=True) for command in commands]
+    outputs = [process.communicate()[0] for process in running]
+    for process, output in zip(running, outputs, strict=True):
+        if process.returncode:
+            raise RuntimeError(f"{process.args!r} failed: {output}")
+    return outputs
+
+
+def interleave(rounds: int, *sides: Callable[[], Sample]) -> list[list[Sample]]:
+    """Samples each side once a round. The order turns, so that no side always runs first."""
+    samples: list[list[Sample]] = [[] for _ in sides]
+    for number in range(rounds):
+        for turn in range(len(sides)):
+            side = (number + turn) % len(sides)
+            samples[side].append(sides[side]())
+    return samples
+
+
+def timed(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
+def median_time(work: Callable[[], object], count: int = 5) -> float:
+    return statistics.median(timed(work) for _ in range(count))
+
+
+def evict(folder: Path) -> None:
+    """Drops a folder's files from the page cache. Pages that a process has mapped would stay."""
+    for path in folder.rglob("*"):
+        if path.is_file():
+            with path.open("rb") as file:
+                os.fsync(file.fileno())
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

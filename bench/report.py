@@ -1,0 +1,116 @@
+"""Results as Markdown tables and as an SVG chart."""
+
+import math
+import statistics
+from collections.abc import Sequence
+from html import escape
+
+from bench.measure import MEMORY, Comparison, Growth, Sample
+
+
+def _number(value: float) -> str:
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def _duration(seconds: float) -> str:
+    return f"{_number(seconds)} s" if seconds >= 1 else f"{_number(seconds * 1000)} ms"
+
+
+def _mebibytes(size: float) -> str:
+    return f"{size / (1 << 20):,.0f} MiB"
+
+
+def _speed(samples: Sequence[Sample]) -> str:
+    if samples[0].size == 1:
+        return _duration(statistics.median(sample.seconds for sample in samples))
+    return f"{statistics.median(sample.rate for sample in samples) / 1e9:.2f} GB/s"
+
+
+def _cpu(samples: Sequence[Sample]) -> str:
+    return _number(statistics.median(sample.cpu / sample.size * 1e9 for sample in samples))
+
+
+def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
+
+
+def _missed(result: Comparison) -> bool:
+    return result.reach is not None and result.ratio < result.reach
+
+
+def _comparison_row(result: Comparison) -> list[str]:
+    ratios, moves_bytes = result.ratios(), result.ours[0].size > 1
+    target = "" if result.reach is None else f"{result.reach:g}x"
+    return [
+        result.work,
+        result.peer,
+        f"**{_number(result.ratio)}x** ({_number(min(ratios))}-{_number(max(ratios))})",
+        f"{target}, missed" if _missed(result) else target,
+        f"{_speed(result.ours)} / {_speed(result.theirs)}",
+        f"{_cpu(result.ours)} / {_cpu(result.theirs)}" if moves_bytes else "",
+        _mebibytes(max(sample.memory for sample in result.ours)) if moves_bytes else "",
+        result.note,
+    ]
+
+
+def comparison_table(results: Sequence[Comparison]) -> str:
+    head = [
+        "work",
+        "peer",
+        "ratio (range)",
+        "target",
+        "ckptd / peer",
+        "CPU s per GB",
+        "memory",
+        "note",
+    ]
+    return _table(head, [_comparison_row(result) for result in results])
+
+
+def growth_table(results: Sequence[Growth]) -> str:
+    rows = []
+    for result in results:
+        for number, (name, small) in enumerate(result.small.items()):
+            show, large = _mebibytes if name == MEMORY else _duration, result.large[name]
+            what = "" if number else f"{result.what}: {' and '.join(result.amounts)}"
+            rows.append([what, name, show(small), show(large), f"{large / small:.1f}x"])
+    return _table(["what grows", "figure", "small", "large", "growth"], rows)
+
+
+def chart(results: Sequence[Comparison]) -> str:
+    """A bar for each ratio, from 1x on a logarithmic axis, with its range and its target."""
+    shown = [result for result in results if result.reach is not None]
+    left, width, top, step = 400, 440, 46, 26
+    bottom = top + step * len(shown)
+    extremes = [1.0] + [x for result in shown for x in (*result.ratios(), result.reach or 1)]
+    low, high = math.log10(min(extremes) / 1.3), math.log10(max(extremes) * 1.3)
+
+    def x(ratio: float) -> str:
+        return f"{left + width * (math.log10(ratio) - low) / (high - low):.1f}"
+
+    def text(at: float | str, y: float, anchor: str, words: str) -> str:
+        return f'<text x="{at}" y="{y}" text-anchor="{anchor}">{escape(words)}</text>'
+
+    def line(path: str, colour: str, thickness: int = 1) -> str:
+        return f'<path d="{path}" stroke="{colour}" stroke-width="{thickness}"/>'
+
+    title = "Speed as a multiple of the peer's. Thin line: range of the rounds. Red tick: target."
+    parts = ['<rect width="100%" height="100%" fill="white"/>', text(10, 22, "start", title)]
+    for mark in (0.03, 0.1, 0.3, 1, 3, 10, 30, 100, 300):
+        if low <= math.log10(mark) <= high:
+            parts.append(line(f"M{x(mark)} {top - 6}V{bottom}", "#555" if mark == 1 else "#ddd"))
+            parts.append(text(x(mark), bottom + 16, "middle", f"{mark:g}x"))
+    for number, result in enumerate(shown):
+        y, ratios = top + step * number + step / 2, result.ratios()
+        parts += [
+            text(left - 8, y + 4, "end", f"{result.work} vs {result.peer}"),
+            line(f"M{x(1)} {y}H{x(result.ratio)}", "#e0a030" if _missed(result) else "#5b9bd5", 16),
+            line(f"M{x(min(ratios))} {y}H{x(max(ratios))}", "#222"),
+            line(f"M{x(result.reach or 1)} {y - 10}v20", "#c0392b", 2),
+            text(left + width + 50, y + 4, "end", f"{_number(result.ratio)}x"),
+        ]
+    size = f'viewBox="0 0 {left + width + 60} {bottom + 26}"'
+    head = (
+        f'<svg xmlns="http://www.w3.org/2000/svg" {size} font-family="sans-serif" font-size="12">'
+    )
+    return "\n".join([head, *parts, "</svg>\n"])
