@@ -130,10 +130,11 @@ static int on_begin(void *context, const struct tensor *tensor, size_t replaces,
 static int add_plaintext(struct record_builder *builder, struct bytes bytes, struct error *err)
 {
     struct span_list *extents = &builder->extents;
-    struct file_span *last = extents->count ? &extents->items[extents->count - 1] : NULL;
+    size_t last = extents->count - 1;
 
-    if (last && last->target + last->size == builder->plain_size)
-        last->size += bytes.size;
+    if (extents->count > 0 &&
+        extents->items[last].target + extents->items[last].size == builder->plain_size)
+        extents->items[last].size += bytes.size;
     else if (add_span(builder, extents, builder->plain_size, bytes.size, err) < 0)
         return -1;
     builder->plain_size += bytes.size;
