@@ -7,7 +7,6 @@
 enum {
     WIDEST_ELEMENT = 8,
     CACHE_LINE = 64,
-    /* The processor follows a long run by itself, but not the jump from one run to the next. */
     PREFETCH_BYTES = 2048,
 };
 
@@ -202,16 +201,40 @@ struct rows {
     size_t count, in_stride, out_stride;
 };
 
-/* Inlined with a constant size, the copy is a pair of moves. */
-static inline void copy_short_rows(struct rows rows, size_t size)
+/* Inlined with a small constant size, the copy is a pair of moves. */
+static inline void copy_rows_of(struct rows rows, size_t size)
 {
     for (size_t i = 0; i < rows.count; i++)
         memcpy(rows.out + i * rows.out_stride, rows.in + i * rows.in_stride, size);
 }
 
-static void copy_long_rows(const struct cast *cast, struct rows rows, size_t units)
+static void copy_rows(struct rows rows, size_t size)
 {
-    const size_t warm = min_u64(units * cast->in_size, PREFETCH_BYTES);
+    switch (size) {
+    case 1:
+        copy_rows_of(rows, 1);
+        break;
+    case 2:
+        copy_rows_of(rows, 2);
+        break;
+    case 4:
+        copy_rows_of(rows, 4);
+        break;
+    case 8:
+        copy_rows_of(rows, 8);
+        break;
+    case 16:
+        copy_rows_of(rows, 16);
+        break;
+    default:
+        copy_rows_of(rows, size);
+    }
+}
+
+/* A cast keeps the processor too busy to see the next row coming, which a plain copy does not. */
+static void cast_rows(const struct cast *cast, struct rows rows, size_t elements)
+{
+    const size_t warm = min_u64(elements * cast->in_size, PREFETCH_BYTES);
     const size_t ahead = PREFETCH_BYTES / max_u64(warm, CACHE_LINE);
 
     for (size_t i = 0; i < rows.count; i++) {
@@ -219,33 +242,7 @@ static void copy_long_rows(const struct cast *cast, struct rows rows, size_t uni
 
         for (size_t line = 0; i + ahead < rows.count && line < warm; line += CACHE_LINE)
             __builtin_prefetch(in + ahead * rows.in_stride + line);
-        if (cast->run)
-            cast->run(in, rows.out + i * rows.out_stride, units);
-        else
-            memcpy(rows.out + i * rows.out_stride, in, units);
-    }
-}
-
-static void copy_rows(const struct cast *cast, struct rows rows, size_t units)
-{
-    switch (cast->run ? 0 : units) {
-    case 1:
-        copy_short_rows(rows, 1);
-        break;
-    case 2:
-        copy_short_rows(rows, 2);
-        break;
-    case 4:
-        copy_short_rows(rows, 4);
-        break;
-    case 8:
-        copy_short_rows(rows, 8);
-        break;
-    case 16:
-        copy_short_rows(rows, 16);
-        break;
-    default:
-        copy_long_rows(cast, rows, units);
+        cast->run(in, rows.out + i * rows.out_stride, elements);
     }
 }
 
@@ -262,7 +259,10 @@ static int copy_runs(struct reader *r, uint64_t from, struct rows rows, size_t u
         if (in.size >= size) {
             rows.in = in.data;
             rows.count = min_u64(left, (in.size - size) / rows.in_stride + 1);
-            copy_rows(&r->gather->cast, rows, units);
+            if (r->gather->cast.run)
+                cast_rows(&r->gather->cast, rows, units);
+            else
+                copy_rows(rows, size);
         } else {
             rows.count = 1;
             if (copy_broken_run(r, from, rows.out, units) < 0)
