@@ -38,6 +38,21 @@ static size_t next_byte(void *byte, size_t room, void *context)
     return 1;
 }
 
+int json_load(struct bytes text, size_t flags, json_t **out, json_error_t *problem,
+              struct error *err)
+{
+    json_t *value;
+
+    starved = false;
+    value = json_load_callback(next_byte, &text, flags, problem);
+    if (starved) {
+        json_decref(value);
+        return error_no_memory(err);
+    }
+    *out = value;
+    return 0;
+}
+
 static bool is_too_deep(struct bytes text)
 {
     bool in_string = false;
@@ -72,13 +87,8 @@ int json_parse(struct bytes text, json_t **out, struct error *err)
     if (is_too_deep(text))
         return error_set(err, ERROR_TOO_LARGE, "the JSON is nested deeper than the limit of %d",
                          LIMIT_JSON_DEPTH);
-    starved = false;
-    value =
-        json_load_callback(next_byte, &text, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &problem);
-    if (starved) {
-        json_decref(value);
-        return error_no_memory(err);
-    }
+    if (json_load(text, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &value, &problem, err) < 0)
+        return -1;
     if (value)
         return json_take(value, out, err);
     return error_set(err, ERROR_BAD_FORMAT, "bad JSON at line %d, column %d: %s", problem.line,

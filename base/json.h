@@ -11,6 +11,10 @@
 /* Skips a byte order mark. A repeated key or bad syntax is ERROR_BAD_FORMAT with the line; size
  * and depth past the limits are ERROR_TOO_LARGE. The caller ends *out with json_decref. */
 int json_parse(struct bytes text, json_t **out, struct error *err);
+/* Parses with jansson's flags and no limits. It fails only for lack of memory; on bad syntax *out
+ * is NULL and *problem says why. */
+int json_load(struct bytes text, size_t flags, json_t **out, json_error_t *problem,
+              struct error *err);
 /* Appends the compact form. A NULL value, as a failed json_pack gives, is ERROR_NO_MEMORY. */
 int json_append(struct buffer *out, const json_t *value, struct error *err);
 /* False unless the value is an integer of 0 or more. Accepts NULL. */

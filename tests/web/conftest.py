@@ -16,7 +16,7 @@ class Browser:
 
     def until(self, condition):
         stale = [StaleElementReferenceException]
-        return WebDriverWait(self.driver, 60, 0.05, stale).until(lambda _: condition())
+        return WebDriverWait(self.driver, 30, 0.1, stale).until(lambda _: condition())
 
     def open(self, server, place=""):
         self.driver.get(f"{server.url}/#/{place}")
