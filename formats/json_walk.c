@@ -3,6 +3,7 @@
 #include <stdbool.h>
 
 #include "base/checked.h"
+#include "base/json.h"
 
 static int bad_syntax(size_t position, const char *cause, struct error *err)
 {
@@ -36,22 +37,21 @@ json_t *json_walk_value(struct json_walk *walk, size_t limit, struct error *err)
     enum {
         FLAGS = JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL,
     };
-    json_error_t problem;
+    json_error_t problem = {0};
+    json_t *value = NULL;
     size_t left, taken;
-    json_t *value;
 
     if (json_walk_peek(walk) < 0) {
         bad_syntax(walk->position, "it ends early", err);
         return NULL;
     }
     left = walk->text.size - walk->position;
-    value = json_loadb((const char *)walk->text.data + walk->position, min_u64(left, limit), FLAGS,
-                       &problem);
+    if (json_load((struct bytes){walk->text.data + walk->position, min_u64(left, limit)}, FLAGS,
+                  &value, &problem, err) < 0)
+        return NULL;
     taken = (size_t)problem.position;
     if (value)
         walk->position += taken;
-    else if (!problem.text[0] || json_error_code(&problem) == json_error_out_of_memory)
-        (void)error_no_memory(err);
     else if (left > limit && taken >= limit)
         (void)error_set(err, ERROR_TOO_LARGE, "its entry in the header passes the limit, %zu bytes",
                         limit);
