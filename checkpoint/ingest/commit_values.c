@@ -10,6 +10,7 @@
 
 /* A quantized model may have a scalar for each layer; a manifest stays small all the same. */
 enum { VALUES_MAX = 4096, VALUE_BYTES_MAX = 1 << 20 };
+enum { NOT_UTF8 = 0xff };
 
 static json_t *real_of(const struct piece *piece)
 {
@@ -38,13 +39,16 @@ static json_t *integer_of(const struct piece *piece, bool is_signed)
     return json_integer((json_int_t)value);
 }
 
+/* JSON readers refuse a NUL inside a string, so one is shown as U+FFFD. */
 static int string_of(const struct piece *piece, json_t **out, struct error *err)
 {
     struct buffer text = {0};
     int rc = utf32_to_utf8(&text, (struct bytes){piece->value, piece->tensor.bytes}, err);
 
+    for (size_t i = 0; i < text.size; i++)
+        text.data[i] = text.data[i] ? text.data[i] : NOT_UTF8;
     if (rc == 0)
-        rc = json_take(json_stringn(buffer_text(&text), text.size), out, err);
+        rc = json_take(json_lossy_string(buffer_text(&text)), out, err);
     buffer_release(&text);
     return rc;
 }

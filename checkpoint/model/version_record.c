@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "base/endian.h"
+#include "base/json.h"
 #include "base/mem.h"
 #include "proto/version_record.pb-c.h"
 
@@ -142,13 +143,11 @@ int version_record_describe(struct bytes encoded, json_t *manifest, struct error
     json_t *description = NULL;
     int rc = unpack(encoded, &arena, &message, err);
 
-    if (rc == 0) {
-        /* The checksum vouches for the text, so only memory can fail here. */
-        description = json_loadb((const char *)message->description.data, message->description.len,
-                                 JSON_ALLOW_NUL, NULL);
-        if (!description || json_object_update(manifest, description) < 0)
-            rc = error_no_memory(err);
-    }
+    if (rc == 0)
+        rc = json_parse((struct bytes){message->description.data, message->description.len},
+                        &description, err);
+    if (rc == 0 && json_object_update(manifest, description) < 0)
+        rc = error_no_memory(err);
     json_decref(description);
     arena_release(&arena);
     return rc;
