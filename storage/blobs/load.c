@@ -88,14 +88,13 @@ int blob_load(struct storage *storage, const struct digest *digest, enum load_ch
               struct loaded_blob *out, struct error *err)
 {
     char hex[DIGEST_HEX_SIZE], tried[OBJECT_KEY_SIZE];
-    bool fresh = check == LOAD_THOROUGH;
+    bool fresh = check == LOAD_THOROUGH, same = false;
 
     *out = (struct loaded_blob){0};
     /* A first failure may be a bad cached copy, or an object that healing or the collector took
      * away after its row was read. Only the same object failing twice is damage. */
     for (bool again = false; find(storage, digest, out, err) == 0; again = true) {
-        bool same = again && strcmp(tried, out->row.key) == 0;
-
+        same = again && strcmp(tried, out->row.key) == 0;
         if (fetch(storage, out, check, fresh || again, err) == 0) {
             note_state(storage, &out->row, false);
             return 0;
@@ -106,7 +105,7 @@ int blob_load(struct storage *storage, const struct digest *digest, enum load_ch
     }
     loaded_blob_release(storage, out);
     digest_to_hex(digest, hex);
-    if (err->kind != ERROR_DAMAGED)
+    if (err->kind != ERROR_DAMAGED || !same)
         return error_wrap(err, "reading blob %s", hex);
     note_state(storage, &out->row, true);
     return error_set(err, ERROR_DAMAGED,

@@ -53,13 +53,15 @@ static int fail(sqlite3 *handle, int code, struct error *err)
 
     if (primary == SQLITE_NOMEM || code == SQLITE_IOERR_NOMEM)
         return error_no_memory(err);
-    if (primary == SQLITE_FULL || code == SQLITE_IOERR_SHMSIZE || number == ENOSPC ||
-        number == EDQUOT)
+    if (primary == SQLITE_FULL || number == ENOSPC || number == EDQUOT ||
+        (code == SQLITE_IOERR_SHMSIZE && number != EIO))
         return error_set(err, ERROR_NO_SPACE,
                          "the server's disk is full; delete versions and POST /v1/admin/gc");
+    /* SQLite also says this of a read that the disk failed. */
     if (primary == SQLITE_CORRUPT || primary == SQLITE_NOTADB)
         return error_set(err, ERROR_DAMAGED,
-                         "the index is damaged (%s); restore " FOLDER_INDEX_FILE " from a backup",
+                         "the index is damaged or its disk is failing (%s); run ckptd fsck, and "
+                         "if that agrees restore " FOLDER_INDEX_FILE " from a backup",
                          text);
     if (primary == SQLITE_BUSY || primary == SQLITE_LOCKED)
         return error_set(err, ERROR_UNAVAILABLE, "another program has locked the index");
@@ -203,6 +205,9 @@ static int run_statement(struct db *db, const char *sql, const struct db_value *
     }
     if (rc == 0 && code != SQLITE_DONE)
         rc = fail(conn->handle, code, err);
+    /* A statement that ran out of memory may go on failing, so the connection starts afresh. */
+    if (code == SQLITE_NOMEM)
+        db->broken = true;
     if (rc == 0 && changed)
         *changed = sqlite3_changes(conn->handle);
     sqlite3_reset(statement);
