@@ -1,0 +1,153 @@
+"""The ways out of a store: backups, chains of them, and export."""
+
+import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import requests
+from support import backends, blobs, ckpt, st, tar
+from support.tensors import assert_identical, patterned_model
+
+
+def model(step, rows=100):
+    frozen = patterned_model({"frozen": (100, 200)})
+    return frozen | patterned_model({"trained": (rows, 256), "bias": (8,)}, step=step)
+
+
+def take(server, since=None):
+    reply = server.get("/v1/admin/backup", params={"since": since})
+    return reply.content, reply.headers["Backup-Mark"]
+
+
+def count_blobs(backup):
+    return sum(path.startswith("blobs/") for path in tar.loads(backup))
+
+
+@pytest.fixture
+def restore(launch, tmp_path):
+    """Unpacks backups in order, over whatever the folder holds, and serves the result."""
+
+    def unpack_and_serve(*backups, name="restored"):
+        data = tmp_path / name / "data"
+        data.mkdir(parents=True, exist_ok=True)
+        for backup in backups:
+            subprocess.run(["tar", "-C", data, "-x"], input=backup, check=True)
+        return launch(home=data.parent, backend=backends.LOCAL)
+
+    return unpack_and_serve
+
+
+def test_a_chain_restores_the_last_state(local_server, restore):
+    server = local_server
+    server.put("r/1", ckpt.dumps(model(1)))
+    full, mark = take(server)
+    server.put("r/2", st.dumps(model(2)))
+    server.put("/v1/tags/r/best", json={"version": "2"})
+    second, mark = take(server, mark)
+    server.delete("r/1")
+    server.post("/v1/admin/gc")
+    server.put("r/3", ckpt.dumps(model(3)))
+    third, mark = take(server, mark)
+    nothing, _ = take(server, mark)
+    assert [count_blobs(backup) for backup in (full, second, third, nothing)] == [2, 1, 1, 0]
+
+    copy = restore(full, second, third)
+    assert copy.get("r").json() == server.get("r").json()
+    assert_identical(copy.weights("r/best"), model(2))
+    assert_identical(copy.weights("r/latest"), model(3))
+    copy.post("/v1/admin/gc")
+    assert len(blobs.files(copy)) == 3
+    blobs.assert_sound(copy)
+
+    broken = restore(full, third, name="gap")
+    broken.stop()
+    assert "r/2: damaged tensor trained" in broken.command("fsck").stdout
+
+
+def test_a_later_backup_unpacks_over_a_copy_that_was_used_and_killed(local_server, restore):
+    local_server.put("r/1", ckpt.dumps(model(1)))
+    full, mark = take(local_server)
+    copy = restore(full)
+    copy.put("r/stray", ckpt.dumps(model("stray")))
+    copy.kill()
+    local_server.put("r/2", ckpt.dumps(model(2)))
+    copy = restore(take(local_server, mark)[0])
+    assert copy.committed("r") == ["2", "1"]
+    blobs.assert_sound(copy)
+
+
+def test_a_damaged_blob_is_never_backed_up_and_its_cure_is(local_server, restore):
+    server = local_server
+    server.put("r/1", ckpt.dumps(model(1)))
+    blobs.flip_bit(blobs.holding(server, model(1)["trained"]))
+    with pytest.raises((AssertionError, requests.RequestException)):
+        take(server)
+    full, mark = take(server)
+    assert count_blobs(full) == 1
+    server.put("r/again", st.dumps(model(1)))
+    copy = restore(full, take(server, mark)[0])
+    assert_identical(copy.weights("r/1"), model(1))
+    blobs.assert_sound(copy)
+
+
+def test_a_foreign_mark_is_refused(local_server, launch):
+    _, mark = take(launch(backend=backends.LOCAL))
+    own = take(local_server)[1]
+    for since in (mark, "x", own[:8], own + "9" * 30, own[:9] + "9" * 18):
+        local_server.get("/v1/admin/backup", 400, params={"since": since})
+
+
+def test_a_backup_keeps_what_is_collected_while_it_streams(local_server, restore):
+    server, large = local_server, model(1, rows=24_000)
+    server.put("r/1", st.dumps(large))
+    with server.get("/v1/admin/backup", stream=True) as reply:
+        start = reply.raw.read(512)
+        server.delete("r/1")
+        server.post("/v1/admin/gc")
+        backup = start + reply.raw.read()
+    assert_identical(restore(backup).weights("r/1"), large)
+
+
+@pytest.mark.concurrent
+def test_backups_under_traffic_are_consistent(local_server, restore):
+    server, done = local_server, threading.Event()
+    server.put("r/0", ckpt.dumps(model(0)))
+    server.put("/v1/retention/r", json={"keep_last": 2})
+
+    def churn():
+        step = 0
+        while not done.is_set():
+            step += 1
+            server.put(f"r/{step}", ckpt.dumps(model(step)))
+            server.post("/v1/admin/gc")
+
+    with ThreadPoolExecutor() as pool:
+        traffic, chain, mark = pool.submit(churn), [], None
+        try:
+            while sum(count_blobs(backup) > 0 for backup in chain) < 4 and not traffic.done():
+                backup, mark = take(server, mark)
+                chain.append(backup)
+        finally:
+            done.set()
+        traffic.result()
+    copy = restore(*chain)
+    assert copy.committed("r")
+    for name in copy.committed("r"):
+        assert_identical(copy.weights(f"r/{name}"), model(name))
+    blobs.assert_sound(copy)
+
+
+def test_export_writes_the_original_files_and_overwrites_none(server, tmp_path):
+    files = {"net.ckpt": ckpt.dumps(model(1, rows=5000)), "a/b/é.txt": b"text", "empty": b""}
+    server.put("team~r/1", tar.dumps(files))
+    server.kill()
+    out = tmp_path / "deep/out"
+    assert server.command("export", "team/r/latest", out).returncode == 0
+    found = {str(path.relative_to(out)): path for path in out.rglob("*") if path.is_file()}
+    assert {name: path.read_bytes() for name, path in found.items()} == files
+
+    again = server.command("export", "team/r/1", out)
+    assert again.returncode == 1 and "exists already" in again.stderr
+    assert server.command("export", "team/r/2", tmp_path / "none").returncode == 1
+    assert not (tmp_path / "none").exists()
