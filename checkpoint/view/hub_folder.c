@@ -14,7 +14,7 @@ static bool is_loadable(const struct model *model, const struct listed_files *fi
     if (model->rank_count > 1 || !listed_files_have_hf_entry(files))
         return false;
     for (size_t i = 0; i < model->file_count; i++) {
-        if (model->files[i].kind != FILE_KIND_SAFETENSORS || model->files[i].rank != RANK_NONE)
+        if (model->files[i].kind != FILE_KIND_SAFETENSORS)
             return false;
     }
     return true;

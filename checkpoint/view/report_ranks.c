@@ -9,10 +9,10 @@
 
 enum { PAGE_COPIES_MAX = 20000 };
 
-/* A file with no rank is the only rank's. */
+/* SIZE_MAX for a file that belongs to no rank. */
 static size_t rank_of(const struct model_file *file)
 {
-    return file->rank == RANK_NONE ? 0 : (size_t)file->rank;
+    return file->rank == RANK_NONE ? SIZE_MAX : (size_t)file->rank;
 }
 
 static size_t rank_of_copy(const struct model *model, const struct model_tensor *tensor,
@@ -214,9 +214,12 @@ static json_t *describe_slice(const struct model *model, const struct output_par
     const struct model_slice *slice = &source->slices[index];
     json_t *entry = json_object(), *ranks = json_array();
 
-    for (size_t copy = 0; copy < slice->copy_count; copy++)
-        json_push(&ranks,
-                  json_integer((json_int_t)rank_of_copy(model, source, slice->first_copy + copy)));
+    for (size_t copy = 0; copy < slice->copy_count; copy++) {
+        size_t rank = rank_of_copy(model, source, slice->first_copy + copy);
+
+        if (rank < model->rank_count)
+            json_push(&ranks, json_integer((json_int_t)rank));
+    }
     json_put(&entry, "selection", report_selection(slice->selection));
     json_put(&entry, "ranks", ranks);
     json_put(&entry, "read", json_boolean(slice_is_read(part, index)));

@@ -84,9 +84,7 @@ static int apply_slice(struct tensor_file *file, const char *text, struct tensor
 
     part.selection = box;
     output_reader_release(&file->planned.plan.reader);
-    if (output_init(tensor->name, &part, tensor->dtype, arena, output, err) < 0)
-        return -1;
-    return output_reader_check(&file->planned.plan.reader, output, err);
+    return output_init(tensor->name, &part, tensor->dtype, arena, output, err);
 }
 
 static int compile(struct tensor_file *file, const struct view_spec *spec, struct tensor *tensor,
@@ -104,6 +102,8 @@ static int compile(struct tensor_file *file, const struct view_spec *spec, struc
                          tensor->name);
     if (spec->slice && apply_slice(file, spec->slice, tensor, err) < 0)
         return error_wrap(err, "tensor \"%s\"", output->tensor.name);
+    if (output_reader_check(&planned->plan.reader, output, err) < 0)
+        return -1;
     if (spec->format == VIEW_NPY && npy_header(&planned->plan.literals, tensor, err) < 0)
         return -1;
     file->header_size = planned->plan.literals.size;
