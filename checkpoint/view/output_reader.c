@@ -39,6 +39,12 @@ static struct model_piece piece_of(const struct output_reader *reader,
     return model_slice_piece(reader->origin.model, part->source, slice, reader->origin.rank);
 }
 
+static bool is_one_slice(const struct model_tensor *source)
+{
+    return source->slice_count == 1 &&
+           selection_is_whole(source->slices[0].selection, source->tensor.shape);
+}
+
 static bool is_stored_piece(const struct output_part *part, enum dtype dtype)
 {
     const struct tensor *stored = part->stored;
@@ -47,9 +53,7 @@ static bool is_stored_piece(const struct output_part *part, enum dtype dtype)
         return true;
     if (part->selection || dtype != stored->dtype || (stored->flags & TENSOR_WIDE_BF16))
         return false;
-    return part->piece.file ||
-           (part->source->slice_count == 1 &&
-            selection_is_whole(part->source->slices[0].selection, stored->shape));
+    return part->piece.file || is_one_slice(part->source);
 }
 
 static int compile_gather(const struct output_part *part, enum dtype dtype, struct arena *arena,
@@ -251,6 +255,21 @@ static uint64_t part_position(uint64_t offset, uint64_t round_size, uint64_t sta
     return offset / round_size * run + (within > start ? min_u64(within - start, run) : 0);
 }
 
+/* A tensor that lies in one blob needs no gather to tell which. */
+static bool hint_small(struct reading *reading, const struct output *output)
+{
+    const struct compiled_part whole = {.part = output->parts};
+
+    if (output->part_count != 1 || whole.part->stored->bytes == 0 ||
+        whole.part->stored->bytes > FILE_BLOB_SIZE ||
+        (!whole.part->piece.file && !is_one_slice(whole.part->source)))
+        return false;
+    reading->part = &whole;
+    hint_span(reading, 0, 0, whole.part->stored->bytes);
+    reading->part = NULL;
+    return true;
+}
+
 uint64_t output_reader_hint(struct output_reader *reader, const struct output *output,
                             uint64_t offset, uint64_t size)
 {
@@ -259,8 +278,8 @@ uint64_t output_reader_hint(struct output_reader *reader, const struct output *o
     uint64_t start = 0;
     struct error ignored;
 
-    if (size == 0 || compile(reader, output, &ignored) < 0)
-        return 0;
+    if (size == 0 || hint_small(&reading, output) || compile(reader, output, &ignored) < 0)
+        return reading.hinted;
     for (size_t i = 0; i < output->part_count; i++) {
         const struct compiled_part *part = &reader->parts[i];
         uint64_t first = part_position(offset, round_size, start, part->run);
