@@ -13,10 +13,9 @@ import resource
 import socket
 import subprocess
 import tempfile
-import threading
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
 
 PROBES = ["/healthz", "/readyz", "/v1/checkpoints", "/v1/checkpoints/model", "/metrics"]
@@ -41,7 +40,9 @@ def curl(port: int, path: str, *options: str | Path) -> None:
 def serving(binary: Path, folder: Path) -> Iterator[tuple[int, int]]:
     """Yields the server's process id and port."""
     command = [str(binary), "serve", "--data", str(folder / "data"), "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as process:
         try:
             assert process.stdout
             yield process.pid, int(process.stdout.readline().rpartition(b":")[2])
@@ -66,10 +67,10 @@ def time_probe(port: int, path: str) -> float:
     return (time.perf_counter() - began) * 1000
 
 
-def keep_busy(number: int, port: int, folder: Path, stop: threading.Event) -> int:
+def keep_busy(number: int, port: int, folder: Path, end: float) -> int:
     """Even clients download and odd ones upload new bytes. Returns the transfers made."""
     weights, count = folder / f"{number}.safetensors", 0
-    while not stop.is_set():
+    while time.monotonic() < end:
         if number % 2 == 0:
             curl(port, CUT)
         else:
@@ -82,23 +83,26 @@ def keep_busy(number: int, port: int, folder: Path, stop: threading.Event) -> in
     return count
 
 
+def make_load(clients: int, port: int, folder: Path, end: float) -> list[int]:
+    with ThreadPoolExecutor(clients) as pool:
+        return list(pool.map(lambda number: keep_busy(number, port, folder, end), range(clients)))
+
+
 def measure_probes(pid: int, port: int, folder: Path, clients: int, seconds: float) -> None:
     for number in range(1, clients, 2):
-        write_weights(folder / f"{number}.safetensors", 2048)
+        write_weights(folder / f"{number}.safetensors", 1024)
     times: dict[str, list[float]] = {path: [] for path in PROBES}
-    stop, peak = threading.Event(), 0
-    with ThreadPoolExecutor(clients) as pool:
-        loads = [pool.submit(keep_busy, number, port, folder, stop) for number in range(clients)]
-        try:
-            end = time.monotonic() + seconds
-            while time.monotonic() < end:
-                for path in PROBES:
-                    times[path].append(time_probe(port, path))
-                    time.sleep(0.01)
-                peak = max(peak, anonymous_mib(pid))
-        finally:
-            stop.set()
-        counts = [load.result() for load in loads]
+    end, peak = time.monotonic() + seconds, 0
+    # Linux shares the processors between sessions first, so the prober, the load and the server
+    # each get one: the figures should show the server's delay, not the prober's.
+    with ProcessPoolExecutor(1, initializer=os.setsid) as pool:
+        load = pool.submit(make_load, clients, port, folder, end)
+        while time.monotonic() < end:
+            for path in PROBES:
+                times[path].append(time_probe(port, path))
+                time.sleep(0.01)
+            peak = max(peak, anonymous_mib(pid))
+        counts = load.result()
     print(f"{clients} clients made {sum(counts[::2])} downloads and {sum(counts[1::2])} uploads")
     print(f"anonymous memory at its peak: {peak} MiB")
     print(f"{'milliseconds':24}{'count':>8}{'median':>8}{'99%':>8}{'worst':>8}")
@@ -129,7 +133,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
-        write_weights(folder / "model.safetensors", 16384)
+        write_weights(folder / "model.safetensors", 8192)
         with serving(arguments.binary, folder) as (pid, port):
             curl(port, "/v1/checkpoints/model/v", "-T", folder / "model.safetensors")
             measure_probes(pid, port, folder, arguments.clients, arguments.seconds)
