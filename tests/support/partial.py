@@ -2,20 +2,16 @@
 
 import json
 import socket
-from http.client import HTTPResponse
-from urllib.parse import urlsplit
+
+from support import wire
 
 
 class PartialPut:
     """A PUT that states `length` and sends only what it is given."""
 
     def __init__(self, server, path, length, start=b"", headers=None):
-        url = urlsplit(server.address(path))
-        target = f"{url.path}?{url.query}" if url.query else url.path
-        fields = {"Host": url.netloc, "Content-Length": length, **(headers or {})}
-        lines = [f"PUT {target} HTTP/1.1", *(f"{key}: {value}" for key, value in fields.items())]
-        self.socket = socket.create_connection((url.hostname, url.port), timeout=60)
-        self.socket.sendall("\r\n".join([*lines, "", ""]).encode() + start)
+        fields = {"Content-Length": length, **(headers or {})}
+        self.socket = wire.begin(server, "PUT", path, fields, start)
 
     def __enter__(self):
         return self
@@ -31,8 +27,7 @@ class PartialPut:
     def finish(self, rest=b""):
         """Sends the rest, and returns the reply's status and JSON body."""
         self.socket.sendall(rest)
-        with HTTPResponse(self.socket) as reply:
-            reply.begin()
+        with wire.reply(self.socket) as reply:
             return reply.status, json.loads(reply.read())
 
 
