@@ -96,23 +96,45 @@ static size_t first_group(struct numbers nesting, const struct strategy_entry *e
     return nesting.count > 0 ? (size_t)nesting.values[0] : min_u64(entry->tensor_map.count, 1);
 }
 
+/* Training lists the rows of each share of dimension 0. merge_sliced_parameter lists those of each
+ * slice, which repeats them when other dimensions are cut too. */
 static int check_manual_split(const struct strategy_entry *entry, struct error *err)
 {
     struct numbers rows = entry->split_rows;
     uint32_t shares = shares_of(entry, 0, first_group(entry->nesting, entry));
 
-    if (rows.count > 0 && rows.count != shares)
-        return refuse(err,
-                      "param_split_shape has %zu entries, but tensor_map cuts dimension 0 into "
-                      "%" PRIu32,
-                      rows.count, shares);
-    for (size_t i = 0; i < rows.count; i++)
-        if (rows.values[i] < 0 || rows.values[i] > LONGEST ||
-            rows.values[i] % optimizer_group(entry) != 0)
+    if (rows.count == 0)
+        return 0;
+    if (rows.count != shares && rows.count != shares_of(entry, 0, entry->tensor_map.count))
+        return refuse(
+            err, "param_split_shape has %zu entries, but tensor_map cuts dimension 0 into %" PRIu32,
+            rows.count, shares);
+    for (size_t i = 0; i < rows.count; i++) {
+        int64_t count = rows.values[i];
+
+        if (count < 0 || count > LONGEST || count % optimizer_group(entry) != 0)
             return refuse(err,
-                          "param_split_shape has %" PRId64 " rows in a share, which is negative, "
-                          "too large or no multiple of the optimizer group",
-                          rows.values[i]);
+                          "param_split_shape has %" PRId64
+                          " rows in a share, which is negative, too large or no multiple of the "
+                          "optimizer group",
+                          count);
+        if (count != rows.values[i - i % (rows.count / shares)])
+            return refuse(err,
+                          "param_split_shape gives unequal rows to slices that lie side by side");
+    }
+    return 0;
+}
+
+static int read_manual_split(struct numbers rows, struct arena *arena, struct dim_cut *dim,
+                             struct error *err)
+{
+    uint64_t *lengths = arena_alloc(arena, dim->shares, sizeof *lengths, err);
+
+    if (!lengths)
+        return -1;
+    for (size_t i = 0; i < dim->shares; i++)
+        lengths[i] = (uint64_t)rows.values[i * (rows.count / dim->shares)];
+    dim->manual = (struct lengths){dim->shares, lengths};
     return 0;
 }
 
@@ -193,8 +215,9 @@ int strategy_entry_cut(const struct strategy_entry *entry, struct numbers nestin
     }
     dims[0].subshares = optimized ? optimizer_group(entry) : 1;
     dims[0].replica_axes = (struct mesh_axes){list_replica_axes(entry, axes + next), axes + next};
-    dims[0].manual =
-        (struct lengths){entry->split_rows.count, (const uint64_t *)entry->split_rows.values};
+    if (ndim > 0 && entry->split_rows.count > 0 &&
+        read_manual_split(entry->split_rows, arena, dims, err) < 0)
+        return -1;
     *out = (struct cut){(uint32_t)ndim, dims};
     return 0;
 }

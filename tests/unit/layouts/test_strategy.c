@@ -220,6 +220,7 @@ static void test_each_unsound_entry_is_named(void **state)
         {"[[2], ['x']]", "an axis or a list"},
         {"[[4], [-1], [], 0, 1, 3]", "does not divide the 4 replicas"},
         {"[[2], [0], [1, 2, 3]]", "has 3 entries"},
+        {"[[2, 2], [0, 1], [1, 2, 3, 3]]", "side by side"},
         {"[[2], [0], [1, -2]]", "-2 rows"},
         {"[[2, 2], [0], [], 2, 2, -1]", "both field bands and optimizer sharding"},
         {"[[2], [0]], 'v': [[3], [0]]", "'v': its dev_matrix has 3 devices"},
