@@ -58,61 +58,50 @@ static int assign_cuts(struct placer *p, size_t *guide, struct error *err)
     return at_home ? 0 : refuse_stray(p, pieces[0].rank, err);
 }
 
-struct share_length {
-    uint64_t length;
-    bool seen;
-    bool may_be_empty;
-    uint32_t rank; /* The lowest that holds the share, plus one. */
-};
-
-static void find_holders(const struct placer *p, const struct dim_cut *dim,
-                         struct share_length *shares)
+static int refuse_absent_share(const struct placer *p, const struct dim_cut *dim, uint32_t share,
+                               struct error *err)
 {
-    const bool *omits_empty = p->in->omits_empty;
+    uint32_t stage = p->holding.stages[0].stage, place = 0;
 
-    for (uint32_t rank = layout_rank_count(p->layout); rank-- > 0;) {
-        struct share_length *share = &shares[dim_cut_share(dim, mesh_place_of(p->layout, rank))];
-
-        if (holding_find(&p->holding, p->layout, rank) == p->holding.count)
-            continue;
-        share->rank = rank + 1;
-        share->may_be_empty = share->may_be_empty || (omits_empty && omits_empty[rank]);
-    }
+    while (dim_cut_share(dim, place) != share)
+        place++;
+    return error_set_code(err, ERROR_CONFLICT, "incomplete",
+                          "no file holds the share of rank %" PRIu32
+                          ", and the length of an uneven cut depends on every share; "
+                          "upload it, or give the rule a \"size\" if that share is empty",
+                          (stage == EVERY_STAGE ? 0 : stage * p->layout->stage_size) + place);
 }
 
-/* Under `ceil` and `balanced` the length is the sum of the shares, so each one must be known. */
+/* Under `ceil` and `balanced` the length is the sum of the shares. MindSpore saves no record of an
+ * empty one, but neither does a file that was cut short, so an absent share counts as empty only
+ * when those before it show that the rows had run out. */
 static int add_up_shares(const struct placer *p, const struct dim_cut *dim, uint32_t index,
                          uint64_t *out, struct error *err)
 {
     const uint32_t count = dim_cut_count(dim);
-    struct share_length *shares = arena_alloc(p->arena, count, sizeof *shares, err);
-    bool ran_out = false, holders_found = false;
+    const uint64_t **lengths = arena_alloc(p->arena, count, sizeof *lengths, err);
+    uint64_t first = 0;
+    bool ran_out = false;
 
-    if (!shares)
+    if (!lengths)
         return -1;
     for (size_t i = 0; i < p->in->count; i++) {
         const struct layout_piece *piece = &p->in->pieces[i];
         uint32_t share = dim_cut_share(dim, mesh_place_of(p->layout, piece->rank));
 
         if (index < piece->shape.ndim)
-            shares[share] = (struct share_length){.length = piece->shape.dims[index], .seen = true};
+            lengths[share] = &piece->shape.dims[index];
     }
     *out = 0;
     for (uint32_t i = 0; i < count; i++) {
-        if (!shares[i].seen && !ran_out && !holders_found) {
-            find_holders(p, dim, shares);
-            holders_found = true;
-        }
-        if (!shares[i].seen && !ran_out && !shares[i].may_be_empty)
-            return error_set_code(err, ERROR_CONFLICT, "incomplete",
-                                  "no file holds the share of rank %" PRIu32
-                                  ", and the length of an uneven cut depends on every share; "
-                                  "upload it, or give the rule a \"size\" if that share is empty",
-                                  shares[i].rank - 1);
-        if (!checked_add(*out, shares[i].length, out))
+        uint64_t length = lengths[i] ? *lengths[i] : 0;
+
+        if (!lengths[i] && !ran_out)
+            return refuse_absent_share(p, dim, i, err);
+        if (!checked_add(*out, length, out))
             *out = UINT64_MAX;
-        ran_out = ran_out || shares[i].length == 0 ||
-                  (dim->uneven == UNEVEN_CEIL && shares[i].length < shares[0].length);
+        first = i == 0 ? length : first;
+        ran_out = ran_out || length == 0 || (dim->uneven == UNEVEN_CEIL && length < first);
     }
     return 0;
 }

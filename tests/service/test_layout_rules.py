@@ -170,12 +170,13 @@ def test_uneven_shards_are_exact_and_may_be_empty(service, form, uneven, ends):
     assert_identical(service.server.weights(version, query, form), ranks[3])
 
 
-def test_an_empty_shard_may_have_no_ckpt_record_but_a_lost_rank_is_no_empty_shard(service):
+def test_a_shard_with_no_ckpt_record_is_empty_only_if_the_size_says_so(service):
     whole = patterned("w", (6, 3))
-    ranks = [{"w": rows} for rows in np.split(whole, 3)]
-    version, _ = service.commit(tp(4, uneven="ceil"), [*ranks, {"step": np.array(1)}], form="ckpt")
+    ranks = [{"w": rows} for rows in np.split(whole, 3)] + [{"step": np.array(1)}]
+    assert '"size"' in service.commit(tp(4, uneven="ceil"), ranks, 409, "ckpt")[1]["detail"]
+    service.commit(tp(4, uneven="ceil", size=7), ranks, 409, "ckpt")
+    version, _ = service.commit(tp(4, uneven="ceil", size=6), ranks, form="ckpt")
     assert_identical(service.server.weights(version, "include=w"), {"w": whole})
-    service.commit(tp(4, uneven="ceil"), ranks, 409, "ckpt", "&allow_missing=ranks")
 
 
 def test_neighbours_share_a_kv_head_and_its_bias(service):

@@ -99,8 +99,9 @@ const char *shares_text(const struct layout *layout, const char *name, struct sh
 int place(const struct layout *layout, const char *name, const struct layout_piece *pieces,
           size_t count, struct layout_placement *out, struct error *err)
 {
-    return layout_place(layout, &(struct layout_pieces){name, pieces, count, NULL}, &arena, out,
-                        err);
+    return layout_place(layout,
+                        &(struct layout_pieces){.name = name, .pieces = pieces, .count = count},
+                        &arena, out, err);
 }
 
 static void check_covered(const struct layout_placement *placed)

@@ -15,7 +15,7 @@ struct life {
 static int use(struct life *life, struct error *err)
 {
     const struct layout *layout = life->restored;
-    struct layout_pieces pieces = {"h.0.w", PIECES({0, SHAPE(2)}, {1, SHAPE(2)}), NULL};
+    struct layout_pieces pieces = {.name = "h.0.w", PIECES({0, SHAPE(2)}, {1, SHAPE(2)})};
     struct layout_placement placed;
     struct layout_share share;
     uint32_t groups[2];

@@ -131,18 +131,15 @@ static void test_pieces_that_contradict_the_rules_are_refused(void **state)
 static void test_an_absent_uneven_share_is_empty_only_on_evidence(void **state)
 {
     struct layout *ceil = one_rule(3, ", 'uneven': 'ceil'");
-    struct layout_pieces two = {"w", PIECES({0, SHAPE(2)}, {1, SHAPE(2)}), NULL};
     struct layout_placement placed;
     struct error err;
 
     (void)state;
-    assert_refused(layout_place(ceil, &two, helpers_arena(), &placed, &err), ERROR_CONFLICT,
-                   "share of rank 2");
-    two.omits_empty = (bool[]){true, true, true};
-    assert_ok(layout_place(ceil, &two, helpers_arena(), &placed, &err));
-    assert_int_equal(placed.whole.dims[0], 4);
-    assert_ok(place(ceil, "w", PIECES({0, SHAPE(1)}, {1, SHAPE(0)}), &placed, &err));
-    assert_int_equal(placed.whole.dims[0], 1);
+    assert_refused(place(ceil, "w", PIECES({0, SHAPE(2)}, {1, SHAPE(2)}), &placed, &err),
+                   ERROR_CONFLICT, "share of rank 2");
+    assert_ok(place(one_rule(4, ", 'uneven': 'ceil'"), "w",
+                    PIECES({0, SHAPE(2)}, {1, SHAPE(2)}, {2, SHAPE(1)}), &placed, &err));
+    assert_int_equal(placed.whole.dims[0], 5);
 }
 
 static void test_interleaved_layers_are_numbered_within_their_stage(void **state)
