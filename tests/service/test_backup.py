@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import requests
+
 from support import backends, blobs, ckpt, st, tar
 from support.tensors import assert_identical, patterned_model
 

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+
 from support import blobs, ckpt, st
 from support.server import wait_until
 from support.tensors import assert_identical, patterned_model

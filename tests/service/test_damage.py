@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import requests
+
 from support import blobs, ckpt, st, tar
 from support.server import BINARY
 from support.tensors import assert_identical, patterned_model

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import pytest
+
 from support import backends, blobs, st
 from support.server import wait_until
 from support.tensors import assert_identical, patterned_model

@@ -12,6 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import requests
+
 from support import blobs, ckpt, st
 from support.server import wait_until
 from support.tensors import assert_identical, patterned, patterned_model
