@@ -80,7 +80,9 @@ request() {
         read -r cause <"$1.error" || cause="curl ended with status $result"
         # 23 is a failed write: the volume is full, and waiting will not help.
         [ "$result" != 23 ] || fail "cannot write $1: $cause"
-        if [ "$received" -gt 0 ]; then fruitless=0; else fruitless=$((fruitless + 1)); fi
+        fruitless=$((fruitless + 1))
+        # Bytes are progress only where the next attempt builds on them.
+        if [ "${3-}" = --continue-at ] && [ "$received" -gt 0 ]; then fruitless=0; fi
         [ "$fruitless" -lt "$tries" ] || fail "giving up on $2: $cause"
         say "trying $2 again: $cause"
         sleep "$pause"

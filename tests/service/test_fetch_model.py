@@ -238,6 +238,8 @@ def test_failures_end_with_their_reason(server, pod):
     with proxy(server, lambda *_: b"") as dead:
         assert "giving up" in pod.fetch(dead, "team~qwen/prod", "--tries", "3", status=1)
     assert len(dead.requests) == 3
+    with proxy(server, lambda _, reply: reply[:-1]) as short:
+        assert "giving up" in pod.fetch(short, "team~qwen/prod", "--tries", "3", status=1)
     (pod.folder / "mine.safetensors").write_bytes(b"precious")
     assert "empty folder" in pod.fetch(server, "team~qwen/prod", status=1)
     assert pod.files() == {"mine.safetensors": b"precious"}
