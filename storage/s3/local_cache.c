@@ -1,0 +1,374 @@
+#include "storage/s3/local_cache.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "base/digest.h"
+#include "base/mem.h"
+#include "base/metrics.h"
+#include "storage/fs.h"
+
+#define CACHE_FOLDER "cache"
+
+enum { BUCKETS = 1 << 16, MOST_IN_MEMORY = 64 };
+
+/* What a map's `identity` holds. */
+enum { IDENTITY_COPY, IDENTITY_INODE, IDENTITY_CHANGED };
+
+struct copy {
+    char key[OBJECT_KEY_SIZE];
+    size_t size;
+    unsigned maps;
+    bool listed;
+    struct copy *chain;
+    struct copy *older, *newer; /* While it is listed and not mapped. */
+};
+
+struct local_cache {
+    struct folder *folder;
+    local_fetch_fn *fetch;
+    void *context;
+    uint64_t limit;
+    atomic_uint in_memory;
+    pthread_mutex_t lock;
+    uint64_t used;
+    struct copy *oldest, *newest;
+    struct copy *buckets[BUCKETS];
+};
+
+struct path {
+    char text[sizeof CACHE_FOLDER + OBJECT_KEY_SIZE];
+};
+
+/* The folder is flat: the key's slash becomes a dot. */
+static struct path path_of(const char *key)
+{
+    struct path path;
+
+    snprintf(path.text, sizeof path.text, CACHE_FOLDER "/%.*s", OBJECT_KEY_SIZE - 1, key);
+    path.text[sizeof CACHE_FOLDER + OBJECT_SHELF_DIGITS] = '.';
+    return path;
+}
+
+/* The functions from here to `enlist` are called with the lock. */
+static struct copy **slot_of(struct local_cache *cache, const char *key)
+{
+    struct copy **slot = &cache->buckets[checksum_of(key, strlen(key)) % BUCKETS];
+
+    while (*slot && strcmp((*slot)->key, key) != 0)
+        slot = &(*slot)->chain;
+    return slot;
+}
+
+static void pin(struct local_cache *cache, struct copy *copy)
+{
+    if (copy->maps++ > 0)
+        return;
+    *(copy->older ? &copy->older->newer : &cache->oldest) = copy->newer;
+    *(copy->newer ? &copy->newer->older : &cache->newest) = copy->older;
+}
+
+static void unpin(struct local_cache *cache, struct copy *copy)
+{
+    if (--copy->maps > 0)
+        return;
+    if (!copy->listed) {
+        cache->used -= copy->size;
+        free(copy);
+        return;
+    }
+    copy->older = cache->newest;
+    copy->newer = NULL;
+    *(cache->newest ? &cache->newest->newer : &cache->oldest) = copy;
+    cache->newest = copy;
+}
+
+static bool drop(struct local_cache *cache, const char *key)
+{
+    struct copy **slot = slot_of(cache, key), *copy = *slot;
+    struct path path = path_of(key);
+    struct error ignored; /* A file that stays is counted again at the next start. */
+
+    if (!copy)
+        return false;
+    (void)fs_remove(cache->folder->fd, path.text, &ignored);
+    pin(cache, copy);
+    *slot = copy->chain;
+    copy->listed = false;
+    unpin(cache, copy);
+    return true;
+}
+
+static void shrink(struct local_cache *cache, uint64_t limit)
+{
+    while (cache->used > limit && cache->oldest) {
+        char key[OBJECT_KEY_SIZE];
+
+        memcpy(key, cache->oldest->key, sizeof key);
+        drop(cache, key);
+    }
+}
+
+/* The new copy is pinned, and there must be no other of its key. */
+static struct copy *enlist(struct local_cache *cache, const char *key, size_t size,
+                           struct error *err)
+{
+    struct copy *copy = mem_alloc(1, sizeof *copy, err);
+
+    if (!copy)
+        return NULL;
+    *copy = (struct copy){.size = size, .maps = 1, .listed = true};
+    snprintf(copy->key, sizeof copy->key, "%s", key);
+    *slot_of(cache, key) = copy;
+    cache->used += size;
+    return copy;
+}
+
+static void let_go(struct local_cache *cache, struct copy *copy)
+{
+    pthread_mutex_lock(&cache->lock);
+    unpin(cache, copy);
+    shrink(cache, cache->limit);
+    pthread_mutex_unlock(&cache->lock);
+}
+
+bool local_cache_drop(struct local_cache *cache, const char *key)
+{
+    bool found;
+
+    pthread_mutex_lock(&cache->lock);
+    found = drop(cache, key);
+    pthread_mutex_unlock(&cache->lock);
+    return found;
+}
+
+static uint64_t changed_at(const struct stat *status)
+{
+    return (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec;
+}
+
+static int map_file(int fd, size_t size, struct object_map *out, struct error *err)
+{
+    struct stat status;
+
+    if (fs_stat(fd, "", &status, err) < 0)
+        return -1;
+    if ((uint64_t)status.st_size != size || size == 0)
+        return error_set(err, ERROR_DAMAGED, "its object has %lld bytes instead of %zu",
+                         (long long)status.st_size, size);
+    if (fs_map(fd, size, &out->bytes.data, err) < 0)
+        return -1;
+#ifdef MADV_POPULATE_READ
+    (void)madvise((void *)out->bytes.data, size, MADV_POPULATE_READ);
+#endif
+    out->bytes.size = size;
+    out->identity[IDENTITY_COPY] = 0;
+    out->identity[IDENTITY_INODE] = status.st_ino;
+    out->identity[IDENTITY_CHANGED] = changed_at(&status);
+    return 0;
+}
+
+/* Takes over the pin. */
+static int map_copy(struct local_cache *cache, struct copy *copy, size_t size,
+                    struct object_map *out, struct error *err)
+{
+    struct path path = path_of(copy->key);
+    int fd = -1;
+    int rc = fs_open(cache->folder->fd, path.text, O_RDONLY, &fd, err);
+
+    if (rc == 0)
+        rc = map_file(fd, size, out, err);
+    fs_close(&fd);
+    if (rc == 0)
+        memcpy(&out->identity[IDENTITY_COPY], &copy, sizeof copy);
+    else
+        let_go(cache, copy);
+    return rc;
+}
+
+static int fetch_to_disk(struct local_cache *cache, const char *key, size_t size,
+                         struct object_map *out, struct error *err)
+{
+    char *scratch = folder_scratch_path(cache->folder, err);
+    struct path path = path_of(key);
+    struct copy *copy = NULL;
+    struct error ignored;
+    int fd = -1;
+
+    if (scratch && folder_require_room(cache->folder, size, err) == 0 &&
+        fs_open(AT_FDCWD, scratch, O_WRONLY | O_CREAT | O_EXCL, &fd, err) == 0 &&
+        cache->fetch(cache->context, key, size, fd, err) == 0) {
+        pthread_mutex_lock(&cache->lock);
+        drop(cache, key);
+        if (fs_rename(cache->folder->fd, scratch, path.text, err) == 0)
+            copy = enlist(cache, key, size, err);
+        shrink(cache, cache->limit);
+        pthread_mutex_unlock(&cache->lock);
+    }
+    if (fd >= 0 && !copy)
+        (void)fs_remove(AT_FDCWD, scratch, &ignored);
+    fs_close(&fd);
+    free(scratch);
+    return copy ? map_copy(cache, copy, size, out, err) : -1;
+}
+
+static int fetch_to_memory(struct local_cache *cache, const char *key, size_t size,
+                           struct object_map *out, struct error *err)
+{
+    int fd = -1, rc = -1;
+
+    if (cache->in_memory++ >= MOST_IN_MEMORY)
+        (void)error_set(err, ERROR_UNAVAILABLE,
+                        "the cache in --data takes no more blobs; give it a disk with room");
+    else if ((fd = memfd_create("blob", MFD_CLOEXEC)) < 0)
+        (void)error_set_errno(err, errno, "making room for a blob");
+    else if (cache->fetch(cache->context, key, size, fd, err) == 0)
+        rc = map_file(fd, size, out, err);
+    fs_close(&fd);
+    if (rc < 0)
+        cache->in_memory--;
+    return rc;
+}
+
+/* Something else may fill the disk. The cache then gives way, and at worst is passed by. */
+static int fetch(struct local_cache *cache, const char *key, size_t size, struct object_map *out,
+                 struct error *err)
+{
+    metrics_add(COUNTER_CACHE_MISSES, 1);
+    for (int tries = 0; tries < 2; tries++) {
+        if (fetch_to_disk(cache, key, size, out, err) == 0)
+            return 0;
+        if (err->kind != ERROR_NO_SPACE && err->kind != ERROR_IO && err->kind != ERROR_NOT_FOUND)
+            return -1;
+        pthread_mutex_lock(&cache->lock);
+        shrink(cache, cache->used - cache->used / 8);
+        pthread_mutex_unlock(&cache->lock);
+    }
+    return fetch_to_memory(cache, key, size, out, err);
+}
+
+int local_cache_map(struct local_cache *cache, const char *key, size_t size, bool fresh,
+                    struct object_map *out, struct error *err)
+{
+    struct copy *copy;
+
+    /* A scrub reads everything once, and must not push out what pods read. */
+    if (cache->folder->read_only || (fresh && !local_cache_drop(cache, key)))
+        return fetch_to_memory(cache, key, size, out, err);
+    pthread_mutex_lock(&cache->lock);
+    copy = *slot_of(cache, key);
+    if (copy)
+        pin(cache, copy);
+    pthread_mutex_unlock(&cache->lock);
+    if (!copy || map_copy(cache, copy, size, out, err) < 0)
+        return fetch(cache, key, size, out, err);
+    metrics_add(COUNTER_CACHE_HITS, 1);
+    return 0;
+}
+
+static struct copy *copy_of(const struct object_map *map)
+{
+    struct copy *copy;
+
+    memcpy(&copy, &map->identity[IDENTITY_COPY], sizeof copy);
+    return copy;
+}
+
+void local_cache_unmap(struct local_cache *cache, struct object_map *map)
+{
+    munmap((void *)map->bytes.data, map->bytes.size);
+    if (copy_of(map))
+        let_go(cache, copy_of(map));
+    else
+        cache->in_memory--;
+}
+
+bool local_cache_unchanged(struct local_cache *cache, const char *key, const struct object_map *map)
+{
+    struct path path = path_of(key);
+    struct error ignored;
+    struct stat status;
+
+    if (!copy_of(map))
+        return true;
+    return fs_stat(cache->folder->fd, path.text, &status, &ignored) == 0 &&
+           status.st_ino == map->identity[IDENTITY_INODE] &&
+           changed_at(&status) == map->identity[IDENTITY_CHANGED];
+}
+
+static int adopt(int dir, const char *name, void *context, struct error *err)
+{
+    struct local_cache *cache = context;
+    char key[OBJECT_KEY_SIZE];
+    struct digest digest;
+    struct stat status;
+    struct copy *copy;
+
+    if (snprintf(key, sizeof key, "%s", name) != OBJECT_KEY_SIZE - 1 ||
+        key[OBJECT_SHELF_DIGITS] != '.')
+        return 0;
+    key[OBJECT_SHELF_DIGITS] = '/';
+    if (!object_key_parse(key, NULL, &digest))
+        return 0;
+    if (fs_stat(dir, name, &status, err) < 0)
+        return -1;
+    copy = enlist(cache, key, (size_t)status.st_size, err);
+    if (!copy)
+        return -1;
+    unpin(cache, copy);
+    return 0;
+}
+
+static int take_stock(struct local_cache *cache, uint64_t limit, struct error *err)
+{
+    uint64_t free_bytes = 0;
+
+    if (fs_make_folder(cache->folder->fd, CACHE_FOLDER, err) < 0 ||
+        fs_list(cache->folder->fd, CACHE_FOLDER, adopt, cache, err) < 0 ||
+        folder_free_bytes(cache->folder, &free_bytes, err) < 0)
+        return -1;
+    cache->limit = limit ? limit : (cache->used + free_bytes) / 2;
+    shrink(cache, cache->limit);
+    return 0;
+}
+
+int local_cache_open(struct folder *folder, uint64_t limit, local_fetch_fn *fetch_object,
+                     void *context, struct local_cache **out, struct error *err)
+{
+    struct local_cache *cache = mem_alloc(1, sizeof *cache, err);
+
+    if (!cache)
+        return -1;
+    cache->folder = folder;
+    cache->fetch = fetch_object;
+    cache->context = context;
+    pthread_mutex_init(&cache->lock, NULL);
+    if (!folder->read_only && take_stock(cache, limit, err) < 0) {
+        local_cache_free(cache);
+        return error_wrap(err, "opening the cache");
+    }
+    *out = cache;
+    return 0;
+}
+
+void local_cache_free(struct local_cache *cache)
+{
+    if (!cache)
+        return;
+    while (cache->oldest) {
+        struct copy *copy = cache->oldest;
+
+        cache->oldest = copy->newer;
+        free(copy);
+    }
+    pthread_mutex_destroy(&cache->lock);
+    free(cache);
+}
+
+uint64_t local_cache_limit(const struct local_cache *cache)
+{
+    return cache->limit;
+}

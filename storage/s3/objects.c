@@ -1,0 +1,215 @@
+#include "storage/s3/objects.h"
+
+#include <string.h>
+#include <time.h>
+
+#include "base/checked.h"
+#include "base/mem.h"
+#include "base/text.h"
+#include "storage/blobs/writer.h"
+#include "storage/s3/client.h"
+#include "storage/s3/local_cache.h"
+#include "storage/s3/xml.h"
+
+enum { TRANSFERS = 16, FEWEST_MAPPED = 8, MOST_MAPPED = 8192, PAGE_KEYS = 1000, TEXT_ROOM = 2048 };
+
+struct bucket {
+    struct object_store base;
+    struct s3_client *client;
+    struct local_cache *cache;
+};
+
+static struct s3_client *client_of(struct object_store *store)
+{
+    return ((struct bucket *)store)->client;
+}
+
+static struct local_cache *cache_of(struct object_store *store)
+{
+    return ((struct bucket *)store)->cache;
+}
+
+static void free_bucket(struct object_store *store)
+{
+    local_cache_free(cache_of(store));
+    s3_client_free(client_of(store));
+    free(store);
+}
+
+static int request_page(struct s3_client *client, const char *token, unsigned keys,
+                        struct s3_request *request, struct error *err)
+{
+    struct buffer query = {0};
+    int rc = -1;
+
+    if (*token &&
+        (buffer_append_text(&query, "continuation-token=", err) < 0 ||
+         s3_escape(&query, token, false, err) < 0 || buffer_append(&query, "&", 1, err) < 0))
+        goto out;
+    if (buffer_printf(&query, err, "list-type=2&max-keys=%u&prefix=", keys) < 0 ||
+        s3_escape(&query, s3_client_config(client)->prefix, false, err) < 0)
+        goto out;
+    request->method = "GET";
+    request->query = buffer_text(&query);
+    rc = s3_client_send(client, request, err);
+out:
+    buffer_release(&query);
+    return rc;
+}
+
+static int ready(struct object_store *store, struct error *err)
+{
+    return request_page(client_of(store), "", 1, &(struct s3_request){.once = true}, err);
+}
+
+static int free_bytes(struct object_store *store, uint64_t *out, struct error *err)
+{
+    (void)store;
+    (void)err;
+    *out = INT64_MAX;
+    return 0;
+}
+
+static int put(struct object_store *store, struct object_write *write, struct bytes bytes,
+               struct error *err)
+{
+    struct digest digest;
+    struct s3_request request = {
+        .method = "PUT", .key = write->key, .body = bytes, .digest = &digest};
+
+    if (!object_key_parse(write->key, NULL, &digest))
+        return error_set(err, ERROR_DAMAGED, "'%s' is no object's key", write->key);
+    return s3_client_send(client_of(store), &request, err);
+}
+
+static int send_for_object(struct s3_client *client, struct s3_request *request, size_t size,
+                           struct error *err)
+{
+    if (s3_client_send(client, request, err) < 0)
+        return err->kind == ERROR_NOT_FOUND ? error_set(err, ERROR_DAMAGED, "%s", err->message)
+                                            : -1;
+    if (request->length >= 0 && (uint64_t)request->length != size)
+        return error_set(err, ERROR_DAMAGED, "its object has %lld bytes instead of %zu",
+                         (long long)request->length, size);
+    return 0;
+}
+
+static int fetch(void *client, const char *key, size_t size, int fd, struct error *err)
+{
+    struct s3_request request = {.method = "GET", .key = key, .file = fd, .file_limit = size};
+
+    return send_for_object(client, &request, size, err);
+}
+
+/* Reading the object back would cost what writing it does, so its being there whole must do. */
+static int confirm(struct object_store *store, const char *key, struct bytes expected,
+                   struct error *err)
+{
+    struct s3_request request = {.method = "HEAD", .key = key};
+
+    return send_for_object(client_of(store), &request, expected.size, err);
+}
+
+static int map_object(struct object_store *store, const char *key, size_t size, bool fresh,
+                      struct object_map *out, struct error *err)
+{
+    return local_cache_map(cache_of(store), key, size, fresh, out, err);
+}
+
+static void unmap_object(struct object_store *store, struct object_map *map)
+{
+    local_cache_unmap(cache_of(store), map);
+}
+
+static bool unchanged(struct object_store *store, const char *key, const struct object_map *map)
+{
+    return local_cache_unchanged(cache_of(store), key, map);
+}
+
+static int remove_object(struct object_store *store, const char *key, struct error *err)
+{
+    struct s3_request request = {.method = "DELETE", .key = key};
+
+    (void)local_cache_drop(cache_of(store), key);
+    return s3_client_send(client_of(store), &request, err) < 0 && err->kind != ERROR_NOT_FOUND ? -1
+                                                                                               : 0;
+}
+
+/* An entry that cannot be read is passed over: the sweep then leaves its object alone. */
+static int visit_page(struct bytes page, const char *prefix, object_fn *each, void *context,
+                      struct error *err)
+{
+    for (struct bytes entry; xml_next(&page, "Contents", &entry);) {
+        char name[TEXT_ROOM], time[64];
+        struct tm parts = {0};
+
+        if (!xml_text(entry, "Key", name, sizeof name) || !text_starts_with(name, prefix) ||
+            strlen(name + strlen(prefix)) != OBJECT_KEY_SIZE - 1 ||
+            !xml_text(entry, "LastModified", time, sizeof time) ||
+            !strptime(time, "%Y-%m-%dT%H:%M:%S", &parts))
+            continue;
+        if (each(name + strlen(prefix), timegm(&parts) * 1000, context, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int list_objects(struct object_store *store, object_fn *each, void *context,
+                        struct error *err)
+{
+    const struct s3_config *config = s3_client_config(client_of(store));
+    char token[TEXT_ROOM] = "", truncated[8] = "true";
+    struct buffer text = {0};
+    int rc = 0;
+
+    while (rc == 0 && strcmp(truncated, "true") == 0) {
+        rc = request_page(client_of(store), token, PAGE_KEYS, &(struct s3_request){.text = &text},
+                          err);
+
+        struct bytes page = {text.data, text.size};
+
+        if (rc == 0 && (!xml_text(page, "IsTruncated", truncated, sizeof truncated) ||
+                        (strcmp(truncated, "true") == 0 &&
+                         !xml_text(page, "NextContinuationToken", token, sizeof token))))
+            rc = error_set(err, ERROR_UNAVAILABLE, "%s gave no S3 listing; check AWS_ENDPOINT_URL",
+                           config->location);
+        if (rc == 0)
+            rc = visit_page(page, config->prefix, each, context, err);
+    }
+    buffer_release(&text);
+    return rc;
+}
+
+static const struct object_ops OPS = {
+    .free = free_bucket,
+    .ready = ready,
+    .free_bytes = free_bytes,
+    .put = put,
+    .map = map_object,
+    .unmap = unmap_object,
+    .unchanged = unchanged,
+    .confirm = confirm,
+    .remove = remove_object,
+    .list = list_objects,
+};
+
+int s3_objects_open(const char *url, struct folder *folder, uint64_t cache_bytes,
+                    struct object_store **out, struct error *err)
+{
+    struct bucket *bucket = mem_alloc(1, sizeof *bucket, err);
+    uint64_t mapped;
+
+    if (!bucket)
+        return -1;
+    if (s3_client_new(url, &bucket->client, err) < 0 ||
+        local_cache_open(folder, cache_bytes, fetch, bucket->client, &bucket->cache, err) < 0) {
+        free_bucket(&bucket->base);
+        return -1;
+    }
+    /* Idle maps pin their copies, so they must leave the cache some that it can evict. */
+    mapped = local_cache_limit(bucket->cache) / BLOB_SIZE * 3 / 4;
+    bucket->base = (struct object_store){&OPS, TRANSFERS,
+                                         min_u64(max_u64(mapped, FEWEST_MAPPED), MOST_MAPPED)};
+    *out = &bucket->base;
+    return 0;
+}
