@@ -1,5 +1,6 @@
 #include "layouts/engine/shares.h"
 
+#include <assert.h>
 #include <inttypes.h>
 
 #include "base/checked.h"
@@ -101,6 +102,8 @@ int shares_check(const struct engine_config *config, uint64_t tp, uint64_t pp, s
 
 struct interval shares_chunk(uint64_t length, uint64_t count, uint64_t index)
 {
+    assert(index < count);
+
     uint64_t size = div_ceil_u64(length, count);
 
     return (struct interval){min_u64(index * size, length), min_u64((index + 1) * size, length)};
