@@ -1,4 +1,5 @@
 /* Finds the source layout: the one that was named, else what the version's own files say. */
+#include <stdio.h>
 #include <string.h>
 
 #include "base/glob.h"
@@ -79,8 +80,7 @@ static bool has_protobuf_twin(const struct proof *proof, const char *path)
     char twin[LIMIT_PATH + 1];
     const struct file_row *row;
 
-    memcpy(twin, path, stem);
-    memcpy(twin + stem, ".ckpt", sizeof ".ckpt");
+    snprintf(twin, sizeof twin, "%.*s.ckpt", (int)stem, path);
     row = proof_find_row(proof, twin);
     return row && file_kind_from_name(row->format) == FILE_KIND_STRATEGY;
 }

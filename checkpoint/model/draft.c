@@ -1,12 +1,23 @@
 #include "checkpoint/model/draft.h"
 
 #include <assert.h>
+#include <malloc.h>
 #include <string.h>
 
 #include "base/limits.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "layouts/source.h"
+
+enum { TRIM_PIECES = 1 << 18 };
+
+/* A draft is four times its model, and glibc keeps freed small blocks unless it is asked. */
+static void return_free_memory(void)
+{
+#ifdef __GLIBC__
+    malloc_trim(0);
+#endif
+}
 
 /* Whether a table is saved whole or as its changes does not alter how its records are read. */
 static uint32_t form_flags(const struct tensor *tensor)
@@ -83,7 +94,7 @@ static struct draft_tensor *find_tensor(struct draft *draft, const char *name, s
 static int append_piece(struct draft_tensor *tensor, const struct draft_piece *piece,
                         struct error *err)
 {
-    if (tensor->count == tensor->capacity) {
+    if (!tensor->pieces || tensor->count == tensor->capacity) {
         uint32_t capacity = tensor->capacity ? 2 * tensor->capacity : 1;
         struct draft_piece *pieces = mem_resize(tensor->pieces, capacity, sizeof *pieces, err);
 
@@ -273,8 +284,12 @@ int draft_fit(struct draft *draft, uint32_t job_ranks, struct error *err)
 
 void draft_release(struct draft *draft)
 {
-    for (size_t i = 0; i < draft->tensor_count; i++)
+    size_t piece_count = 0;
+
+    for (size_t i = 0; i < draft->tensor_count; i++) {
+        piece_count += draft->tensors[i].count;
         free(draft->tensors[i].pieces);
+    }
     layout_free(draft->layout);
     arena_release(&draft->kept);
     arena_release(&draft->arena);
@@ -287,4 +302,6 @@ void draft_release(struct draft *draft)
     table_release(&draft->by_form);
     table_release(&draft->by_key);
     *draft = (struct draft){0};
+    if (piece_count >= TRIM_PIECES)
+        return_free_memory();
 }

@@ -8,8 +8,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support import cipher, ckpt, st, tar
-from support.server import warning_codes
+from support import cipher, ckpt, st, tar, wire
+from support.server import wait_until, warning_codes
 from support.tensors import assert_identical, patterned_model
 
 SHAPES = {"w": (24, 4), "b": (24,)}
@@ -328,3 +328,58 @@ def test_warnings_of_one_kind_are_counted_past_a_few(server, run):
     warnings = server.put(f"{run}/v", tar.dumps(files), 201).json()["warnings"]
     assert [warning["code"] for warning in warnings] == ["crc_mismatch"] * 33
     assert warnings[-1]["detail"] == "and 8 more of this kind"
+
+
+def test_an_unfinished_upload_holds_the_commit_back(server, run):
+    large = patterned_model({"w": (256, 256)})
+    data = ckpt.dumps(large)
+
+    def arriving():
+        return [upload["arriving"] for upload in server.get(f"{run}/v").json()["uploads"]]
+
+    server.put_ranks(f"{run}/v", [large])
+    with wire.begin_upload(server, f"{run}/v/files/rank_1/model.ckpt", data, 100_000):
+        wait_until(lambda: arriving() == [True])
+        problem = server.post(f"{run}/v/commit?ranks=2&allow_missing=ranks", 409).json()
+        assert (problem["code"], problem["missing_ranks"]) == ("upload_in_progress", [1])
+    wait_until(lambda: arriving() == [False])
+    assert refusal(server.post(f"{run}/v/commit?layout=replicated", 409)) == "upload_interrupted"
+    manifest = server.post(f"{run}/v/commit?ranks=2&allow_missing=ranks", 201).json()
+    assert manifest["uploads"] == []
+    assert warning_codes(manifest) == {"upload_dropped", "ranks_missing"}
+    assert_identical(server.weights(f"{run}/v", "layout=source&rank=1"), large)
+
+
+def hash_table(keys, values, status):
+    """A MapParameter record, small enough for every length to be one byte."""
+
+    def field(number, content):
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    def tensor(array):
+        dims = b"".join(bytes([8, length]) for length in array.shape)
+        return field(1, dims + field(2, array.dtype.name.encode()) + field(3, array.tobytes()))
+
+    arrays = np.arange(keys, dtype="i4"), np.ones((values, 2), "f4"), np.full(keys, status, "i4")
+    return field(1, field(1, b"table") + field(3, b"".join(map(tensor, arrays))))
+
+
+def test_retention_keeps_what_an_incremental_save_builds_on(server, run):
+    server.put(f"/v1/retention/{run}", json={"keep_last": 1})
+    assert server.put(f"{run}/full", hash_table(3, 3, 0)).json()["warnings"] == []
+    assert warning_codes(server.put(f"{run}/more", hash_table(3, 1, 2)).json()) == {"incremental"}
+    assert server.committed(run) == ["more", "full"]
+    server.put(f"{run}/again", hash_table(2, 2, 0))
+    assert server.committed(run) == ["again"]
+
+
+def test_ranks_keep_their_own_hash_tables(server, run):
+    tables = [hash_table(keys, keys, 0) for keys in (2, 3)]
+    files = {
+        f"rank_{rank}/a.ckpt": ckpt.dumps(part) + tables[rank]
+        for rank, part in enumerate(rows(WEIGHTS, 2))
+    }
+    manifest = server.put(f"{run}/v?layout=tp2&ranks=2", tar.dumps(files), 201).json()
+    assert warning_codes(manifest) == {"replicas_differ"}
+    assert tables[1] in server.get(f"{run}/v/weights.ckpt?layout=source&rank=1").content
+    assert_identical(server.weights(f"{run}/v", "exclude=table"), WEIGHTS)

@@ -75,6 +75,8 @@ static int open_model(struct store *store, const char *from, const struct model 
 
 static void assert_length_of_t1(const struct model *model, uint64_t length)
 {
+    if (!model)
+        check_fail("there is no model");
     assert_int_equal(model->tensor_count, 3);
     assert_int_equal(model_find(model, "t1")->tensor.shape.dims[1], length);
     assert_true(model_find(model, "t3")->differs);
