@@ -1,15 +1,17 @@
-"""Writes the seeds under corpus/. Run it with tests/ on PYTHONPATH.
+"""Writes the seeds under corpus/. Run it with tests/ on PYTHONPATH, once ckptd is built."""
 
-Inputs that once made a target fail are kept beside them, under names that start with "found-".
-"""
-
+import contextlib
 import io
+import json
+import sqlite3
 import tarfile
+import tempfile
 from pathlib import Path
 
 import numpy as np
 
 from support import cipher, ckpt, records, st
+from support.server import Server
 from support.tensors import patterned
 
 TENSORS = {
@@ -75,8 +77,47 @@ def tar_seeds():
     return {label: archive(form, "./" + "folder/" * 15 + "file") for label, form in forms.items()}
 
 
+def config_seeds():
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "vocab_size": 12, "num_hidden_layers": 2}
+    base = sizes | {"num_attention_heads": 4, "num_key_value_heads": 2, "dtype": "bfloat16"}
+    gptq = {"quant_method": "gptq", "bits": 4, "group_size": 4, "desc_act": False}
+    configs = {
+        "llama": {"tie_word_embeddings": True, "attention_bias": True},
+        "qwen2": {"quantization_config": gptq},
+        "mixtral": {"num_local_experts": 2},
+        "gemma2": {"head_dim": 2},
+        "phi3": {"quantization_config": {"quant_method": "fp8", "weight_block_size": [2, 2]}},
+    }
+    return {
+        kind: json.dumps({"model_type": kind} | base | fields).encode()
+        for kind, fields in configs.items()
+    }
+
+
+def record_seeds():
+    """Only the server writes these, so they are taken from its index."""
+    large = {"large": patterned("large", (2000,))}
+    with tempfile.TemporaryDirectory() as home:
+        server = Server(Path(home))
+        try:
+            server.put("r/ckpt", ckpt_seeds()["plain"])
+            server.put("r/safetensors", st.dumps(TENSORS | large, {"format": "pt"}))
+            server.put("r/sealed", encrypted_seeds()["aes-cbc"], headers=cipher.KEY_HEADER)
+        finally:
+            server.stop()
+        with contextlib.closing(sqlite3.connect(server.data / "index.db")) as index:
+            return {
+                f"{kind}-{number}": record
+                for kind in ("file", "version")
+                for number, (record,) in enumerate(
+                    index.execute(f"SELECT record FROM {kind}_records")
+                )
+            }
+
+
 def main():
-    for make in (ckpt_seeds, safetensors_seeds, encrypted_seeds, tar_seeds):
+    containers = (ckpt_seeds, safetensors_seeds, encrypted_seeds, tar_seeds)
+    for make in (*containers, config_seeds, record_seeds):
         folder = Path(__file__).parent / "corpus" / make.__name__.removesuffix("_seeds")
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in make().items():
