@@ -30,3 +30,10 @@ def hash_table(name, keys, values, statuses):
     arrays = [np.array(keys, "<i4"), values, np.array(statuses, "<i4")]
     parts = [field(1, _body(part.shape, str(part.dtype), part.tobytes())) for part in arrays]
     return field(1, field(1, name.encode()) + field(3, b"".join(parts)))
+
+
+def head(name, dims, kind, size):
+    """A record up to its content, which may then be streamed."""
+    body = _body(dims, kind, b"")[:-1] + varint(size)
+    value = field(1, name.encode()) + b"\x12" + varint(len(body) + size) + body
+    return b"\x0a" + varint(len(value) + size) + value
