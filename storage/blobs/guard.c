@@ -19,13 +19,23 @@ static void on_bus_error(int number)
     raise(number);
 }
 
-/* The signal stays unblocked in the handler, so that no guard has to save the signal mask. */
 static void install(void)
 {
-    struct sigaction action = {.sa_handler = on_bus_error, .sa_flags = SA_NODEFER};
+    struct sigaction action = {.sa_handler = on_bus_error};
 
     sigemptyset(&action.sa_mask);
     sigaction(SIGBUS, &action, &earlier_action);
+}
+
+/* The jump leaves the handler's mask in force. Undoing that here saves every guard a system call.
+ */
+static void unblock(void)
+{
+    sigset_t bus;
+
+    sigemptyset(&bus);
+    sigaddset(&bus, SIGBUS);
+    pthread_sigmask(SIG_UNBLOCK, &bus, NULL);
 }
 
 int blob_guard(int (*body)(void *context, struct error *err), void *context, struct error *err)
@@ -39,6 +49,7 @@ int blob_guard(int (*body)(void *context, struct error *err), void *context, str
         innermost = &here;
         rc = body(context, err);
     } else {
+        unblock();
         rc = error_set(err, ERROR_DAMAGED, "the disk failed to read a blob, or its file was cut");
     }
     innermost = outer;

@@ -1,5 +1,7 @@
 """Damaged blobs and a damaged index: never served, always named, and healed by an upload."""
 
+import http.client
+import os
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -8,7 +10,7 @@ from pathlib import Path
 import pytest
 import requests
 
-from support import blobs, ckpt, st, tar
+from support import blobs, ckpt, st, tar, wire
 from support.server import BINARY
 from support.tensors import assert_identical, patterned_model
 
@@ -66,6 +68,29 @@ def test_sending_a_committed_file_again_heals_unnoticed_damage(local_server):
     blobs.flip_bit(blobs.holding(server, model["hit"]))
     server.put("a/1/files/net.ckpt", ckpt.dumps(model), 200)
     assert_identical(server.weights("a/1"), model)
+
+
+@pytest.mark.parametrize(
+    "path",
+    ["a/1/weights.ckpt", "a/1/weights.ckpt?dtype=bf16", "a/1/files.tar", "/v1/admin/backup"],
+)
+def test_files_cut_under_a_stalled_download_end_only_that_request(local_server, path):
+    """The server has a blob mapped when its file shrinks, which raises SIGBUS."""
+    server = local_server
+    server.put("a/1", st.dumps(patterned_model({"w": (6000, 1024)})))
+    whole = server.get(path).content
+    client, reply = wire.begin_download(server, path)
+    with client:
+        start = reply.read(100_000)
+        for file in blobs.files(server):
+            os.truncate(file, 0)
+        with pytest.raises(http.client.IncompleteRead) as cut:
+            reply.read()
+    got = start + cut.value.partial
+    if "backup" not in path:  # Whose headers hold the time.
+        is_prefix = whole.startswith(got)
+        assert is_prefix
+    server.get("/readyz")
 
 
 def test_scrub_refuses_names_that_it_does_not_know(server):
