@@ -127,7 +127,7 @@ static int append_metadata(struct buffer *out, const struct safetensors_contents
         return -1;
     if (out->size > start + strlen(OPENING))
         return buffer_append_text(out, "}", err);
-    /* Transformers refuses a file whose metadata is there but lacks its own key. */
+    /* Some loaders take any metadata, even none in braces, as a promise of their own keys. */
     out->size = start;
     return 0;
 }

@@ -144,3 +144,15 @@ def test_mindspore_splits_our_unified_folder_as_we_do(server, tmp_path):
         )
         theirs = load(tmp_path / f"split/rank_{rank}/net.safetensors")
         assert_identical(server.weights("r/v", f"layout=target&rank={rank}"), theirs)
+
+
+def test_a_strategy_made_from_a_predict_dict_is_one_that_mindspore_reads(server, tmp_path):
+    cuts = {name: Cut((2, 4), (-1, 0, -1)[: value.ndim]) for name, value in MODEL.items()}
+    server.put_layout("target", strategy.as_predict_dict(cuts))
+    target = download(server, "/v1/layouts/target?format=ckpt", tmp_path / "target.ckpt")
+    server.put("r/v", save(tmp_path / "whole/rank_0/net.ckpt", MODEL))
+    ms.parallel.convert_checkpoints(
+        str(tmp_path / "whole"), str(tmp_path / "theirs"), "net", None, str(target)
+    )
+    theirs = load(tmp_path / "theirs/rank_5/net5.ckpt")
+    assert_identical(server.weights("r/v", "layout=target&rank=5"), theirs)
