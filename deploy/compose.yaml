@@ -5,12 +5,13 @@ services:
   ckptd:
     build: ..
     image: ckptd
+    pull_policy: build
     command: [serve, --allow-anonymous]
     ports: ["127.0.0.1:8570:8570"]
     volumes: ["data:/data"]
     read_only: true
-    tmpfs: [/tmp]
     cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
     restart: unless-stopped
     stop_grace_period: 30s
 volumes:

@@ -1,0 +1,6 @@
+# A vLLM pod that starts from its own rank files. It needs the Secret ckptd-reader.
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [pod.yaml]
+images:
+  - {name: ckptd, newName: registry.example.com/ckptd, newTag: 0.1.0}
