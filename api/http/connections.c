@@ -197,6 +197,8 @@ void connection_linger(struct connection *connection)
     struct pollfd readable = {.fd = connection->socket, .events = POLLIN};
     char dropped[LINGER_BLOCK];
 
+    /* A peer that reads to the end of the stream would otherwise wait as long as this does. */
+    shutdown(connection->socket, SHUT_WR);
     for (;;) {
         ssize_t size = recv(connection->socket, dropped, sizeof dropped, MSG_DONTWAIT);
 

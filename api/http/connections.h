@@ -32,8 +32,8 @@ unsigned connections_count(struct connections *set);
  * a place at the gate. */
 void connection_begin_work(struct connection *connection);
 void connection_end_work(struct connection *connection, bool heavy);
-/* Reads and drops what the peer still sends, until it closes or stalls. Closing a socket with
- * unread bytes would reset it, and the peer would lose the reply. */
+/* Ends the sending side, then drops what the peer still sends until it closes or stalls. Closing a
+ * socket with unread bytes would reset it, and the peer would lose the reply. */
 void connection_linger(struct connection *connection);
 
 #endif

@@ -95,6 +95,7 @@ def test_what_the_head_settles_is_refused_before_any_body(server, path, headers,
         server, "PUT", path, {"Content-Length": 1 << 30, **headers, **expect}
     ) as client:
         assert client.recv(12) == b"HTTP/1.1 %d" % status
+        wire.wait_for_close(client)
 
 
 @pytest.mark.parametrize(("path", "status"), [("r/latest", 400), ("r/page", 422)])
