@@ -1,5 +1,6 @@
 #include "layouts/name_map.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/glob.h"
@@ -127,6 +128,7 @@ static int fill_stars(const char *to, const char *name, const struct glob_captur
         return -1;
     for (; *to; to++) {
         if (*to == '*') {
+            assert(star < stars->count);
             memcpy(text + used, name + stars->spans[star].start, stars->spans[star].size);
             used += stars->spans[star++].size;
         } else {
