@@ -9,5 +9,7 @@ int command_serve(const struct settings *settings, struct error *err);
 /* ERROR_DAMAGED if anything was found. */
 int command_fsck(const struct settings *settings, struct error *err);
 int command_export(const struct settings *settings, struct error *err);
+/* Copies the store in --data to --blobs and --index, then verifies the copy. */
+int command_copy(const struct settings *settings, struct error *err);
 
 #endif

@@ -19,6 +19,8 @@ static const struct command {
      "Verify a stopped store; name what is damaged and exit with 1."},
     {"export", " RUN/VERSION OUT_DIR", 2, FLAGS_STORE, command_export,
      "Write a version's original files, with no server."},
+    {"copy", "", 0, FLAGS_STORE, command_copy,
+     "Copy a stopped store from --data to --blobs and --index, and verify it."},
 };
 
 static void print_overview(FILE *out)

@@ -10,16 +10,12 @@
 
 struct http_request;
 
-#define HTTP_SIZE_UNKNOWN UINT64_MAX
-
 /* Bytes that are made while they are sent. */
 struct http_stream {
     void *state;
-    uint64_t size; /* May be HTTP_SIZE_UNKNOWN. */
-    /* Fills up to `size` bytes from `offset`; *filled is 0 only at the end. Each call starts where
-     * the last one ended. */
-    int (*read)(void *state, uint64_t offset, void *buffer, size_t size, size_t *filled,
-                struct error *err);
+    uint64_t size;
+    /* Fills the buffer with exactly those bytes. Each call starts where the last one ended. */
+    int (*read)(void *state, uint64_t offset, void *buffer, size_t size, struct error *err);
     void (*close)(void *state);
 };
 
@@ -36,7 +32,7 @@ struct http_reply {
     size_t header_count, header_capacity;
     const char *content_type;
     struct bytes content; /* The body, unless there is a stream. */
-    struct buffer owned;  /* What `content` points into, unless that is static. */
+    struct buffer owned;  /* What `content` points into, or a stream's first bytes. */
     struct http_stream stream;
     uint64_t stream_start, stream_length;
     json_t *problem_members;

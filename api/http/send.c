@@ -1,5 +1,6 @@
 #include "api/http/send.h"
 
+#include <assert.h>
 #include <microhttpd.h>
 #include <string.h>
 
@@ -34,18 +35,30 @@ static void finish_work(struct http_request *req)
     gate_yield(&req->server->gate, &req->ticket);
 }
 
-static ssize_t fill_block(void *context, uint64_t position, char *block, size_t room)
+static int read_stream(const struct http_reply *reply, uint64_t position, void *out, size_t size,
+                       struct error *err)
+{
+    return reply->stream.read(reply->stream.state, reply->stream_start + position, out, size, err);
+}
+
+/* libmicrohttpd asks for the bytes in order, and never for more than are left. */
+static ssize_t fill_block(void *context, uint64_t position, char *block, size_t size)
 {
     struct http_request *req = context;
-    const struct http_reply *reply = &req->reply;
+    struct buffer *first = &req->reply.owned;
     struct error err = {0};
-    size_t filled = 0;
+    int rc = 0;
 
     connection_begin_work(req->connection);
-    int rc = reply->stream.read(reply->stream.state, reply->stream_start + position, block, room,
-                                &filled, &err);
-
-    if (rc < 0 || filled == 0 || position + filled == reply->stream_length)
+    if (position == 0) {
+        assert(first->size <= size);
+        size = first->size;
+        memcpy(block, first->data, size);
+        buffer_release(first);
+    } else {
+        rc = read_stream(&req->reply, position, block, size, &err);
+    }
+    if (rc < 0 || position + size == req->reply.stream_length)
         finish_work(req);
     connection_end_work(req->connection, req->ticket.place != LOAD_LIGHT);
     if (rc < 0) {
@@ -53,8 +66,8 @@ static ssize_t fill_block(void *context, uint64_t position, char *block, size_t 
         req->failure = err;
         return MHD_CONTENT_READER_END_WITH_ERROR;
     }
-    req->bytes_out += filled;
-    return filled ? (ssize_t)filled : MHD_CONTENT_READER_END_OF_STREAM;
+    req->bytes_out += size;
+    return (ssize_t)size;
 }
 
 static bool has_body(const struct http_request *req)
@@ -62,26 +75,23 @@ static bool has_body(const struct http_request *req)
     return !http_request_is_head(req) && req->reply.status != MHD_HTTP_NOT_MODIFIED;
 }
 
-/* A body of one block is read before the status is sent, so its failure gets a problem body. */
-static int read_short_stream(struct http_request *req, struct error *err)
+/* The start is read before the status is sent, so that a back end that is away, or damage there,
+ * gets a problem body. A short body then needs no stream at all. */
+static int read_first_block(struct http_request *req, struct error *err)
 {
     struct http_reply *reply = &req->reply;
-    struct buffer *body = &reply->owned;
+    size_t size = reply->stream_length <= block_size(req) ? reply->stream_length : BLOCK_MIN;
 
-    if (!reply->stream.read || !has_body(req) || reply->stream_length > block_size(req))
+    if (!reply->stream.read || !has_body(req))
         return 0;
-    if (buffer_reserve(body, reply->stream_length, err) < 0)
+    if (buffer_reserve(&reply->owned, size, err) < 0 ||
+        (size > 0 && read_stream(reply, 0, reply->owned.data, size, err) < 0))
         return -1;
-    for (size_t filled = 0; body->size < reply->stream_length; body->size += filled) {
-        if (reply->stream.read(reply->stream.state, reply->stream_start + body->size,
-                               body->data + body->size, reply->stream_length - body->size, &filled,
-                               err) < 0)
-            return -1;
-        if (filled == 0)
-            return error_set(err, ERROR_IO, "the body ended before its stated length");
+    reply->owned.size = size;
+    if (size == reply->stream_length) {
+        reply->content = (struct bytes){reply->owned.data, size};
+        http_reply_close_stream(reply);
     }
-    reply->content = (struct bytes){body->data, body->size};
-    http_reply_close_stream(reply);
     return 0;
 }
 
@@ -113,9 +123,6 @@ static bool add_headers(const struct http_request *req, struct MHD_Response *res
 {
     const struct http_reply *reply = &req->reply;
     bool busy = reply->status == MHD_HTTP_SERVICE_UNAVAILABLE;
-    /* 0.9.75 sends the last chunk of an unknown length even after HEAD. */
-    bool last =
-        req->server->gate.draining || (!has_body(req) && reply->stream_length == HTTP_SIZE_UNKNOWN);
     const char *caching = "no-store";
 
     for (size_t i = 0; i < reply->header_count; i++) {
@@ -129,14 +136,14 @@ static bool add_headers(const struct http_request *req, struct MHD_Response *res
            add(response, "X-Content-Type-Options", "nosniff") &&
            add(response, "X-Request-Id", req->id) &&
            add(response, "Retry-After", busy ? RETRY_SECONDS : NULL) &&
-           add(response, "Connection", last ? "close" : NULL);
+           add(response, "Connection", req->server->gate.draining ? "close" : NULL);
 }
 
 bool send_reply(struct http_request *req)
 {
     struct error err = {0};
 
-    if (!req->failure.kind && read_short_stream(req, &err) < 0)
+    if (!req->failure.kind && read_first_block(req, &err) < 0)
         req->failure = err;
     if (req->failure.kind)
         http_reply_problem(req, &req->failure);

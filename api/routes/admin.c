@@ -47,11 +47,14 @@ static int post_scrub(struct http_request *req, struct error *err)
     return http_reply_json(req, 200, body, err);
 }
 
-static int read_backup(void *backup, uint64_t offset, void *buffer, size_t size, size_t *filled,
-                       struct error *err)
+static int read_backup(void *backup, uint64_t offset, void *buffer, size_t size, struct error *err)
 {
+    size_t got = 0;
+
     (void)offset; /* With no ETag it has no ranges, so it is read in order from its start. */
-    return backup_read(backup, buffer, size, filled, err);
+    if (backup_read(backup, buffer, size, &got, err) < 0)
+        return -1;
+    return got == size ? 0 : error_set(err, ERROR_IO, "the backup ended before its stated length");
 }
 
 static void close_backup(void *backup)

@@ -39,10 +39,8 @@ int route_open_version(struct http_request *req, struct version **out, struct er
     return 0;
 }
 
-static int read_view(void *view, uint64_t offset, void *buffer, size_t size, size_t *filled,
-                     struct error *err)
+static int read_view(void *view, uint64_t offset, void *buffer, size_t size, struct error *err)
 {
-    *filled = size;
     return view_read(view, offset, buffer, size, err);
 }
 

@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import numpy as np
 import pytest
+import requests
 
 from support import st, wire
 from support.tensors import patterned, patterned_model
@@ -109,6 +110,19 @@ def test_ranges_past_4_gib(server):
         # An offset cut to 32 bits would land on another rank's file.
         number = part.content.partition(b"/checkpoint_")[0].rpartition(b"rank_")[2]
         assert int(number) > 1000
+
+
+def test_a_lost_start_is_an_error_and_a_lost_end_cuts_the_body(local_server):
+    local_server.put("r/v", DATA)
+    local_server.stop()
+    tail = MODEL["a"].tobytes()[-64:]
+    files = [path for path in local_server.data.rglob("*") if path.is_file()]
+    next(path for path in files if tail in path.read_bytes()).unlink()
+    local_server.start()
+    with pytest.raises(requests.exceptions.ChunkedEncodingError):
+        local_server.get("r/v/tensors/a")
+    refused = local_server.get("r/v/tensors/a", 500, headers={"Range": f"bytes={4 << 20}-"})
+    assert refused.json()["code"] == "damaged" and "Content-Range" not in refused.headers
 
 
 def test_edge_sizes(server):
