@@ -5,10 +5,10 @@
 name: ckptd-replicas
 
 x-s3: &s3
-  AWS_ENDPOINT_URL: http://s3:9000
+  AWS_ENDPOINT_URL: http://s3:8333
   AWS_REGION: us-east-1
   AWS_ACCESS_KEY_ID: ckptd
-  AWS_SECRET_ACCESS_KEY: &s3-secret ${S3_SECRET_KEY:-example-secret}
+  AWS_SECRET_ACCESS_KEY: ${S3_SECRET_KEY:-example-secret}
 
 x-confined: &confined
   read_only: true
@@ -60,13 +60,9 @@ services:
     restart: unless-stopped
 
   s3:
-    image: quay.io/minio/minio:RELEASE.2025-01-20T14-49-07Z
-    command: [server, /data]
-    environment:
-      MINIO_ROOT_USER: ckptd
-      MINIO_ROOT_PASSWORD: *s3-secret
-      MINIO_BROWSER: "off"
-      MINIO_UPDATE: "off"
+    image: chrislusf/seaweedfs:4.18
+    command: [mini, -dir=/data, -ip=s3, -webdav=false, -admin.ui=false]
+    environment: *s3
     volumes: ["blobs:/data"]
     restart: unless-stopped
 
