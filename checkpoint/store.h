@@ -25,6 +25,7 @@ struct store {
     struct storage *storage;
     struct index *index; /* The storage's. */
     struct model_cache *models;
+    struct document_cache *documents;
     struct upkeep *upkeep;
     int64_t open_ttl_ms;
 };

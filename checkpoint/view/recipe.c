@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "base/glob.h"
-#include "checkpoint/catalog/documents.h"
+#include "checkpoint/catalog/document_cache.h"
 #include "checkpoint/view/listed_files.h"
 #include "layouts/source.h"
 
@@ -44,9 +44,12 @@ int recipe_init(struct recipe *recipe, struct version *version, const struct vie
     *recipe = (struct recipe){.store = store, .version = version_retain(version), .spec = *spec};
     if (own_spec(&recipe->spec, &recipe->arena, err) < 0)
         return -1;
-    if (spec->name_map &&
-        documents_load_name_map(store, spec->name_map, &recipe->name_map, NULL, err) < 0)
-        return -1;
+    if (spec->name_map) {
+        if (document_cache_open(store, DOCUMENT_NAME_MAP, spec->name_map,
+                                &recipe->name_map_document, err) < 0)
+            return -1;
+        recipe->name_map = recipe->name_map_document->name_map;
+    }
     if (spec->subject == VIEW_DIFF || !spec->other.run[0])
         return 0;
     if (version_open(store, spec->other.run, spec->other.reference, NULL, &recipe->config_version,
@@ -59,8 +62,8 @@ int recipe_init(struct recipe *recipe, struct version *version, const struct vie
 void recipe_release(struct recipe *recipe)
 {
     view_spec_release(&recipe->spec);
-    name_map_free(recipe->name_map);
-    layout_free(recipe->layout);
+    document_cache_close(recipe->name_map_document);
+    document_cache_close(recipe->layout_document);
     model_close(recipe->model);
     buffer_release(&recipe->config);
     arena_release(&recipe->arena);
@@ -93,9 +96,12 @@ int recipe_load_model(struct recipe *recipe, struct error *err)
     if (!recipe->model && model_open(recipe->version, spec->from, &recipe->model, err) < 0)
         return -1;
     recipe->source_layout = spec->layout && strcmp(spec->layout, "source") == 0;
-    if (spec->layout && !recipe->source_layout &&
-        documents_load_layout(recipe->store, spec->layout, &recipe->layout, NULL, err) < 0)
-        return -1;
+    if (spec->layout && !recipe->source_layout) {
+        if (document_cache_open(recipe->store, DOCUMENT_LAYOUT, spec->layout,
+                                &recipe->layout_document, err) < 0)
+            return -1;
+        recipe->layout = recipe->layout_document->layout;
+    }
     if (spec->engine)
         return load_config(recipe, err);
 

@@ -10,21 +10,22 @@
 struct recipe {
     struct store *store;
     struct version *version;
-    struct version *config_version; /* That of config=, else NULL. */
-    struct view_spec spec;          /* With strings of its own. */
-    struct name_map *name_map;      /* NULL if there is none. */
+    struct version *config_version;  /* That of config=, else NULL. */
+    struct view_spec spec;           /* With strings of its own. */
+    const struct name_map *name_map; /* NULL if there is none. */
 
     /* Set by recipe_load_model. */
     const struct model *model;
-    struct layout *layout; /* The stored layout that layout= names, else NULL. */
-    bool source_layout;    /* layout=source. */
-    struct buffer config;  /* The text of config.json, for an engine. */
+    const struct layout *layout; /* The stored layout that layout= names, else NULL. */
+    bool source_layout;          /* layout=source. */
+    struct buffer config;        /* The text of config.json, for an engine. */
 
     /* Set by recipe_choose: the tensors that pass the filters, by stored name. */
     const struct model_tensor **chosen;
     size_t chosen_count;
     struct renaming renaming; /* Their new names. */
 
+    struct parsed_document *name_map_document, *layout_document;
     struct arena arena;
 };
 
