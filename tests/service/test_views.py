@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import safetensors.numpy
 
-from support import ckpt, st, tar
+from support import blobs, ckpt, llms, st, tar
 from support.tensors import NUMPY_TYPES, assert_identical, patterned, patterned_model
 
 FORMS = ["safetensors", "ckpt"]
@@ -323,3 +323,25 @@ def test_differing_copies_stop_only_the_views_that_hold_them(store):
     assert_identical(store.weights("drift/v1", "layout=source&rank=1", "ckpt"), shares[1])
     settled = store.weights("drift/v1", "layout=tp3&rank=1&replicas=first:*.bias", "ckpt")
     assert_identical(settled, cut(WEIGHTS, 3, 1) | {"who": shares[1]["who"]})
+
+
+def test_a_digest_is_read_from_the_weights_only_once(local_server):
+    weights = patterned_model({"w": (300, 100)})
+    local_server.put("r/v", st.dumps(weights))
+    digest = local_server.get("r/v/weights.ckpt.sha256").text
+    blobs.holding(local_server, weights["w"]).unlink()
+    local_server.restart()
+    assert local_server.get("r/v/weights.ckpt.sha256").text == digest
+    local_server.get("r/v/weights.safetensors.sha256", 500)
+
+
+@pytest.mark.parametrize(("family", "suffix"), [("llama", "weight"), ("llama-awq", "qweight")])
+def test_a_fused_tensor_can_be_sliced_and_resumed(store, family, suffix):
+    """AWQ's parts are joined row by row, and the others end to end."""
+    store.put(f"fused/{family}", tar.dumps(llms.folder(llms.CONFIGS[family])))
+    name, query = f"model.layers.0.self_attn.qkv_proj.{suffix}", "engine=vllm&tp=2&rank=1"
+    fused = store.weights(f"fused/{family}", query)[name]
+    path = f"fused/{family}/tensors/{name}?{query}"
+    assert store.get(f"{path}&slice=1:-1,3:").content == fused[1:-1, 3:].tobytes()
+    assert store.get(path, 206, headers={"Range": "bytes=333-"}).content == fused.tobytes()[333:]
+    assert name in store.get(f"fused/{family}/plan?{query}").json()["fused"]
