@@ -278,7 +278,8 @@ uint64_t output_reader_hint(struct output_reader *reader, const struct output *o
     uint64_t start = 0;
     struct error ignored;
 
-    if (size == 0 || hint_small(&reading, output) || compile(reader, output, &ignored) < 0)
+    if (size == 0 || round_size == 0 || hint_small(&reading, output) ||
+        compile(reader, output, &ignored) < 0)
         return reading.hinted;
     for (size_t i = 0; i < output->part_count; i++) {
         const struct compiled_part *part = &reader->parts[i];

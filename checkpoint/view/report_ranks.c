@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/json.h"
+#include "base/mem.h"
 #include "base/table.h"
 #include "checkpoint/view/report_json.h"
 #include "layouts/layout.h"
@@ -60,7 +61,42 @@ static bool seen_recently(struct recent_parts *recent, const struct output_part 
     return false;
 }
 
-static void mark_files(const struct model *model, const struct share *share, bool *read)
+/* Slices with the least choice of ranks are served first, so that the rest can use those ranks. */
+enum choice { CHOICE_NONE, CHOICE_OF_REPLICAS, CHOICE_OF_ALL, CHOICE_COUNT };
+
+static enum choice choice_of(const struct model_tensor *source, size_t slice)
+{
+    if (source->differs || source->slices[slice].copy_count == 1)
+        return CHOICE_NONE;
+    return source->slice_count > 1 ? CHOICE_OF_REPLICAS : CHOICE_OF_ALL;
+}
+
+struct needed_ranks {
+    const struct model *model;
+    int64_t target;
+    bool *ranks;
+};
+
+static void need_file(struct needed_ranks *needed, const struct model_file *file)
+{
+    if (rank_of(file) < needed->model->rank_count)
+        needed->ranks[rank_of(file)] = true;
+}
+
+static void need_slice(struct needed_ranks *needed, const struct model_tensor *source, size_t index)
+{
+    const struct model_slice *slice = &source->slices[index];
+
+    for (size_t copy = 0; !source->differs && copy < slice->copy_count; copy++) {
+        size_t rank = rank_of_copy(needed->model, source, slice->first_copy + copy);
+
+        if (rank < needed->model->rank_count && needed->ranks[rank])
+            return;
+    }
+    need_file(needed, model_slice_piece(needed->model, source, index, needed->target).file);
+}
+
+static void need_share(struct needed_ranks *needed, const struct share *share, enum choice choice)
 {
     struct recent_parts recent = {0};
 
@@ -68,14 +104,13 @@ static void mark_files(const struct model *model, const struct share *share, boo
         for (size_t j = 0; j < share->outputs[i].part_count; j++) {
             const struct output_part *part = &share->outputs[i].parts[j];
 
-            if (part->piece.file) {
-                read[part->piece.file - model->files] = true;
-            } else if (!seen_recently(&recent, part)) {
-                for (size_t slice = 0; slice < part->source->slice_count; slice++) {
-                    if (slice_is_read(part, slice))
-                        read[model_slice_piece(model, part->source, slice, share->rank).file -
-                             model->files] = true;
-                }
+            if (part->piece.file)
+                need_file(needed, part->piece.file);
+            if (part->piece.file || seen_recently(&recent, part))
+                continue;
+            for (size_t slice = 0; slice < part->source->slice_count; slice++) {
+                if (choice_of(part->source, slice) == choice && slice_is_read(part, slice))
+                    need_slice(needed, part->source, slice);
             }
         }
     }
@@ -85,23 +120,20 @@ int report_source_ranks(const struct recipe *recipe, const struct share *share, 
                         struct error *err)
 {
     const struct model *model = recipe->model;
-    struct arena arena = {0};
-    bool *files = arena_alloc(&arena, model->file_count, sizeof *files, err);
-    bool *ranks = arena_alloc(&arena, model->rank_count, sizeof *ranks, err);
-    json_t *list = files && ranks ? json_array() : NULL;
+    struct needed_ranks needed = {model, share->rank, NULL};
+    json_t *list = NULL;
 
-    if (list) {
-        mark_files(model, share, files);
-        for (size_t i = 0; i < model->file_count; i++) {
-            if (files[i] && rank_of(&model->files[i]) < model->rank_count)
-                ranks[rank_of(&model->files[i])] = true;
-        }
-        for (uint32_t rank = 0; rank < model->rank_count; rank++) {
-            if (ranks[rank])
-                json_push(&list, json_integer(rank));
-        }
+    needed.ranks = mem_alloc(model->rank_count, sizeof *needed.ranks, err);
+    if (!needed.ranks)
+        return -1;
+    for (enum choice choice = CHOICE_NONE; choice < CHOICE_COUNT; choice++)
+        need_share(&needed, share, choice);
+    list = json_array();
+    for (uint32_t rank = 0; rank < model->rank_count; rank++) {
+        if (needed.ranks[rank])
+            json_push(&list, json_integer(rank));
     }
-    arena_release(&arena);
+    free(needed.ranks);
     return json_take(list, out, err);
 }
 

@@ -7,7 +7,7 @@
 #include "checkpoint/catalog/listing.h"
 #include "checkpoint/view/share.h"
 
-/* The source ranks whose files the share reads, ascending. */
+/* Source ranks whose files are enough to make the share, ascending. */
 int report_source_ranks(const struct recipe *recipe, const struct share *share, json_t **out,
                         struct error *err);
 

@@ -36,7 +36,7 @@ def test_a_plan_describes_its_download(store, form):
     expected = {
         "bytes": len(store.get(f"job/v1/weights.{form}?{query}").content),
         "ranks": 2,
-        "source_ranks": [1, 2, 3],
+        "source_ranks": [2, 3],
         "split": ["columns", "rows"],
         "copied": ["ln"],
         "padded": [],
