@@ -7,6 +7,7 @@
 #include "storage/index/audit.h"
 #include "storage/index/rows.h"
 #include "storage/parts.h"
+#include "tests/unit/storage/remote.h"
 
 int fixture_setup(void **state)
 {
@@ -20,6 +21,7 @@ int fixture_setup(void **state)
     /* SQLite takes the path as a URI, in which these characters mean something. */
     fx->data = path_join(fx->root.text, "a b/data?#%41");
     fx->options.data_dir = fx->data.text;
+    remote_choose(&fx->options);
     assert_ok(budget_new(256 << 20, &fx->options.budget, &err));
     assert_ok(fixture_reopen(fx, &err));
     return 0;

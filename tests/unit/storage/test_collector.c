@@ -3,7 +3,6 @@
 #include "storage/collector.h"
 #include "storage/lease.h"
 #include "storage/parts.h"
-#include "storage/snapshot.h"
 #include "tests/unit/storage/fixture.h"
 
 static void test_a_blob_goes_with_its_last_user(void **state)
@@ -73,26 +72,6 @@ static void test_another_process_s_lease_counts_until_it_expires(void **state)
     assert_int_equal(fixture_freed(fx), LARGE);
 }
 
-static void test_a_snapshot_keeps_objects_until_it_closes(void **state)
-{
-    struct fixture *fx = *state;
-    struct holder holder = fixture_store(fx, 1, LARGE);
-    uint8_t *wanted = seeded_bytes(1, LARGE), *got = seeded_bytes(2, LARGE);
-    struct snapshot *snapshot = NULL;
-    struct error err;
-
-    assert_ok(snapshot_open(fx->storage, NULL, &snapshot, &err));
-    assert_ok(fixture_delete(fx, holder, &err));
-    assert_int_equal(fixture_freed(fx), LARGE);
-    assert_ok(snapshot_read(snapshot, 1, 0, got, LARGE, &err));
-    assert_memory_equal(got, wanted, LARGE);
-    snapshot_close(snapshot);
-    fixture_freed(fx);
-    assert_int_equal(fixture_count_objects(fx), 0);
-    free(wanted);
-    free(got);
-}
-
 static void plant_object(struct fixture *fx, const char *store_id)
 {
     struct object_store *objects = fx->storage->objects;
@@ -114,6 +93,9 @@ static void test_the_sweep_takes_only_this_store_s_orphans(void **state)
     fixture_store(fx, 1, LARGE);
     plant_object(fx, fx->storage->store_id);
     plant_object(fx, fx->storage->store_id[0] == '0' ? "11111111" : "00000000");
+    /* A young orphan may be another replica's upload. */
+    fixture_freed(fx);
+    assert_int_equal(fixture_count_objects(fx), fx->storage->sharing ? 3 : 2);
     clock_shift_ms(SHARING_GRACE_MS + 60000);
     fixture_freed(fx);
     clock_shift_ms(-SHARING_GRACE_MS - 60000);
@@ -160,7 +142,6 @@ int main(void)
         FIXTURE_TEST(test_more_garbage_than_one_batch_is_all_collected),
         FIXTURE_TEST(test_a_lease_keeps_a_deleted_version),
         FIXTURE_TEST(test_another_process_s_lease_counts_until_it_expires),
-        FIXTURE_TEST(test_a_snapshot_keeps_objects_until_it_closes),
         FIXTURE_TEST(test_the_sweep_takes_only_this_store_s_orphans),
         FIXTURE_TEST(test_a_dead_process_s_uploads_are_settled),
         FIXTURE_TEST(test_a_write_puts_off_expiry),

@@ -6,6 +6,7 @@
 
 #include "base/clock.h"
 #include "storage/blobs/reader.h"
+#include "storage/snapshot.h"
 #include "tests/unit/storage/fixture.h"
 
 static struct path inside(const struct fixture *fx, const char *name)
@@ -174,6 +175,26 @@ static void test_a_blob_that_comes_back_is_sound_again(void **state)
     assert_int_equal(fixture_sql(fx, "SELECT damaged FROM blobs"), 0);
 }
 
+static void test_a_snapshot_keeps_objects_until_it_closes(void **state)
+{
+    struct fixture *fx = *state;
+    struct holder holder = fixture_store(fx, 1, LARGE);
+    uint8_t *wanted = seeded_bytes(1, LARGE), *got = seeded_bytes(2, LARGE);
+    struct snapshot *snapshot = NULL;
+    struct error err;
+
+    assert_ok(snapshot_open(fx->storage, NULL, &snapshot, &err));
+    assert_ok(fixture_delete(fx, holder, &err));
+    assert_int_equal(fixture_freed(fx), LARGE);
+    assert_ok(snapshot_read(snapshot, 1, 0, got, LARGE, &err));
+    assert_memory_equal(got, wanted, LARGE);
+    snapshot_close(snapshot);
+    fixture_freed(fx);
+    assert_int_equal(fixture_count_objects(fx), 0);
+    free(wanted);
+    free(got);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -186,6 +207,7 @@ int main(void)
         FIXTURE_TEST(test_damage_that_nobody_noticed_is_no_match),
         FIXTURE_TEST(test_damage_inside_the_index_is_refused_and_healed),
         FIXTURE_TEST(test_a_blob_that_comes_back_is_sound_again),
+        FIXTURE_TEST(test_a_snapshot_keeps_objects_until_it_closes),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
