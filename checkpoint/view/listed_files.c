@@ -22,6 +22,23 @@ int listed_files_load(const struct version *version, struct arena *arena, struct
     return 0;
 }
 
+int listed_files_settled(const struct version *version, struct arena *arena,
+                         struct version_record *out, struct error *err)
+{
+    struct buffer encoded = {0};
+    int rc = index_version_record(version->store->index, version->row.seq, &encoded, err);
+
+    if (rc == 0)
+        rc = version_record_decode((struct bytes){encoded.data, encoded.size}, arena, out, err);
+    buffer_release(&encoded);
+    return rc;
+}
+
+static bool is_config(const struct file_row *row)
+{
+    return strcmp(text_base_name(row->path), "config.json") == 0;
+}
+
 static size_t depth_of(const char *path)
 {
     size_t depth = 0;
@@ -31,15 +48,41 @@ static size_t depth_of(const char *path)
     return depth;
 }
 
-int listed_files_config(const struct listed_files *files, const struct file_row **out,
-                        struct error *err)
+static bool folder_holds_weights(const char *path, const struct version_record *settled)
+{
+    size_t size = (size_t)(text_base_name(path) - path);
+
+    for (size_t i = 0; i < settled->source_count; i++) {
+        if (strncmp(settled->sources[i].path, path, size) != 0)
+            return false;
+    }
+    return settled->source_count > 0;
+}
+
+static const struct file_row *config_over_weights(const struct listed_files *files,
+                                                  const struct version_record *settled)
+{
+    const struct file_row *best = NULL;
+
+    for (size_t i = 0; i < files->count; i++) {
+        const struct file_row *row = &files->rows[i];
+
+        if (is_config(row) && folder_holds_weights(row->path, settled) &&
+            (!best || depth_of(row->path) > depth_of(best->path)))
+            best = row;
+    }
+    return best;
+}
+
+static int topmost_config(const struct listed_files *files, const struct file_row **out,
+                          struct error *err)
 {
     const struct file_row *best = NULL, *rival = NULL;
 
     for (size_t i = 0; i < files->count; i++) {
         const struct file_row *row = &files->rows[i];
 
-        if (strcmp(text_base_name(row->path), "config.json") != 0)
+        if (!is_config(row))
             continue;
         if (!best || depth_of(row->path) < depth_of(best->path)) {
             best = row;
@@ -56,6 +99,27 @@ int listed_files_config(const struct listed_files *files, const struct file_row 
                               best->path, rival->path);
     *out = best;
     return 0;
+}
+
+int listed_files_config(const struct version *version, const struct listed_files *files,
+                        const struct file_row **out, struct error *err)
+{
+    struct version_record settled = {0};
+    struct arena arena = {0};
+    size_t count = 0;
+    int rc = 0;
+
+    for (size_t i = 0; i < files->count; i++)
+        count += is_config(&files->rows[i]);
+    /* The record can be large, and one config leaves no choice. */
+    if (count > 1)
+        rc = listed_files_settled(version, &arena, &settled, err);
+    if (rc == 0) {
+        *out = config_over_weights(files, &settled);
+        rc = *out ? 0 : topmost_config(files, out, err);
+    }
+    arena_release(&arena);
+    return rc;
 }
 
 static bool matches_any(const char *const *patterns, size_t count, const char *name)

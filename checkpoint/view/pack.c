@@ -213,11 +213,12 @@ static int add_companions(struct folder *folder, struct error *err)
 {
     const struct recipe *recipe = folder->recipe;
     const struct version *lender = recipe->config_version;
+    const struct version *owner = lender ? lender : recipe->version;
     const struct file_row *config = NULL;
     struct listed_files files;
 
-    if (listed_files_load(lender ? lender : recipe->version, &folder->arena, &files, err) < 0 ||
-        listed_files_config(&files, &config, err) < 0)
+    if (listed_files_load(owner, &folder->arena, &files, err) < 0 ||
+        listed_files_config(owner, &files, &config, err) < 0)
         return -1;
     if (lender && !config)
         return error_set_code(err, ERROR_IMPOSSIBLE, "config_required",

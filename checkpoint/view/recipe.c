@@ -79,7 +79,7 @@ static int load_config(struct recipe *recipe, struct error *err)
     struct listed_files files;
 
     if (listed_files_load(owner, &recipe->arena, &files, err) < 0 ||
-        listed_files_config(&files, &config, err) < 0)
+        listed_files_config(owner, &files, &config, err) < 0)
         return -1;
     if (!config)
         return error_set_code(err, ERROR_IMPOSSIBLE, "config_required",
