@@ -4,26 +4,85 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "checkpoint/record/file_reader.h"
 #include "checkpoint/view/listed_files.h"
 #include "checkpoint/view/pack.h"
 #include "checkpoint/view/view_parts.h"
+#include "layouts/weight_index.h"
 
-/* Whether a loader that reads the files as they are gets the version's whole tensors. */
-static bool is_loadable(const struct model *model, const struct listed_files *files)
+static const struct file_row *find_row(const struct listed_files *files, const char *path)
 {
-    if (model->rank_count > 1 || !listed_files_have_hf_entry(files))
-        return false;
+    for (size_t i = 0; i < files->count; i++) {
+        if (strcmp(files->rows[i].path, path) == 0)
+            return &files->rows[i];
+    }
+    return NULL;
+}
+
+/* Whether any of the paths holds the version's weights. Transformers takes every tensor of every
+ * file that it opens, the last copy winning, so none of them may hold a stale one. */
+static bool leads_to_weights(const struct version_record *settled, const char *const *paths,
+                             size_t count)
+{
+    bool found = false;
+
+    for (size_t i = 0; i < settled->source_count; i++) {
+        const struct version_source *source = &settled->sources[i];
+
+        for (size_t j = 0; j < count; j++) {
+            if (strcmp(source->path, paths[j]) != 0)
+                continue;
+            if (source->skipped_count > 0)
+                return false;
+            found = true;
+        }
+    }
+    return found;
+}
+
+/* Transformers starts from model.safetensors if there is one, and only otherwise from the index. */
+static int check_entry(const struct version *version, const struct listed_files *files,
+                       struct arena *arena, bool *loadable, struct error *err)
+{
+    const struct file_row *lone = find_row(files, "model.safetensors");
+    const struct file_row *indexed = find_row(files, "model.safetensors.index.json");
+    struct version_record settled;
+    struct weight_index index = {0};
+    struct buffer text = {0};
+    int rc = 0;
+
+    if (!lone && !indexed) {
+        *loadable = listed_files_have_hf_entry(files);
+        return 0;
+    }
+    if (listed_files_settled(version, arena, &settled, err) < 0)
+        return -1;
+    if (lone)
+        *loadable = leads_to_weights(&settled, &lone->path, 1);
+    else if (file_read_whole(version->store, indexed->seq, LIMIT_DOCUMENT, &text, err) < 0 ||
+             weight_index_parse((struct bytes){text.data, text.size}, &index, err) < 0)
+        rc = error_wrap(err, "%s", indexed->path);
+    else
+        *loadable = leads_to_weights(&settled, index.files, index.file_count);
+    weight_index_release(&index);
+    buffer_release(&text);
+    return rc;
+}
+
+static bool is_whole_safetensors(const struct model *model)
+{
     for (size_t i = 0; i < model->file_count; i++) {
         if (model->files[i].kind != FILE_KIND_SAFETENSORS)
             return false;
     }
-    return true;
+    return model->rank_count == 1;
 }
 
 static int fill_folder(struct view *view, struct error *err)
 {
     struct recipe *recipe = &view->recipe;
     struct listed_files files;
+    bool loadable = false; /* Read as they are, the files give the version's tensors. */
 
     if (version_require_committed(recipe->version, err) < 0 ||
         listed_files_load(recipe->version, &view->folder.arena, &files, err) < 0)
@@ -33,7 +92,10 @@ static int fill_folder(struct view *view, struct error *err)
     if (model_open(recipe->version, NULL, &recipe->model, err) < 0 &&
         strcmp(err->code, "no_weights") != 0)
         return -1;
-    if (recipe->model && !is_loadable(recipe->model, &files))
+    if (recipe->model && is_whole_safetensors(recipe->model) &&
+        check_entry(recipe->version, &files, &view->folder.arena, &loadable, err) < 0)
+        return -1;
+    if (recipe->model && !loadable)
         return recipe_prepare(recipe, err) < 0 ? -1 : pack_fill(&view->folder, err);
     for (size_t i = 0; i < files.count; i++) {
         if (folder_add_original(&view->folder, files.rows[i].path, &files.rows[i], err) < 0)
