@@ -139,10 +139,11 @@ fetch_rank() {
 
 fetch_side_files() {
     pass_on_signals
-    from=$api/$config/files
+    # The hub protocol finds the config that the ranks were cut by, in whatever folder it lies.
+    from=${api%/v1/checkpoints}/hub/${config%/*}/resolve/${config##*/}
     if ! request "$work/config.json" "$from/config.json" --max-time 600; then
-        # The model was uploaded inside a folder, which the hub protocol looks into.
-        from=${api%/v1/checkpoints}/hub/${config%/*}/resolve/${config##*/}
+        # It refuses a version that cannot be merged without from= or replicas=.
+        from=$api/$config/files
         require "$work/config.json" "$from/config.json" --max-time 600
     fi
     for name in $SIDE_FILES; do
@@ -155,6 +156,25 @@ fetch_side_files() {
 place() {
     printf '%s\n' "$2" >>"$folder/.ckptd-files"
     mv -f "$1" "$folder/$2"
+}
+
+# may_place NAME
+may_place() {
+    [ -e "$folder/$1" ] || return 0
+    if [ -f "$folder/.ckptd-files" ]; then
+        while read -r own; do [ "$own" != "$1" ] || return 0; done <"$folder/.ckptd-files"
+    fi
+    fail "$folder/$1 was not put there by this script; remove it, or use an empty folder"
+}
+
+check_names() {
+    for rank in $ranks; do
+        read -r name <"$work/rank-$rank.name"
+        may_place "$name"
+    done
+    for name in $SIDE_FILES config.json; do
+        [ ! -f "$work/$name" ] || may_place "$name"
+    done
 }
 
 # The folder may be a mount point, which cannot be swapped whole. No engine starts without
@@ -217,6 +237,9 @@ case $1 in
 */v1/checkpoints/*/?*) api=${1%%/v1/checkpoints/*}/v1/checkpoints version=${1#*/v1/checkpoints/} ;;
 *) fail "the URL must end in /v1/checkpoints/RUN/VERSION" ;;
 esac
+# A run's own slash is written ~ in a path.
+case $config in */*/*) config=${config%%/*}'~'${config#*/} ;; esac
+case "&$extra" in *'&config='*) fail "use --config, which also brings the tokenizer" ;; esac
 case $2 in /*) folder=$2 ;; *) folder=./$2 ;; esac
 token=${token#"$BOM"}
 token=${token%"$CR"}
@@ -266,6 +289,7 @@ if ! is_up_to_date; then
     fetch_side_files &
     children="$children $!"
     wait_for_children || fail "nothing was moved into $folder"
+    check_names
     move_into_place
 fi
 rm -rf "$work"

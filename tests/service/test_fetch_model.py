@@ -94,8 +94,8 @@ def pod(tmp_path):
     return Pod(tmp_path)
 
 
-def publish(server, version, files=FILES, **options):
-    made = server.put(f"team~qwen/{version}", tar.dumps(files), **options).json()
+def publish(server, version, files=FILES, query="", **options):
+    made = server.put(f"team~qwen/{version}{query}", tar.dumps(files), **options).json()
     server.put("/v1/tags/team~qwen/prod", json={"version": version}, **options)
     return made["id"]
 
@@ -125,6 +125,33 @@ def test_a_model_that_was_uploaded_inside_a_folder_is_found(server, pod):
     publish(server, "v1", {f"my output/{name}": content for name, content in FILES.items()})
     pod.fetch(server, "team~qwen/v1", "--tp", "2")
     assert pod.files() == expected(server, "v1")
+
+
+def test_the_config_and_tokenizer_are_those_of_the_chosen_weights(server, pod):
+    other = llms.folder(CONFIG | {"rope_theta": 5.0}) | {"tokenizer.json": b"{}"}
+    chosen = {f"draft/{name}": content for name, content in FILES.items()}
+    publish(server, "v1", other | chosen, "?files=draft/*")
+    pod.fetch(server, "team~qwen/v1", "--tp", "2")
+    assert pod.files() == expected(server, "v1")
+
+
+def test_a_version_whose_replicas_differ_has_its_config_too(server, pod):
+    tensors = llms.weights(CONFIG)
+    server.put_ranks("team~qwen/v1", [tensors, {name: -value for name, value in tensors.items()}])
+    server.put("team~qwen/v1/files/config.json", FILES["config.json"])
+    server.post("team~qwen/v1/commit?layout=replicated&ranks=2")
+    pod.fetch(server, "team~qwen/v1", "--query", "replicas=first")
+    assert pod.files() == expected(server, "v1", [0], "tp=1&replicas=first", {})
+
+
+def test_a_file_of_the_user_s_is_never_replaced(server, pod):
+    publish(server, "v1", llms.folder(CONFIG))
+    pod.fetch(server, "team~qwen/prod")
+    (pod.folder / "tokenizer.json").write_bytes(b"precious")
+    before = pod.files()
+    publish(server, "v2")
+    assert "tokenizer.json" in pod.fetch(server, "team~qwen/prod", status=1)
+    assert pod.files() == before
 
 
 def test_killed_connections_are_resumed_while_the_tag_moves(server, pod):
@@ -213,7 +240,8 @@ def test_the_config_and_tokenizer_may_be_borrowed(server, pod):
     wrapped = {f"module.{name}": value for name, value in llms.weights(CONFIG).items()}
     server.put("train/step-9", llms.folder(CONFIG, wrapped)["model.safetensors"])
     server.put("/v1/name-maps/unwrap", json={"module.*": "*"})
-    options = "--tp", "2", "--config", "team~qwen/prod", "--query", "name_map=unwrap"
+    assert "--config" in pod.fetch(server, "train/latest", "--query=config=team~qwen/v1", status=1)
+    options = "--tp", "2", "--config", "team/qwen/prod", "--query", "name_map=unwrap"
     pod.fetch(server, "train/latest", *options)
     assert pod.files() == expected(server, "v1")
 
