@@ -194,10 +194,24 @@ static int add_operator(struct layout *layout, struct strategy_operator op, stru
     return 0;
 }
 
+/* Names with no prefix take their stage from the operators, so those must agree. */
+static int check_one_stage(const struct strategy_part *part, struct error *err)
+{
+    for (size_t i = 1; i < part->operator_count; i++)
+        if (part->operators[i].stage != part->operators[0].stage)
+            return error_set(err, ERROR_BAD_FORMAT,
+                             "it has operators of stages %" PRIu32 " and %" PRIu32
+                             ", but its parameters do not say which stage they are on; give each "
+                             "stage's own file in a tar, or the output of merge_pipeline_strategys",
+                             part->operators[0].stage, part->operators[i].stage);
+    return 0;
+}
+
 int strategy_add(struct layout *layout, const struct strategy_part *part, uint32_t stage,
                  struct error *err)
 {
-    if (!strategy_part_is_merged(part) && note_stage(layout, stage, err) < 0)
+    if (!strategy_part_is_merged(part) &&
+        (check_one_stage(part, err) < 0 || note_stage(layout, stage, err) < 0))
         return -1;
     for (size_t i = 0; i < part->entry_count; i++)
         if (add_entry(layout, part->entries[i], stage, err) < 0)

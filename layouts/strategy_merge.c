@@ -219,6 +219,27 @@ int strategy_merge(const struct strategy_file *files, size_t count, struct layou
     return layout_finish(m.layout, rc, out);
 }
 
+/* A merged file has a stage only through the names of its parameters. */
+static int check_stages_have_entries(const struct layout *layout, struct error *err)
+{
+    bool *has_entry = mem_alloc(layout->stage_count, sizeof *has_entry, err);
+    uint32_t stage = 0;
+
+    if (!has_entry)
+        return -1;
+    for (size_t i = 0; i < layout->strategy->entry_count; i++)
+        has_entry[layout->strategy->entries[i].stage] = true;
+    while (stage < layout->stage_count && has_entry[stage])
+        stage++;
+    free(has_entry);
+    if (stage == layout->stage_count)
+        return 0;
+    return error_set(err, ERROR_IMPOSSIBLE,
+                     "stage %u has no parameters, so a merged strategy would lose it; leave out "
+                     "format= to get the files as they were stored",
+                     (unsigned)stage);
+}
+
 int strategy_write(const struct layout *layout, enum strategy_form form, struct buffer *out,
                    struct error *err)
 {
@@ -227,6 +248,8 @@ int strategy_write(const struct layout *layout, enum strategy_form form, struct 
                          "only a layout that was given as a MindSpore strategy can be written as "
                          "one, and this one is '%s'; leave out format=",
                          layout_kind_name(layout));
+    if (check_stages_have_entries(layout, err) < 0)
+        return -1;
     if (form == STRATEGY_JSON)
         return strategy_write_json(layout, out, err);
     return strategy_write_protobuf(layout, out, err);

@@ -225,7 +225,12 @@ static char *prefixed_name(const struct strategy_entry *entry, struct arena *are
 char *strategy_written_name(const struct layout *layout, const struct strategy_entry *entry,
                             struct arena *arena, struct error *err)
 {
-    if (layout->stage_count == 1 && !strchr(entry->name, '-'))
+    const struct strategy *s = layout->strategy;
+    /* A reader takes a bare name's stage from the operators, which are sorted by stage. */
+    bool stage_0_only = layout->stage_count == 1 &&
+                        (s->operator_count == 0 || s->operators[s->operator_count - 1].stage == 0);
+
+    if (stage_0_only && !strchr(entry->name, '-'))
         return arena_strdup(arena, entry->name, err);
     return prefixed_name(entry, arena, err);
 }

@@ -63,9 +63,24 @@ static void cut_and_place(const struct layout *layout, const char *name, struct 
     assert(coverage.verdict == COVERAGE_EXACT);
 }
 
+static void write_and_read(const struct layout *layout, enum strategy_form form)
+{
+    struct buffer written = {0};
+    struct layout *again = NULL;
+    struct error err;
+
+    if (succeeded(strategy_write(layout, form, &written, &err), &err)) {
+        fuzz_require(layout_parse((struct bytes){written.data, written.size}, &again, &err), &err);
+        assert(layout_rank_count(again) == layout_rank_count(layout));
+        assert(layout_tensor_count(again) == layout_tensor_count(layout));
+    }
+    layout_free(again);
+    buffer_release(&written);
+}
+
 static void exercise(struct layout *layout)
 {
-    struct buffer stored = {0}, written = {0};
+    struct buffer stored = {0};
     struct layout *restored = NULL;
     struct arena arena = {0};
     struct error err;
@@ -78,12 +93,11 @@ static void exercise(struct layout *layout)
         for (size_t i = 0; i < COUNT_OF(names); i++)
             for (uint32_t ndim = 0; ndim <= COUNT_OF(dims); ndim++)
                 cut_and_place(restored, names[i], (struct shape){ndim, dims}, &arena);
-        succeeded(strategy_write(layout, STRATEGY_PROTOBUF, &written, &err), &err);
-        succeeded(strategy_write(layout, STRATEGY_JSON, &written, &err), &err);
+        write_and_read(layout, STRATEGY_PROTOBUF);
+        write_and_read(layout, STRATEGY_JSON);
     }
     arena_release(&arena);
     buffer_release(&stored);
-    buffer_release(&written);
     layout_free(restored);
     layout_free(layout);
 }

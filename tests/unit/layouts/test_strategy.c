@@ -166,6 +166,29 @@ static void test_stage_files_merge_in_any_order(void **state)
                    "net.ckpt: it is no");
 }
 
+static void test_no_stage_is_guessed_or_lost(void **state)
+{
+    const char *form = "{'parallel_strategy_item': {'A': {'stage': 0}, 'B': {'stage': 1}}, "
+                       "'parallel_layout_item': {'%s': {'dev_matrix': [2], 'tensor_map': [0]}}}";
+    struct strategy_file files[] = {
+        stage_file("0.json", 0, "w", "[0]"),
+        {"1.json", json_text("{'parallel_strategy_item': {'A': {'stage': 1}}, "
+                             "'parallel_layout_item': {}}")},
+    };
+    struct buffer out = {0};
+    struct layout *layout;
+    struct error err;
+
+    (void)state;
+    assert_refused(layout_parse(json_text(form, "w"), &layout, &err), ERROR_BAD_FORMAT,
+                   "operators of stages 0 and 1");
+    layout = rewritten(must_parse(json_text(form, "0-w")), STRATEGY_PROTOBUF);
+    assert_string_equal(shares_text(layout, "w", SHAPE(2)), "[0:1] [1:2]");
+    assert_ok(strategy_merge(files, 2, &layout, &err));
+    assert_refused(strategy_write(keep_layout(layout), STRATEGY_JSON, &out, &err), ERROR_IMPOSSIBLE,
+                   "stage 1 has no parameters");
+}
+
 static void test_a_pipeline_only_strategy_takes_its_size_from_the_job(void **state)
 {
     const char *form = "{'parallel_layout_item': {'%s': {'dev_matrix': [], 'tensor_map': []}}}";
@@ -252,6 +275,7 @@ int main(void)
         cmocka_unit_test_teardown(test_companions_are_cut_as_they_were_saved, helpers_release),
         cmocka_unit_test_teardown(test_a_shared_tensor_comes_from_the_lowest_whole_stage,
                                   helpers_release),
+        cmocka_unit_test_teardown(test_no_stage_is_guessed_or_lost, helpers_release),
         cmocka_unit_test_teardown(test_stage_files_merge_in_any_order, helpers_release),
         cmocka_unit_test_teardown(test_a_pipeline_only_strategy_takes_its_size_from_the_job,
                                   helpers_release),
