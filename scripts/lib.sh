@@ -16,6 +16,10 @@ update_package_lists() {
     as_root apt-get update -qq >&2 || say "Some package lists could not be updated"
 }
 
+is_installed() {
+    [[ $(dpkg-query -W -f ' ${db:Status-Status} ' "$1" 2>/dev/null) == *' installed '* ]]
+}
+
 # need_packages LIST...: installs what is missing of the lists in scripts/packages.
 need_packages() {
     local list package wanted=() missing=() how=
@@ -27,8 +31,7 @@ need_packages() {
         return
     fi
     for package in "${wanted[@]}"; do
-        [[ $(dpkg-query -W -f ' ${db:Status-Status} ' "$package" 2>/dev/null) == *' installed '* ]] ||
-            missing+=("$package")
+        is_installed "$package" || missing+=("$package")
     done
     ((${#missing[@]})) || return 0
     if ((EUID != 0)); then
@@ -76,7 +79,8 @@ need_promtool() {
     (
         cd "$folder" || exit
         # Old lists may name a file that the mirror no longer has.
-        apt-get download -qq "$package" || { update_package_lists && apt-get download -qq "$package"; }
+        apt-get download -qq "$package" ||
+            { update_package_lists && apt-get download -qq "$package"; }
         dpkg-deb --fsys-tarfile ./*.deb | tar -x ./usr/bin/promtool
         rm ./*.deb
     )

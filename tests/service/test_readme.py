@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+
 from support import ckpt, st
 from support.server import BINARY, ROOT, wait_until
 from support.tensors import assert_identical, patterned_model

@@ -1,4 +1,4 @@
-# Stateless replicas on your S3 and PostgreSQL. They need the Secrets ckptd-tokens and ckptd-backends.
+# Replicas on your S3 and PostgreSQL. They need the Secrets ckptd-tokens and ckptd-backends.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [../base, disruption-budget.yaml]
