@@ -9,7 +9,7 @@
 #include "base/table.h"
 #include "storage/fs.h"
 
-enum { MAX_READERS = 16, BUSY_TIMEOUT_MS = 10000 };
+enum { MAX_READERS = 16, BUSY_TIMEOUT_MS = 10000, SHRINK_TIMEOUT_MS = 100 };
 
 /* The vacuum mode takes effect only in a new file. It lets the collector shrink the index. */
 static const char WRITER_SETUP[] =
@@ -37,6 +37,7 @@ struct connection {
     struct folder *folder;
     sqlite3 *handle;
     bool lazy;           /* Its commits skip the sync. */
+    bool compacted;      /* This transaction gave up the last unused pages. */
     struct table places; /* From a statement's address to its place in `prepared`. */
     struct prepared **prepared;
     size_t prepared_count, prepared_capacity;
@@ -236,9 +237,24 @@ static int begin(struct db *db, enum db_mode mode, struct error *err)
     return db_run(db, "BEGIN IMMEDIATE", NULL, NULL, err);
 }
 
+/* The file gets shorter only when the log is copied into it. A long reader puts that off. */
+static void shrink_files(sqlite3 *handle)
+{
+    sqlite3_busy_timeout(handle, SHRINK_TIMEOUT_MS);
+    (void)sqlite3_wal_checkpoint_v2(handle, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+    sqlite3_busy_timeout(handle, BUSY_TIMEOUT_MS);
+}
+
 static int commit(struct db *db, struct error *err)
 {
-    return db_run(db, "COMMIT", NULL, NULL, err);
+    struct connection *conn = (struct connection *)db;
+
+    if (db_run(db, "COMMIT", NULL, NULL, err) < 0)
+        return -1;
+    if (conn->compacted)
+        shrink_files(conn->handle);
+    conn->compacted = false;
+    return 0;
 }
 
 static void rollback(struct db *db)
@@ -316,6 +332,7 @@ static int compact(struct db *db, bool *more, struct error *err)
         db_query_int(db, "PRAGMA freelist_count", NULL, 0, &after, err) < 0)
         return -1;
     *more = after > 0 && after < before;
+    ((struct connection *)db)->compacted = before > 0 && !*more;
     return 0;
 }
 

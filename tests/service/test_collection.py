@@ -40,8 +40,7 @@ def test_collected_space_returns_to_the_disk(local_server):
     assert blobs.files(server) == []
     with open(f"/proc/{server.process.pid}/maps") as maps:
         assert "/blobs/" not in maps.read()
-    server.stop()
-    assert (server.data / "index.db").stat().st_size < 1 << 20
+    assert sum(path.stat().st_size for path in server.data.glob("index.db*")) < 1 << 20
 
 
 def test_an_idle_open_version_expires(launch):
