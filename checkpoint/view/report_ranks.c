@@ -8,7 +8,8 @@
 #include "checkpoint/view/report_json.h"
 #include "layouts/layout.h"
 
-enum { PAGE_COPIES_MAX = 20000 };
+/* Building the JSON of that many copies takes some tens of milliseconds. */
+enum { PAGE_COPIES_MAX = 5000 };
 
 /* SIZE_MAX for a file that belongs to no rank. */
 static size_t rank_of(const struct model_file *file)
