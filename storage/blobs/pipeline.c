@@ -9,6 +9,7 @@
 #include "base/metrics.h"
 #include "base/pool.h"
 #include "storage/blobs/cache.h"
+#include "storage/blobs/identify.h"
 #include "storage/blobs/reader.h"
 #include "storage/parts.h"
 
@@ -284,24 +285,16 @@ static int match(struct task *task, struct error *err)
     return index_blobs_offer(storage->index, &task->offer, storage->max_bytes, err);
 }
 
-static int hash(void *context, struct error *err)
-{
-    struct task *task = context;
-    struct bytes bytes = task->draft->bytes;
-
-    (void)err;
-    task->offer.digest = digest_of(bytes.data, bytes.size);
-    task->offer.checksum = checksum_of(bytes.data, bytes.size);
-    task->hashed = true;
-    return 0;
-}
-
 static void work(struct pool_job *job)
 {
     struct task *task = (struct task *)job;
     struct error err;
-    int rc = task->hashed ? 0 : blob_guard(hash, task, &err);
+    int rc = 0;
 
+    if (!task->hashed)
+        rc = blob_identify(task->pipeline->storage, task->draft->bytes, &task->offer.digest,
+                           &task->offer.checksum, &err);
+    task->hashed = true;
     if (rc == 0 && task->offer.file != 0) {
         if (!claim(task))
             return;

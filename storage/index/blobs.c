@@ -99,6 +99,24 @@ int index_blob_find(struct index *index, const struct digest *digest, struct blo
     return db_transact(index, DB_READ, look_up, &(struct lookup){digest, out, data}, err);
 }
 
+static int look_up_alike(struct db *db, void *context, struct error *err)
+{
+    struct blob_row *row = context;
+
+    row->seq = 0;
+    return db_query(db,
+                    "SELECT " BLOB_COLUMNS " FROM blobs b WHERE b.checksum = $1 "
+                    "AND b.storage_key IS NOT NULL AND b.size = $2 AND b.damaged = 0 LIMIT 1",
+                    DB_ARGS(DB_INT(row->checksum), DB_INT(row->size)), keep_row, row, err);
+}
+
+int index_blob_find_alike(struct index *index, size_t size, uint64_t checksum, struct blob_row *out,
+                          struct error *err)
+{
+    *out = (struct blob_row){.size = size, .checksum = checksum};
+    return db_transact(index, DB_READ, look_up_alike, out, err);
+}
+
 static int mark(struct db *db, void *context, struct error *err)
 {
     const struct blob_row *row = context;

@@ -33,6 +33,9 @@ struct blob_totals {
 /* `data`, which may be NULL, gets the bytes of a blob that lives in the index. */
 int index_blob_find(struct index *index, const struct digest *digest, struct blob_row *out,
                     struct buffer *data, struct error *err);
+/* Some sound object of that size and checksum. Other bytes can be made to have them too. */
+int index_blob_find_alike(struct index *index, size_t size, uint64_t checksum, struct blob_row *out,
+                          struct error *err);
 /* Does nothing if the blob has moved to another object since `row` was read. */
 int index_blob_mark(struct index *index, const struct blob_row *row, bool damaged,
                     struct error *err);

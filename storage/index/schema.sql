@@ -86,6 +86,7 @@ CREATE TABLE blobs (
     created_at BIGINT NOT NULL
 );
 CREATE UNIQUE INDEX blobs_by_digest ON blobs (digest);
+CREATE INDEX blobs_by_checksum ON blobs (checksum) WHERE storage_key IS NOT NULL;
 CREATE INDEX blobs_damaged ON blobs (seq) WHERE damaged = 1;
 
 -- The bytes of blobs under 64 KiB.

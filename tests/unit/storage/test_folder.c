@@ -5,7 +5,9 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "storage/blobs/identify.h"
 #include "storage/blobs/reader.h"
+#include "storage/index/rows.h"
 #include "storage/snapshot.h"
 #include "tests/unit/storage/fixture.h"
 
@@ -160,6 +162,24 @@ static void test_damage_inside_the_index_is_refused_and_healed(void **state)
     assert_ok(fixture_read(fx, 1, SMALL, &err));
 }
 
+static void test_an_equal_checksum_alone_is_no_match(void **state)
+{
+    struct fixture *fx = *state;
+    uint8_t *second = seeded_bytes(2, LARGE);
+    struct digest digest, wanted = digest_of(second, LARGE);
+    struct error err;
+    uint64_t checksum;
+
+    /* The cache vouches for the first blob while its row shows the checksum of the second. */
+    fixture_store(fx, 1, LARGE);
+    assert_ok(fixture_read(fx, 1, LARGE, &err));
+    assert_ok(rows_change(storage_index(fx->storage), DB_WRITE, "UPDATE blobs SET checksum = $1",
+                          DB_ARGS(DB_INT(checksum_of(second, LARGE))), NULL, &err));
+    assert_ok(blob_identify(fx->storage, (struct bytes){second, LARGE}, &digest, &checksum, &err));
+    assert_true(digest_equal(&digest, &wanted));
+    free(second);
+}
+
 static void test_a_blob_that_comes_back_is_sound_again(void **state)
 {
     struct fixture *fx = *state;
@@ -206,6 +226,7 @@ int main(void)
         FIXTURE_TEST(test_damage_is_refused_and_then_healed),
         FIXTURE_TEST(test_damage_that_nobody_noticed_is_no_match),
         FIXTURE_TEST(test_damage_inside_the_index_is_refused_and_healed),
+        FIXTURE_TEST(test_an_equal_checksum_alone_is_no_match),
         FIXTURE_TEST(test_a_blob_that_comes_back_is_sound_again),
         FIXTURE_TEST(test_a_snapshot_keeps_objects_until_it_closes),
     };
