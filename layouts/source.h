@@ -35,9 +35,6 @@ struct layout_pieces {
     const char *name;                  /* Global. */
     const struct layout_piece *pieces; /* At least one, in any order. */
     size_t count;
-    /* May be NULL. For each rank of the layout, whether it uploaded a .ckpt file. That format has
-     * no record for an empty tensor, so a share that such ranks lack can be an empty one. */
-    const bool *omits_empty;
 };
 
 struct layout_placement {

@@ -63,17 +63,6 @@ static int take_files(const struct draft *draft, struct model_private *own, stru
     return 0;
 }
 
-static bool *list_ranks_that_omit_empty(struct draft *draft, struct error *err)
-{
-    bool *omits = arena_alloc(&draft->arena, layout_rank_count(draft->layout), sizeof *omits, err);
-
-    for (size_t i = 0; omits && i < draft->file_count; i++) {
-        if (draft->files[i].rank != RANK_NONE && draft->files[i].kind == FILE_KIND_CKPT)
-            omits[draft->files[i].rank] = true;
-    }
-    return omits;
-}
-
 static int compare_names(const void *a, const void *b)
 {
     return strcmp(((const struct draft_tensor *)a)->name, ((const struct draft_tensor *)b)->name);
@@ -99,14 +88,13 @@ static int place_tensors(struct draft *draft, struct model_private *own,
         arena_alloc(&own->arena, draft->tensor_count, sizeof *tensors, err);
     struct placer placer = {
         .draft = draft,
-        .omits_empty = list_ranks_that_omit_empty(draft, err),
         .home = &own->arena,
         .cuts = {.home = &own->arena},
         .findings = findings,
     };
     int rc = -1;
 
-    if (!tensors || !placer.omits_empty)
+    if (!tensors)
         return -1;
     if (draft->tensor_count > 0)
         qsort(draft->tensors, draft->tensor_count, sizeof *draft->tensors, compare_names);

@@ -306,7 +306,7 @@ static int place_by_layout(struct placer *placer, const struct draft_tensor *fro
                            struct model_tensor *out, struct error *err)
 {
     struct layout_piece *pieces = arena_alloc(&placer->scratch, from->count, sizeof *pieces, err);
-    struct layout_pieces in = {from->name, pieces, from->count, placer->omits_empty};
+    struct layout_pieces in = {.name = from->name, .pieces = pieces, .count = from->count};
     struct layout_placement placement;
     bool free_in_shape;
 

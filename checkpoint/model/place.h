@@ -8,8 +8,7 @@
 /* What the tensors of one model share while they are placed. */
 struct placer {
     const struct draft *draft;
-    const bool *omits_empty; /* As in struct layout_pieces. */
-    struct arena *home;      /* The model's. */
+    struct arena *home; /* The model's. */
     struct cut_table cuts;
     struct arena scratch;
     struct model_findings *findings;
