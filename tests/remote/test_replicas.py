@@ -32,7 +32,9 @@ def test_replicas_may_start_at_once_on_an_empty_database(launch, store, tmp_path
 
 
 def test_ranks_upload_commit_and_download_anywhere(replicas):
-    replicas[0].put_layout("rows", {"mesh": [["tp", 8]], "rules": [{"match": "*", "split": ["tp"]}]})
+    replicas[0].put_layout(
+        "rows", {"mesh": [["tp", 8]], "rules": [{"match": "*", "split": ["tp"]}]}
+    )
 
     def save(rank):
         share = {name: np.split(array, 8)[rank] for name, array in MODEL.items()}
@@ -63,7 +65,9 @@ def test_an_upload_continues_on_another_replica(replicas, ending):
             wait_until(received)
             first.kill()
     start = wait_until(received)
-    second.put(path, data[start:], headers={"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"})
+    second.put(
+        path, data[start:], headers={"Content-Range": f"bytes {start}-{len(data) - 1}/{len(data)}"}
+    )
     second.post("r/v/commit", 201)
     second.post("/v1/admin/gc")
     assert second.get(path).content == data

@@ -129,7 +129,9 @@ def test_the_cache_keeps_to_its_bound_and_is_never_trusted(launch, store):
     assert server.get("/v1/status").json()["damaged_blobs"] == 0
 
 
-@pytest.mark.parametrize("content", [None, b"short", bytes(256 * 1024)], ids=["gone", "cut", "zero"])
+@pytest.mark.parametrize(
+    "content", [None, b"short", bytes(256 * 1024)], ids=["gone", "cut", "zero"]
+)
 def test_a_damaged_object_is_found_and_healed(launch, store, content):
     server = launch(backend=store.backend())
     round_trip(server)

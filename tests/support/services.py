@@ -51,7 +51,9 @@ class Postgres:
 
     def url(self, schema, port=None):
         address = f"127.0.0.1:{port or self.port}"
-        return f"postgres://test@{address}/postgres?sslmode=disable&options=-csearch_path%3D{schema}"
+        return (
+            f"postgres://test@{address}/postgres?sslmode=disable&options=-csearch_path%3D{schema}"
+        )
 
     def sql(self, statement, schema="public"):
         command = [_postgres_program("psql"), "-XqtA", "-d", self.url(schema), "-c", statement]
@@ -99,7 +101,10 @@ class ObjectStore:
             service,
             endpoint_url=self.url,
             region_name=REGION,
-            config=botocore.config.Config(s3={"addressing_style": "path"}),
+            config=botocore.config.Config(
+                s3={"addressing_style": "path"},
+                signature_version="s3v4" if service == "s3" else None,
+            ),
             **{name.lower(): value for name, value in self.keys.items()},
         )
 

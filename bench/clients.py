@@ -1,0 +1,88 @@
+"""The Python client beside curl, and its callback beside MindSpore's asynchronous save."""
+
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import measure
+from bench.measure import Comparison, MemoryWatch, Result, Sample
+from bench.servers import CURL
+from bench.stage import LLAMA, Stage
+
+SOURCE = Path(__file__).resolve().parents[1] / "clients/python/src"
+ENV = {**os.environ, "PYTHONPATH": str(SOURCE)}
+
+
+def _process(command: measure.Command, size: int) -> Sample:
+    """CPU time and memory are the client's own."""
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=ENV)
+    with MemoryWatch(lambda: measure.proc_number(process.pid, "status", "RssAnon") << 10) as watch:
+        ending = []
+        seconds = measure.timed(lambda: ending.append(os.wait4(process.pid, 0)))
+    [(_, process.returncode, usage)] = ending
+    if process.returncode:
+        raise RuntimeError(f"{command!r} failed")
+    return Sample(seconds, size, usage.ru_utime + usage.ru_stime, watch.peak)
+
+
+def _ckptctl(url: str, *words: str | Path) -> measure.Command:
+    return [sys.executable, "-m", "ckptd", "--url", url, *words]
+
+
+def transfers(stage: Stage) -> Iterator[Result]:
+    folder, size = stage.folder / "pulled", stage.original.stat().st_size
+    folder.mkdir()
+
+    def pull(command: measure.Command) -> Sample:
+        sample = _process(command, size)
+        for path in folder.iterdir():
+            path.unlink()
+        return sample
+
+    url, view = stage.ckptd.url(""), stage.ckptd.url(f"{LLAMA}/weights.safetensors")
+    ours = _ckptctl(url, "pull", "llama/v1", folder, "--format", "safetensors")
+    small = pull([*ours, "--layout", "tp8", "--rank", "0"])
+    pull(ours)  # The server hashes the view once.
+    checked, unchecked, curl = measure.interleave(
+        stage.rounds,
+        lambda: pull(ours),
+        lambda: pull([*ours, "--no-verify"]),
+        lambda: pull([*CURL, "-o", folder / "model", view]),
+    )
+    note = f"the client's memory and CPU; {small.memory >> 20} MiB for an eighth of the size"
+    yield Comparison("ckptctl pull, unchecked", "curl", 0.7, unchecked, curl, note)
+    yield Comparison("ckptctl pull, with SHA-256", "curl, unchecked", 0.7, checked, curl)
+
+    with stage.empty_ckptd() as server:
+
+        def push(command: measure.Command) -> Sample:
+            sample = _process(command, size)
+            server.forget("up")
+            return sample
+
+        ours = _ckptctl(server.url(""), "push", stage.original, "up/v1")
+        checked, unchecked, curl = measure.interleave(
+            stage.rounds,
+            lambda: push(ours),
+            lambda: push([*ours, "--no-verify"]),
+            lambda: push([*CURL, "-T", stage.original, server.url("/v1/checkpoints/up/v1")]),
+        )
+    yield Comparison("ckptctl push, unchecked", "curl", 0.7, unchecked, curl)
+    yield Comparison("ckptctl push, with SHA-256", "curl, unchecked", 0.7, checked, curl)
+
+
+def stall(stage: Stage) -> Iterator[Result]:
+    with stage.empty_ckptd() as server:
+        script = Path(__file__).with_name("training_stall.py")
+        arguments = [server.url(""), str(stage.scaled(64)), str(stage.rounds)]
+        printed = subprocess.check_output(
+            [stage.mindspore, script, *arguments], cwd=server.home, env=ENV, text=True
+        )
+    stalls = json.loads(printed.splitlines()[-1])
+    ours, *peers = ([Sample(seconds, 1, 0) for seconds in side] for side in stalls.values())
+    for mode, theirs in zip(list(stalls)[1:], peers, strict=True):
+        peer = f"MindSpore's async_save='{mode}'"
+        yield Comparison("the stall of a training step that saves", peer, 1.0, ours, theirs)

@@ -1,0 +1,83 @@
+"""A replica on MinIO and PostgreSQL, beside the local store and beside the object store itself."""
+
+import importlib
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+from bench import measure
+from bench.measure import Comparison, Result, Sample
+from bench.servers import CURL, Ckptd
+from bench.stage import LLAMA, Stage, rank_view
+
+BUCKET = "checkpoints"
+STRAIGHT = "curl, one object"
+
+
+def _services() -> Any:
+    """The tests' own servers. They need boto3, and minio on the PATH."""
+    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
+    return importlib.import_module("support.services").Services()
+
+
+class _Straight:
+    """curl to the object store, by presigned URLs. The payload is unsigned, which is its fastest."""
+
+    def __init__(self, objects: Any, file: Path) -> None:
+        self.objects, self.file = objects, file
+        self.where = {"Bucket": BUCKET, "Key": "straight"}
+
+    def _run(self, operation: str, *words: str | Path) -> Sample:
+        url = self.objects.s3.generate_presigned_url(operation, self.where)
+
+        def work() -> int:
+            measure.run_all([[*CURL, "-o", os.devnull, *words, url]])
+            return self.file.stat().st_size
+
+        return measure.observe([self.objects.process.pid], work)
+
+    def put(self) -> Sample:
+        self.objects.s3.delete_object(**self.where)
+        os.sync()
+        return self._run("put_object", "-T", self.file)
+
+    def get(self) -> Sample:
+        return self._run("get_object")
+
+
+def _compare(stage: Stage, replica: Ckptd, straight: _Straight) -> Iterator[Result]:
+    def upload() -> Sample:
+        if replica.call("GET", "/v1/checkpoints")["runs"]:
+            replica.forget("llama")
+        return replica.upload({LLAMA: stage.original})
+
+    def uncached() -> Sample:
+        replica.stop()
+        shutil.rmtree(replica.data / "cache")
+        replica.start()
+        return replica.download([f"{LLAMA}/weights.safetensors"])
+
+    ours, theirs = measure.interleave(stage.rounds, upload, straight.put)
+    yield Comparison("an upload to S3", STRAIGHT, 0.7, ours, theirs)
+    ours, theirs = measure.interleave(stage.rounds, uncached, straight.get)
+    yield Comparison("an uncached whole model from S3", STRAIGHT, 0.7, ours, theirs)
+    os.sync()
+    sides = (
+        lambda: replica.download([rank_view(4, 1)], times=4),
+        lambda: stage.ckptd.download([rank_view(4, 1)], times=4),
+    )
+    measure.interleave(1, *sides)
+    ours, theirs = measure.interleave(stage.rounds, *sides)
+    yield Comparison("a cached TP 4 rank slice from S3", "the local store", 0.9, ours, theirs)
+
+
+def replica(stage: Stage) -> Iterator[Result]:
+    with closing(_services()) as services:
+        backend = services.new_store().backend()
+        with mock.patch.dict(os.environ, backend.env), stage.empty_ckptd(*backend.flags) as server:
+            yield from _compare(stage, server, _Straight(services.objects, stage.original))
