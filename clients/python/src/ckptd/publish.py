@@ -57,7 +57,8 @@ def advance(client: Client, run: str, save: Save) -> Outcome:
     # Files that this process has not sent are sent even if present: the server compares them.
     present = {file["path"] for file in own["files"]} if own and save.sent else set()
     try:
-        for path in sorted(set(save.files) - present):
+        # Weights go last: once they are there, another rank's commit counts this rank as done.
+        for path in sorted(set(save.files) - present, key=lambda p: p.endswith(".safetensors")):
             client.upload_file(save.files[path], reference, path, attempt=info.attempt)
         save.sent = True
         client.commit(
