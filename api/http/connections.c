@@ -21,6 +21,7 @@ enum {
 
 struct connection {
     int socket;
+    char *target;
     atomic_bool working, heavy;
     _Atomic int64_t advanced_at_ms;
     /* The rest is guarded by the set's lock. */
@@ -168,6 +169,7 @@ void connections_remove(struct connections *set, struct connection *connection)
     LIST_REMOVE(connection, link);
     set->live -= !connection->cut;
     pthread_mutex_unlock(&set->lock);
+    free(connection->target);
     free(connection);
 }
 
@@ -178,6 +180,19 @@ unsigned connections_count(struct connections *set)
 
     pthread_mutex_unlock(&set->lock);
     return live;
+}
+
+void connection_keep_target(struct connection *connection, const char *target)
+{
+    struct error err;
+
+    free(connection->target);
+    connection->target = mem_strdup(target, &err);
+}
+
+const char *connection_target(const struct connection *connection)
+{
+    return connection->target;
 }
 
 void connection_begin_work(struct connection *connection)

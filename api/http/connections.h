@@ -28,6 +28,11 @@ struct connection *connections_add(struct connections *set, int socket, struct e
 void connections_remove(struct connections *set, struct connection *connection);
 unsigned connections_count(struct connections *set);
 
+/* The target of the newest request line. The connection owns the copy, because libmicrohttpd does
+ * not report the end of a request whose line it refuses. It is NULL if memory ran out. */
+void connection_keep_target(struct connection *connection, const char *target);
+const char *connection_target(const struct connection *connection);
+
 /* These two enclose the server's own work for a connection. `heavy` says that it goes on to hold
  * a place at the gate. */
 void connection_begin_work(struct connection *connection);

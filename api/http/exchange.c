@@ -15,22 +15,40 @@
 
 enum { BODY_WAIT_MS = 2000 };
 
+/* NULL if memory ran out when it was accepted. */
+static struct connection *connection_of(struct MHD_Connection *mhd)
+{
+    return MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+}
+
 void *exchange_begin(void *context, const char *target, struct MHD_Connection *mhd)
 {
-    struct connection *connection =
-        MHD_get_connection_info(mhd, MHD_CONNECTION_INFO_SOCKET_CONTEXT)->socket_context;
+    (void)context;
+    if (connection_of(mhd))
+        connection_keep_target(connection_of(mhd), target ? target : "");
+    return NULL;
+}
+
+static struct http_request *request_new(struct http_server *server, struct MHD_Connection *mhd,
+                                        const char *method)
+{
+    struct connection *connection = connection_of(mhd);
+    const char *target = connection ? connection_target(connection) : NULL;
     struct error err;
-    struct http_request *req = connection ? mem_alloc(1, sizeof *req, &err) : NULL;
+    struct http_request *req = target ? mem_alloc(1, sizeof *req, &err) : NULL;
 
     if (!req)
         return NULL;
-    req->server = context;
-    req->store = req->server->options.store;
+    req->server = server;
+    req->store = server->options.store;
     req->mhd = mhd;
     req->connection = connection;
+    req->target = target;
     req->began_us = clock_steady_us();
-    req->target = arena_strdup(&req->arena, target ? target : "", &err);
-    if (req->target)
+    request_log_assign_id(req);
+    /* The log line is written after libmicrohttpd has dropped its own copy. */
+    req->method = arena_strdup(&req->arena, method, &err);
+    if (req->method)
         return req;
     free(req);
     return NULL;
@@ -54,15 +72,10 @@ static void fail(struct http_request *req, const struct error *err)
     gate_yield(&req->server->gate, &req->ticket);
 }
 
-static bool take_head(struct http_request *req, const char *method)
+static bool take_head(struct http_request *req)
 {
     struct error err = {0};
 
-    /* The log line is written after libmicrohttpd has dropped its own copy. */
-    req->method = arena_strdup(&req->arena, method, &err);
-    if (!req->method)
-        return false;
-    request_log_assign_id(req);
     if (dispatch_admit(req, &err) < 0 ||
         ((req->route->flags & ROUTE_STREAMS_BODY) && req->route->handle(req, &err) < 0))
         fail(req, &err);
@@ -111,16 +124,20 @@ enum MHD_Result exchange_advance(void *context, struct MHD_Connection *mhd, cons
                                  const char *method, const char *version, const char *data,
                                  size_t *size, void **request)
 {
-    struct http_request *req = *request;
+    bool first = *request == NULL;
     bool alive = true;
 
-    (void)context, (void)mhd, (void)url, (void)version;
+    (void)url, (void)version;
+    if (first)
+        *request = request_new(context, mhd, method);
+    struct http_request *req = *request;
+
     /* A reply that was queued during shutdown is dropped, and this is then called again. */
     if (!req || req->reply.status)
         return MHD_NO;
     connection_begin_work(req->connection);
-    if (!req->method)
-        alive = take_head(req, method);
+    if (first)
+        alive = take_head(req);
     else if (*size > 0)
         take_body(req, data, *size);
     else
@@ -145,10 +162,8 @@ void exchange_end(void *context, struct MHD_Connection *mhd, void **request,
     release_body(req);
     http_reply_close_stream(&req->reply);
     gate_yield(&server->gate, &req->ticket);
-    if (req->method) {
-        traffic_count(server->traffic, req, complete);
-        request_log_write(req, complete);
-    }
+    traffic_count(server->traffic, req, complete);
+    request_log_write(req, complete);
     gate_leave(&server->gate, &req->ticket);
     connection_end_work(req->connection, false);
     if (req->refused_early && complete)

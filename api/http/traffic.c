@@ -123,7 +123,7 @@ static int report_durations(const struct traffic *traffic, struct buffer *out, s
     static const char NAME[] = "ckptd_http_request_duration_seconds";
 
     if (prometheus_family(out, NAME, "histogram",
-                          "Time from the request line to the reply's last byte.", err) < 0)
+                          "Time from the request's head to the reply's last byte.", err) < 0)
         return -1;
     for (size_t i = 0; i < traffic->count; i++) {
         const struct series *series = &traffic->series[i];
