@@ -85,6 +85,9 @@ def test_random_pairs_give_the_rank_files_of_transform_checkpoints(server, tmp_p
         path = f"rank_{rank}/net{rank}.ckpt"
         (tmp_path / "ours.ckpt").write_bytes(ours[path])
         assert_identical(load(tmp_path / "ours.ckpt"), load(tmp_path / "theirs" / path))
+        needed = ms.parallel.rank_list_for_convert(rank, str(source), str(target))
+        plan = server.get(f"r/v/plan?layout=target&rank={rank}").json()
+        assert 0 < len(plan["source_ranks"]) <= len(needed)
 
 
 def test_mindspore_converts_with_a_strategy_that_we_merged(server, tmp_path):
