@@ -26,7 +26,7 @@ def _services() -> Any:
 
 
 class _Straight:
-    """curl to the object store, by presigned URLs. The payload is unsigned, which is its fastest."""
+    """curl to the object store, by presigned URLs: an unsigned payload is its fastest."""
 
     def __init__(self, objects: Any, file: Path) -> None:
         self.objects, self.file = objects, file

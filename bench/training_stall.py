@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 import mindspore
 import numpy as np
-from mindspore.train.serialization import _wait_async_save_ckpt
+from mindspore.train.callback._checkpoint import _wait_async_save_ckpt
 
 import ckptd
 from ckptd.mindspore import Checkpoint

@@ -74,7 +74,7 @@ def holder(tensors):
 
 
 def training_share(rank):
-    """As the compiler cuts: whatever the strategy says, the accumulator is not optimizer-sharded."""
+    """As the compiler cuts: despite the strategy, the accumulator is not optimizer-sharded."""
     return share(WHOLE, TRAINING | {"accu_grads.column": Cut((2, 2), (-1, 0))}, rank)
 
 

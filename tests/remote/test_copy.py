@@ -77,9 +77,9 @@ def test_a_copy_that_crashed_is_finished_by_the_next(old, s3_proxy, launch, stor
 
 def test_a_database_in_use_is_not_copied_into(old, launch, store):
     launch(backend=store.backend()).put("other/v", ckpt.dumps(MODEL))
-    before = store.keys()
+    before = store.object_keys()
     assert "in use" in copy(old, store.backend(), status=1)
-    assert store.keys() == before
+    assert store.object_keys() == before
 
 
 def test_a_damaged_source_is_not_copied(old, store):

@@ -96,7 +96,7 @@ def test_a_download_outlives_deletion_and_collection_on_another_replica(launch, 
         collector.delete("r/v")
         assert collector.post("/v1/admin/gc").json()["freed_bytes"] == 0
         assert_identical(st.loads(reply.read()), weights)
-    wait_until(lambda: collector.post("/v1/admin/gc") and not store.keys())
+    wait_until(lambda: collector.post("/v1/admin/gc") and not store.object_keys())
 
 
 @pytest.mark.parametrize("killed", [False, True])
@@ -104,7 +104,7 @@ def test_a_delayed_delete_spares_a_new_upload_of_the_same_bytes(s3_proxy, launch
     collector = launch(backend=store.backend(endpoint=s3_proxy.url))
     writer = launch(backend=store.backend())
     writer.put("r/old", ckpt.dumps(MODEL))
-    [old_key] = store.keys()
+    [old_key] = store.object_keys()
     held, go_on = threading.Event(), threading.Event()
 
     def hold_deletes(method, _path):
@@ -120,7 +120,7 @@ def test_a_delayed_delete_spares_a_new_upload_of_the_same_bytes(s3_proxy, launch
             collector.kill()
         writer.put("r/new", ckpt.dumps(MODEL), 201)
         go_on.set()
-        wait_until(lambda: old_key not in store.keys())
+        wait_until(lambda: old_key not in store.object_keys())
     writer.post("/v1/admin/gc")
     assert_identical(writer.weights("r/new"), MODEL)
     assert_sound(writer)
@@ -138,7 +138,7 @@ def test_a_commit_in_doubt_is_settled_by_asking(postgres_proxy, launch, store, f
         server.put(f"r/open/files/{step}.txt", b"text", 201)
     server.delete("r/open")
     server.post("/v1/admin/gc")
-    assert server.committed("r") == ["3", "2"] and len(store.keys()) == 2
+    assert server.committed("r") == ["3", "2"] and len(store.object_keys()) == 2
     assert_identical(server.weights("r/2"), patterned_model({"w": (256, 256)}, step=2))
     assert_sound(server)
 

@@ -31,16 +31,16 @@ def test_objects_come_and_go_under_an_odd_prefix(launch, services, sqlite):
     store = services.new_store("a b+c&d=é")
     server = launch(backend=store.backend(sqlite=sqlite))
     round_trip(server)
-    assert len(store.keys()) == len(MODEL) and not (server.data / "blobs").exists()
+    assert len(store.object_keys()) == len(MODEL) and not (server.data / "blobs").exists()
     server.delete("r/v")
     server.post("/v1/admin/gc")
-    assert store.keys() == [] and cached_bytes(server) == 0
+    assert store.object_keys() == [] and cached_bytes(server) == 0
 
 
 def test_a_bucket_may_be_a_host_name(launch, store):
     endpoint = f"http://localhost:{store.objects.port}"
     round_trip(launch(backend=store.backend(endpoint=endpoint, query="?addressing=virtual")))
-    assert len(store.keys()) == len(MODEL)
+    assert len(store.object_keys()) == len(MODEL)
 
 
 def test_a_session_token_is_sent_and_signed(launch, store):
@@ -135,7 +135,7 @@ def test_the_cache_keeps_to_its_bound_and_is_never_trusted(launch, store):
 def test_a_damaged_object_is_found_and_healed(launch, store, content):
     server = launch(backend=store.backend())
     round_trip(server)
-    where = {"Bucket": BUCKET, "Key": store.keys()[0]}
+    where = {"Bucket": BUCKET, "Key": store.object_keys()[0]}
     if content is None:
         store.objects.s3.delete_object(**where)
     else:

@@ -125,7 +125,7 @@ class RemoteStore:
         where |= {"AWS_REGION": REGION, "AWS_SESSION_TOKEN": ""}
         return Backend(flags, where | self.objects.keys | env)
 
-    def keys(self):
+    def object_keys(self):
         pages = self.objects.s3.get_paginator("list_objects_v2")
         found = pages.paginate(Bucket=BUCKET, Prefix=f"{self.prefix}/")
         return [entry["Key"] for page in found for entry in page.get("Contents", [])]
