@@ -3,6 +3,7 @@
 #include "base/budget.h"
 #include "base/mem.h"
 #include "checkpoint/catalog/document_cache.h"
+#include "checkpoint/ingest/claim.h"
 #include "checkpoint/model/cache.h"
 #include "checkpoint/upkeep/upkeep.h"
 #include "storage/storage.h"
@@ -37,7 +38,8 @@ int store_open(const struct store_options *options, struct store **out, struct e
     store->open_ttl_ms = options->open_ttl_ms ? options->open_ttl_ms : DEFAULT_OPEN_TTL_MS;
     if (budget_new(memory, &store->budget, err) < 0 || open_storage(store, options, err) < 0 ||
         model_cache_new(0, &store->models, err) < 0 ||
-        document_cache_new(&store->documents, err) < 0 || upkeep_new(&store->upkeep, err) < 0) {
+        document_cache_new(&store->documents, err) < 0 ||
+        claim_backlog_new(&store->claims, err) < 0 || upkeep_new(&store->upkeep, err) < 0) {
         store_close(store);
         return -1;
     }
@@ -50,6 +52,7 @@ void store_close(struct store *store)
     if (!store)
         return;
     upkeep_free(store->upkeep);
+    claim_backlog_free(store->claims);
     document_cache_free(store->documents);
     model_cache_free(store->models);
     storage_close(store->storage);

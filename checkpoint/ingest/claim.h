@@ -1,19 +1,22 @@
-/* Giving up the rows of an upload when there is no caller left to report to. */
+/* Giving up the rows of an upload when there is no caller left to report to.
+ *
+ * A row that stayed "arriving" would block its attempt's commit and keep its blobs. What made the
+ * upload fail often makes this fail too, so such claims are kept and tried again. */
 #ifndef CHECKPOINT_INGEST_CLAIM_H
 #define CHECKPOINT_INGEST_CLAIM_H
 
-#include "base/log.h"
 #include "checkpoint/store.h"
 #include "storage/index/uploads.h"
 
-/* As index_upload_abandon. Rows that stay behind end with the next request for their path, at
- * expiry, or with this process. */
-static inline void claim_abandon(struct store *store, const struct upload_claim *claim, bool keep)
-{
-    struct error err;
+struct claim_backlog;
 
-    if (claim->file && index_upload_abandon(store->index, claim, keep, &err) < 0)
-        log_message(LOG_WARN, "an upload's rows stay behind: %s", err.message);
-}
+/* Threads may share it. claim_backlog_free accepts NULL; the next start settles what is left. */
+int claim_backlog_new(struct claim_backlog **out, struct error *err);
+void claim_backlog_free(struct claim_backlog *backlog);
+
+/* As index_upload_abandon; a claim that cannot be given up now joins the store's backlog. */
+void claim_abandon(struct store *store, const struct upload_claim *claim, bool keep);
+/* Works through the backlog, and stops at the first failure. It costs nothing if there is none. */
+int claim_retry(struct store *store, struct error *err);
 
 #endif

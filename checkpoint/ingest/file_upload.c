@@ -5,6 +5,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "checkpoint/ingest/claim.h"
 #include "checkpoint/ingest/intake.h"

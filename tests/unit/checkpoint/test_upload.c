@@ -3,6 +3,8 @@
 
 #include "base/checked.h"
 #include "base/fault.h"
+#include "checkpoint/ingest/claim.h"
+#include "checkpoint/ingest/commit.h"
 #include "checkpoint/upkeep/collect.h"
 #include "formats/tar.h"
 #include "storage/index/files.h"
@@ -146,6 +148,38 @@ static void test_a_newer_request_ends_the_older_one(void **state)
     buffer_release(&newer);
 }
 
+static int try_commit(struct store *store, struct error *err)
+{
+    struct commit_result result = {0};
+    int rc = commit_open(store, "run", "v", &(struct commit_options){0}, &result, err);
+
+    commit_result_release(&result);
+    return rc;
+}
+
+static void test_a_failed_clean_up_does_not_block_the_commit(void **state)
+{
+    struct buffer file = {0};
+    struct upload_result result = {0};
+    struct upload_request request;
+    struct upload *upload;
+    struct error err;
+
+    sample_ckpt(&file, FEW, COUNT_OF(FEW), SIZE_MAX);
+    request = sample_request("a.ckpt", &file);
+    assert_ok(sample_upload(*state, &request, &file, file.size, 0, NULL, &err));
+    assert_ok(upload_begin(*state, &request, &upload, &result, &err));
+    fault_arm(FAULT_ALLOC, 1, true);
+    upload_close(upload);
+    assert_int_equal(claim_retry(*state, &err), -1);
+    assert_true(fault_disarm());
+
+    assert_ok(claim_retry(*state, &err));
+    assert_ok(try_commit(*state, &err));
+    assert_stored(*state, "a.ckpt", &file);
+    buffer_release(&file);
+}
+
 /* Fails each step in turn. Whatever happened, sending the body again must give the file, and
  * deleting the run must give all space back. */
 static void fail_each_step(struct store *store, enum fault_kind kind, struct upload_request request,
@@ -215,6 +249,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         SAMPLE_TEST(test_an_upload_continues_after_any_cut),
         SAMPLE_TEST(test_a_newer_request_ends_the_older_one),
+        SAMPLE_TEST(test_a_failed_clean_up_does_not_block_the_commit),
         SAMPLE_TEST(test_a_continued_upload_survives_any_fault),
         SAMPLE_TEST(test_a_tar_survives_any_fault),
     };
