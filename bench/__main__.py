@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import conversions, downloads, growth, report, uploads
+from bench import clients, conversions, downloads, growth, remote, report, uploads
 from bench.measure import Comparison, Growth, Result
 from bench.stage import Stage
 
@@ -23,6 +23,9 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "mindspore-ckpt": conversions.reshard_ckpt,
     "mindspore-safetensors": conversions.reshard_safetensors,
     "mindspore-formats": conversions.formats,
+    "client": clients.transfers,
+    "stall": clients.stall,
+    "s3": remote.replica,
     "grow-readers": growth.reader_count,
     "grow-tensors": growth.tensor_count,
     "grow-ranks": growth.rank_count,
