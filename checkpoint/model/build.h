@@ -21,7 +21,7 @@ const char *tally_text(const struct tally *tally, char *text, size_t size);
 struct model_findings {
     struct tally differing;   /* Copies that should be equal are not. */
     struct tally split;       /* The layout cuts them into several slices. */
-    struct tally unsplit;     /* Those of the last whose pieces are all equal. */
+    struct tally unsplit;     /* Those of the last whose slices are equal. */
     struct tally saved_whole; /* The strategy cuts them, yet its shapes show them whole. */
     struct tally uncompared;  /* Two stages hold them, cut in different ways. */
     struct tally overlapping; /* Their slices share elements, which digests cannot compare. */

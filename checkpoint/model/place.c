@@ -223,14 +223,29 @@ static int check_one_type(const struct placer *placer, const struct draft_tensor
     return 0;
 }
 
-static void note_whether_unsplit(struct placer *placer, const struct draft_tensor *from)
+static bool recurs_in_another_slice(const struct draft_tensor *from, const uint32_t *slice_of,
+                                    size_t piece)
+{
+    for (size_t i = 0; i < from->count; i++) {
+        if (slice_of[i] != slice_of[piece] && same_bytes(&from->pieces[piece], &from->pieces[i]))
+            return true;
+    }
+    return false;
+}
+
+/* Whole copies can diverge too, and one that did must not vouch for the strategy's cut of all the
+ * other tensors. The first rank or the last may itself be the odd one. */
+static void note_whether_unsplit(struct placer *placer, const struct draft_tensor *from,
+                                 const uint32_t *slice_of, bool differs)
 {
     size_t equal = 1;
 
     while (equal < from->count && same_bytes(from->pieces, &from->pieces[equal]))
         equal++;
     tally_add(&placer->findings->split, from->name);
-    if (equal == from->count)
+    if (equal == from->count ||
+        (differs && (recurs_in_another_slice(from, slice_of, 0) ||
+                     recurs_in_another_slice(from, slice_of, from->count - 1))))
         tally_add(&placer->findings->unsplit, from->name);
 }
 
@@ -244,7 +259,7 @@ static int store_cut(struct placer *placer, const struct draft_tensor *from,
         store_slices(placer, from, placement, 0, placement->cover_count, out, err) < 0)
         return -1;
     if (placement->slice_count > 1 && out->tensor.bytes > 0)
-        note_whether_unsplit(placer, from);
+        note_whether_unsplit(placer, from, placement->slice_of, out->differs);
     if (placement->overlapping)
         tally_add(&placer->findings->overlapping, from->name);
     if (placement->cover_count == placement->slice_count)

@@ -195,6 +195,16 @@ def test_whole_tensors_beside_a_strategy_need_from(server, version):
     assert_identical({"first": doubled}, {"first": np.tile(WEIGHTS["first"], 2)})
 
 
+@pytest.mark.parametrize("diverged", [{0}, {1}, {3}, {2, 3}], ids=str)
+def test_a_diverged_copy_does_not_make_whole_tensors_look_cut(server, version, diverged):
+    odd = WEIGHTS | {"second": -WEIGHTS["second"]}
+    ranks = [odd if rank in diverged else WEIGHTS for rank in range(4)]
+    warnings = publish(server, version, job() | rank_files(ranks))
+    assert warnings == {"looks_unsplit", "replicas_differ"}
+    assert server.get(f"{version}/tensors/embed", 409).json()["code"] == "looks_unsplit"
+    assert_identical(server.weights(version, "from=replicated&replicas=first"), ranks[0])
+
+
 def test_a_strategy_that_records_shapes_shows_whole_tensors(server, version):
     files = rank_files([WEIGHTS] * 4) | {"strategy.json": as_json(FLAT, shapes=SHAPES)}
     assert publish(server, version, files) == {"looks_unsplit"}
