@@ -20,7 +20,7 @@ struct proof_file {
     size_t index_file;               /* Its place among that index's files. */
 };
 
-enum { STEP_COUNTERS = 3 };
+enum { STEP_COUNTERS = 5 };
 
 /* The first file that had a step counter, and what it said. */
 struct step_witness {
@@ -106,7 +106,8 @@ int proof_mark_mindformers_ranks(struct proof *proof, bool *present, uint32_t co
 
 /* Refuses files whose paths name different steps. */
 int proof_check_step_names(const struct proof *proof, struct error *err);
-/* Refuses a file whose step counters differ from those of the files before it. */
+/* Refuses a file whose step counters differ from those of the files before it, and warns of one
+ * whose epoch does. */
 int proof_check_step_values(struct proof *proof, const struct proof_file *file,
                             const struct file_record *record, struct error *err);
 

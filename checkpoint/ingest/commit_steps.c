@@ -40,16 +40,16 @@ static bool read_epoch_and_step(const char *path, struct step_name *out)
     return found;
 }
 
-/* The last "step_900", "global_step900", "iteration_00000900" or "checkpoint-900/" of a path. */
-static bool read_counted_step(const char *path, struct step_name *out)
+/* The last number of a path that follows one of the words. */
+static bool read_count(const char *path, const char *const *words, size_t word_count,
+                       struct step_name *out)
 {
-    static const char *const words[] = {"step", "iteration", "iter", "checkpoint-"};
     bool found = false;
 
     for (const char *at = path; *at; at++) {
         if (at > path && isalpha((unsigned char)at[-1]))
             continue;
-        for (size_t i = 0; i < COUNT_OF(words); i++) {
+        for (size_t i = 0; i < word_count; i++) {
             const char *number;
             size_t digits;
             uint64_t step;
@@ -67,6 +67,21 @@ static bool read_counted_step(const char *path, struct step_name *out)
         }
     }
     return found;
+}
+
+/* "step_900", "global_step900", "iteration_00000900" or "checkpoint-900/". */
+static bool read_counted_step(const char *path, struct step_name *out)
+{
+    static const char *const words[] = {"step", "iteration", "iter", "checkpoint-"};
+
+    return read_count(path, words, COUNT_OF(words), out);
+}
+
+static bool read_counted_epoch(const char *path, struct step_name *out)
+{
+    static const char *const words[] = {"epoch"};
+
+    return read_count(path, words, COUNT_OF(words), out);
 }
 
 /* Files with no rank, beside files that have one, may yet be set aside. */
@@ -98,7 +113,8 @@ static int check_names(const struct proof *proof, step_reader *read, struct erro
 
 int proof_check_step_names(const struct proof *proof, struct error *err)
 {
-    if (check_names(proof, read_epoch_and_step, err) < 0)
+    if (check_names(proof, read_epoch_and_step, err) < 0 ||
+        check_names(proof, read_counted_epoch, err) < 0)
         return -1;
     return check_names(proof, read_counted_step, err);
 }
@@ -124,10 +140,20 @@ static int refuse_steps(const char *counter, const struct step_witness *a,
                           "%s differs between %s and %s; " WAY_OUT, counter, a->path, b->path);
 }
 
-static int check_counter(struct step_witness *first, const char *path,
+/* A rank counts epochs by its own share of the data, so they can differ within one save. */
+static int warn_of_epochs(struct proof *proof, const char *counter, const struct step_witness *a,
+                          const struct step_witness *b, struct error *err)
+{
+    return proof_warn(proof, err, "epochs_differ",
+                      "%s differs between %s and %s, so they may belong to different saves",
+                      counter, a->path, b->path);
+}
+
+static int check_counter(struct proof *proof, struct step_witness *first, const char *path,
                          const struct file_record *record, const struct piece *piece,
                          struct error *err)
 {
+    const char *name = piece->tensor.name;
     struct step_witness witness = {.path = path, .digest = piece->digest};
     int rc = 0;
 
@@ -140,7 +166,8 @@ static int check_counter(struct step_witness *first, const char *path,
         return 0;
     }
     if (steps_differ(first, &witness))
-        rc = refuse_steps(piece->tensor.name, first, &witness, err);
+        rc = strstr(name, "epoch") ? warn_of_epochs(proof, name, first, &witness, err)
+                                   : refuse_steps(name, first, &witness, err);
     json_decref(witness.value);
     return rc;
 }
@@ -148,7 +175,8 @@ static int check_counter(struct step_witness *first, const char *path,
 int proof_check_step_values(struct proof *proof, const struct proof_file *file,
                             const struct file_record *record, struct error *err)
 {
-    static const char *const counters[STEP_COUNTERS] = {"step_num", "global_step", "cur_step_num"};
+    static const char *const counters[STEP_COUNTERS] = {"step_num", "global_step", "cur_step_num",
+                                                        "epoch_num", "cur_epoch_num"};
 
     for (size_t i = 0; i < record->piece_count; i++) {
         const struct piece *piece = &record->pieces[i];
@@ -157,7 +185,7 @@ int proof_check_step_values(struct proof *proof, const struct proof_file *file,
             continue;
         for (size_t k = 0; k < STEP_COUNTERS; k++) {
             if (strcmp(piece->tensor.name, counters[k]) == 0 &&
-                check_counter(&proof->steps[k], file->source.path, record, piece, err) < 0)
+                check_counter(proof, &proof->steps[k], file->source.path, record, piece, err) < 0)
                 return -1;
         }
     }

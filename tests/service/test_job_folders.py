@@ -110,6 +110,8 @@ def test_two_strategies_are_not_chosen_between(server, version):
         "rank_{{}}/net-1_{}.ckpt",
         "rank_{{}}/net-1_{}_breakpoint.ckpt",
         "ttp_saved_checkpoints-step_{}/rank_{{}}/net.ckpt",
+        "rank_{{}}/net_epoch_{}.ckpt",
+        "epoch{}/rank_{{}}/step_5.ckpt",
         "global_step{}/rank_{{}}/net.ckpt",
         "checkpoint-{}/rank_{{}}/net.safetensors",
     ],
@@ -138,6 +140,17 @@ def test_step_counters_are_compared_as_numbers(server, version, counter):
     problem = refuse(server, version, files(np.array([1000], np.int32)))
     assert problem["code"] == "mixed_steps" and "900" in problem["detail"]
     assert publish(server, version, files(np.array([900], np.int64))) == set()
+
+
+@pytest.mark.parametrize("counter", ["epoch_num", "cur_epoch_num"])
+def test_epochs_that_differ_are_named(server, version, counter):
+    def files(*epochs):
+        pairs = zip(shares(WEIGHTS, FLAT), epochs, strict=True)
+        return job() | rank_files([share | {counter: np.array(epoch)} for share, epoch in pairs])
+
+    assert publish(server, version, files(3, 3, 3, 3)) == set()
+    [warning] = server.put(f"{version}2?ranks=4", tar.dumps(files(3, 3, 2, 3))).json()["warnings"]
+    assert warning["code"] == "epochs_differ" and "rank_2/net.ckpt" in warning["detail"]
 
 
 def test_two_saves_that_nothing_tells_apart_need_files(server, version):
