@@ -215,6 +215,32 @@ static int check_neighbours(const struct proof *proof, const char *path, struct 
                           path, sibling);
 }
 
+static bool has_part(const struct proof *proof, const char *path, uint64_t number,
+                     char sibling[LIMIT_PATH + 1])
+{
+    snprintf(sibling, LIMIT_PATH + 1, "%.*spart%" PRIu64 ".safetensors",
+             (int)proof_folder_length(path), path, number);
+    return proof_find_row(proof, sibling) != NULL;
+}
+
+/* The names of unified parts give no total, but they do show a gap after the first. */
+static int check_parts(const struct proof *proof, const char *path, struct error *err)
+{
+    char sibling[LIMIT_PATH + 1];
+    uint64_t number;
+
+    if (!path_is_unified_part(path))
+        return 0;
+    number = strtoull(text_base_name(path) + strlen("part"), NULL, 10);
+    if (number == 0 || !has_part(proof, path, 0, sibling) ||
+        has_part(proof, path, number - 1, sibling))
+        return 0;
+    return error_set_code(err, ERROR_CONFLICT, "missing_files",
+                          "the version has %s but lacks %s; upload it with " UNIFIED_INDEX
+                          ", or say allow_missing=tensors",
+                          path, sibling);
+}
+
 int proof_apply_indexes(struct proof *proof, struct error *err)
 {
     const struct commit_options *options = proof->options;
@@ -232,7 +258,9 @@ int proof_apply_indexes(struct proof *proof, struct error *err)
         if (!file->index && judge_unlisted(proof, file, err) < 0)
             return -1;
         if (file->row && !file->index && file->rank == RANK_NONE && !options->files &&
-            !options->allow_missing_tensors && check_neighbours(proof, file->source.path, err) < 0)
+            !options->allow_missing_tensors &&
+            (check_neighbours(proof, file->source.path, err) < 0 ||
+             check_parts(proof, file->source.path, err) < 0))
             return -1;
     }
     return 0;

@@ -179,6 +179,18 @@ def test_a_merged_model_beside_the_ranks_is_merely_kept(server, version):
     assert refuse(server, f"{version}2", unexplained)["code"] == "duplicate_tensor"
 
 
+def test_a_gap_among_unified_parts_is_noticed_without_their_index(server, version):
+    parts = {
+        f"u/part{i}.safetensors": st.dumps({name: WEIGHTS[name]}) for i, name in enumerate(WEIGHTS)
+    }
+    lost = parts.pop("u/part2.safetensors")
+    problem = refuse(server, version, parts, "")
+    assert problem["code"] == "missing_files" and "u/part2.safetensors" in problem["detail"]
+    server.put(f"{version}/files/u/part2.safetensors", lost)
+    server.post(f"{version}/commit", 201)
+    assert_identical(server.weights(version), WEIGHTS)
+
+
 def test_a_leftover_tmp_folder_is_never_taken_as_complete(server, version):
     newer = patterned_model(SHAPES, step="newer")
     unfinished = job(newer, "ttp-step_20_tmp/rank_{}/net.ckpt")
