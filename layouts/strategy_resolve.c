@@ -11,10 +11,31 @@
 
 /* What MindSpore's optimizers put before a parameter's name to name state of the same shape. */
 static const char *const state_prefixes[] = {
-    ACCUMULATOR_PREFIX, "accum.",      "accum_update.", "adam_m.", "adam_v.",
-    "exp_avg.",         "exp_avg_sq.", "lamb_m.",       "lamb_v.", "linear.",
-    "max_exp_avg_sq.",  "mean_grad.",  "mean_square.",  "moment.", "moment1.",
-    "moment2.",         "moments.",    "stat.",         "vhat.",
+    ACCUMULATOR_PREFIX,
+    "accum.",
+    "accum_update.",
+    "adam_m.",
+    "adam_v.",
+    "exp_avg.",
+    "exp_avg_sq.",
+    "lamb_m.",
+    "lamb_v.",
+    "linear.",
+    "max_exp_avg_sq.",
+    "mean_grad.",
+    "mean_square.",
+    "moment.",
+    "moment1.",
+    "moment2.",
+    "moments.",
+    "stat.",
+    "vhat.",
+    "ax.",
+    "ax_.",
+    "exp_inf.",
+    "momentum_buf.",
+    "prev.",
+    "step_size.",
 };
 
 struct entries {

@@ -107,6 +107,16 @@ def test_optimizer_state_follows_its_parameter_without_an_entry(shared_server, n
     )
 
 
+@pytest.mark.parametrize("state", ["ax", "ax_", "exp_inf", "momentum_buf", "prev", "step_size"])
+def test_the_state_of_asgd_adamax_sgd_and_rprop_follows_too(shared_server, name, state):
+    listed = {"a": Cut((2, 2), (0, -1), -1)}
+    actual = listed | {f"{state}.a": listed["a"]}
+    tensors = patterned_model(dict.fromkeys(actual, (8, 4)))
+    assert_both_ways(
+        shared_server, name, ms.as_predict_dict(listed), tensors, ms.shares(tensors, actual)
+    )
+
+
 @pytest.mark.parametrize("optimizer", [0, -1], ids=["plain", "sharded"])
 def test_gradient_accumulators_are_read_as_they_were_saved(shared_server, name, optimizer):
     listed = dict.fromkeys(["w", "accu_grads.w"], Cut((2, 2), (0, -1), -1))
