@@ -41,6 +41,13 @@ def test_bytes_changed_on_the_way_up_are_not_stored(server, relay):
     server.get("r/latest", 404)
 
 
+def test_bytes_changed_before_a_break_are_sent_again(server, relay):
+    relay.faults["up"] = [(5 * MIB, "flip"), (21 * MIB, "cut")]
+    ckptd.Client(relay.url).push(MODEL, "r/v")
+    assert not relay.faults["up"]
+    assert_identical(server.weights("r/v"), MODEL)
+
+
 def test_a_broken_download_continues_on_its_version_though_latest_moves(server, relay):
     server.put("r/v1", st.dumps(MODEL))
     relay.faults["down"] = [(20 * MIB, "cut"), (6 * MIB, "cut")]

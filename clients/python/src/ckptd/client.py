@@ -188,13 +188,12 @@ class Client:
 
         def fetch(file: Json) -> None:
             path, target = file["path"], folders.inside(Path(folder), file["path"])
-            digest_path = f"{names.version_path(pinned)}/sha256/{segment(path)}"
             with Download(
                 self._http,
                 names.file_path(pinned, path),
                 {},
                 {},
-                digest_path if self.verify else None,
+                names.digest_path(pinned, path) if self.verify else None,
                 tally.part(),
             ) as download:
                 download.save(target)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ckptd import names
-from ckptd.errors import Error, ServerError
+from ckptd.errors import Error, ServerError, VerificationError
 from ckptd.payload import Payload
 from ckptd.transport import Backoff, Params, Transport
 
@@ -15,11 +15,11 @@ Progress = Callable[[int, int], None]
 """Gets the bytes done and the bytes in all."""
 
 
-def _content_digest(payload: Payload, start: int) -> str:
+def _sha256(payload: Payload, start: int) -> bytes:
     digest = hashlib.sha256()
     for block in payload.blocks(start):
         digest.update(block)
-    return f"sha-256=:{base64.b64encode(digest.digest()).decode()}:"
+    return digest.digest()
 
 
 def open_manifest(transport: Transport, reference: str, attempt: str | None) -> dict[str, Any]:
@@ -56,7 +56,8 @@ class FileUpload:
         backoff = Backoff(self.transport.retries)
         while True:
             try:
-                return self._send_from(start)
+                entry = self._send_from(start)
+                break
             except Error as error:
                 if start and isinstance(error, ServerError) and "received" in error.problem:
                     start = 0
@@ -67,6 +68,24 @@ class FileUpload:
                 if durable > start:
                     backoff.progressed()
                 start = durable
+        if start and self.verify and self._take_back_if_wrong():
+            return self.transport.retry(lambda: self._send_from(0))
+        return entry
+
+    def _take_back_if_wrong(self) -> bool:
+        """A request that was cut off never reached the check of its Content-Digest."""
+        attempt = {"attempt": self.params.get("attempt")}
+        stored = self.transport.fetch("GET", names.digest_path(self.reference, self.path), attempt)
+        if stored[:64].decode() == _sha256(self.payload, 0).hex():
+            return False
+        try:
+            self.transport.fetch("DELETE", names.file_path(self.reference, self.path), attempt)
+        except Error as cause:
+            raise VerificationError(
+                f"{self.path} arrived with other bytes and could not be taken back; "
+                f"delete {self.reference}: {cause}"
+            ) from cause
+        return True
 
     def _durable(self) -> int:
         manifest = open_manifest(self.transport, self.reference, self.params.get("attempt"))
@@ -86,7 +105,8 @@ class FileUpload:
         if start:
             headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
         if self.verify:
-            headers["Content-Digest"] = _content_digest(self.payload, start)
+            digest = base64.b64encode(_sha256(self.payload, start)).decode()
+            headers["Content-Digest"] = f"sha-256=:{digest}:"
         path = names.file_path(self.reference, self.path)
         reply = self.transport.open("PUT", path, self.params, headers, self._blocks(start))
         return self.transport.decode(self.transport.read(reply))
