@@ -1,6 +1,9 @@
 """Transfers over a network that breaks connections and changes bytes."""
 
+import errno
+import fcntl
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -73,6 +76,21 @@ def test_a_second_download_continues_the_first(server, relay, tmp_path):
     before = relay.carried["down"]
     ckptd.Client(relay.url).download("r/v", target)
     assert relay.carried["down"] - before < SIZE / 2
+    assert list(target.parent.iterdir()) == [target]
+    assert_identical(st.loads(target.read_bytes()), MODEL)
+
+
+@pytest.mark.parametrize("locks", [True, False])
+def test_downloads_to_one_target_at_once_leave_it_right(server, tmp_path, monkeypatch, locks):
+    def no_locks(*_):
+        raise OSError(errno.ENOSYS, "no locks")
+
+    if not locks:
+        monkeypatch.setattr(fcntl, "flock", no_locks)
+    server.put("r/v", st.dumps(MODEL))
+    target = tmp_path / "out/model.safetensors"
+    with ThreadPoolExecutor(3) as ranks:
+        list(ranks.map(lambda _: ckptd.Client(server.url).download("r/v", target), range(3)))
     assert list(target.parent.iterdir()) == [target]
     assert_identical(st.loads(target.read_bytes()), MODEL)
 

@@ -1,13 +1,16 @@
 """Reading one view: it resumes after a break, and is checked against the server's SHA-256."""
 
+import contextlib
+import fcntl
 import hashlib
 import json
 import os
+import uuid
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from email.message import Message
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from ckptd.arrays import RawTensor
 from ckptd.errors import Error, Unreachable, VerificationError
@@ -35,6 +38,36 @@ class _Hasher:
     def hexdigest(self) -> str:
         self._settle()
         return self._digest.hexdigest()
+
+
+def _is_at(file: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+@contextlib.contextmanager
+def _alone_in(partial: Path) -> Iterator[tuple[Path, BinaryIO]]:
+    """Ranks that share a folder may fetch the same file at once, so they take turns."""
+    while True:
+        with partial.open("a+b") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError:
+                break
+            # Whoever held the lock may have renamed this file to its target.
+            if _is_at(file, partial):
+                yield partial, file
+                return
+    # Where the file system has no locks, a private file gives up resuming instead.
+    partial.unlink(missing_ok=True)
+    private = partial.with_suffix(f".{uuid.uuid4().hex}.part")
+    try:
+        with private.open("a+b") as file:
+            yield private, file
+    finally:
+        private.unlink(missing_ok=True)
 
 
 class Download:
@@ -129,22 +162,22 @@ class Download:
     def save(self, target: Path) -> None:
         """The target appears whole or not at all. What an earlier try left is continued."""
         identity = hashlib.sha256(f"{target.name} {self.etag}".encode()).hexdigest()[:24]
-        partial = target.with_name(f".ckptd-{identity}.part")
         target.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("a+b") as file:
-            if file.tell() > self.size:
+        with _alone_in(target.with_name(f".ckptd-{identity}.part")) as (partial, file):
+            if file.seek(0, os.SEEK_END) > self.size:
                 file.truncate(0)
             file.seek(0)
             while block := file.read(BLOCK_SIZE):
                 self._hang_up()
                 self._count(block)
             file.writelines(self._blocks(self.size - self._offset))
-        try:
-            self.verify()
-        except VerificationError:
-            partial.unlink()
-            raise
-        os.replace(partial, target)
+            file.flush()
+            try:
+                self.verify()
+            except VerificationError:
+                partial.unlink()
+                raise
+            os.replace(partial, target)
 
     def tensors(self) -> Iterator[tuple[str, RawTensor]]:
         """Decodes a safetensors view while it arrives."""
