@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 
@@ -43,6 +45,15 @@ def test_a_folder_comes_back_as_it_was(client, tmp_path):
     found = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
     pulled = {path.relative_to(tmp_path / "out").as_posix(): path.read_bytes() for path in found}
     assert pulled == files | {"linked.txt": b"text"}
+
+
+def test_a_new_file_of_the_same_size_and_date_is_not_taken_for_the_old(server, client, tmp_path):
+    path = tmp_path / "model.safetensors"
+    for model in (MODEL, {name: -array for name, array in MODEL.items()}):
+        path.write_bytes(st.dumps(model))
+        os.utime(path, (0, 0))
+        client.push(path, "r/v", replace=True)
+        assert_identical(server.weights("r/v"), model)
 
 
 def test_a_rank_goes_to_a_file_or_into_arrays(client, tmp_path):

@@ -42,7 +42,7 @@ def scan(source: Path) -> dict[str, FilePayload]:
 
 def attempt_for(source: Path, files: Mapping[str, FilePayload]) -> str:
     """The same while the files are unchanged, so that a second push continues the first."""
-    stamps = [(path, file.stamp) for path, file in files.items()]
+    stamps = [(path, file.stamp, file.changed_at) for path, file in files.items()]
     identity = repr((socket.gethostname(), source.resolve(), stamps))
     return "push-" + hashlib.sha256(identity.encode()).hexdigest()[:24]
 

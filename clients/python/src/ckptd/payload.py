@@ -24,6 +24,8 @@ class FilePayload:
         self._path = path
         self.stamp = self._current_stamp()
         self.size = self.stamp[0]
+        # Archives and image builders set the time of modification, but nothing sets this one.
+        self.changed_at = path.stat().st_ctime_ns
 
     def _current_stamp(self) -> tuple[int, int]:
         status = self._path.stat()
