@@ -94,6 +94,13 @@ def test_a_network_that_the_version_does_not_fit_is_left_alone(server, checkpoin
     assert_identical(jobs.values(network), before)
 
 
+def test_parameters_that_share_a_name_are_refused(server, checkpoint):
+    first, second = jobs.build()[0], jobs.build()[0]
+    server.put("r/v", st.dumps(jobs.values(first)))
+    with pytest.raises(ValueError, match=r"two parameters are named 0\.weight"):
+        checkpoint().resume(first, second)
+
+
 def test_eight_ranks_send_each_slice_once_and_two_resume(server, checkpoint, tmp_path):
     (tmp_path / "stages").mkdir()
     for stage in range(2):

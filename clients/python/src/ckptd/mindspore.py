@@ -48,15 +48,21 @@ def _sum_over_ranks(values: Sequence[float]) -> list[float]:
     return list(mindspore.ops.AllReduce()(tensor).asnumpy().tolist())
 
 
-def _own_parameters(network: Any) -> dict[str, Any]:
+def _own_parameters(*networks: Any) -> dict[str, Any]:
     """Without those that other pipeline stages hold, which are never initialised here."""
-    if not network.parameter_layout_dict:
-        network.init_parameters_data()
-    return {
-        parameter.name: parameter
-        for parameter in network.get_parameters()
-        if not parameter.param_info.is_pipeline_shared_param and not parameter.has_init
-    }
+    own: dict[str, Any] = {}
+    for network in networks:
+        if not network.parameter_layout_dict:
+            network.init_parameters_data()
+        for parameter in network.get_parameters():
+            if parameter.param_info.is_pipeline_shared_param or parameter.has_init:
+                continue
+            if own.setdefault(parameter.name, parameter) is not parameter:
+                raise ValueError(
+                    f"two parameters are named {parameter.name}; "
+                    "tell their networks apart with update_parameters_name(prefix)"
+                )
+    return own
 
 
 def _plain(value: Any) -> Any:
@@ -156,6 +162,8 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
 
         Returns None if the run has no commit yet. A sharded network must be compiled first.
         """
+        if not networks and self._network is None:
+            raise ValueError("resume() needs the networks to load into")
         if self._ranks == 1 or self._together:
             self._finish_leftovers()
         manifest = self._client.find(f"{self._run}/{version}")
@@ -199,7 +207,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
             # This callback saves slices only, even where all of them happen to be equal.
             view["from_"] = "source"
         tensors = self._client.load(pinned, "mindspore", **view)
-        parameters = {name: p for net in networks for name, p in _own_parameters(net).items()}
+        parameters = _own_parameters(*networks)
         for name, parameter in parameters.items():
             found = tensors.get(name)
             if found is None or (found.shape, found.dtype) != (parameter.shape, parameter.dtype):
@@ -252,7 +260,10 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         self._step = self._step if step is None else step
         if self._step == self._saved_step and step is None:
             return
-        network = next(n for n in (network, self._network, self._train_network) if n is not None)
+        known = (network, self._network, self._train_network)
+        network = next((one for one in known if one is not None), None)
+        if network is None:
+            raise ValueError("outside Model.train, save() needs the network")
         self._saver.wait_for_room()
         files = self._snapshot(network)
         info = {name: _plain(value) for name, value in self._append_info.items()}
