@@ -44,7 +44,8 @@ def test_a_killed_job_resumes_with_the_losses_of_one_that_never_stopped(server, 
     assert_identical(server.weights("killed/step-20"), server.weights("unbroken/step-20"))
 
 
-def test_a_save_holds_the_weights_of_its_step_and_an_exception_saves(server, checkpoint):
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_save_holds_the_weights_of_its_step_and_an_exception_saves(server, checkpoint, order):
     network, _, model, batches = jobs.build()
     saver, seen = checkpoint(every_steps=2, network=network), {}
 
@@ -54,13 +55,39 @@ def test_a_save_holds_the_weights_of_its_step_and_an_exception_saves(server, che
             raise ArithmeticError
 
     with pytest.raises(ArithmeticError):
-        model.train(3, batches, [saver, jobs.Watch(watch)])
+        model.train(3, batches, [saver, jobs.Watch(watch)][::order])
     saver.wait(60)
     assert server.committed("r") == ["step-5", "step-4", "step-2"]
     for step in (2, 4, 5):
         assert_identical(server.weights(f"r/step-{step}"), seen[step])
     resumed = checkpoint().resume(network)
     assert (resumed.step, resumed.epoch, resumed.step_in_epoch) == (5, 1, 1)
+
+
+def test_a_job_that_resumes_inside_an_epoch_keeps_its_place(server, checkpoint):
+    def crash(step, _loss):
+        if step == 5:
+            raise ArithmeticError
+
+    _, _, model, batches = jobs.build()
+    saver = checkpoint()
+    with pytest.raises(ArithmeticError):
+        model.train(3, batches, [saver, jobs.Watch(crash)])
+    saver.wait(60)
+
+    network, optimizer, model, batches = jobs.build()
+    saver = checkpoint(every_steps=1)
+    resumed = saver.resume(network, optimizer)
+    batches.set_init_step(resumed.step)
+    model.train(3, batches, [saver], initial_epoch=resumed.epoch)
+    saver.wait(60)
+    for step in range(6, 13):
+        metadata = server.get(f"r/step-{step}").json()["metadata"]
+        assert metadata["position"] == list(divmod(step, jobs.BATCHES))
+
+    unbroken, _, model, batches = jobs.build()
+    model.train(3, batches)
+    assert_identical(jobs.values(network), jobs.values(unbroken))
 
 
 def test_training_outlives_the_server(server, checkpoint):

@@ -119,6 +119,9 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         self._first_step = self._saved_step = self._step = 0
         self._position, self._saved_at = (0, 0), time.monotonic()
         self._train_network: Any = None
+        self._skipped = self._epoch_start = 0
+        # The arguments of a step that has begun, and the outputs of the one before it.
+        self._unreported: tuple[Any, Any] | None = None
         spool = Path(spool_dir) if spool_dir else None
         self._saver = Saver(self._client, run, spool, max_pending, exit_timeout)
         if self._rank == 0 and (keep_last or keep_every_minutes):
@@ -219,16 +222,29 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
             parameter.set_data(tensors.pop(name))
 
     def on_train_begin(self, run_context: Any) -> None:
-        self._train_network = run_context.original_args().train_network
-        self._first_step = self._step - run_context.original_args().cur_step_num
+        args = run_context.original_args()
+        self._train_network = args.train_network
+        self._first_step = self._step - args.cur_step_num
+        if not args.dataset_sink_mode and hasattr(args.train_dataset, "get_init_step"):
+            self._skipped = args.train_dataset.get_init_step() % args.batch_num
         self._saved_at = time.monotonic()
 
-    def on_train_step_end(self, run_context: Any) -> None:
+    def on_train_epoch_begin(self, run_context: Any) -> None:
+        self._epoch_start = run_context.original_args().cur_step_num - self._skipped
+        self._skipped = 0
+
+    def on_train_step_begin(self, run_context: Any) -> None:
         args = run_context.original_args()
-        is_first = self._step == self._first_step
-        self._step = self._first_step + args.cur_step_num
-        in_epoch = args.cur_step_num % args.batch_num
+        self._unreported = args, args.get("net_outputs")
+
+    def _count_step(self, args: Any) -> None:
+        self._step, self._unreported = self._first_step + args.cur_step_num, None
+        in_epoch = (args.cur_step_num - self._epoch_start) % args.batch_num
         self._position = (args.cur_epoch_num - (in_epoch > 0), in_epoch)
+
+    def on_train_step_end(self, run_context: Any) -> None:
+        is_first = self._step == self._first_step
+        self._count_step(run_context.original_args())
         if is_first:
             # By now every rank has resumed, so a late commit cannot set them apart.
             self._saver.adopt_leftovers(self._rank)
@@ -250,6 +266,10 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
 
     def __exit__(self, kind: object, error: object, trace: object) -> None:
         if error is not None and self._on_exception:
+            # A callback ahead of this one may have raised after the weights had taken a step.
+            args, outputs_before = self._unreported or ({}, None)
+            if args.get("net_outputs") is not outputs_before:
+                self._count_step(args)
             try:
                 self.save()
             except Exception:
