@@ -90,6 +90,14 @@ def test_listing_tagging_diffing_and_deleting(client):
     assert client.find("r/old") is None
 
 
+@pytest.mark.parametrize("dots", [".", ".."])
+def test_a_name_of_dots_is_a_name(client, dots):
+    client.push({dots: MODEL["norm"]}, "r/v")
+    with pytest.raises(ckptd.ServerError, match="reserved"):
+        client.delete(f"r/{dots}")
+    assert_identical({dots: client.load_tensor("r/v", dots)}, {dots: MODEL["norm"]})
+
+
 def test_the_environment_names_the_server_and_the_token(launch, tmp_path, monkeypatch):
     token = "w" * 32
     (tmp_path / "tokens").write_text(f"{token} write\n")

@@ -30,7 +30,8 @@ def is_passing(error: Exception) -> bool:
 
 
 def segment(name: str) -> str:
-    return quote(name, safe="")
+    """urllib3 would resolve a name of dots, and so address another resource."""
+    return name.replace(".", "%2E") if name in (".", "..") else quote(name, safe="")
 
 
 def _spell(value: object) -> str:
