@@ -11,6 +11,9 @@
 /* Spare buffers save a steady stream the page faults of fresh memory. */
 enum { SPARE_COUNT = 32, SPARE_BYTES = 48 << 20 };
 
+/* A holder has buffers too, and would wait for itself if it could take the last HOLD_MARGIN. */
+enum { HOLD_STEP = 1 << 20, HOLD_MARGIN = 16 << 20, HOLD_WAIT_MS = 10000 };
+
 struct spare {
     void *buffer;
     size_t size;
@@ -79,6 +82,31 @@ void budget_refund(struct budget *budget, size_t size)
     budget->used -= size;
     pthread_cond_broadcast(&budget->refunded);
     pthread_mutex_unlock(&budget->lock);
+}
+
+int budget_hold_raise(struct budget_hold *hold, size_t size, struct error *err)
+{
+    size_t wanted = size - size % HOLD_STEP;
+
+    if (wanted <= hold->charged)
+        return 0;
+    if (wanted + HOLD_MARGIN > hold->budget->limit)
+        return error_set(
+            err, ERROR_TOO_LARGE,
+            "reading it takes more memory than the server's budget of %zu bytes can spare; "
+            "split it, or raise --memory-bytes",
+            hold->budget->limit);
+    if (budget_charge(hold->budget, wanted - hold->charged, HOLD_WAIT_MS, err) < 0)
+        return -1;
+    hold->charged = wanted;
+    return 0;
+}
+
+void budget_hold_release(struct budget_hold *hold)
+{
+    if (hold->charged > 0)
+        budget_refund(hold->budget, hold->charged);
+    hold->charged = 0;
 }
 
 static struct spare remove_spare(struct budget *budget, size_t at)

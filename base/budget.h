@@ -25,6 +25,18 @@ void budget_return(struct budget *budget, void *buffer, size_t size);
 int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct error *err);
 void budget_refund(struct budget *budget, size_t size);
 
+/* A charge that follows the peak of something that grows with its input. Set `budget` and leave the
+ * rest zero. The first MiB is free, so that ordinary requests never wait for memory. */
+struct budget_hold {
+    struct budget *budget;
+    size_t charged;
+};
+
+/* Covers `size` bytes in all. Waits a while for room, then fails with ERROR_UNAVAILABLE; a size
+ * that even an idle budget could not cover is ERROR_TOO_LARGE. */
+int budget_hold_raise(struct budget_hold *hold, size_t size, struct error *err);
+void budget_hold_release(struct budget_hold *hold);
+
 size_t budget_used(struct budget *budget);
 
 #endif

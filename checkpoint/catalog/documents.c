@@ -2,12 +2,16 @@
 
 #include <string.h>
 
+#include "base/budget.h"
 #include "base/json.h"
 #include "checkpoint/catalog/layout_archive.h"
 #include "checkpoint/names.h"
 #include "formats/sniff.h"
 #include "layouts/name_map.h"
 #include "layouts/strategy.h"
+
+/* Bytes of memory that parsing takes for each byte of a document, apart from that byte. */
+enum { PARSE_COST = 7 };
 
 static struct bytes bytes_of(const struct buffer *buf)
 {
@@ -71,11 +75,17 @@ static int summarise(enum document_kind kind, const char *name, struct bytes bod
 int documents_put(struct store *store, enum document_kind kind, const char *name, struct bytes body,
                   bool *created, json_t **summary, struct error *err)
 {
+    struct budget_hold memory = {.budget = store->budget};
     json_t *described = NULL;
+    int rc;
 
     if (check_name(kind, name, err) < 0)
         return -1;
-    if (summarise(kind, name, body, &described, err) < 0)
+    rc = budget_hold_raise(&memory, PARSE_COST * body.size, err);
+    if (rc == 0)
+        rc = summarise(kind, name, body, &described, err);
+    budget_hold_release(&memory);
+    if (rc < 0)
         return error_wrap(err, "%s '%s'", document_kind_name(kind), name);
     if (index_document_put(store->index, kind, name, body, created, err) < 0) {
         json_decref(described);

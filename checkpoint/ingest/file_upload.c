@@ -116,8 +116,8 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
         0)
         return strcmp(err->code, "cannot_resume") == 0 ? refuse_range(received, result, err) : -1;
     if (blob_writer_open(upload->store->storage, upload->claim.file, &upload->writer, err) < 0 ||
-        intake_new(request, request->path, upload->writer, upload->writer, &upload->intake, err) <
-            0)
+        intake_new(upload->store->budget, request, request->path, upload->writer, upload->writer,
+                   &upload->intake, err) < 0)
         return -1;
     if (upload->position == 0 || replay_start(upload, start, err) == 0)
         return 0;

@@ -2,6 +2,8 @@
 
 #include <stdio.h>
 
+#include "base/checked.h"
+#include "base/endian.h"
 #include "base/mem.h"
 #include "checkpoint/ingest/head.h"
 #include "checkpoint/ingest/paths.h"
@@ -10,11 +12,16 @@
 
 enum { REPLAY_BLOCK = 256 << 10 };
 
+/* Bytes of memory that reading takes, for each byte of a safetensors header and of a strategy. */
+enum { HEADER_COST = 4, DOCUMENT_COST = 8 };
+
 struct intake {
     const struct upload_request *request;
     const char *path;
     struct blob_writer *writer, *weights_writer;
     struct head head;
+    struct budget_hold memory;
+    uint64_t taken;
     /* The rest is set once the head was looked at. */
     struct record_builder *builder;
     enum content content;
@@ -23,13 +30,15 @@ struct intake {
     struct buffer document; /* What may be a strategy is told from the whole of it. */
 };
 
-int intake_new(const struct upload_request *request, const char *path, struct blob_writer *writer,
-               struct blob_writer *weights_writer, struct intake **out, struct error *err)
+int intake_new(struct budget *budget, const struct upload_request *request, const char *path,
+               struct blob_writer *writer, struct blob_writer *weights_writer, struct intake **out,
+               struct error *err)
 {
     struct intake *intake = mem_alloc(1, sizeof *intake, err);
 
     if (!intake)
         return -1;
+    intake->memory.budget = budget;
     intake->request = request;
     intake->path = path;
     intake->writer = writer;
@@ -45,6 +54,7 @@ void intake_free(struct intake *intake)
     parser_free(intake->parser);
     record_builder_free(intake->builder);
     buffer_release(&intake->document);
+    budget_hold_release(&intake->memory);
     free(intake);
 }
 
@@ -88,11 +98,28 @@ static int keep_document(struct intake *intake, struct bytes input, struct error
                      LIMIT_DOCUMENT);
 }
 
+/* Goes by what has arrived, never by a declared size. Beside the builder there are the parser's
+ * tables and the encoded record, which for safetensors follow the header. */
+static int charge_memory(struct intake *intake, struct error *err)
+{
+    size_t size = record_builder_weight(intake->builder);
+
+    if (intake->kind == FILE_KIND_SAFETENSORS)
+        size +=
+            HEADER_COST * min_u64(intake->taken, endian_load_u64le(head_bytes(&intake->head).data));
+    else
+        size += size / 2;
+    return budget_hold_raise(&intake->memory, size + DOCUMENT_COST * intake->document.size, err);
+}
+
 static int take(struct intake *intake, struct bytes input, struct error *err)
 {
     if (input.size == 0)
         return 0;
     if (intake->kind == FILE_KIND_STRATEGY && keep_document(intake, input, err) < 0)
+        return -1;
+    intake->taken += input.size;
+    if (charge_memory(intake, err) < 0)
         return -1;
     if (intake->parser && parser_push(intake->parser, input, err) < 0)
         return -1;

@@ -6,6 +6,7 @@
 #ifndef CHECKPOINT_INGEST_INTAKE_H
 #define CHECKPOINT_INGEST_INTAKE_H
 
+#include "base/budget.h"
 #include "checkpoint/ingest/upload.h"
 #include "checkpoint/record/record_builder.h"
 #include "storage/index/uploads.h"
@@ -13,9 +14,11 @@
 struct intake;
 
 /* Everything is borrowed. The request gives the key and ignore_crc. Weights go to `weights_writer`
- * and any other file to `writer`; they may be the same. intake_free accepts NULL. */
-int intake_new(const struct upload_request *request, const char *path, struct blob_writer *writer,
-               struct blob_writer *weights_writer, struct intake **out, struct error *err);
+ * and any other file to `writer`; they may be the same. Its tables are charged to the budget until
+ * intake_free, which accepts NULL. */
+int intake_new(struct budget *budget, const struct upload_request *request, const char *path,
+               struct blob_writer *writer, struct blob_writer *weights_writer, struct intake **out,
+               struct error *err);
 void intake_free(struct intake *intake);
 
 /* After a failure only intake_free is allowed. */

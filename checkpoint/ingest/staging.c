@@ -28,6 +28,7 @@ struct staging {
     struct intake *intake;
     struct waiting_file waiting[BATCH_FILES];
     size_t waiting_count, waiting_memory;
+    struct budget_hold memory; /* For the members and the waiting files. */
 };
 
 int staging_open(struct store *store, const struct upload_request *request, struct staging **out,
@@ -44,6 +45,7 @@ int staging_open(struct store *store, const struct upload_request *request, stru
     if (!staging)
         return -1;
     staging->store = store;
+    staging->memory.budget = store->budget;
     staging->request = request;
     if (index_upload_stage(store->index, &target, &staging->claim, err) < 0 ||
         blob_writer_open(store->storage, staging->claim.file, &staging->writer, err) < 0 ||
@@ -75,6 +77,7 @@ void staging_close(struct staging *staging)
     blob_writer_close(staging->writer);
     claim_abandon(staging->store, &staging->claim, false);
     members_release(&staging->members);
+    budget_hold_release(&staging->memory);
     free(staging);
 }
 
@@ -144,15 +147,17 @@ static int add_waiting(struct staging *staging, struct waiting_file file, struct
     staging->waiting[staging->waiting_count++] = file;
     staging->waiting_memory +=
         file.builder ? record_builder_weight(file.builder) : file.record->arena.bytes;
-    if (staging->waiting_count < BATCH_FILES && staging->waiting_memory < BATCH_MEMORY)
-        return 0;
-    return write_batch(staging, false, err);
+    if ((staging->waiting_count == BATCH_FILES || staging->waiting_memory >= BATCH_MEMORY) &&
+        write_batch(staging, false, err) < 0)
+        return -1;
+    return budget_hold_raise(&staging->memory,
+                             staging->members.arena.bytes + staging->waiting_memory, err);
 }
 
 static int begin_member(struct staging *staging, struct member *member, struct error *err)
 {
     staging->current = member;
-    return intake_new(staging->request, member->path, staging->writer,
+    return intake_new(staging->store->budget, staging->request, member->path, staging->writer,
                       staging->dry_writer ? staging->dry_writer : staging->writer, &staging->intake,
                       err);
 }
