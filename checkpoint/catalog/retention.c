@@ -11,28 +11,41 @@
 
 enum { MINUTE_MS = 60 * 1000, UNTAGGED_GRACE_MS = 60 * MINUTE_MS, LARGEST_SETTING = 1000000000 };
 
+/* A commit with no tensors is what a job leaves when only its weights failed to upload. It must
+ * never take the place of one that has them, so those pass over it when they count. */
+static bool has_tensors(const struct retention_candidate *commit)
+{
+    return commit->row.tensor_count > 0;
+}
+
 /* Windows are fixed on the clock, so the first commit of one stays its first whatever else goes. */
 static bool opens_window(const struct retention_candidate *commits, size_t at, uint64_t minutes)
 {
     int64_t span = (int64_t)minutes * MINUTE_MS;
+    size_t earlier = at;
 
-    return span > 0 && (at == 0 || commits[at].row.committed_at / span !=
-                                       commits[at - 1].row.committed_at / span);
+    while (earlier > 0 && has_tensors(&commits[at]) && !has_tensors(&commits[earlier - 1]))
+        earlier--;
+    return span > 0 && (earlier == 0 || commits[at].row.committed_at / span !=
+                                            commits[earlier - 1].row.committed_at / span);
 }
 
 static void choose(struct retention_policy policy, struct retention_candidate *commits,
                    size_t count)
 {
     int64_t now = clock_now_ms();
+    size_t with_tensors = 0;
     bool built_upon = false;
 
     for (size_t i = count; i-- > 0;) {
         const struct version_row *row = &commits[i].row;
+        size_t place = has_tensors(&commits[i]) ? ++with_tensors : count - i;
 
-        commits[i].kept = count - i <= max_u64(policy.keep_last, 1) || commits[i].tagged ||
+        commits[i].kept = place <= max_u64(policy.keep_last, 1) || commits[i].tagged ||
                           (row->untagged_at && now - row->untagged_at < UNTAGGED_GRACE_MS) ||
                           opens_window(commits, i, policy.keep_every_minutes) || built_upon;
-        built_upon = commits[i].kept && row->incremental;
+        built_upon =
+            (commits[i].kept && row->incremental) || (built_upon && !has_tensors(&commits[i]));
     }
 }
 

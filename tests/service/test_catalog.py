@@ -132,6 +132,23 @@ def test_retention_keeps_the_last_commits_the_tagged_and_the_just_untagged(serve
 
 
 @pytest.mark.parametrize(
+    ("policy", "kept"),
+    [
+        ({"keep_last": 1}, ["5", "3"]),
+        ({"keep_last": 1, "keep_every_minutes": 10**9}, ["5", "3", "2", "1"]),
+    ],
+)
+def test_a_commit_without_weights_pushes_out_no_checkpoint(server, policy, kept):
+    server.put("/v1/retention/r", json=policy)
+    for name in "12345":
+        server.put(f"r/{name}/files/config.json", b"{}")
+        whole = name in "23"
+        server.put(f"r/{name}/files/net.ckpt", small(name)[: None if whole else -1], None)
+        server.post(f"r/{name}/commit")
+    assert server.committed("r") == kept
+
+
+@pytest.mark.parametrize(
     "body",
     ['{"keep_last": 0}', '{"keep_last": -1}', '{"keep_last": "2"}', '{"keep": 2}', "{}", "", "two"],
 )
