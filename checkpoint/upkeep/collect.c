@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "checkpoint/ingest/claim.h"
 #include "checkpoint/upkeep/state.h"
 #include "storage/collector.h"
 
@@ -17,7 +18,7 @@ int collect_expired(struct store *store, struct error *err)
         return -1;
     if (expired > 0)
         log_message(LOG_INFO, "open versions that expired: %" PRId64, expired);
-    return 0;
+    return claim_retry(store, err);
 }
 
 int collect_locked(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err)
@@ -50,7 +51,8 @@ int collect_run(struct store *store, bool dry_run, uint64_t *freed_bytes, struct
 
     if (dry_run)
         return collector_measure(store->storage, freed_bytes, err);
-    if (collect_expired(store, err) < 0)
+    /* Want of space must not stop the one thing that gives some back. */
+    if (collect_expired(store, err) < 0 && err->kind != ERROR_NO_SPACE)
         return -1;
     pthread_mutex_lock(&store->upkeep->collector);
     rc = collect_locked(store, true, freed_bytes, err);

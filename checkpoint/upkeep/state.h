@@ -34,7 +34,8 @@ struct upkeep {
 void upkeep_record(struct upkeep *upkeep, json_t **place, json_t *result);
 int upkeep_check_stop(const struct upkeep *upkeep, struct error *err);
 
-/* Deletes the open versions that nobody has written to for the store's time to live. */
+/* Deletes the open versions that nobody has written to for the store's time to live, and
+ * tries again the clean-ups of uploads that failed. */
 int collect_expired(struct store *store, struct error *err);
 /* The caller holds `collector`. */
 int collect_locked(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err);

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/endian.h"
 #include "checkpoint/catalog/deletion.h"
 #include "checkpoint/catalog/version.h"
@@ -31,7 +30,6 @@ enum {
     DATA_AT = 8 + sizeof HEADER - 1,
     SHARED_SIZE = 66000,
     FILE_SIZE = DATA_AT + 137008,
-    TWO_DAYS_MS = 48 * 3600 * 1000,
 };
 
 /* The caller frees it. */
@@ -203,15 +201,11 @@ int workload_empty(struct store *store, const char *folder, struct error *err)
     struct path blobs = path_join(folder, "blobs");
     struct storage_space space;
     uint64_t freed_bytes;
-    int rc;
 
     if (delete_version(store, NULL, err) < 0)
         return -1;
-    /* Rows whose own clean-up was what failed go when they expire. */
-    clock_shift_ms(TWO_DAYS_MS);
-    rc = collect_run(store, false, &freed_bytes, err);
-    clock_shift_ms(-TWO_DAYS_MS);
-    if (rc < 0 || storage_space(store->storage, &space, err) < 0)
+    if (collect_run(store, false, &freed_bytes, err) < 0 ||
+        storage_space(store->storage, &space, err) < 0)
         return -1;
     if (space.blob_count > 0 || scratch_count_files(blobs.text, NULL) > 0)
         return error_set(err, ERROR_DAMAGED, "blobs remain in an emptied store");

@@ -18,7 +18,8 @@ static void test_a_blob_goes_with_its_last_user(void **state)
     fixture_sql(fx, "UPDATE files SET state = 3");
     assert_int_equal(fixture_freed(fx), LARGE);
     assert_int_equal(fixture_count_objects(fx), 0);
-    assert_int_equal(fixture_sql(fx, "SELECT SUM(seq) FROM versions"), second.version);
+    assert_int_equal(fixture_sql(fx, "SELECT CAST(SUM(seq) AS BIGINT) FROM versions"),
+                     second.version);
 }
 
 static void test_more_garbage_than_one_batch_is_all_collected(void **state)
