@@ -75,6 +75,17 @@ def test_a_copy_that_crashed_is_finished_by_the_next(old, s3_proxy, launch, stor
     assert_identical(new.weights("r/open"), MODEL)
 
 
+def test_a_store_with_its_blobs_in_the_bucket_moves_only_its_index(launch, store):
+    old = launch(backend=store.backend(sqlite=True))
+    before = old.put("r/v", ckpt.dumps(MODEL)).json()["id"], store.object_keys()
+    old.stop()
+    assert "and 0 objects" in copy(old, store.backend())
+
+    new = launch(backend=store.backend())
+    assert (new.get("r/v").json()["id"], store.object_keys()) == before
+    assert_identical(new.weights("r/v"), MODEL)
+
+
 def test_a_database_in_use_is_not_copied_into(old, launch, store):
     launch(backend=store.backend()).put("other/v", ckpt.dumps(MODEL))
     before = store.object_keys()
