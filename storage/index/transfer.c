@@ -135,7 +135,8 @@ static int check_or_fill(struct db *db, void *context, struct error *err)
     if (found.sum != wanted.sum)
         return error_set(err, ERROR_CONFLICT,
                          "the database in --index is in use, or one of the two stores has changed "
-                         "since an earlier copy; copy into an empty database");
+                         "since an earlier copy; copy into an empty database, and never run two "
+                         "copies on one prefix");
     return 0;
 }
 
