@@ -9,6 +9,7 @@
 #include "checkpoint/catalog/documents.h"
 #include "checkpoint/catalog/manifest.h"
 #include "checkpoint/catalog/retention.h"
+#include "checkpoint/ingest/claim.h"
 #include "checkpoint/ingest/commit_proof.h"
 #include "checkpoint/model/cache.h"
 #include "checkpoint/names.h"
@@ -379,6 +380,8 @@ int commit_open(struct store *store, const char *run, const char *version,
                             .result = result};
     int rc;
 
+    /* If this fails too, the files that it concerns still count as arriving. */
+    (void)claim_retry(store, err);
     if (names_check("version", version, err) < 0 ||
         parse_metadata(options->body, &commit.metadata, err) < 0)
         return -1;

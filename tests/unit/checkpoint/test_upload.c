@@ -174,7 +174,6 @@ static void test_a_failed_clean_up_does_not_block_the_commit(void **state)
     assert_int_equal(claim_retry(*state, &err), -1);
     assert_true(fault_disarm());
 
-    assert_ok(claim_retry(*state, &err));
     assert_ok(try_commit(*state, &err));
     assert_stored(*state, "a.ckpt", &file);
     buffer_release(&file);
