@@ -91,7 +91,13 @@ int dispatch_check_body_size(const struct http_route *route, uint64_t size, stru
 static int check_body(const struct http_request *req, struct error *err)
 {
     const char *encoding = http_request_header(req, "Content-Encoding");
+    const char *type = http_request_header(req, "Content-Type");
 
+    /* A file that is kept unread would be stored with the form's framing around it. */
+    if (req->length != 0 && type && strncasecmp(type, "multipart/", strlen("multipart/")) == 0)
+        return error_set(err, ERROR_BAD_REQUEST,
+                         "the body is a multipart form; send the bare file, with curl -T in place "
+                         "of -F, or data= in place of files= in Python");
     if (req->length != 0 && encoding && strcasecmp(encoding, "identity") != 0)
         return error_set(err, ERROR_BAD_REQUEST,
                          "Content-Encoding: %.40s is not supported; send the bytes uncompressed",

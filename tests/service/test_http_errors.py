@@ -81,6 +81,7 @@ def test_plus_is_a_space_only_in_the_query(server):
         ("r/w?layout=absent", {}, 404),
         ("r/w/x", {}, 404),
         ("r/w", {"Content-Encoding": "gzip"}, 400),
+        ("r/w/files/x", {"Content-Type": "multipart/form-data; boundary=b"}, 400),
         ("r/w", {"Content-Digest": "md5=:AAAA:"}, 400),
         ("r/w", {"Content-Digest": "sha-256=:AAAA:"}, 400),
         ("r/w", {"Checkpoint-Key": "not hex"}, 400),
