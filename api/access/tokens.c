@@ -118,6 +118,9 @@ static int parse(struct buffer *content, struct token_list *list, struct error *
 
     if (strlen(rest) != text.size)
         return error_set(err, ERROR_BAD_FORMAT, "it is not plain text; save it as UTF-8");
+    /* A lone CR ends a line too, or a comment would swallow the tokens after it. */
+    for (char *cr = rest; (cr = strchr(cr, '\r')); cr++)
+        *cr = cr[1] == '\n' ? ' ' : '\n';
     for (unsigned number = 1; rest; number++)
         if (parse_line(strsep(&rest, "\n"), number, list, err) < 0)
             return error_wrap(err, "line %u", number);

@@ -111,6 +111,15 @@ def test_only_the_whole_token_opens(guarded):
     assert "91e" not in re.sub(r"id=\w+", "", guarded.log())
 
 
+@pytest.mark.parametrize("end", ["\r\n", "\r"])
+def test_any_line_ending_ends_a_comment(launch, tmp_path, end):
+    path = tmp_path / "saved"
+    path.write_bytes(end.join(["one read # Pods.", "", "two admin", ""]).encode())
+    server = launch("--tokens", path)
+    server.get("/v1/status", 403, headers={"Authorization": "Bearer one"})
+    server.get("/v1/status", 200, headers={"Authorization": "Bearer two"})
+
+
 def test_the_file_is_read_again_and_a_bad_one_changes_nothing(guarded, tokens):
     tokens.write_text("new-1234 read\n")
     guarded.get("other~net", **bearer("new-1234"))
