@@ -1,6 +1,7 @@
 #include "checkpoint/ingest/intake.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/checked.h"
 #include "base/endian.h"
@@ -8,6 +9,7 @@
 #include "checkpoint/ingest/head.h"
 #include "checkpoint/ingest/paths.h"
 #include "checkpoint/record/file_reader.h"
+#include "formats/ckpt.h"
 #include "layouts/strategy.h"
 
 enum { REPLAY_BLOCK = 256 << 10 };
@@ -128,6 +130,25 @@ static int take(struct intake *intake, struct bytes input, struct error *err)
     return record_builder_add_verbatim(intake->builder, input, err);
 }
 
+/* MindSpore writes no records for a rank that has nothing to save. A save that died looks the same,
+ * so the file is not taken, but the user learns how to go on. */
+static int refuse_content(const struct intake *intake, struct error *err)
+{
+    struct bytes head = head_bytes(&intake->head);
+    bool only_trailer =
+        head.size == CKPT_TRAILER_SIZE && memcmp(head.data, "crc_num", strlen("crc_num")) == 0;
+    int64_t rank;
+
+    if (intake_rank(intake->request, intake->path, &rank, err) < 0)
+        return -1;
+    if (rank == RANK_NONE || (head.size > 0 && !only_trailer))
+        return content_refuse(intake->content, err);
+    return error_set_code(err, ERROR_BAD_FORMAT, "not_weights",
+                          "expected weights, but it is empty; either its save did not finish or, "
+                          "as under remove_redundancy, the rank had nothing to save: then leave "
+                          "the file out and commit with allow_missing=ranks");
+}
+
 static int start(struct intake *intake, struct error *err)
 {
     struct blob_writer *writer;
@@ -138,7 +159,7 @@ static int start(struct intake *intake, struct error *err)
     kind = expected_kind(intake->content, intake->request->key.size > 0);
     if (path_promises_weights(intake->path)) {
         if (kind == FILE_KIND_OTHER)
-            return content_refuse(intake->content, err);
+            return refuse_content(intake, err);
         intake->kind = kind;
         if (intake->content == CONTENT_ENCRYPTED)
             key = intake->request->key;

@@ -264,6 +264,16 @@ def test_redundancy_removed_by_any_rule_is_rebuilt(server, version):
     assert_ranks_come_back(server, version, full)
 
 
+@pytest.mark.parametrize("crc", [False, True])
+def test_a_rank_that_saved_nothing_is_told_the_way_out(server, version, crc):
+    files = job() | {"rank_3/net.ckpt": ckpt.dumps({}, crc)}
+    detail = server.put(f"{version}?ranks=4", tar.dumps(files), 422).json()["detail"]
+    assert "rank_3/net.ckpt" in detail and "allow_missing=ranks" in detail
+    del files["rank_3/net.ckpt"]
+    assert publish(server, version, files, "ranks=4&allow_missing=ranks") == {"ranks_missing"}
+    assert_identical(server.weights(version), WEIGHTS)
+
+
 def test_the_survivors_of_a_failure_stand_in_for_the_dead(server, version):
     full = shares(WEIGHTS, FLAT)
     saved = {rank: full[rank] | {"cur_rank": np.array(rank)} for rank in (1, 2)}
