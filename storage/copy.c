@@ -8,6 +8,7 @@
 #include "storage/index/transfer.h"
 #include "storage/parts.h"
 #include "storage/postgres/driver.h"
+#include "storage/s3/claim.h"
 #include "storage/s3/config.h"
 #include "storage/s3/objects.h"
 
@@ -140,6 +141,10 @@ int storage_copy(struct storage *source, const char *blobs_url, const char *inde
         index_migrate(index, MIGRATE_OR_CREATE, store_id, err) < 0 ||
         index_pair(index, config.location, false, err) < 0 ||
         index_transfer_check(source->index, index, err) < 0)
+        goto out;
+    /* Until the rows are copied, the new index has an id of its own. */
+    if (strcmp(store_id, source->store_id) != 0 &&
+        s3_claim_prefix(blobs_url, source->store_id, store_id, err) < 0)
         goto out;
     if (copy_objects(&copy, err) < 0 ||
         index_transfer(source->index, index, config.location, err) < 0)

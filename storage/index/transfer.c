@@ -3,9 +3,12 @@
 #include "base/checked.h"
 #include "base/digest.h"
 #include "base/endian.h"
+#include "storage/folder.h"
 #include "storage/index/pairing.h"
 
 enum { MOST_COLUMNS = 16 };
+
+_Static_assert(STORAGE_FORMAT == 1, "TABLES must list every table and column of the new format");
 
 /* `kinds` has a letter per column: integer, text or bytes. */
 #define TABLE(name, kinds, values)                                                                 \
@@ -135,8 +138,7 @@ static int check_or_fill(struct db *db, void *context, struct error *err)
     if (found.sum != wanted.sum)
         return error_set(err, ERROR_CONFLICT,
                          "the database in --index is in use, or one of the two stores has changed "
-                         "since an earlier copy; copy into an empty database, and never run two "
-                         "copies on one prefix");
+                         "since an earlier copy; copy into an empty database");
     return 0;
 }
 

@@ -93,6 +93,15 @@ def test_a_database_in_use_is_not_copied_into(old, launch, store):
     assert store.object_keys() == before
 
 
+def test_a_second_copy_may_not_share_the_prefix_of_the_first(old, services, store):
+    copy(old, store.backend())
+    second = services.new_store()
+    own_prefix, second.prefix = second.prefix, store.prefix
+    assert "another prefix" in copy(old, second.backend(), status=1)
+    second.prefix = own_prefix
+    copy(old, second.backend())
+
+
 def test_a_damaged_source_is_not_copied(old, store):
     for path in (old.data / "blobs").glob("*/*"):
         path.chmod(0o600)
