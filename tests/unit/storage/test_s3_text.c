@@ -35,7 +35,8 @@ static void test_a_url_gives_the_address_and_the_prefix(void **state)
     assert_refused(s3_config_read("gs://b", &arena, &config, &err), ERROR_BAD_REQUEST, "s3://");
     assert_refused(s3_config_read("s3://b/../x", &arena, &config, &err), ERROR_BAD_REQUEST, "dot");
     unsetenv("AWS_SECRET_ACCESS_KEY");
-    assert_refused(s3_config_read("s3://b", &arena, &config, &err), ERROR_BAD_REQUEST, "AWS_SECRET");
+    assert_refused(s3_config_read("s3://b", &arena, &config, &err), ERROR_BAD_REQUEST,
+                   "AWS_SECRET");
     arena_release(&arena);
 }
 
