@@ -47,7 +47,7 @@ static void compose(struct error *err, const char *cause, const char *format, va
 
     vsnprintf(text, sizeof text - ERROR_MESSAGE_SIZE - 2, format, args);
     used = strlen(text);
-    if (cause)
+    if (*cause)
         snprintf(text + used, sizeof text - used, ": %s", cause);
     set_message(err, text);
 }
@@ -58,7 +58,7 @@ void error_record(struct error *err, enum error_kind kind, const char *code, con
     va_list args;
 
     va_start(args, format);
-    compose(err, NULL, format, args);
+    compose(err, "", format, args);
     va_end(args);
     err->kind = kind;
     err->code = code ? code : KIND_CODES[kind];
