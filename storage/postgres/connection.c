@@ -90,7 +90,7 @@ static int collect(struct pg_connection *connection, bool sent, db_row_fn *each,
 
         if (!result)
             return rc;
-        if (rc == 0 && status == PGRES_SINGLE_TUPLE)
+        if (rc == 0 && each && status == PGRES_SINGLE_TUPLE)
             rc = each(&(struct db_row){connection->base.ops, result}, context, err);
         else if (rc == 0 && status != PGRES_COMMAND_OK && status != PGRES_TUPLES_OK)
             rc = refuse(connection, result, err);
