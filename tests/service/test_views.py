@@ -306,7 +306,16 @@ def test_empty_shares_make_files_that_merge_again(store, form):
     short = {"embed": patterned("short", (2,)), "fc.weight": patterned("thin", (3, 2))}
     store.put(f"short/{form}", st.dumps(short))
     ranks = store.get(f"short/{form}/weights.tar?pack=ranks&layout=tp3&format={form}").content
-    store.put(f"short/again-{form}?layout=tp3&ranks=3", ranks)
+    again = f"short/again-{form}?layout=tp3&ranks=3"
+    if form == "ckpt":
+        # An empty vector is left out of a .ckpt, which then looks like one that was cut short.
+        assert "size" in store.put(again, ranks, 409).json()["detail"]
+        sized = rules(3)
+        sized["rules"][0]["size"] = 2
+        store.put_layout("tp3-sized", sized)
+        store.post("short/again-ckpt/commit?layout=tp3-sized&ranks=3", 201)
+    else:
+        store.put(again, ranks, 201)
     assert_identical(store.weights(f"short/again-{form}"), short)
 
 
