@@ -21,6 +21,7 @@ from ckptd.spool import Save, SaveInfo
 log = logging.getLogger("ckptd")
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 15.0
+_PATIENCE_AT_EXIT = 30.0
 _OTHERS = "waiting for the other ranks"
 
 
@@ -126,7 +127,9 @@ class Saver:
     def _flush_at_exit(self) -> None:
         try:
             if os.getpid() == self._pid:
-                self.close(self._exit_timeout)
+                # The last rank to upload commits, so a rank that crashed alone need not linger.
+                self.wait_for_uploads(self._exit_timeout)
+                self.close(min(self._exit_timeout, _PATIENCE_AT_EXIT))
         except SaveError as error:
             log.error("%s. The next launch, or `ckptctl flush %s`, sends them", error, self._run)
 
