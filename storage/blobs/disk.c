@@ -141,9 +141,8 @@ static int map_file(int fd, size_t size, bool fresh, struct object_map *out, str
                          (long long)status.st_size, size);
     if (fresh)
         (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    /* One large read, and then one pass over the page tables, instead of a fault every few pages.
-     * Both are hints: a read error shows as SIGBUS when the bytes are checked. */
-    (void)posix_fadvise(fd, 0, 0, POSIX_FADV_WILLNEED);
+    /* One pass over the page tables, instead of a fault every few pages. It is a hint: a read error
+     * shows as SIGBUS when the bytes are checked. POSIX_FADV_WILLNEED would only slow it down. */
     if (fs_map(fd, size, &out->bytes.data, err) < 0)
         return -1;
 #ifdef MADV_POPULATE_READ
