@@ -15,7 +15,7 @@ from bench.servers import Ckptd
 from bench.stage import LLAMA, Stage, rank_view
 
 VERSION = "/v1/checkpoints/job/v1"
-PEER_ROUNDS = 2  # One takes up to a minute.
+PEER_ROUNDS = 1  # It takes up to a minute.
 
 
 @dataclass
