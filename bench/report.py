@@ -80,7 +80,7 @@ def growth_table(results: Sequence[Growth]) -> str:
 def chart(results: Sequence[Comparison]) -> str:
     """A bar for each ratio, from 1x on a logarithmic axis, with its range and its target."""
     shown = [result for result in results if result.reach is not None]
-    left, width, top, step = 400, 440, 46, 26
+    left, width, top, step = 500, 400, 46, 26
     bottom = top + step * len(shown)
     extremes = [1.0] + [x for result in shown for x in (*result.ratios(), result.reach or 1)]
     low, high = math.log10(min(extremes) / 1.3), math.log10(max(extremes) * 1.3)
