@@ -22,6 +22,7 @@ enum {
     PROBE_SECONDS = 2,
     IDLE_HANDLES = 64,
     TRANSFER_BUFFER = 512 << 10,
+    FILE_WRITE = 1 << 20,
     LARGEST_TEXT = 16 << 20,
 };
 
@@ -42,6 +43,7 @@ struct exchange {
     CURL *handle;
     size_t sent, received;
     struct buffer refusal;
+    struct buffer unwritten; /* The last bytes received for the file. */
     struct error *err;
     bool failed; /* A callback set `err`. */
 };
@@ -127,11 +129,41 @@ static int rewind_body(void *context, curl_off_t offset, int origin)
     return CURL_SEEKFUNC_OK;
 }
 
+static int write_file(struct exchange *exchange, uint64_t end)
+{
+    struct buffer *bytes = &exchange->unwritten;
+    int rc = fs_write(exchange->request->file, bytes->data, bytes->size, end - bytes->size,
+                      exchange->err);
+
+    buffer_clear(bytes);
+    return rc;
+}
+
+/* libcurl hands over 16 KiB at a time. Large, aligned writes let the kernel cache the file in
+ * large pages, which are cheaper both to fill and to map. */
+static int keep_for_file(struct exchange *exchange, const char *data, size_t size)
+{
+    struct buffer *bytes = &exchange->unwritten;
+
+    if (buffer_reserve(bytes, FILE_WRITE - bytes->size, exchange->err) < 0)
+        return -1;
+    while (size > 0) {
+        size_t part = min_u64(size, FILE_WRITE - bytes->size);
+
+        if (buffer_append(bytes, data, part, exchange->err) < 0)
+            return -1;
+        data += part;
+        size -= part;
+        if (bytes->size == FILE_WRITE && write_file(exchange, exchange->received - size) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int keep_reply(struct exchange *exchange, const char *data, size_t size)
 {
     const struct s3_request *request = exchange->request;
     struct buffer *text = request->text;
-    size_t offset = exchange->received;
     long status = 0;
 
     curl_easy_getinfo(exchange->handle, CURLINFO_RESPONSE_CODE, &status);
@@ -139,7 +171,7 @@ static int keep_reply(struct exchange *exchange, const char *data, size_t size)
     if (status == 200 && request->file_limit > 0) {
         if (exchange->received > request->file_limit)
             return error_set(exchange->err, ERROR_DAMAGED, "its object is too long");
-        return fs_write(request->file, data, size, offset, exchange->err);
+        return keep_for_file(exchange, data, size);
     }
     if (exchange->received > LARGEST_TEXT)
         return error_set(exchange->err, ERROR_IO, "the object store's reply is too long");
@@ -286,11 +318,14 @@ static int try_once(struct s3_client *client, struct s3_request *request, const 
         buffer_clear(request->text);
     set_options(client, &exchange, url, headers);
     rc = judge(client, &exchange, curl_easy_perform(exchange.handle), passing, err);
+    if (rc == 0 && exchange.unwritten.size > 0)
+        rc = write_file(&exchange, exchange.received);
     curl_easy_getinfo(exchange.handle, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
     request->length = length;
     metrics_add(COUNTER_REMOTE_BYTES_READ, exchange.received);
     return_handle(client, exchange.handle);
     buffer_release(&exchange.refusal);
+    buffer_release(&exchange.unwritten);
     return rc;
 }
 
