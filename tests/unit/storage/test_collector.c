@@ -77,11 +77,13 @@ static void plant_object(struct fixture *fx, const char *store_id)
 {
     struct object_store *objects = fx->storage->objects;
     struct digest digest = fixture_digest(1, LARGE);
+    uint8_t *bytes = seeded_bytes(1, LARGE);
     struct object_write write = {0};
     struct error err;
 
     assert_ok(object_key_new(5, &digest, store_id, write.key, &err));
-    assert_ok(objects->ops->put(objects, &write, (struct bytes){digest.bytes, DIGEST_SIZE}, &err));
+    assert_ok(objects->ops->put(objects, &write, (struct bytes){bytes, LARGE}, &err));
+    free(bytes);
     if (objects->ops->sync)
         assert_ok(objects->ops->sync(objects, &write, &err));
 }
