@@ -6,6 +6,7 @@
 #include <sys/mman.h>
 
 #include "base/mem.h"
+#include "storage/blobs/mapped_file.h"
 #include "storage/fs.h"
 
 enum {
@@ -122,37 +123,6 @@ static int sync_writes(struct object_store *store, struct object_write *writes, 
     return rc < 0 ? error_wrap(err, "storing a blob") : 0;
 }
 
-/* Any write, truncation or replacement changes one of these. */
-static void identify(const struct stat *status, uint64_t identity[3])
-{
-    identity[0] = status->st_ino;
-    identity[1] = (uint64_t)status->st_size;
-    identity[2] = (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec;
-}
-
-static int map_file(int fd, size_t size, bool fresh, struct object_map *out, struct error *err)
-{
-    struct stat status;
-
-    if (fs_stat(fd, "", &status, err) < 0)
-        return -1;
-    if ((uint64_t)status.st_size != size || size == 0)
-        return error_set(err, ERROR_DAMAGED, "its file has %lld bytes instead of %zu",
-                         (long long)status.st_size, size);
-    if (fresh)
-        (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
-    /* One pass over the page tables, instead of a fault every few pages. It is a hint: a read error
-     * shows as SIGBUS when the bytes are checked. POSIX_FADV_WILLNEED would only slow it down. */
-    if (fs_map(fd, size, &out->bytes.data, err) < 0)
-        return -1;
-#ifdef MADV_POPULATE_READ
-    (void)madvise((void *)out->bytes.data, size, MADV_POPULATE_READ);
-#endif
-    out->bytes.size = size;
-    identify(&status, out->identity);
-    return 0;
-}
-
 static int map_object(struct object_store *store, const char *key, size_t size, bool fresh,
                       struct object_map *out, struct error *err)
 {
@@ -163,7 +133,9 @@ static int map_object(struct object_store *store, const char *key, size_t size, 
     if (fs_open(root_of(store), path.text, O_RDONLY, &fd, err) < 0)
         return err->kind == ERROR_NOT_FOUND ? error_set(err, ERROR_DAMAGED, "its file is missing")
                                             : -1;
-    rc = map_file(fd, size, fresh, out, err);
+    if (fresh)
+        (void)posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED);
+    rc = mapped_file_open(fd, size, "file", out, err);
     fs_close(&fd);
     return rc;
 }
@@ -177,14 +149,8 @@ static void unmap_object(struct object_store *store, struct object_map *map)
 static bool unchanged(struct object_store *store, const char *key, const struct object_map *map)
 {
     struct path path = object_path(key);
-    struct stat status;
-    struct error ignored;
-    uint64_t identity[3];
 
-    if (fs_stat(root_of(store), path.text, &status, &ignored) < 0)
-        return false;
-    identify(&status, identity);
-    return memcmp(identity, map->identity, sizeof identity) == 0;
+    return mapped_file_unchanged(root_of(store), path.text, map);
 }
 
 static int remove_object(struct object_store *store, const char *key, struct error *err)

@@ -26,6 +26,7 @@ struct object_write {
 struct object_map {
     struct bytes bytes;
     uint64_t identity[3]; /* The back end's own, for `unchanged`. */
+    void *copy;           /* The cached copy that this map pins, if there is one. */
 };
 
 /* `written_at` is in milliseconds since the epoch. */

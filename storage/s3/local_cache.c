@@ -9,14 +9,12 @@
 #include "base/digest.h"
 #include "base/mem.h"
 #include "base/metrics.h"
+#include "storage/blobs/mapped_file.h"
 #include "storage/fs.h"
 
 #define CACHE_FOLDER "cache"
 
 enum { BUCKETS = 1 << 16, MOST_IN_MEMORY = 64 };
-
-/* What a map's `identity` holds. */
-enum { IDENTITY_COPY, IDENTITY_INODE, IDENTITY_CHANGED };
 
 struct copy {
     char key[OBJECT_KEY_SIZE];
@@ -145,32 +143,6 @@ bool local_cache_drop(struct local_cache *cache, const char *key)
     return found;
 }
 
-static uint64_t changed_at(const struct stat *status)
-{
-    return (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec;
-}
-
-static int map_file(int fd, size_t size, struct object_map *out, struct error *err)
-{
-    struct stat status;
-
-    if (fs_stat(fd, "", &status, err) < 0)
-        return -1;
-    if ((uint64_t)status.st_size != size || size == 0)
-        return error_set(err, ERROR_DAMAGED, "its object has %lld bytes instead of %zu",
-                         (long long)status.st_size, size);
-    if (fs_map(fd, size, &out->bytes.data, err) < 0)
-        return -1;
-#ifdef MADV_POPULATE_READ
-    (void)madvise((void *)out->bytes.data, size, MADV_POPULATE_READ);
-#endif
-    out->bytes.size = size;
-    out->identity[IDENTITY_COPY] = 0;
-    out->identity[IDENTITY_INODE] = status.st_ino;
-    out->identity[IDENTITY_CHANGED] = changed_at(&status);
-    return 0;
-}
-
 /* Takes over the pin. */
 static int map_copy(struct local_cache *cache, struct copy *copy, size_t size,
                     struct object_map *out, struct error *err)
@@ -180,10 +152,10 @@ static int map_copy(struct local_cache *cache, struct copy *copy, size_t size,
     int rc = fs_open(cache->folder->fd, path.text, O_RDONLY, &fd, err);
 
     if (rc == 0)
-        rc = map_file(fd, size, out, err);
+        rc = mapped_file_open(fd, size, "object", out, err);
     fs_close(&fd);
     if (rc == 0)
-        memcpy(&out->identity[IDENTITY_COPY], &copy, sizeof copy);
+        out->copy = copy;
     else
         let_go(cache, copy);
     return rc;
@@ -226,7 +198,7 @@ static int fetch_to_memory(struct local_cache *cache, const char *key, size_t si
     else if ((fd = memfd_create("blob", MFD_CLOEXEC)) < 0)
         (void)error_set_errno(err, errno, "making room for a blob");
     else if (cache->fetch(cache->context, key, size, fd, err) == 0)
-        rc = map_file(fd, size, out, err);
+        rc = mapped_file_open(fd, size, "object", out, err);
     fs_close(&fd);
     if (rc < 0)
         cache->in_memory--;
@@ -269,19 +241,11 @@ int local_cache_map(struct local_cache *cache, const char *key, size_t size, boo
     return 0;
 }
 
-static struct copy *copy_of(const struct object_map *map)
-{
-    struct copy *copy;
-
-    memcpy(&copy, &map->identity[IDENTITY_COPY], sizeof copy);
-    return copy;
-}
-
 void local_cache_unmap(struct local_cache *cache, struct object_map *map)
 {
     munmap((void *)map->bytes.data, map->bytes.size);
-    if (copy_of(map))
-        let_go(cache, copy_of(map));
+    if (map->copy)
+        let_go(cache, map->copy);
     else
         cache->in_memory--;
 }
@@ -289,14 +253,8 @@ void local_cache_unmap(struct local_cache *cache, struct object_map *map)
 bool local_cache_unchanged(struct local_cache *cache, const char *key, const struct object_map *map)
 {
     struct path path = path_of(key);
-    struct error ignored;
-    struct stat status;
 
-    if (!copy_of(map))
-        return true;
-    return fs_stat(cache->folder->fd, path.text, &status, &ignored) == 0 &&
-           status.st_ino == map->identity[IDENTITY_INODE] &&
-           changed_at(&status) == map->identity[IDENTITY_CHANGED];
+    return !map->copy || mapped_file_unchanged(cache->folder->fd, path.text, map);
 }
 
 static int adopt(int dir, const char *name, void *context, struct error *err)
