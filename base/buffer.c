@@ -46,6 +46,18 @@ int buffer_append_fill(struct buffer *buf, uint8_t byte, size_t count, struct er
     return 0;
 }
 
+int buffer_append_decimal(struct buffer *buf, uint64_t value, struct error *err)
+{
+    char digits[sizeof "18446744073709551615" - 1];
+    size_t first = sizeof digits;
+
+    do {
+        digits[--first] = (char)('0' + value % 10);
+        value /= 10;
+    } while (value > 0);
+    return buffer_append(buf, digits + first, sizeof digits - first, err);
+}
+
 int buffer_printf(struct buffer *buf, struct error *err, const char *format, ...)
 {
     char short_text[256];

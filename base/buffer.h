@@ -23,6 +23,7 @@ struct buffer {
 int buffer_reserve(struct buffer *buf, size_t extra, struct error *err);
 int buffer_append(struct buffer *buf, const void *data, size_t size, struct error *err);
 int buffer_append_text(struct buffer *buf, const char *text, struct error *err);
+int buffer_append_decimal(struct buffer *buf, uint64_t value, struct error *err);
 int buffer_append_fill(struct buffer *buf, uint8_t byte, size_t count, struct error *err);
 int buffer_printf(struct buffer *buf, struct error *err, const char *format, ...) PRINTF_LIKE(3, 4);
 /* The content as a C string; "" if nothing was appended. */

@@ -132,18 +132,32 @@ static int append_metadata(struct buffer *out, const struct safetensors_contents
     return 0;
 }
 
+static int append_numbers(struct buffer *out, const uint64_t *numbers, size_t count,
+                          struct error *err)
+{
+    for (size_t i = 0; i < count; i++) {
+        if ((i > 0 && buffer_append_text(out, ",", err) < 0) ||
+            buffer_append_decimal(out, numbers[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* A view's first byte waits for this once per tensor, and printf would triple its cost. */
 static int append_tensor(struct buffer *out, const struct tensor *tensor, uint64_t offset,
                          struct error *err)
 {
+    const uint64_t span[] = {offset, offset + tensor->bytes};
+
     if (append_key(out, bytes_of(tensor->name), err) < 0 ||
-        buffer_printf(out, err, "{\"dtype\":\"%s\",\"shape\":[", dtype_name(tensor->dtype)) < 0)
+        buffer_append_text(out, "{\"dtype\":\"", err) < 0 ||
+        buffer_append_text(out, dtype_name(tensor->dtype), err) < 0 ||
+        buffer_append_text(out, "\",\"shape\":[", err) < 0 ||
+        append_numbers(out, tensor->shape.dims, tensor->shape.ndim, err) < 0 ||
+        buffer_append_text(out, "],\"data_offsets\":[", err) < 0 ||
+        append_numbers(out, span, 2, err) < 0)
         return -1;
-    for (uint32_t i = 0; i < tensor->shape.ndim; i++) {
-        if (buffer_printf(out, err, "%s%" PRIu64, i > 0 ? "," : "", tensor->shape.dims[i]) < 0)
-            return -1;
-    }
-    return buffer_printf(out, err, "],\"data_offsets\":[%" PRIu64 ",%" PRIu64 "]}", offset,
-                         offset + tensor->bytes);
+    return buffer_append_text(out, "]}", err);
 }
 
 int safetensors_header(struct buffer *out, const struct safetensors_contents *contents,

@@ -1,6 +1,7 @@
 #include "tests/unit/check.h"
 
 #include <fnmatch.h>
+#include <inttypes.h>
 
 #include "base/fault.h"
 #include "base/glob.h"
@@ -130,6 +131,25 @@ static void test_numbers_do_not_wrap(void **state)
     assert_false(text_parse_u64("", 0, &value));
 }
 
+static void test_decimals_are_those_of_printf(void **state)
+{
+    struct buffer ours = {0}, theirs = {0};
+    struct error err = {0};
+
+    (void)state;
+    for (uint64_t power = 1, digits = 1; digits <= 20; power *= 10, digits++) {
+        const uint64_t values[] = {power - 1, power, UINT64_MAX / power};
+
+        for (size_t i = 0; i < sizeof values / sizeof *values; i++) {
+            assert_int_equal(buffer_append_decimal(&ours, values[i], &err), 0);
+            assert_int_equal(buffer_printf(&theirs, &err, "%" PRIu64, values[i]), 0);
+            assert_string_equal(buffer_text(&ours), buffer_text(&theirs));
+        }
+    }
+    buffer_release(&ours);
+    buffer_release(&theirs);
+}
+
 static void test_a_long_message_keeps_its_cause_and_its_way_out(void **state)
 {
     char name[LIMIT_TENSOR_NAME] = "";
@@ -153,6 +173,7 @@ int main(void)
         cmocka_unit_test(test_json_is_read_as_people_save_it),
         cmocka_unit_test(test_json_is_right_or_refused_whichever_allocation_fails),
         cmocka_unit_test(test_numbers_do_not_wrap),
+        cmocka_unit_test(test_decimals_are_those_of_printf),
         cmocka_unit_test(test_a_long_message_keeps_its_cause_and_its_way_out),
     };
 
