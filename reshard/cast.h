@@ -11,6 +11,9 @@
 
 #include "base/dtype.h"
 
+/* Rounding keeps the processor too busy to see its input coming, so it asks this far ahead. */
+enum { CAST_PREFETCH_BYTES = 2048 };
+
 /* Converts `count` elements. The buffers may have any alignment and must not overlap. */
 typedef void cast_kernel(const uint8_t *in, uint8_t *out, size_t count);
 

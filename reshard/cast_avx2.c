@@ -73,6 +73,8 @@ AVX2 static inline void store_bf16(uint8_t *out, __m256 values)
     AVX2 static void from##_to_##to(const uint8_t *in, uint8_t *out, size_t count)                 \
     {                                                                                              \
         for (; count >= LANES; count -= LANES) {                                                   \
+            if (count * SIZE_##from > CAST_PREFETCH_BYTES)                                         \
+                __builtin_prefetch(in + CAST_PREFETCH_BYTES);                                      \
             store_##to(out, load_##from(in));                                                      \
             in += LANES * SIZE_##from;                                                             \
             out += LANES * SIZE_##to;                                                              \

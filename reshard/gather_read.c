@@ -7,7 +7,6 @@
 enum {
     WIDEST_ELEMENT = 8,
     CACHE_LINE = 64,
-    PREFETCH_BYTES = 2048,
 };
 
 /* A range of the result falls into a few boxes, each of one source or of zeros. */
@@ -231,11 +230,11 @@ static void copy_rows(struct rows rows, size_t size)
     }
 }
 
-/* A cast keeps the processor too busy to see the next row coming, which a plain copy does not. */
+/* A kernel looks ahead only inside its row, so the start of a later row is fetched here. */
 static void cast_rows(const struct cast *cast, struct rows rows, size_t elements)
 {
-    const size_t warm = min_u64(elements * cast->in_size, PREFETCH_BYTES);
-    const size_t ahead = PREFETCH_BYTES / max_u64(warm, CACHE_LINE);
+    const size_t warm = min_u64(elements * cast->in_size, CAST_PREFETCH_BYTES);
+    const size_t ahead = CAST_PREFETCH_BYTES / max_u64(warm, CACHE_LINE);
 
     for (size_t i = 0; i < rows.count; i++) {
         const uint8_t *in = rows.in + i * rows.in_stride;
