@@ -13,6 +13,18 @@ static void identify(const struct stat *status, uint64_t identity[3])
     identity[2] = (uint64_t)status->st_ctim.tv_sec * 1000000000 + (uint64_t)status->st_ctim.tv_nsec;
 }
 
+/* These are hints: a read error shows as SIGBUS when the bytes are checked. */
+static void read_in(void *data, size_t size)
+{
+    /* A cold blob then comes in one disk request, whatever the device's read-ahead, and in huge
+     * pages where the file system has them. POSIX_FADV_WILLNEED reads into small ones. */
+    (void)madvise(data, size, MADV_HUGEPAGE);
+#ifdef MADV_POPULATE_READ
+    /* One pass over the page tables, instead of a fault every few pages. */
+    (void)madvise(data, size, MADV_POPULATE_READ);
+#endif
+}
+
 int mapped_file_open(int fd, size_t size, const char *noun, struct object_map *out,
                      struct error *err)
 {
@@ -23,13 +35,9 @@ int mapped_file_open(int fd, size_t size, const char *noun, struct object_map *o
     if ((uint64_t)status.st_size != size || size == 0)
         return error_set(err, ERROR_DAMAGED, "its %s has %lld bytes instead of %zu", noun,
                          (long long)status.st_size, size);
-    /* One pass over the page tables, instead of a fault every few pages. It is a hint: a read error
-     * shows as SIGBUS when the bytes are checked. POSIX_FADV_WILLNEED would only slow it down. */
     if (fs_map(fd, size, &out->bytes.data, err) < 0)
         return -1;
-#ifdef MADV_POPULATE_READ
-    (void)madvise((void *)out->bytes.data, size, MADV_POPULATE_READ);
-#endif
+    read_in((void *)out->bytes.data, size);
     out->bytes.size = size;
     out->copy = NULL;
     identify(&status, out->identity);
