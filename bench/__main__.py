@@ -22,6 +22,7 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "upload": uploads.uploads,
     "mindspore-ckpt": conversions.reshard_ckpt,
     "mindspore-safetensors": conversions.reshard_safetensors,
+    "mindspore-merge": conversions.merge,
     "mindspore-formats": conversions.formats,
     "client": clients.transfers,
     "stall": clients.stall,
@@ -42,7 +43,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--binary", type=Path, default=ROOT / "build/ckptd")
     add("--folder", type=Path, default=ROOT / "build", help="on the disk to measure; needs 40 GB")
     add("--scale", type=float, default=1.0, help="multiplies every size; 0.1 is a quick look")
-    add("--rounds", type=int, default=5)
+    add(
+        "--rounds",
+        type=int,
+        default=3,
+        help="of the slowest rows; quicker ones take up to five times as many",
+    )
     add("--mindspore", type=Path, default=Path(sys.executable), help="a Python with MindSpore")
     add("--chart", type=Path, help="where to write the SVG chart")
     arguments = parser.parse_args()

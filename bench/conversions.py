@@ -1,21 +1,19 @@
 """Resharding, merging and converting, beside MindSpore's own function for each."""
 
 import json
-import os
 import shutil
 import statistics
-import subprocess
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
+from subprocess import PIPE, Popen
+from tempfile import TemporaryDirectory
 
 from bench import measure, models
 from bench.measure import Comparison, Result, Sample
-from bench.servers import Ckptd
 from bench.stage import LLAMA, Stage, rank_view
 
 VERSION = "/v1/checkpoints/job/v1"
-PEER_ROUNDS = 1  # It takes up to a minute.
 
 
 @dataclass
@@ -44,7 +42,10 @@ def _mindspore(stage: Stage, job: Job, source: Path, target: Path) -> Sample:
         *strategies,
     ]
     with (stage.folder / "mindspore.log").open("w+") as log:
-        process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=log, text=True)
+        process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, text=True)
+        assert process.stdout
+        if "ready\n" in process.stdout:
+            stage.prepare(source)
         with measure.MemoryWatch(lambda: _shared_memory(process.pid), 0.25) as watch:
             output = process.communicate()[0]
         made = sum(path.stat().st_size for path in target.rglob("*") if path.is_file())
@@ -61,47 +62,68 @@ def _shared_memory(pid: int) -> int:
     )
 
 
-def _empty(folder: Path) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir()
-    os.sync()
-    return folder
+@dataclass
+class Source:
+    """The input of a job: as MindSpore is given it, and as ckptd is."""
+
+    path: Path
+    files: dict[str, Path]
+    commit: str = ""
 
 
-def _compare(
-    stage: Stage, server: Ckptd, job: Job, source: Path, upload: Sample
-) -> Iterator[Result]:
-    out, size = stage.folder / "out", models.size_of(stage.model)
-    discarded, filed, theirs = list[Sample](), list[Sample](), list[Sample]()
-    for number in range(stage.rounds):
-        _empty(out)
-        discarded.append(replace(server.download(job.views), size=size))
-        filed.append(replace(server.download(job.views, into=out), size=size))
-        if number < PEER_ROUNDS:
-            theirs.append(_mindspore(stage, job, source, _empty(out)))
-    shutil.rmtree(out)
-    memory = max(sample.memory for sample in theirs) / max(sample.memory for sample in discarded)
-    with_upload = statistics.median(s.seconds for s in theirs) / (
-        upload.seconds + statistics.median(s.seconds for s in filed)
-    )
-    yield Comparison(
-        job.work, job.function, job.reach, discarded, theirs, f"in 1/{memory:.0f} of its memory"
-    )
-    note = (
-        f"the upload before it took {upload.seconds:.1f} s; counting that too, {with_upload:.1f}x"
-    )
+@dataclass
+class Round:
+    upload: Sample
+    first: Sample
+    repeated: Sample
+    filed: Sample
+
+
+def _ckptd(stage: Stage, job: Job, source: Source, target: Path) -> Round:
+    """Each first download meets a new process, so it checks every blob that it reads."""
+    with stage.empty_ckptd() as server:
+        stage.prepare(source.path)
+        upload = server.upload(source.files, source.commit)
+        server.restart()
+        first, repeated = server.download(job.views), server.download(job.views)
+        server.restart()
+        stage.prepare(server.data)
+        filed = server.download(job.views, into=target)
+    size = models.size_of(stage.model)
+    return Round(*(replace(sample, size=size) for sample in (upload, first, repeated, filed)))
+
+
+def _compare(stage: Stage, job: Job, source: Source) -> Iterator[Result]:
+    rounds, theirs = list[Round](), list[Sample]()
+
+    def ckptd() -> None:
+        with TemporaryDirectory(dir=stage.folder) as target:
+            rounds.append(_ckptd(stage, job, source, Path(target)))
+
+    def mindspore() -> None:
+        with TemporaryDirectory(dir=stage.folder) as target:
+            theirs.append(_mindspore(stage, job, source.path, Path(target)))
+
+    def ratio(ours: list[Sample]) -> str:
+        return f"{statistics.median(measure.ratios(ours, theirs)):.1f}x"
+
+    measure.interleave(stage.rounds, ckptd, mindspore)
+    first = [r.first for r in rounds]
+    memory = max(sample.memory for sample in theirs) / max(sample.memory for sample in first)
+    note = f"in 1/{memory:.0f} of its memory; a repeat is {ratio([r.repeated for r in rounds])}"
+    yield Comparison(job.work, job.function, job.reach, first, theirs, note)
+
+    upload = statistics.median(r.upload.seconds for r in rounds)
+    both = [replace(r.filed, seconds=r.upload.seconds + r.filed.seconds) for r in rounds]
+    note = f"the upload before it took {upload:.1f} s; counting that too, {ratio(both)}"
+    filed = [r.filed for r in rounds]
     yield Comparison("the same, into files", job.function, None, filed, theirs, note)
 
 
-def _from_ranks(stage: Stage, form: str, jobs: list[Job]) -> Iterator[Result]:
+def _four_ranks(stage: Stage, form: str) -> Source:
     files = stage.rank_files(4, form)
-    with stage.empty_ckptd() as server:
-        paths = {f"{VERSION}/files/rank_{r}/net.{form}": file for r, file in enumerate(files)}
-        upload = server.upload(paths, commit=f"{VERSION}/commit?layout=tp4&ranks=4")
-        server.stop()  # So that the upload's buffers do not count as the conversion's memory.
-        server.start()
-        for job in jobs:
-            yield from _compare(stage, server, job, files[0].parents[1], upload)
+    paths = {f"{VERSION}/files/rank_{r}/net.{form}": file for r, file in enumerate(files)}
+    return Source(files[0].parents[1], paths, f"{VERSION}/commit?layout=tp4&ranks=4")
 
 
 def _halves(form: str) -> list[str]:
@@ -109,20 +131,22 @@ def _halves(form: str) -> list[str]:
 
 
 def reshard_ckpt(stage: Stage) -> Iterator[Result]:
-    job = Job(
-        "reshard-ckpt", ".ckpt ranks, TP 4 to TP 2", "convert_checkpoints", 10, _halves("ckpt")
-    )
-    yield from _from_ranks(stage, "ckpt", [job])
-    shutil.rmtree(stage.static / "tp4-ckpt")
+    work, source = ".ckpt ranks, TP 4 to TP 2", _four_ranks(stage, "ckpt")
+    job = Job("reshard-ckpt", work, "convert_checkpoints", 10, _halves("ckpt"))
+    yield from _compare(stage, job, source)
+    shutil.rmtree(source.path)
 
 
 def reshard_safetensors(stage: Stage) -> Iterator[Result]:
-    work, merged = "safetensors ranks, TP 4 to TP 2", [f"{VERSION}/weights.tar?pack=unified"]
-    jobs = [
-        Job("reshard-safetensors", work, "convert_checkpoints", 4, _halves("safetensors")),
-        Job("merge", "merging 4 ranks", "unified_safetensors", 4, merged),
-    ]
-    yield from _from_ranks(stage, "safetensors", jobs)
+    work = "safetensors ranks, TP 4 to TP 2"
+    job = Job("reshard-safetensors", work, "convert_checkpoints", 4, _halves("safetensors"))
+    yield from _compare(stage, job, _four_ranks(stage, "safetensors"))
+
+
+def merge(stage: Stage) -> Iterator[Result]:
+    views = [f"{VERSION}/weights.tar?pack=unified"]
+    job = Job("merge", "merging 4 ranks", "unified_safetensors", 4, views)
+    yield from _compare(stage, job, _four_ranks(stage, "safetensors"))
 
 
 def formats(stage: Stage) -> Iterator[Result]:
@@ -131,8 +155,4 @@ def formats(stage: Stage) -> Iterator[Result]:
         old = file.suffix.removeprefix(".")
         views = [f"{VERSION}/weights.{form}"]
         job = Job(f"to-{form}", f"{old} to {form}", f"{old}_to_{form}", 4, views)
-        with stage.empty_ckptd() as server:
-            upload = server.upload({VERSION: file})
-            server.stop()
-            server.start()
-            yield from _compare(stage, server, job, file, upload)
+        yield from _compare(stage, job, Source(file, {VERSION: file}))

@@ -1,13 +1,15 @@
 """Views cut on request, beside nginx sending ready-made files."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from bench import measure, models
+from bench import machine, measure, models
 from bench.measure import Comparison, Result, Sample
 from bench.servers import Server
 from bench.stage import LLAMA, Stage, rank_view
+
+QUICK_ROUNDS = 5  # For each round of the slowest rows.
 
 
 def _warm(
@@ -19,7 +21,7 @@ def _warm(
         lambda: stage.nginx.download(paths, times=times),
     )
     measure.interleave(1, *sides)
-    return measure.interleave(stage.rounds, *sides)
+    return measure.interleave(stage.rounds * QUICK_ROUNDS, *sides)
 
 
 def _check_slice(stage: Stage, file: Path, ranks: int, rank: int) -> None:
@@ -63,19 +65,20 @@ def cast(stage: Stage) -> Iterator[Result]:
     yield Comparison("F32 cast to BF16", "nginx, ready-made", 0.8, ours, theirs)
 
 
-def cold(stage: Stage) -> Iterator[Result]:
+def _cold(
+    stage: Stage, rounds: int, settle: Callable[[], None]
+) -> tuple[list[Sample], list[Sample], str]:
     files = stage.rank_files(8)
     stored = stage.ckptd.call("GET", "/v1/status")["stored_bytes"]
     disk_reads: list[int] = []
 
     def from_disk(server: Server, folder: Path, paths: list[str]) -> Sample:
-        measure.evict(folder)
+        machine.evict(folder)
+        settle()
         return server.download(paths)
 
     def ckptd() -> Sample:
-        # A new process has no blob mapped or checked, and no version decoded.
-        stage.ckptd.stop()
-        stage.ckptd.start()
+        stage.ckptd.restart()
         sample = from_disk(stage.ckptd, stage.ckptd.data, [rank_view(8, r) for r in range(8)])
         disk_reads.append(measure.proc_number(stage.ckptd.process.pid, "io", "read_bytes"))
         return sample
@@ -83,9 +86,15 @@ def cold(stage: Stage) -> Iterator[Result]:
     def nginx() -> Sample:
         return from_disk(stage.nginx, files[0].parents[1], [stage.static_path(f) for f in files])
 
-    ours, theirs = measure.interleave(stage.rounds, ckptd, nginx)
-    note = f"each stored byte was read from disk {max(disk_reads) / stored:.2f} times"
-    yield Comparison("all 8 ranks, cold page cache", "nginx, cold", 0.8, ours, theirs, note)
+    ours, theirs = measure.interleave(rounds, ckptd, nginx)
+    return ours, theirs, f"each stored byte was read from disk {max(disk_reads) / stored:.2f} times"
+
+
+def cold(stage: Stage) -> Iterator[Result]:
+    primed = _cold(stage, stage.rounds * QUICK_ROUNDS, stage.prepare)
+    yield Comparison("all 8 ranks, cold page cache", "nginx, cold", 0.8, *primed)
+    idle = _cold(stage, stage.rounds, machine.idle_memory)
+    yield Comparison("the same, into idle memory", "nginx, cold", None, *idle)
 
 
 def first_byte(stage: Stage) -> Iterator[Result]:
@@ -100,7 +109,9 @@ def first_byte(stage: Stage) -> Iterator[Result]:
         return Sample(times[len(times) // 2], 1, 0)
 
     ours, theirs = measure.interleave(
-        stage.rounds, lambda: sample(stage.ckptd, view), lambda: sample(stage.nginx, path)
+        stage.rounds * QUICK_ROUNDS,
+        lambda: sample(stage.ckptd, view),
+        lambda: sample(stage.nginx, path),
     )
     stage.ckptd.forget("thousand")
     yield Comparison("first byte, rank of 1,000 tensors", "nginx, ready-made", 0.05, ours, theirs)

@@ -7,51 +7,78 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
-from bench import measure, models
-from bench.measure import MEMORY, Growth, Result
-from bench.servers import Ckptd
+from bench import machine, measure, models
+from bench.measure import MEMORY, Figures, Growth, Result, Sample
+from bench.servers import Ckptd, Server
 from bench.stage import Stage, rank_view
 
 RUN = "/v1/checkpoints/grow"
 VERSION = f"{RUN}/v1"
-Figures = dict[str, float]
 
 
-def _grow(what: str, small: int, large: int, at: Callable[[int], Figures]) -> Growth:
-    return Growth(what, (f"{small:,}", f"{large:,}"), at(small), at(large))
+def _grow(stage: Stage, what: str, small: int, large: int, at: Callable[[int], Figures]) -> Growth:
+    rounds = measure.interleave(stage.rounds, lambda: at(small), lambda: at(large))
+    return Growth(what, (small, large), *rounds)
 
 
 def model_size(stage: Stage) -> Iterator[Result]:
-    """At 20 GB the embedding and the head have 4.4 GB each."""
+    """At 20 GB the embedding and the head have 4.4 GB each.
+
+    No memory can be primed for that much, so both sizes fill idle memory.
+    """
 
     def at(megabytes: int) -> Figures:
         model = models.llama(megabytes / 1000, embedding_share=0.22)
+        size = len(models.safetensors_header(model)) + models.size_of(model)
+        rank = [rank_view(4, 1, version=VERSION)]
         with stage.empty_ckptd() as server:
-            upload = measure.observe(
-                server.pids(),
-                lambda: int(server.call("PUT", VERSION, models.safetensors(model))["bytes"]),
-            )
+
+            def cold() -> None:
+                server.restart()
+                machine.evict(server.data)
+                machine.idle_memory()
+
+            def put() -> int:
+                return int(server.call("PUT", VERSION, models.stamped(model), size)["bytes"])
+
+            os.sync()
+            machine.idle_memory()
+            upload = measure.observe(server.pids(), put)
+            cold()
+            bare = measure.timed(lambda: machine.cache(server.data))
+            cold()
             whole = server.download([f"{VERSION}/weights.ckpt"])
-            rank = server.download([rank_view(4, 1, version=VERSION)])
+            server.download(rank)
+            slices = [server.download(rank) for _ in range(5)]
         return {
             "upload": upload.seconds,
-            "first download, as .ckpt": whole.seconds,
-            "a TP 4 rank slice": rank.seconds,
-            MEMORY: max(sample.memory for sample in (upload, whole, rank)),
+            "all of it as .ckpt, cold": whole.seconds,
+            "peer: a plain read of its blobs, cold": bare,
+            "a TP 4 rank slice, warm": statistics.median(sample.seconds for sample in slices),
+            MEMORY: max(sample.memory for sample in (upload, whole, *slices)),
         }
 
-    yield _grow("model, MB", stage.scaled(2000), stage.scaled(20000), at)
+    yield _grow(stage, "model, MB", stage.scaled(2000), stage.scaled(20000), at)
 
 
 def reader_count(stage: Stage) -> Iterator[Result]:
-    def at(count: int) -> Figures:
-        stage.ckptd.stop()
-        stage.ckptd.start()
-        stage.ckptd.download([rank_view(4, rank) for rank in range(4)])
-        sample = stage.ckptd.download([rank_view(4, reader % 4) for reader in range(count)])
-        return {"all get a TP 4 rank slice": sample.seconds, MEMORY: sample.memory}
+    views = [rank_view(4, rank) for rank in range(4)]
+    paths = [stage.static_path(file) for file in stage.rank_files(4)]
 
-    yield _grow("readers", 6, 64, at)
+    def at(count: int) -> Figures:
+        def crowd(server: Server, choices: list[str]) -> Sample:
+            server.download(choices)
+            return server.download([choices[reader % 4] for reader in range(count)])
+
+        stage.ckptd.restart()
+        ours, theirs = crowd(stage.ckptd, views), crowd(stage.nginx, paths)
+        return {
+            "all get a TP 4 rank slice": ours.seconds,
+            "peer: nginx, ready-made": theirs.seconds,
+            MEMORY: ours.memory,
+        }
+
+    yield _grow(stage, "readers", 6, 64, at)
 
 
 def _after_restart(server: Ckptd, view: str) -> Figures:
@@ -85,7 +112,7 @@ def tensor_count(stage: Stage) -> Iterator[Result]:
                 **_after_restart(server, f"{VERSION}/weights.safetensors?layout=rows&rank=1"),
             }
 
-    yield _grow("tensors", stage.scaled(20_000), stage.scaled(200_000), at)
+    yield _grow(stage, "tensors", stage.scaled(20_000), stage.scaled(200_000), at)
 
 
 def _side_by_side(work: Callable[[int], object], count: int) -> None:
@@ -126,12 +153,16 @@ def _many_ranks(stage: Stage, ranks: int) -> Figures:
 
 def rank_count(stage: Stage) -> Iterator[Result]:
     small, large = stage.scaled(64, 2), stage.scaled(640, 2)
-    yield _grow("ranks of 1,000 tensors", small, large, lambda ranks: _many_ranks(stage, ranks))
+    yield _grow(
+        stage, "ranks of 1,000 tensors", small, large, lambda ranks: _many_ranks(stage, ranks)
+    )
 
 
 def large_job(stage: Stage) -> Iterator[Result]:
     small, large = stage.scaled(410, 2), stage.scaled(4096, 2)
-    yield _grow("ranks of a large job", small, large, lambda ranks: _many_ranks(stage, ranks))
+    yield _grow(
+        stage, "ranks of a large job", small, large, lambda ranks: _many_ranks(stage, ranks)
+    )
 
 
 def version_count(stage: Stage) -> Iterator[Result]:
@@ -158,4 +189,4 @@ def version_count(stage: Stage) -> Iterator[Result]:
                 **_after_restart(server, f"{RUN}/latest/weights.ckpt"),
             }
 
-    yield _grow("stored versions", stage.scaled(1000), stage.scaled(10_000), at)
+    yield _grow(stage, "stored versions", stage.scaled(1000), stage.scaled(10_000), at)

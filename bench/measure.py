@@ -1,15 +1,19 @@
 """Timing, CPU time and memory of processes, and the results that rows give."""
 
-import os
 import statistics
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
+
+from bench.machine import Busy, BusyWatch
 
 Command = Sequence[str | Path]
+Figures = dict[str, float]  # By name: seconds, or bytes for MEMORY.
+T = TypeVar("T")
 
 
 @dataclass
@@ -18,6 +22,7 @@ class Sample:
     size: int  # Bytes of work done.
     cpu: float  # Seconds, of the server or the peer; never of curl.
     memory: int = 0  # Peak anonymous bytes.
+    busy: Busy | None = None
 
     @property
     def rate(self) -> float:
@@ -36,23 +41,26 @@ class Comparison:
     note: str = ""
 
     def ratios(self) -> list[float]:
-        """Each sample of ours against the peer's of the same round, or its last."""
-        last = len(self.theirs) - 1
-        return [s.rate / self.theirs[min(i, last)].rate for i, s in enumerate(self.ours)]
+        return ratios(self.ours, self.theirs)
 
     @property
     def ratio(self) -> float:
         return statistics.median(self.ratios())
 
 
+def ratios(ours: Sequence[Sample], theirs: Sequence[Sample]) -> list[float]:
+    """Each sample of ours against the peer's of the same round."""
+    return [our.rate / their.rate for our, their in zip(ours, theirs, strict=True)]
+
+
 @dataclass
 class Growth:
-    """Figures at one and at ten times some amount, by name: seconds, or bytes for memory."""
+    """The figures of each round, at one and at about ten times some amount."""
 
     what: str
-    amounts: tuple[str, str]
-    small: dict[str, float] = field(default_factory=dict)
-    large: dict[str, float] = field(default_factory=dict)
+    amounts: tuple[int, int]
+    small: list[Figures]
+    large: list[Figures]
 
 
 Result = Comparison | Growth
@@ -107,10 +115,10 @@ class MemoryWatch:
 def observe(pids: Sequence[int], work: Callable[[], int]) -> Sample:
     """Runs `work`, which returns its size, and watches the server that does it."""
     with MemoryWatch(lambda: sum(proc_number(p, "status", "RssAnon") for p in pids) << 10) as watch:
-        cpu, start = cpu_seconds(pids), time.perf_counter()
+        machine, cpu, start = BusyWatch(), cpu_seconds(pids), time.perf_counter()
         size = work()
-        seconds, cpu = time.perf_counter() - start, cpu_seconds(pids) - cpu
-    return Sample(seconds, size, cpu, watch.peak)
+        seconds, cpu, busy = time.perf_counter() - start, cpu_seconds(pids) - cpu, machine.read()
+    return Sample(seconds, size, cpu, watch.peak, busy)
 
 
 def run_all(commands: Iterable[Command]) -> list[str]:
@@ -123,9 +131,9 @@ def run_all(commands: Iterable[Command]) -> list[str]:
     return outputs
 
 
-def interleave(rounds: int, *sides: Callable[[], Sample]) -> list[list[Sample]]:
+def interleave(rounds: int, *sides: Callable[[], T]) -> list[list[T]]:
     """Samples each side once a round. The order turns, so that no side always runs first."""
-    samples: list[list[Sample]] = [[] for _ in sides]
+    samples: list[list[T]] = [[] for _ in sides]
     for number in range(rounds):
         for turn in range(len(sides)):
             side = (number + turn) % len(sides)
@@ -141,12 +149,3 @@ def timed(work: Callable[[], object]) -> float:
 
 def median_time(work: Callable[[], object], count: int = 5) -> float:
     return statistics.median(timed(work) for _ in range(count))
-
-
-def evict(folder: Path) -> None:
-    """Drops a folder's files from the page cache. Pages that a process has mapped would stay."""
-    for path in folder.rglob("*"):
-        if path.is_file():
-            with path.open("rb") as file:
-                os.fsync(file.fileno())
-                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -26,6 +26,8 @@ def main(job: str, source: str, target: str, old_strategy: str, new_strategy: st
         "to-ckpt": lambda: mindspore.safetensors_to_ckpt(source, target),
     }
     mindspore.set_device("CPU")
+    print("ready", flush=True)
+    sys.stdin.read()  # The caller closes it once the machine is prepared.
     cpu, start = _cpu(), time.perf_counter()
     jobs[job]()
     print(json.dumps({"seconds": time.perf_counter() - start, "cpu": _cpu() - cpu}))

@@ -30,6 +30,7 @@ class Tensor:
 
 
 Model = list[Tensor]
+Block = bytes | memoryview
 
 
 def llama(gigabytes: float, dtype: str = "BF16", embedding_share: float = 0.065) -> Model:
@@ -136,6 +137,19 @@ def safetensors(model: Model, seed: str = "") -> Iterator[bytes]:
     yield safetensors_header(model)
     for tensor in model:
         yield from _blocks(tensor, seed)
+
+
+def stamped(model: Model) -> Iterator[Block]:
+    """A safetensors file that costs nothing to make: its blocks differ in their first bytes alone.
+
+    Each block is valid only until the next is asked for.
+    """
+    block, numbers = memoryview(bytearray(_noise().tobytes())), itertools.count()
+    yield safetensors_header(model)
+    for tensor in model:
+        for start in range(0, tensor.size, BLOCK):
+            block[:8] = next(numbers).to_bytes(8, "little")
+            yield block[: min(BLOCK, tensor.size - start)]
 
 
 def write(path: Path, blocks: Iterable[bytes]) -> Path:

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from html import escape
 
 from bench.measure import MEMORY, Comparison, Growth, Sample
@@ -30,6 +30,18 @@ def _cpu(samples: Sequence[Sample]) -> str:
     return _number(statistics.median(sample.cpu / sample.size * 1e9 for sample in samples))
 
 
+def _busy(samples: Sequence[Sample]) -> str:
+    if not (seen := [sample.busy for sample in samples if sample.busy]):
+        return ""
+    cores, disk = zip(*((busy.cores, busy.disk) for busy in seen), strict=True)
+    return f"{statistics.median(cores):.0%}, {statistics.median(disk):.0%}"
+
+
+def _spread(ratios: Sequence[float]) -> str:
+    low, middle, high = min(ratios), statistics.median(ratios), max(ratios)
+    return f"**{_number(middle)}x** ({_number(low)}-{_number(high)})"
+
+
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     return "".join(f"| {' | '.join(row)} |\n" for row in [head, ["---"] * len(head), *rows])
 
@@ -39,16 +51,17 @@ def _missed(result: Comparison) -> bool:
 
 
 def _comparison_row(result: Comparison) -> list[str]:
-    ratios, moves_bytes = result.ratios(), result.ours[0].size > 1
+    moves_bytes = result.ours[0].size > 1
     target = "" if result.reach is None else f"{result.reach:g}x"
     return [
         result.work,
         result.peer,
-        f"**{_number(result.ratio)}x** ({_number(min(ratios))}-{_number(max(ratios))})",
+        _spread(result.ratios()),
         f"{target}, missed" if _missed(result) else target,
         f"{_speed(result.ours)} / {_speed(result.theirs)}",
         f"{_cpu(result.ours)} / {_cpu(result.theirs)}" if moves_bytes else "",
         _mebibytes(max(sample.memory for sample in result.ours)) if moves_bytes else "",
+        _busy(result.ours),
         result.note,
     ]
 
@@ -62,19 +75,26 @@ def comparison_table(results: Sequence[Comparison]) -> str:
         "ckptd / peer",
         "CPU s per GB",
         "memory",
+        "cores, disk busy",
         "note",
     ]
     return _table(head, [_comparison_row(result) for result in results])
 
 
+def _growth_rows(result: Growth) -> Iterator[list[str]]:
+    few, many = result.amounts
+    what = f"{result.what}: {few:,} and {many:,} ({many / few:.1f}x)"
+    for name in result.small[0]:
+        show = _mebibytes if name == MEMORY else _duration
+        small, large = ([each[name] for each in side] for side in (result.small, result.large))
+        growth = _spread([after / before for before, after in zip(small, large, strict=True)])
+        yield [what, name, show(statistics.median(small)), show(statistics.median(large)), growth]
+        what = ""
+
+
 def growth_table(results: Sequence[Growth]) -> str:
-    rows = []
-    for result in results:
-        for number, (name, small) in enumerate(result.small.items()):
-            show, large = _mebibytes if name == MEMORY else _duration, result.large[name]
-            what = "" if number else f"{result.what}: {' and '.join(result.amounts)}"
-            rows.append([what, name, show(small), show(large), f"{large / small:.1f}x"])
-    return _table(["what grows", "figure", "small", "large", "growth"], rows)
+    rows = [row for result in results for row in _growth_rows(result)]
+    return _table(["what grows", "figure", "small", "large", "growth (range)"], rows)
 
 
 def chart(results: Sequence[Comparison]) -> str:

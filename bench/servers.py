@@ -14,7 +14,7 @@ from typing import Any
 
 from bench import measure
 from bench.measure import Sample
-from bench.models import BLOCK
+from bench.models import BLOCK, Block
 
 CURL = ["curl", "--silent", "--show-error", "--fail", "--noproxy", "*"]
 
@@ -87,10 +87,17 @@ class Ckptd(Server):
             raise RuntimeError(f"ckptd did not start: {(self.home / 'log').read_text()}")
         self.port = int(ready.rpartition(":")[2])
 
-    def call(self, method: str, path: str, body: bytes | Iterable[bytes] | None = None) -> Any:
-        """Returns the reply's JSON, or None if it has no body."""
+    def restart(self) -> None:
+        """A new process has no blob mapped or checked, no version decoded and no spare buffer."""
+        self.stop()
+        self.start()
+
+    def call(
+        self, method: str, path: str, body: bytes | Iterable[Block] | None = None, size: int = 0
+    ) -> Any:
+        """Returns the reply's JSON, if any. With a `size`, the body's blocks are not copied."""
         with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
-            connection.request(method, path, body)
+            connection.request(method, path, body, {"Content-Length": str(size)} if size else {})
             reply = connection.getresponse()
             text = reply.read()
         if reply.status >= 300:

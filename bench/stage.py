@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
-from bench import models
+from bench import machine, models
 from bench.servers import Ckptd, Nginx
 
 LLAMA = "/v1/checkpoints/llama/v1"
@@ -20,7 +20,7 @@ class Stage:
     binary: Path
     folder: Path
     scale: float  # 1 for the sizes that the manual gives.
-    rounds: int
+    rounds: int  # Of the slowest rows. Quicker ones take a multiple.
     mindspore: Path  # A Python that has MindSpore.
     cleanup: ExitStack
     _numbers: Iterator[int] = field(default_factory=itertools.count)
@@ -31,6 +31,12 @@ class Stage:
     @cached_property
     def model(self) -> models.Model:
         return models.llama(2 * self.scale)
+
+    def prepare(self, *sources: Path) -> None:
+        """Before a sample that fills memory with the model: nothing dirty, its input cached."""
+        os.sync()
+        machine.cache(*sources)
+        machine.prime_memory(models.size_of(self.model))
 
     @cached_property
     def static(self) -> Path:

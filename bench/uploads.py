@@ -4,7 +4,6 @@ import os
 import resource
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
 from bench import measure
 from bench.measure import Comparison, Result, Sample
@@ -19,7 +18,9 @@ def _children_cpu() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def _dd(source: Path, target: Path) -> Sample:
+def _dd(stage: Stage) -> Sample:
+    source, target = stage.original, stage.folder / "dd"
+    stage.prepare(source)
     command = ["dd", f"if={source}", f"of={target}", "bs=4M", "conv=fsync", "status=none"]
     cpu = _children_cpu()
     seconds = measure.timed(lambda: measure.run_all([command]))
@@ -39,15 +40,13 @@ def uploads(stage: Stage) -> Iterator[Result]:
         f"{RUN}/v1/files/rank_{rank}/net.safetensors": file
         for rank, file in enumerate(stage.rank_files(8))
     }
-    for file in (stage.original, other_format, *ranks.values()):
-        stage.nginx.download([stage.static_path(file)])  # Into the page cache.
-    os.sync()
     repeats: list[Sample] = []
     written: list[int] = []
 
     with stage.empty_ckptd() as server:
 
         def new_then_stored() -> Sample:
+            stage.prepare(stage.original, other_format)
             sample = server.upload({f"{RUN}/v1": stage.original})
             before = _blob_files(server)
             repeats.append(server.upload({f"{RUN}/v2": other_format}))
@@ -56,15 +55,13 @@ def uploads(stage: Stage) -> Iterator[Result]:
             return sample
 
         def eight_ranks() -> Sample:
+            stage.prepare(*ranks.values())
             sample = server.upload(ranks, commit=f"{RUN}/v1/commit?layout=tp8&ranks=8")
             server.forget("up")
             return replace(sample, size=stage.original.stat().st_size)
 
         new, dd, eight = measure.interleave(
-            stage.rounds,
-            new_then_stored,
-            lambda: _dd(stage.original, stage.folder / "dd"),
-            eight_ranks,
+            stage.rounds * 3, new_then_stored, lambda: _dd(stage), eight_ranks
         )
     yield Comparison("a durable upload of new bytes", "dd conv=fsync", 0.8, new, dd)
     note = f"in the other format; {max(written)} blob files were written"
