@@ -6,17 +6,13 @@
 
 #include "api/http/connections.h"
 #include "api/http/server.h"
-#include "base/checked.h"
-#include "base/pool.h"
 
 enum {
-    /* A download with a core to itself is fastest with a block that stays in the cache between
-     * being filled and being sent. Downloads that share cores gain more from switching less often.
-     * Each owns its block, so they shrink again in a crowd. */
-    BLOCK_ALONE = 256 << 10,
-    BLOCK_SHARING = 1 << 20,
+    /* A smaller block costs more system calls, and a larger one leaves the core's cache between
+     * being filled and being sent. Each download owns one, so they shrink in a crowd. */
+    BLOCK_BEST = 512 << 10,
     BLOCK_MIN = 64 << 10,
-    BLOCKS_TOTAL = 16 << 20,
+    BLOCKS_TOTAL = 32 << 20,
 };
 
 static const char RETRY_SECONDS[] = "1";
@@ -24,7 +20,7 @@ static const char RETRY_SECONDS[] = "1";
 static size_t block_size(const struct http_request *req)
 {
     unsigned downloads = req->server->gate.taken[LOAD_DOWNLOAD];
-    size_t size = downloads > pool_cpu_count() ? BLOCK_SHARING : BLOCK_ALONE;
+    size_t size = BLOCK_BEST;
 
     while (size > BLOCK_MIN && size * downloads > BLOCKS_TOTAL)
         size /= 2;
@@ -84,7 +80,7 @@ static bool has_body(const struct http_request *req)
 static int read_first_block(struct http_request *req, struct error *err)
 {
     struct http_reply *reply = &req->reply;
-    bool is_short = reply->stream_length <= min_u64(block_size(req), BLOCK_ALONE);
+    bool is_short = reply->stream_length <= block_size(req);
     size_t size = is_short ? reply->stream_length : BLOCK_MIN;
 
     if (!reply->stream.read || !has_body(req))
