@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import measure
+from bench.machine import BusyWatch
 from bench.measure import Comparison, MemoryWatch, Result, Sample
 from bench.servers import CURL
 from bench.stage import LLAMA, Stage
@@ -18,14 +19,14 @@ ENV = {**os.environ, "PYTHONPATH": str(SOURCE)}
 
 def _process(command: measure.Command, size: int) -> Sample:
     """CPU time and memory are the client's own."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, env=ENV)
+    machine, process = BusyWatch(), subprocess.Popen(command, stdout=subprocess.DEVNULL, env=ENV)
     with MemoryWatch(lambda: measure.proc_number(process.pid, "status", "RssAnon") << 10) as watch:
         ending = []
         seconds = measure.timed(lambda: ending.append(os.wait4(process.pid, 0)))
     [(_, process.returncode, usage)] = ending
     if process.returncode:
         raise RuntimeError(f"{command!r} failed")
-    return Sample(seconds, size, usage.ru_utime + usage.ru_stime, watch.peak)
+    return Sample(seconds, size, usage.ru_utime + usage.ru_stime, watch.peak, machine.read())
 
 
 def _ckptctl(url: str, *words: str | Path) -> measure.Command:
@@ -37,6 +38,7 @@ def transfers(stage: Stage) -> Iterator[Result]:
     folder.mkdir()
 
     def pull(command: measure.Command) -> Sample:
+        stage.prepare(stage.ckptd.data)
         sample = _process(command, size)
         for path in folder.iterdir():
             path.unlink()
@@ -59,6 +61,7 @@ def transfers(stage: Stage) -> Iterator[Result]:
     with stage.empty_ckptd() as server:
 
         def push(command: measure.Command) -> Sample:
+            stage.prepare(stage.original)
             sample = _process(command, size)
             server.forget("up")
             return sample

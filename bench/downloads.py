@@ -7,9 +7,7 @@ from pathlib import Path
 from bench import machine, measure, models
 from bench.measure import Comparison, Result, Sample
 from bench.servers import Server
-from bench.stage import LLAMA, Stage, rank_view
-
-QUICK_ROUNDS = 5  # For each round of the slowest rows.
+from bench.stage import LLAMA, QUICK_ROUNDS, Stage, rank_view
 
 
 def _warm(

@@ -1,5 +1,6 @@
 """The same work at one and at ten times its size."""
 
+import itertools
 import os
 import random
 import statistics
@@ -19,6 +20,16 @@ VERSION = f"{RUN}/v1"
 def _grow(stage: Stage, what: str, small: int, large: int, at: Callable[[int], Figures]) -> Growth:
     rounds = measure.interleave(stage.rounds, lambda: at(small), lambda: at(large))
     return Growth(what, (small, large), *rounds)
+
+
+def _check_far_end(server: Ckptd, model: models.Model) -> None:
+    """The first tensor's last block must be the one that was sent, though it lies past 4 GiB."""
+    tensor = model[0]
+    last = (tensor.size - 1) // models.BLOCK
+    sent = next(itertools.islice(models.stamped(model), 1 + last, None))
+    row = last * models.BLOCK * tensor.shape[0] // tensor.size
+    if b"".join(server.stream(f"{VERSION}/tensors/{tensor.name}?slice={row}:")) != sent:
+        raise RuntimeError(f"the end of {tensor.name} has wrong values")
 
 
 def model_size(stage: Stage) -> Iterator[Result]:
@@ -50,6 +61,7 @@ def model_size(stage: Stage) -> Iterator[Result]:
             whole = server.download([f"{VERSION}/weights.ckpt"])
             server.download(rank)
             slices = [server.download(rank) for _ in range(5)]
+            _check_far_end(server, model)
         return {
             "upload": upload.seconds,
             "all of it as .ckpt, cold": whole.seconds,

@@ -13,7 +13,7 @@ from unittest import mock
 from bench import measure
 from bench.measure import Comparison, Result, Sample
 from bench.servers import CURL, Ckptd
-from bench.stage import LLAMA, Stage, rank_view
+from bench.stage import LLAMA, QUICK_ROUNDS, Stage, rank_view
 
 BUCKET = "checkpoints"
 STRAIGHT = "curl, one object"
@@ -28,8 +28,8 @@ def _services() -> Any:
 class _Straight:
     """curl to the object store, by presigned URLs: an unsigned payload is its fastest."""
 
-    def __init__(self, objects: Any, file: Path) -> None:
-        self.objects, self.file = objects, file
+    def __init__(self, objects: Any, stage: Stage) -> None:
+        self.objects, self.stage, self.file = objects, stage, stage.original
         self.where = {"Bucket": BUCKET, "Key": "straight"}
 
     def _run(self, operation: str, *words: str | Path) -> Sample:
@@ -43,7 +43,7 @@ class _Straight:
 
     def put(self) -> Sample:
         self.objects.s3.delete_object(**self.where)
-        os.sync()
+        self.stage.prepare(self.file)
         return self._run("put_object", "-T", self.file)
 
     def get(self) -> Sample:
@@ -54,12 +54,14 @@ def _compare(stage: Stage, replica: Ckptd, straight: _Straight) -> Iterator[Resu
     def upload() -> Sample:
         if replica.call("GET", "/v1/checkpoints")["runs"]:
             replica.forget("llama")
+        stage.prepare(stage.original)
         return replica.upload({LLAMA: stage.original})
 
     def uncached() -> Sample:
         replica.stop()
         shutil.rmtree(replica.data / "cache")
         replica.start()
+        stage.prepare()
         return replica.download([f"{LLAMA}/weights.safetensors"])
 
     ours, theirs = measure.interleave(stage.rounds, upload, straight.put)
@@ -72,7 +74,7 @@ def _compare(stage: Stage, replica: Ckptd, straight: _Straight) -> Iterator[Resu
         lambda: stage.ckptd.download([rank_view(4, 1)], times=4),
     )
     measure.interleave(1, *sides)
-    ours, theirs = measure.interleave(stage.rounds, *sides)
+    ours, theirs = measure.interleave(stage.rounds * QUICK_ROUNDS, *sides)
     yield Comparison("a cached TP 4 rank slice from S3", "the local store", 0.9, ours, theirs)
 
 
@@ -80,4 +82,4 @@ def replica(stage: Stage) -> Iterator[Result]:
     with closing(_services()) as services:
         backend = services.new_store().backend()
         with mock.patch.dict(os.environ, backend.env), stage.empty_ckptd(*backend.flags) as server:
-            yield from _compare(stage, server, _Straight(services.objects, stage.original))
+            yield from _compare(stage, server, _Straight(services.objects, stage))

@@ -9,7 +9,7 @@ from bench.measure import MEMORY, Comparison, Growth, Sample
 
 
 def _number(value: float) -> str:
-    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2 if value >= 0.1 else 3}f}"
 
 
 def _duration(seconds: float) -> str:

@@ -13,6 +13,7 @@ from bench import machine, models
 from bench.servers import Ckptd, Nginx
 
 LLAMA = "/v1/checkpoints/llama/v1"
+QUICK_ROUNDS = 5  # Of a download, for each round of the slowest rows.
 
 
 @dataclass
@@ -20,7 +21,7 @@ class Stage:
     binary: Path
     folder: Path
     scale: float  # 1 for the sizes that the manual gives.
-    rounds: int  # Of the slowest rows. Quicker ones take a multiple.
+    rounds: int
     mindspore: Path  # A Python that has MindSpore.
     cleanup: ExitStack
     _numbers: Iterator[int] = field(default_factory=itertools.count)
