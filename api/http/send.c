@@ -12,7 +12,7 @@ enum {
      * being filled and being sent. Each download owns one, so they shrink in a crowd. */
     BLOCK_BEST = 512 << 10,
     BLOCK_MIN = 64 << 10,
-    BLOCKS_TOTAL = 32 << 20,
+    BLOCKS_SHARED = 32 << 20, /* A new block is at most its share of this; older ones stay. */
 };
 
 static const char RETRY_SECONDS[] = "1";
@@ -22,7 +22,7 @@ static size_t block_size(const struct http_request *req)
     unsigned downloads = req->server->gate.taken[LOAD_DOWNLOAD];
     size_t size = BLOCK_BEST;
 
-    while (size > BLOCK_MIN && size * downloads > BLOCKS_TOTAL)
+    while (size > BLOCK_MIN && size * downloads > BLOCKS_SHARED)
         size /= 2;
     return size;
 }

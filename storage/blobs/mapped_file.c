@@ -16,8 +16,8 @@ static void identify(const struct stat *status, uint64_t identity[3])
 /* These are hints: a read error shows as SIGBUS when the bytes are checked. */
 static void read_in(void *data, size_t size)
 {
-    /* A cold blob then comes in one disk request, whatever the device's read-ahead, and in huge
-     * pages where the file system has them. POSIX_FADV_WILLNEED reads into small ones. */
+    /* A kernel with transparent huge pages then reads a cold blob 4 MiB at a time, whatever the
+     * device's read-ahead, and into huge pages if it can. POSIX_FADV_WILLNEED fills small ones. */
     (void)madvise(data, size, MADV_HUGEPAGE);
 #ifdef MADV_POPULATE_READ
     /* One pass over the page tables, instead of a fault every few pages. */
