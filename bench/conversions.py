@@ -9,8 +9,8 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
 
-from bench import measure, models
-from bench.measure import Comparison, Result, Sample
+from bench import measure, models, values
+from bench.measure import Comparison, Result, Sample, stated
 from bench.stage import LLAMA, Stage, rank_view
 
 VERSION = "/v1/checkpoints/job/v1"
@@ -22,11 +22,12 @@ class Job:
     work: str
     function: str
     reach: float
-    views: list[str]
+    views: list[str]  # One for each rank of the output.
+    memory_reach: float = 0  # How many times less memory ckptd should need.
 
 
 def _mindspore(stage: Stage, job: Job, source: Path, target: Path) -> Sample:
-    """The import is left out of the time. Memory is proportional, so forks share theirs."""
+    """The import is left out of the time, but not of the memory."""
     strategies = [
         models.write(stage.folder / f"tp{ranks}.json", [models.strategy(stage.model, ranks)])
         for ranks in (4, 2)
@@ -46,7 +47,7 @@ def _mindspore(stage: Stage, job: Job, source: Path, target: Path) -> Sample:
         assert process.stdout
         if "ready\n" in process.stdout:
             stage.prepare(source)
-        with measure.MemoryWatch(lambda: _shared_memory(process.pid), 0.25) as watch:
+        with measure.MemoryWatch(lambda: _largest_process(process.pid)) as watch:
             output = process.communicate()[0]
         made = sum(path.stat().st_size for path in target.rglob("*") if path.is_file())
         if process.returncode or made < models.size_of(stage.model):
@@ -56,10 +57,10 @@ def _mindspore(stage: Stage, job: Job, source: Path, target: Path) -> Sample:
     return Sample(figures["seconds"], models.size_of(stage.model), figures["cpu"], watch.peak)
 
 
-def _shared_memory(pid: int) -> int:
-    return (
-        sum(measure.proc_number(p, "smaps_rollup", "Pss_Anon") for p in measure.family(pid)) << 10
-    )
+def _largest_process(pid: int) -> int:
+    """A sum would count what forks share twice, and reading their Pss would hold them up."""
+    sizes = (measure.proc_number(member, "status", "RssAnon") for member in measure.family(pid))
+    return max(sizes, default=0) << 10
 
 
 @dataclass
@@ -89,6 +90,8 @@ def _ckptd(stage: Stage, job: Job, source: Source, target: Path) -> Round:
         server.restart()
         stage.prepare(server.data)
         filed = server.download(job.views, into=target)
+    for rank, view in enumerate(job.views):
+        values.check(target / str(rank), view, stage.model, values.share(len(job.views), rank))
     size = models.size_of(stage.model)
     return Round(*(replace(sample, size=size) for sample in (upload, first, repeated, filed)))
 
@@ -110,7 +113,8 @@ def _compare(stage: Stage, job: Job, source: Source) -> Iterator[Result]:
     measure.interleave(stage.rounds, ckptd, mindspore)
     first = [r.first for r in rounds]
     memory = max(sample.memory for sample in theirs) / max(sample.memory for sample in first)
-    note = f"in 1/{memory:.0f} of its memory; a repeat is {ratio([r.repeated for r in rounds])}"
+    note = stated(f"in 1/{memory:.0f} of its memory", memory >= job.memory_reach)
+    note += f"; a repeat is {ratio([r.repeated for r in rounds])}"
     yield Comparison(job.work, job.function, job.reach, first, theirs, note)
 
     upload = statistics.median(r.upload.seconds for r in rounds)
@@ -132,7 +136,7 @@ def _halves(form: str) -> list[str]:
 
 def reshard_ckpt(stage: Stage) -> Iterator[Result]:
     work, source = ".ckpt ranks, TP 4 to TP 2", _four_ranks(stage, "ckpt")
-    job = Job("reshard-ckpt", work, "convert_checkpoints", 10, _halves("ckpt"))
+    job = Job("reshard-ckpt", work, "convert_checkpoints", 10, _halves("ckpt"), 30)
     yield from _compare(stage, job, source)
     shutil.rmtree(source.path)
 

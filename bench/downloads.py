@@ -1,11 +1,10 @@
 """Views cut on request, beside nginx sending ready-made files."""
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
-from bench import machine, measure, models
-from bench.measure import Comparison, Result, Sample
+from bench import machine, measure, models, values
+from bench.measure import Comparison, Result, Sample, stated
 from bench.servers import Server
 from bench.stage import LLAMA, QUICK_ROUNDS, Stage, rank_view
 
@@ -22,27 +21,17 @@ def _warm(
     return measure.interleave(stage.rounds * QUICK_ROUNDS, *sides)
 
 
-def _check_slice(stage: Stage, file: Path, ranks: int, rank: int) -> None:
-    """Speed counts only if the bytes are those that numpy cuts."""
-    with file.open("rb") as data:
-        header = json.loads(data.read(int.from_bytes(data.read(8), "little")))
-        start = data.tell()
-        for tensor in stage.model:
-            first, end = header[tensor.name]["data_offsets"]
-            data.seek(start + first)
-            if data.read(end - first) != models.share_bytes(tensor, ranks, rank):
-                raise RuntimeError(f"rank {rank} of {ranks} has wrong values in {tensor.name}")
-
-
 def rank_slice(stage: Stage) -> Iterator[Result]:
     file = stage.rank_files(4)[1]
-    _check_slice(stage, file, 4, 1)
+    values.check(file, rank_view(4, 1), stage.model, values.share(4, 1))
     ours, theirs = _warm(stage, [rank_view(4, 1)], [file], times=4)
     yield Comparison("a TP 4 rank slice", "nginx, ready-made", 1.0, ours, theirs)
 
 
 def converted(stage: Stage) -> Iterator[Result]:
-    ours, theirs = _warm(stage, [f"{LLAMA}/weights.ckpt"], [stage.original], times=1)
+    view = f"{LLAMA}/weights.ckpt"
+    values.check(stage.ready_made("model.ckpt", view), view, stage.model, values.share(1, 0))
+    ours, theirs = _warm(stage, [view], [stage.original], times=1)
     yield Comparison("the whole model as .ckpt", "nginx, the original", 1.0, ours, theirs)
 
 
@@ -54,9 +43,10 @@ def readers(stage: Stage) -> Iterator[Result]:
 
 def cast(stage: Stage) -> Iterator[Result]:
     wide = models.llama(2 * stage.scale, "F32")
-    stage.ckptd.call("PUT", "/v1/checkpoints/wide/v1", models.safetensors(wide, "wide"))
+    stage.ckptd.call("PUT", "/v1/checkpoints/wide/v1", models.safetensors(wide))
     view = "/v1/checkpoints/wide/v1/weights.safetensors?dtype=bf16"
     file = stage.ready_made("cast.safetensors", view)
+    values.check(file, view, wide, values.as_bf16)
     ours, theirs = _warm(stage, [view], [file], times=2)
     file.unlink()
     stage.ckptd.forget("wide")
@@ -85,14 +75,15 @@ def _cold(
         return from_disk(stage.nginx, files[0].parents[1], [stage.static_path(f) for f in files])
 
     ours, theirs = measure.interleave(rounds, ckptd, nginx)
-    return ours, theirs, f"each stored byte was read from disk {max(disk_reads) / stored:.2f} times"
+    times = max(disk_reads) / stored
+    return ours, theirs, stated(f"each stored byte read {times:.2f} times", 0.95 < times < 1.05)
 
 
 def cold(stage: Stage) -> Iterator[Result]:
     primed = _cold(stage, stage.rounds * QUICK_ROUNDS, stage.prepare)
     yield Comparison("all 8 ranks, cold page cache", "nginx, cold", 0.8, *primed)
     idle = _cold(stage, stage.rounds, machine.idle_memory)
-    yield Comparison("the same, into idle memory", "nginx, cold", None, *idle)
+    yield Comparison("all 8 ranks, cold, into idle memory", "nginx, cold", 0.8, *idle)
 
 
 def first_byte(stage: Stage) -> Iterator[Result]:

@@ -67,6 +67,7 @@ def model_size(stage: Stage) -> Iterator[Result]:
             "all of it as .ckpt, cold": whole.seconds,
             "peer: a plain read of its blobs, cold": bare,
             "a TP 4 rank slice, warm": statistics.median(sample.seconds for sample in slices),
+            "CPU time per GB of that": statistics.median(sample.cpu_per_gb for sample in slices),
             MEMORY: max(sample.memory for sample in (upload, whole, *slices)),
         }
 
@@ -86,6 +87,7 @@ def reader_count(stage: Stage) -> Iterator[Result]:
         ours, theirs = crowd(stage.ckptd, views), crowd(stage.nginx, paths)
         return {
             "all get a TP 4 rank slice": ours.seconds,
+            "CPU time per GB of that": ours.cpu_per_gb,
             "peer: nginx, ready-made": theirs.seconds,
             MEMORY: ours.memory,
         }

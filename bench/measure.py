@@ -28,6 +28,10 @@ class Sample:
     def rate(self) -> float:
         return self.size / self.seconds
 
+    @property
+    def cpu_per_gb(self) -> float:
+        return self.cpu / self.size * 1e9
+
 
 @dataclass
 class Comparison:
@@ -65,6 +69,12 @@ class Growth:
 
 Result = Comparison | Growth
 MEMORY = "anonymous memory"
+MEMORY_LIMIT = 256 << 20
+
+
+def stated(figure: str, met: bool) -> str:
+    """For a note about a target other than speed."""
+    return figure if met else f"{figure}, missed"
 
 
 def cpu_seconds(pids: Iterable[int]) -> float:

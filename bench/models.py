@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -114,12 +115,10 @@ def share(model: Model, ranks: int) -> Model:
     return [replace(tensor, shape=cut(tensor)) for tensor in model]
 
 
-def share_bytes(tensor: Tensor, ranks: int, rank: int) -> bytes:
-    """What numpy says that a rank holds of a tensor written with the default seed."""
+def elements(tensor: Tensor) -> NDArray[np.unsignedinteger[Any]]:
+    """The bits of a tensor written with the default seed."""
     whole = np.frombuffer(b"".join(_blocks(tensor, "")), f"u{WIDTHS[tensor.dtype]}")
-    if tensor.axis is None:
-        return whole.tobytes()
-    return np.split(whole.reshape(tensor.shape), ranks, tensor.axis)[rank].tobytes()
+    return whole.reshape(tensor.shape)
 
 
 def safetensors_header(model: Model) -> bytes:

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from bench.measure import MEMORY, Comparison, Growth, Sample
+from bench.measure import MEMORY, MEMORY_LIMIT, Comparison, Growth, Sample, stated
 
 
 def _number(value: float) -> str:
@@ -27,7 +27,7 @@ def _speed(samples: Sequence[Sample]) -> str:
 
 
 def _cpu(samples: Sequence[Sample]) -> str:
-    return _number(statistics.median(sample.cpu / sample.size * 1e9 for sample in samples))
+    return f"{statistics.median(sample.cpu_per_gb for sample in samples):.2f}"
 
 
 def _busy(samples: Sequence[Sample]) -> str:
@@ -57,7 +57,7 @@ def _comparison_row(result: Comparison) -> list[str]:
         result.work,
         result.peer,
         _spread(result.ratios()),
-        f"{target}, missed" if _missed(result) else target,
+        stated(target, not _missed(result)),
         f"{_speed(result.ours)} / {_speed(result.theirs)}",
         f"{_cpu(result.ours)} / {_cpu(result.theirs)}" if moves_bytes else "",
         _mebibytes(max(sample.memory for sample in result.ours)) if moves_bytes else "",
@@ -87,14 +87,22 @@ def _growth_rows(result: Growth) -> Iterator[list[str]]:
     for name in result.small[0]:
         show = _mebibytes if name == MEMORY else _duration
         small, large = ([each[name] for each in side] for side in (result.small, result.large))
-        growth = _spread([after / before for before, after in zip(small, large, strict=True)])
-        yield [what, name, show(statistics.median(small)), show(statistics.median(large)), growth]
+        growth = [after / before for before, after in zip(small, large, strict=True)]
+        excess = statistics.median(growth) * few / many - 1
+        if name == MEMORY:
+            over = "" if max(large) < MEMORY_LIMIT else f"over {_mebibytes(MEMORY_LIMIT)}"
+        else:
+            over = f"{excess:.0%}" if round(excess, 2) > 0 else ""
+        figures = (show(statistics.median(side)) for side in (small, large))
+        yield [what, name, *figures, _spread(growth), over]
         what = ""
 
 
 def growth_table(results: Sequence[Growth]) -> str:
     rows = [row for result in results for row in _growth_rows(result)]
-    return _table(["what grows", "figure", "small", "large", "growth (range)"], rows)
+    return _table(
+        ["what grows", "figure", "small", "large", "growth (range)", "beyond the work"], rows
+    )
 
 
 def chart(results: Sequence[Comparison]) -> str:

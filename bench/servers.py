@@ -16,7 +16,7 @@ from bench import measure
 from bench.measure import Sample
 from bench.models import BLOCK, Block
 
-CURL = ["curl", "--silent", "--show-error", "--fail", "--noproxy", "*"]
+CURL = ["curl", "--silent", "--show-error", "--fail", "--fail-early", "--noproxy", "*"]
 
 
 class Server:
@@ -40,6 +40,8 @@ class Server:
             if reply.status != 200:
                 raise RuntimeError(f"GET {path}: {reply.status} {reply.read()!r}")
             yield from iter(lambda: reply.read(BLOCK), b"")
+            if reply.length:
+                raise RuntimeError(f"GET {path}: the last {reply.length} bytes did not come")
 
     def download(self, paths: Sequence[str], into: Path | None = None, times: int = 1) -> Sample:
         """One curl for each path, all at once. Each fetches its path `times` times in a row."""
@@ -114,6 +116,10 @@ class Ckptd(Server):
             return sum(file.stat().st_size for file in files.values())
 
         return measure.observe(self.pids(), work)
+
+    def metric(self, name: str) -> int:
+        lines = b"".join(self.stream("/metrics")).decode().splitlines()
+        return next(int(line.split()[1]) for line in lines if line.startswith(f"{name} "))
 
     def forget(self, run: str) -> None:
         """Deletes a run and frees its blobs, so that the same bytes are new again."""

@@ -5,12 +5,12 @@ import resource
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bench import measure
-from bench.measure import Comparison, Result, Sample
-from bench.servers import Ckptd
+from bench import measure, models
+from bench.measure import Comparison, Result, Sample, stated
 from bench.stage import LLAMA, Stage
 
 RUN = "/v1/checkpoints/up"
+WRITTEN = "ckptd_blob_written_bytes_total"
 
 
 def _children_cpu() -> float:
@@ -30,10 +30,6 @@ def _dd(stage: Stage) -> Sample:
     return sample
 
 
-def _blob_files(server: Ckptd) -> int:
-    return sum(path.is_file() for path in (server.data / "blobs").rglob("*"))
-
-
 def uploads(stage: Stage) -> Iterator[Result]:
     other_format = stage.ready_made("model.ckpt", f"{LLAMA}/weights.ckpt")
     ranks = {
@@ -48,9 +44,9 @@ def uploads(stage: Stage) -> Iterator[Result]:
         def new_then_stored() -> Sample:
             stage.prepare(stage.original, other_format)
             sample = server.upload({f"{RUN}/v1": stage.original})
-            before = _blob_files(server)
+            before = server.metric(WRITTEN)
             repeats.append(server.upload({f"{RUN}/v2": other_format}))
-            written.append(_blob_files(server) - before)
+            written.append(server.metric(WRITTEN) - before)
             server.forget("up")
             return sample
 
@@ -64,6 +60,8 @@ def uploads(stage: Stage) -> Iterator[Result]:
             stage.rounds * 3, new_then_stored, lambda: _dd(stage), eight_ranks
         )
     yield Comparison("a durable upload of new bytes", "dd conv=fsync", 0.8, new, dd)
-    note = f"in the other format; {max(written)} blob files were written"
+    framing = other_format.stat().st_size - models.size_of(stage.model)
+    note = f"as .ckpt, with {framing:,} bytes of new framing; {max(written):,} bytes written"
+    note = stated(note, max(written) <= framing)
     yield Comparison("an upload of stored tensors", "an upload of new bytes", 2, repeats, new, note)
     yield Comparison("8 ranks uploading at once", "one upload", 1.0, eight, new)
