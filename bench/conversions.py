@@ -90,6 +90,8 @@ def _ckptd(stage: Stage, job: Job, source: Source, target: Path) -> Round:
         server.restart()
         stage.prepare(server.data)
         filed = server.download(job.views, into=target)
+    if not first.size == repeated.size == filed.size:
+        raise RuntimeError(f"{job.work}: the replies differ in size")
     for rank, view in enumerate(job.views):
         values.check(target / str(rank), view, stage.model, values.share(len(job.views), rank))
     size = models.size_of(stage.model)

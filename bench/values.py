@@ -61,6 +61,8 @@ def check(file: Path, view: str, model: models.Model, expected: Expected) -> Non
     found = defaultdict[str, list[memoryview]](list)
     for name, part in _parts(file, view.partition("?")[0].rpartition(".")[2]):
         found[name].append(part)
+    if found.keys() != {tensor.name for tensor in model}:
+        raise RuntimeError(f"{view} has other tensors than the model")
     for tensor in model:
         if b"".join(found[tensor.name]) != expected(tensor):
             raise RuntimeError(f"{view} has wrong values in {tensor.name}")
