@@ -1,11 +1,10 @@
 """Every format that was ever released still opens, whole."""
 
 import json
-import subprocess
 
 import pytest
 
-from support import backends, blobs, sample_store
+from support import archives, backends, blobs, pinned_views, sample_store
 from support.server import ROOT
 
 FIXTURES = ROOT / "tests/fixtures/format"
@@ -13,7 +12,7 @@ FIXTURES = ROOT / "tests/fixtures/format"
 
 @pytest.mark.parametrize("archive", sorted(path.name for path in FIXTURES.glob("*.tar.gz")))
 def test_an_old_data_folder_opens_whole(launch, tmp_path, archive):
-    subprocess.run(["tar", "-C", tmp_path, "-xf", FIXTURES / archive], check=True)
+    archives.unpack(FIXTURES / archive, tmp_path)
     # The folder's open version must not expire, however old the fixture gets.
     server = launch("--open-ttl", "876000h", home=tmp_path, backend=backends.LOCAL)
     assert sample_store.ids(server) == json.loads((tmp_path / "ids.json").read_text())
@@ -24,3 +23,16 @@ def test_an_old_data_folder_opens_whole(launch, tmp_path, archive):
 def test_this_build_s_format_has_a_fixture(local_server):
     number = (local_server.data / "FORMAT").read_text().split()[-1]
     assert (FIXTURES / f"{number}.tar.gz").exists()
+
+
+def test_every_view_of_a_stored_version_keeps_its_etag_and_its_bytes(launch, tmp_path):
+    archives.unpack(FIXTURES.with_name("views") / "store.tar.gz", tmp_path)
+    server = launch(home=tmp_path, backend=backends.LOCAL)
+    pins = json.loads((FIXTURES.with_name("views") / "pins.json").read_text())
+    assert list(pins) == pinned_views.REQUESTS
+    changed = {}
+    for request, pin in pins.items():
+        seen = pinned_views.observe(server, request)
+        if fields := [key for key in pin if seen.get(key) != pin[key]]:
+            changed[request] = fields
+    assert changed == {}
