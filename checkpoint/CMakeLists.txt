@@ -1,1 +1,1 @@
-ckptd_library(checkpoint storage layouts formats reshard proto base)
+ckptd_library(checkpoint storage engines layouts formats reshard proto base)

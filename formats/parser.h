@@ -18,7 +18,7 @@
 
 #include "base/buffer.h"
 #include "base/tensor.h"
-#include "formats/cipher.h"
+#include "formats/mindspore/cipher.h"
 #include "formats/sniff.h"
 
 #define PARSER_NO_TENSOR SIZE_MAX

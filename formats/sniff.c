@@ -6,10 +6,10 @@
 #include "base/endian.h"
 #include "base/limits.h"
 #include "base/text.h"
-#include "formats/cipher.h"
 #include "formats/input.h"
-#include "formats/protobuf.h"
-#include "formats/tar.h"
+#include "formats/mindspore/cipher.h"
+#include "formats/mindspore/protobuf.h"
+#include "formats/tar/tar.h"
 
 #define SEND_WEIGHTS "send a MindSpore .ckpt or a safetensors file"
 #define FETCH_AGAIN "a download probably saved an error reply, so check its address and your access"

@@ -6,11 +6,11 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "layouts/listed.h"
+#include "layouts/box_layout.h"
 #include "layouts/mesh.h"
 #include "layouts/message.h"
-#include "layouts/rules.h"
-#include "layouts/strategy_model.h"
+#include "layouts/mindspore/strategy_model.h"
+#include "layouts/rules/rules.h"
 
 int layout_new(enum layout_kind kind, const struct layout_ops *ops, size_t state_size, void **state,
                struct layout **out, struct error *err)

@@ -25,7 +25,7 @@ enum layout_kind {
 /* Every tensor whole on any number of ranks. */
 int layout_new_replicated(struct layout **out, struct error *err);
 /* Rules, a MindSpore strategy in protobuf or JSON, or a predict_strategy dict, told by content.
- * For several strategy files see layouts/strategy.h. A bad body is ERROR_BAD_FORMAT. */
+ * For several strategy files see layouts/mindspore/strategy.h. A bad body is ERROR_BAD_FORMAT. */
 int layout_parse(struct bytes body, struct layout **out, struct error *err);
 void layout_free(struct layout *layout);
 

@@ -3,8 +3,8 @@
 #ifndef LAYOUTS_MESH_H
 #define LAYOUTS_MESH_H
 
-#include "layouts/cut.h"
 #include "layouts/kind.h"
+#include "layouts/split_rule.h"
 
 #define EVERY_STAGE UINT32_MAX
 

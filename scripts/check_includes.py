@@ -5,17 +5,23 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LOWER = {"base", "proto", "reshard", "formats", "layouts", "storage"}
+LOWER = {"base", "proto", "reshard", "formats", "layouts", "engines", "storage"}
 MAY_INCLUDE: dict[str, set[str]] = {
     "base": set(),
     "reshard": {"base"},
     "formats": {"base", "proto"},
     "layouts": {"base", "proto", "reshard"},
+    "engines": {"base", "reshard"},
     "storage": {"base", "proto"},
     "checkpoint": LOWER,
     "api": {"base", "checkpoint"},
     "server": LOWER | {"checkpoint", "api"},
 }
+# The parts of checkpoint/, from the bottom up. Each may include only those before it.
+CHECKPOINT_PARTS = [
+    *("names", "store", "record", "catalog", "survey", "model"),
+    *("commit", "upload", "plan", "export", "report", "upkeep", "store_open"),
+]
 OWNERS = {
     "microhttpd.h": "api",
     "sqlite3.h": "storage",
@@ -27,13 +33,26 @@ OWNERS = {
 INCLUDE = re.compile(r'^\s*#\s*include\s*([<"])([^>"]+)', re.MULTILINE)
 
 
+def height(path: str) -> int:
+    """The place of a file of checkpoint/ among the parts. A part that is not listed is an error."""
+    return CHECKPOINT_PARTS.index(Path(path.split("/")[1]).stem)
+
+
+def points_up(source: str, header: str) -> bool:
+    own, other = source.split("/")[0], header.split("/")[0]
+    if own == other:
+        return own == "checkpoint" and height(header) > height(source)
+    return other not in MAY_INCLUDE[own]
+
+
 def violations(root: Path) -> Iterator[str]:
-    for folder, allowed in MAY_INCLUDE.items():
+    for folder in MAY_INCLUDE:
         for path in sorted((root / folder).rglob("*.[ch]")):
+            source = str(path.relative_to(root))
             for quote, header in INCLUDE.findall(path.read_text()):
-                upwards = quote == '"' and header.split("/")[0] not in allowed | {folder}
+                upwards = quote == '"' and points_up(source, header)
                 if upwards or ".." in header or OWNERS.get(header, folder) != folder:
-                    yield f"{path.relative_to(root)} may not include {header}"
+                    yield f"{source} may not include {header}"
 
 
 def main() -> int:

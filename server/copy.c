@@ -1,7 +1,7 @@
 /* The command that moves a single-machine store up to S3 and PostgreSQL. */
 #include <inttypes.h>
 
-#include "checkpoint/store.h"
+#include "checkpoint/store_open.h"
 #include "server/commands.h"
 #include "storage/copy.h"
 

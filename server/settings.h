@@ -8,7 +8,7 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "checkpoint/store.h"
+#include "checkpoint/store_open.h"
 
 enum { OPERANDS_MAX = 2 };
 

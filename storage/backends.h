@@ -3,9 +3,9 @@
 #define STORAGE_BACKENDS_H
 
 #include "storage/blobs/objects.h"
-#include "storage/folder.h"
+#include "storage/cluster.h"
+#include "storage/data_dir.h"
 #include "storage/index/driver.h"
-#include "storage/sharing.h"
 #include "storage/storage.h"
 
 int backends_open_objects(const struct storage_options *options, struct folder *folder,

@@ -8,9 +8,9 @@
 #include "storage/index/transfer.h"
 #include "storage/parts.h"
 #include "storage/postgres/driver.h"
-#include "storage/s3/claim.h"
 #include "storage/s3/config.h"
 #include "storage/s3/objects.h"
+#include "storage/s3/owner_marker.h"
 
 enum { THREADS = 8 };
 

@@ -6,9 +6,9 @@
 #include <stdatomic.h>
 
 #include "storage/blobs/objects.h"
-#include "storage/folder.h"
+#include "storage/cluster.h"
+#include "storage/data_dir.h"
 #include "storage/index/migrate.h"
-#include "storage/sharing.h"
 #include "storage/storage.h"
 
 enum { OWNER_SIZE = 17 };

@@ -6,7 +6,7 @@
 #include <jansson.h>
 #include <stdbool.h>
 
-#include "checkpoint/view/hub_folder.h"
+#include "checkpoint/export/packs/hub.h"
 
 struct hub_tree {
     struct hub_file *files; /* Ordered by path. */

@@ -5,7 +5,7 @@
 #include "api/http/request.h"
 #include "checkpoint/catalog/listing.h"
 #include "checkpoint/catalog/version.h"
-#include "checkpoint/view/view.h"
+#include "checkpoint/export/view.h"
 
 /* Reads limit= and after=. */
 int route_page(const struct http_request *req, struct page *out, struct error *err);

@@ -4,8 +4,8 @@
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
 #include "api/routes/upload_headers.h"
-#include "checkpoint/ingest/commit.h"
-#include "checkpoint/ingest/upload.h"
+#include "checkpoint/commit/commit.h"
+#include "checkpoint/upload/upload.h"
 
 /* An upload with everything that it borrows. It lives in the request's arena. */
 struct receiving {

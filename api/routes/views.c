@@ -3,7 +3,7 @@
 
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
-#include "checkpoint/view/report.h"
+#include "checkpoint/report/report.h"
 
 /* What every handler here begins with. A zeroed one is safe to release. */
 struct reading {

@@ -7,8 +7,8 @@
 #include "checkpoint/catalog/layout_archive.h"
 #include "checkpoint/names.h"
 #include "formats/sniff.h"
+#include "layouts/mindspore/strategy.h"
 #include "layouts/name_map.h"
-#include "layouts/strategy.h"
 
 /* Bytes of memory that parsing takes for each byte of a document, apart from that byte. */
 enum { PARSE_COST = 7 };

@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "formats/tar.h"
-#include "layouts/strategy.h"
+#include "formats/tar/tar.h"
+#include "layouts/mindspore/strategy.h"
 
 /* The archive is pushed whole, so each member's bytes are one run of it and need no copy. */
 struct members {

@@ -1,7 +1,7 @@
 #include "checkpoint/catalog/manifest.h"
 
 #include "base/json.h"
-#include "checkpoint/model/version_record.h"
+#include "checkpoint/catalog/version_record.h"
 #include "storage/index/files.h"
 
 static json_t *integer_or_null(int64_t value)

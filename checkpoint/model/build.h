@@ -2,7 +2,7 @@
 #ifndef CHECKPOINT_MODEL_BUILD_H
 #define CHECKPOINT_MODEL_BUILD_H
 
-#include "checkpoint/model/draft.h"
+#include "checkpoint/model/builder.h"
 
 enum { TALLY_NAMES = 3 };
 

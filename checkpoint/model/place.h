@@ -3,7 +3,7 @@
 #define CHECKPOINT_MODEL_PLACE_H
 
 #include "checkpoint/model/build.h"
-#include "checkpoint/model/cuts.h"
+#include "checkpoint/model/placements.h"
 
 /* What the tensors of one model share while they are placed. */
 struct placer {

@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "checkpoint/record/record_rules.h"
-#include "formats/cipher.h"
+#include "formats/mindspore/cipher.h"
 
 _Static_assert((int)FILE_IV_SIZE == (int)CIPHER_IV_SIZE, "a seal keeps whole IVs");
 

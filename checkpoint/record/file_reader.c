@@ -7,7 +7,7 @@
 #include "base/checked.h"
 #include "base/mem.h"
 #include "checkpoint/record/record_rules.h"
-#include "formats/cipher.h"
+#include "formats/mindspore/cipher.h"
 #include "storage/blobs/reader.h"
 
 enum { PLAINTEXT_WINDOW = 64 << 10 };

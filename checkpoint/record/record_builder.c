@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "checkpoint/record/cutter.h"
+#include "checkpoint/record/chunker.h"
 #include "checkpoint/record/record_rules.h"
 
 struct span_list {

@@ -6,7 +6,7 @@
 #include "base/limits.h"
 #include "base/mem.h"
 #include "checkpoint/record/record_rules.h"
-#include "formats/cipher.h"
+#include "formats/mindspore/cipher.h"
 #include "proto/file_record.pb-c.h"
 
 /* The message is unpacked into the record's arena, so the record may point into it. */

@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/mem.h"
-#include "formats/tar.h"
+#include "formats/tar/tar.h"
 #include "storage/snapshot.h"
 
 struct backup {

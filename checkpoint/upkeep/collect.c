@@ -6,7 +6,7 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/metrics.h"
-#include "checkpoint/ingest/claim.h"
+#include "checkpoint/catalog/cleanup_queue.h"
 #include "checkpoint/upkeep/state.h"
 #include "storage/collector.h"
 

@@ -5,8 +5,8 @@
 #include "checkpoint/catalog/version.h"
 #include "checkpoint/names.h"
 #include "checkpoint/record/file_reader.h"
+#include "storage/export_file.h"
 #include "storage/index/files.h"
-#include "storage/output.h"
 
 enum { CHUNK_SIZE = 1 << 20 };
 

@@ -6,7 +6,7 @@
 #define STORAGE_BLOBS_DISK_H
 
 #include "storage/blobs/objects.h"
-#include "storage/folder.h"
+#include "storage/data_dir.h"
 
 /* The folder must outlive *out. */
 int disk_objects_open(struct folder *folder, struct object_store **out, struct error *err);

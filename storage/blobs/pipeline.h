@@ -6,7 +6,7 @@
 #ifndef STORAGE_BLOBS_PIPELINE_H
 #define STORAGE_BLOBS_PIPELINE_H
 
-#include "storage/blobs/draft.h"
+#include "storage/blobs/buffer.h"
 #include "storage/index/blobs.h"
 #include "storage/storage.h"
 

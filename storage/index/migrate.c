@@ -7,7 +7,7 @@
 #include "base/checked.h"
 #include "base/digest.h"
 #include "base/text.h"
-#include "storage/folder.h"
+#include "storage/data_dir.h"
 #include "storage/index/driver.h"
 #include "storage/index/settings.h"
 

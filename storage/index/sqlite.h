@@ -2,7 +2,7 @@
 #ifndef STORAGE_INDEX_SQLITE_H
 #define STORAGE_INDEX_SQLITE_H
 
-#include "storage/folder.h"
+#include "storage/data_dir.h"
 #include "storage/index/driver.h"
 
 /* Unless `may_create`, a missing or empty file is ERROR_DAMAGED. The folder must outlive *out. */

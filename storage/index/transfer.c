@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "base/digest.h"
 #include "base/endian.h"
-#include "storage/folder.h"
+#include "storage/data_dir.h"
 #include "storage/index/pairing.h"
 
 enum { MOST_COLUMNS = 16 };

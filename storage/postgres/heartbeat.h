@@ -3,8 +3,8 @@
 #ifndef STORAGE_POSTGRES_HEARTBEAT_H
 #define STORAGE_POSTGRES_HEARTBEAT_H
 
+#include "storage/cluster.h"
 #include "storage/index/db.h"
-#include "storage/sharing.h"
 
 /* `index` and `owner` must outlive *out. */
 int heartbeat_start(struct index *index, const char *owner, struct sharing **out,

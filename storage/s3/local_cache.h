@@ -7,7 +7,7 @@
 #define STORAGE_S3_LOCAL_CACHE_H
 
 #include "storage/blobs/objects.h"
-#include "storage/folder.h"
+#include "storage/data_dir.h"
 
 struct local_cache;
 

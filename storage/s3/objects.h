@@ -5,7 +5,7 @@
 #define STORAGE_S3_OBJECTS_H
 
 #include "storage/blobs/objects.h"
-#include "storage/folder.h"
+#include "storage/data_dir.h"
 
 int s3_objects_open(const char *url, struct folder *folder, uint64_t cache_bytes,
                     struct object_store **out, struct error *err);

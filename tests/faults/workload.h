@@ -2,7 +2,7 @@
 #ifndef TESTS_FAULTS_WORKLOAD_H
 #define TESTS_FAULTS_WORKLOAD_H
 
-#include "checkpoint/store.h"
+#include "checkpoint/store_open.h"
 
 enum step {
     STEP_UPLOAD_OLD,  /* A whole version. */

@@ -1,6 +1,6 @@
 /* The .ckpt parser. What it accepts is written again, and protobuf-c must read the same in that. */
-#include "formats/ckpt.h"
-#include "formats/utf32.h"
+#include "formats/mindspore/ckpt.h"
+#include "formats/mindspore/utf32.h"
 #include "tests/fuzz/fuzz.h"
 #include "tests/unit/formats/oracle.h"
 

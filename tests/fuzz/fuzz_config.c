@@ -1,5 +1,5 @@
 /* A model's config.json, as the engine plans read it. */
-#include "layouts/engine/engine.h"
+#include "engines/engine.h"
 #include "tests/fuzz/fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -1,12 +1,12 @@
 /* Every reader of layouts/, on the same bytes. A layout that is accepted must survive being stored,
  * and whatever it cuts must be placed again as the same tensor. */
 #include "base/checked.h"
-#include "layouts/dcp.h"
-#include "layouts/mindformers.h"
+#include "formats/weight_index.h"
+#include "layouts/mindspore/mindformers.h"
+#include "layouts/mindspore/strategy.h"
 #include "layouts/name_map.h"
+#include "layouts/pytorch/dcp.h"
 #include "layouts/source.h"
-#include "layouts/strategy.h"
-#include "layouts/weight_index.h"
 #include "reshard/coverage.h"
 #include "tests/fuzz/fuzz.h"
 

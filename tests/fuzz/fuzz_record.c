@@ -1,7 +1,7 @@
 /* The records that the index keeps of a file and of a version. Each ends in a checksum, which is
  * repaired here so that mutations reach the decoders. */
 #include "base/endian.h"
-#include "checkpoint/model/version_record.h"
+#include "checkpoint/catalog/version_record.h"
 #include "checkpoint/record/record_rules.h"
 #include "tests/fuzz/fuzz.h"
 

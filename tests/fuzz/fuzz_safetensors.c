@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "formats/safetensors.h"
+#include "formats/safetensors/safetensors.h"
 #include "tests/fuzz/fuzz.h"
 
 static void check_rewrite(const struct transcript *parsed)

@@ -3,7 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "formats/tar_block.h"
+#include "formats/tar/block.h"
 #include "tests/fuzz/fuzz.h"
 
 static void repair_checksum(uint8_t *block)

@@ -14,7 +14,7 @@
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/fault.h"
-#include "checkpoint/store.h"
+#include "checkpoint/store_open.h"
 
 enum { REPLY_SIZE = 1 << 16 };
 

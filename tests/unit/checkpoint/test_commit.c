@@ -2,9 +2,9 @@
 
 #include "base/fault.h"
 #include "checkpoint/catalog/version.h"
-#include "checkpoint/ingest/commit.h"
+#include "checkpoint/catalog/version_record.h"
+#include "checkpoint/commit/commit.h"
 #include "checkpoint/model/model.h"
-#include "checkpoint/model/version_record.h"
 #include "storage/index/commits.h"
 #include "storage/index/rows.h"
 #include "tests/unit/check.h"

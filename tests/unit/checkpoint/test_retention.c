@@ -5,7 +5,7 @@
 #include "checkpoint/catalog/listing.h"
 #include "checkpoint/catalog/retention.h"
 #include "checkpoint/catalog/tags.h"
-#include "checkpoint/ingest/commit.h"
+#include "checkpoint/commit/commit.h"
 #include "tests/unit/checkpoint/upload_samples.h"
 
 enum { MINUTE_MS = 60 * 1000, HOUR_MS = 60 * MINUTE_MS };

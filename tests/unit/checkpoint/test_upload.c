@@ -3,10 +3,10 @@
 
 #include "base/checked.h"
 #include "base/fault.h"
-#include "checkpoint/ingest/claim.h"
-#include "checkpoint/ingest/commit.h"
+#include "checkpoint/catalog/cleanup_queue.h"
+#include "checkpoint/commit/commit.h"
 #include "checkpoint/upkeep/collect.h"
-#include "formats/tar.h"
+#include "formats/tar/tar.h"
 #include "storage/index/files.h"
 #include "storage/index/versions.h"
 #include "storage/storage.h"

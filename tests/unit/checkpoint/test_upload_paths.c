@@ -1,6 +1,6 @@
 /* What is read from a file's path. */
 #include "base/checked.h"
-#include "checkpoint/ingest/paths.h"
+#include "checkpoint/survey/paths.h"
 #include "storage/index/files.h"
 #include "tests/unit/check.h"
 

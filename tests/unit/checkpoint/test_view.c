@@ -5,9 +5,9 @@
 #include "base/fault.h"
 #include "base/json.h"
 #include "checkpoint/catalog/documents.h"
-#include "checkpoint/ingest/commit.h"
-#include "checkpoint/view/hub_folder.h"
-#include "checkpoint/view/report.h"
+#include "checkpoint/commit/commit.h"
+#include "checkpoint/export/packs/hub.h"
+#include "checkpoint/report/report.h"
 #include "tests/unit/check.h"
 #include "tests/unit/checkpoint/upload_samples.h"
 

@@ -2,9 +2,10 @@
 #ifndef TESTS_UNIT_CHECKPOINT_UPLOAD_SAMPLES_H
 #define TESTS_UNIT_CHECKPOINT_UPLOAD_SAMPLES_H
 
-#include "checkpoint/ingest/upload.h"
 #include "checkpoint/record/file_record.h"
-#include "formats/cipher.h"
+#include "checkpoint/store_open.h"
+#include "checkpoint/upload/upload.h"
+#include "formats/mindspore/cipher.h"
 
 /* cmocka fixtures: *state is a struct store on a temporary folder. */
 int sample_store_open(void **state);

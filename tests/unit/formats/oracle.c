@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "formats/ckpt.h"
+#include "formats/mindspore/ckpt.h"
 #include "proto/checkpoint.pb-c.h"
 
 static bool record_agrees(const Ckpt__Tensor *record, const struct transcript_tensor *kept,

@@ -1,6 +1,6 @@
 #include "tests/unit/formats/records.h"
 
-#include "formats/ckpt.h"
+#include "formats/mindspore/ckpt.h"
 #include "proto/checkpoint.pb-c.h"
 #include "tests/unit/formats/expect.h"
 

@@ -1,5 +1,5 @@
 #include "base/checked.h"
-#include "formats/crc.h"
+#include "formats/mindspore/crc.h"
 #include "tests/unit/formats/expect.h"
 #include "tests/unit/formats/oracle.h"
 #include "tests/unit/formats/records.h"

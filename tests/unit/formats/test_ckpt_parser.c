@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/limits.h"
-#include "formats/crc.h"
+#include "formats/mindspore/crc.h"
 #include "tests/unit/formats/expect.h"
 #include "tests/unit/formats/oracle.h"
 #include "tests/unit/formats/records.h"

@@ -1,5 +1,5 @@
-#include "formats/ckpt.h"
-#include "formats/crc.h"
+#include "formats/mindspore/ckpt.h"
+#include "formats/mindspore/crc.h"
 #include "tests/unit/formats/expect.h"
 #include "tests/unit/formats/records.h"
 

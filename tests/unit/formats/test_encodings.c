@@ -1,7 +1,7 @@
 /* The small encodings: CRC arithmetic, UTF-32 and npy headers. */
-#include "formats/crc.h"
+#include "formats/mindspore/crc.h"
+#include "formats/mindspore/utf32.h"
 #include "formats/npy.h"
-#include "formats/utf32.h"
 #include "tests/unit/formats/expect.h"
 #include "tests/unit/formats/records.h"
 

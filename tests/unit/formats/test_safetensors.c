@@ -3,8 +3,8 @@
 #include "base/checked.h"
 #include "base/endian.h"
 #include "base/json.h"
-#include "formats/crc.h"
-#include "formats/safetensors.h"
+#include "formats/mindspore/crc.h"
+#include "formats/safetensors/safetensors.h"
 #include "tests/unit/formats/expect.h"
 #include "tests/unit/formats/records.h"
 

@@ -2,7 +2,7 @@
 
 #include "base/checked.h"
 #include "base/limits.h"
-#include "formats/tar_block.h"
+#include "formats/tar/block.h"
 #include "tests/unit/formats/expect.h"
 
 /* Appends a header and its data. The header is then at the returned offset, for `patch`. */

@@ -8,7 +8,7 @@
 #include "base/limits.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "formats/tar.h"
+#include "formats/tar/tar.h"
 
 bool bytes_equal(struct bytes a, struct bytes b)
 {

@@ -1,5 +1,5 @@
 /* Records what a weights parser or a tar parser emits, and aborts if the events break a promise of
- * formats/parser.h or formats/tar.h. The unit tests and the fuzzers share it. */
+ * formats/parser.h or formats/tar/tar.h. The unit tests and the fuzzers share it. */
 #ifndef TESTS_UNIT_FORMATS_TRANSCRIPT_H
 #define TESTS_UNIT_FORMATS_TRANSCRIPT_H
 

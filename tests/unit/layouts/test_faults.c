@@ -1,8 +1,8 @@
 /* Fails each allocation in turn through the life of every kind of layout. */
 #include "base/checked.h"
 #include "base/fault.h"
-#include "layouts/mindformers.h"
-#include "layouts/strategy.h"
+#include "layouts/mindspore/mindformers.h"
+#include "layouts/mindspore/strategy.h"
 #include "tests/unit/check.h"
 #include "tests/unit/layouts/helpers.h"
 

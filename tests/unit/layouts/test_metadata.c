@@ -1,6 +1,5 @@
-#include "layouts/dcp.h"
-#include "layouts/mindformers.h"
-#include "layouts/weight_index.h"
+#include "layouts/mindspore/mindformers.h"
+#include "layouts/pytorch/dcp.h"
 #include "tests/unit/check.h"
 #include "tests/unit/layouts/helpers.h"
 
@@ -83,27 +82,6 @@ static void test_mindformers_file_names_hold_two_numbers(void **state)
     assert_false(mindformers_file_rank("mymodel-0000000-0000001.safetensors", &rank, &world));
 }
 
-static void test_indexes_are_read_with_or_without_a_weight_map(void **state)
-{
-    static const char *const forms[] = {"{'metadata': {}, 'weight_map': %s}", "%s"};
-    struct weight_index index;
-    struct error err;
-
-    (void)state;
-    for (size_t i = 0; i < 2; i++) {
-        assert_ok(weight_index_parse(json_text(forms[i], "{'a': 'x', 'b': './x', 'c': 'y'}"),
-                                     &index, &err));
-        assert_true(index.file_count == 2 && index.entry_count == 3);
-        assert_string_equal(weight_index_file(&index, "b"), "x");
-        assert_null(weight_index_file(&index, "d"));
-        weight_index_release(&index);
-    }
-    assert_refused(weight_index_parse(json_text("{'weight_map': {'a': 1}}"), &index, &err),
-                   ERROR_BAD_FORMAT, "'a' has no file name");
-    assert_true(weight_index_is_named("m/model.safetensors.INDEX.json"));
-    assert_false(weight_index_is_named("m/._param_name_map.json"));
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -111,8 +89,6 @@ int main(void)
                                   helpers_release),
         cmocka_unit_test_teardown(test_mindformers_offsets_are_slice_numbers, helpers_release),
         cmocka_unit_test_teardown(test_mindformers_file_names_hold_two_numbers, helpers_release),
-        cmocka_unit_test_teardown(test_indexes_are_read_with_or_without_a_weight_map,
-                                  helpers_release),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

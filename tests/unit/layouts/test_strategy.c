@@ -1,4 +1,4 @@
-#include "layouts/strategy.h"
+#include "layouts/mindspore/strategy.h"
 
 #include "base/checked.h"
 #include "tests/unit/check.h"

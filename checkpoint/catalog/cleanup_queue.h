@@ -1,0 +1,22 @@
+/* Giving up the rows of an upload when there is no caller left to report to.
+ *
+ * A row that stayed "arriving" would block its attempt's commit and keep its blobs. What made the
+ * upload fail often makes this fail too, so such claims are kept and tried again. */
+#ifndef CHECKPOINT_CATALOG_CLEANUP_QUEUE_H
+#define CHECKPOINT_CATALOG_CLEANUP_QUEUE_H
+
+#include "checkpoint/store.h"
+#include "storage/index/uploads.h"
+
+struct claim_backlog;
+
+/* Threads may share it. claim_backlog_free accepts NULL; the next start settles what is left. */
+int claim_backlog_new(struct claim_backlog **out, struct error *err);
+void claim_backlog_free(struct claim_backlog *backlog);
+
+/* As index_upload_abandon; a claim that cannot be given up now joins the store's backlog. */
+void claim_abandon(struct store *store, const struct upload_claim *claim, bool keep);
+/* Works through the backlog, and stops at the first failure. It costs nothing if there is none. */
+int claim_retry(struct store *store, struct error *err);
+
+#endif

@@ -1,0 +1,443 @@
+#include "checkpoint/commit/commit.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "base/json.h"
+#include "base/log.h"
+#include "base/metrics.h"
+#include "checkpoint/catalog/cleanup_queue.h"
+#include "checkpoint/catalog/documents.h"
+#include "checkpoint/catalog/manifest.h"
+#include "checkpoint/catalog/retention.h"
+#include "checkpoint/commit/proof.h"
+#include "checkpoint/model/cache.h"
+#include "checkpoint/names.h"
+#include "layouts/layout.h"
+#include "storage/index/commits.h"
+
+/* How often a commit starts again because its version changed under it. */
+enum { TRIES = 8 };
+
+struct commit {
+    struct store *store;
+    const struct commit_options *options;
+    const char *run, *name, *attempt;
+    json_t *metadata;
+    const struct version_row *staged; /* NULL when an open attempt is committed. */
+    struct commit_result *result;
+
+    /* One try's. */
+    struct arena arena;
+    struct name_survey survey;
+    bool again;      /* Something changed meanwhile, and the outcome counts for nothing. */
+    bool keep_files; /* After a failure: the staged files should stay, as an open attempt. */
+};
+
+void commit_result_release(struct commit_result *result)
+{
+    json_decref(result->manifest);
+    json_decref(result->missing_ranks);
+    *result = (struct commit_result){0};
+}
+
+static int parse_metadata(struct bytes body, json_t **out, struct error *err)
+{
+    json_t *document, *metadata;
+    int rc = 0;
+
+    if (body.size == 0)
+        return 0;
+    if (json_parse_request(body, &document, err) < 0)
+        return -1;
+    metadata = json_object_get(document, "metadata");
+    if (json_object_size(document) != (metadata != NULL) ||
+        (metadata && !json_is_object(metadata) && !json_is_null(metadata)))
+        rc = error_set(err, ERROR_BAD_REQUEST,
+                       "a commit's body must be {\"metadata\": {...}}; "
+                       "layout, ranks and the rest are query parameters");
+    else if (json_is_object(metadata))
+        *out = json_incref(metadata);
+    json_decref(document);
+    return rc;
+}
+
+static int check_name(const struct name_survey *survey, const char *run, const char *name,
+                      struct error *err)
+{
+    if (survey->is_tag)
+        return error_set(err, ERROR_BAD_REQUEST,
+                         "'%s' is a tag of run '%s', and nothing is written through a tag; "
+                         "use a version's own name",
+                         name, run);
+    return 0;
+}
+
+static int check_untagged(const struct name_survey *survey, struct error *err)
+{
+    if (survey->tag[0])
+        return error_set_code(err, ERROR_CONFLICT, "tagged",
+                              "version '%s' has the tag '%s', so it cannot be replaced; move or "
+                              "delete the tag, or use another name",
+                              survey->committed.name, survey->tag);
+    return 0;
+}
+
+int commit_precheck(struct store *store, const char *run, const char *version,
+                    const struct commit_options *options, struct error *err)
+{
+    struct layout *layout = NULL;
+    struct name_survey survey;
+
+    if (index_commit_survey(store->index, run, version, "", NULL, &survey, err) < 0 ||
+        check_name(&survey, run, version, err) < 0 ||
+        (options->replace && check_untagged(&survey, err) < 0) ||
+        (options->layout && documents_load_layout(store, options->layout, &layout, NULL, err) < 0))
+        return -1;
+    layout_free(layout);
+    return 0;
+}
+
+static int survey_name(struct commit *commit, bool with_files, struct error *err)
+{
+    if (index_commit_survey(commit->store->index, commit->run, commit->name, commit->attempt,
+                            with_files ? &commit->arena : NULL, &commit->survey, err) < 0)
+        return -1;
+    return check_name(&commit->survey, commit->run, commit->name, err);
+}
+
+static int reply_committed(struct commit *commit, struct error *err)
+{
+    commit->result->row = commit->survey.committed;
+    return manifest_load(commit->store, &commit->survey.committed, &commit->result->manifest, err);
+}
+
+static int reply_dry_run(struct commit *commit, const struct version_row *row,
+                         const struct publication *publication, struct error *err)
+{
+    struct commit_result *result = commit->result;
+
+    result->row = *row;
+    result->row.tensor_count = publication->tensor_count;
+    if (manifest_build(commit->store, &result->row, publication->record, &result->manifest, err) <
+        0)
+        return -1;
+    json_put(&result->manifest, "dry_run", json_true());
+    return result->manifest ? 0 : error_no_memory(err);
+}
+
+static int publish(struct commit *commit, const struct proof *proof,
+                   const struct publication *publication, struct error *err)
+{
+    struct commit_result *result = commit->result;
+    struct error trouble;
+    int rc;
+
+    if (index_commit_publish(commit->store->index, publication, &result->row, err) < 0)
+        return -1;
+    commit->again = result->row.seq == 0;
+    if (commit->again)
+        return 0;
+    result->created = true;
+    metrics_add(COUNTER_COMMITS, 1);
+    if (proof->model)
+        model_cache_put(commit->store->models, proof->model);
+    rc = manifest_build(commit->store, &result->row, publication->record, &result->manifest, err);
+    if (retention_apply(commit->store, commit->run, &trouble) < 0)
+        log_message(LOG_WARN, "retention of run '%s' waits for its next commit: %s", commit->run,
+                    trouble.message);
+    return rc;
+}
+
+/* Whether the committed version was settled exactly as this proof would settle it. */
+static int is_settled_alike(struct commit *commit, const struct proof *proof, bool *out,
+                            struct error *err)
+{
+    struct buffer record = {0};
+    int rc = index_version_record(commit->store->index, commit->survey.committed.seq, &record, err);
+
+    *out = rc == 0 && record.size == proof->record.size &&
+           memcmp(record.data, proof->record.data, record.size) == 0;
+    buffer_release(&record);
+    return rc;
+}
+
+static int check_latest(const struct commit *commit, struct error *err)
+{
+    const char *wanted = commit->options->if_latest;
+    const char *latest = commit->survey.latest_id[0] ? commit->survey.latest_id : "none";
+
+    if (!wanted || strcasecmp(wanted, latest) == 0)
+        return 0;
+    return error_set_code(err, ERROR_CONFLICT, "latest_moved",
+                          "the latest commit of run '%s' is %s, not %s as if_latest= expects; "
+                          "version '%s' stays open",
+                          commit->run, latest, wanted, commit->name);
+}
+
+/* `repeats` says that these are the committed version's own files, sent again. */
+static int prove_and_publish(struct commit *commit, const struct version_row *row,
+                             const struct file_row *files, size_t count, bool repeats,
+                             struct error *err)
+{
+    uint8_t random[VERSION_ID_DIGITS / 2];
+    char id[VERSION_ID_SIZE];
+    struct proof proof = {
+        .store = commit->store,
+        .options = commit->options,
+        .metadata = commit->metadata,
+        .rows = files,
+        .row_count = count,
+        .id = id,
+    };
+    struct publication publication = {
+        .row = row,
+        .replaces = commit->survey.committed.seq,
+        .latest_id = commit->options->if_latest ? commit->survey.latest_id : NULL,
+        .id = id,
+    };
+    int rc = -1;
+
+    if (random_fill(random, sizeof random, err) < 0)
+        return -1;
+    hex_encode(random, sizeof random, id);
+    if (proof_run(&proof, err) < 0) {
+        commit->keep_files = err->kind == ERROR_CONFLICT || err->kind == ERROR_NOT_FOUND ||
+                             err->kind == ERROR_TOO_LARGE;
+        if (err->kind == ERROR_CONFLICT)
+            commit->result->missing_ranks = json_incref(proof.missing_ranks);
+        goto out;
+    }
+    if (repeats && is_settled_alike(commit, &proof, &repeats, err) < 0)
+        goto out;
+    publication.record = (struct bytes){proof.record.data, proof.record.size};
+    publication.tensor_count = proof.model ? proof.model->tensor_count : 0;
+    publication.incremental = proof.incremental;
+    if (repeats)
+        rc = reply_committed(commit, err);
+    else if (check_latest(commit, err) < 0)
+        commit->keep_files = true;
+    else if (commit->options->dry_run)
+        rc = reply_dry_run(commit, row, &publication, err);
+    else
+        rc = publish(commit, &proof, &publication, err);
+out:
+    proof_release(&proof);
+    return rc;
+}
+
+static int refuse_committed(const struct commit *commit, struct error *err)
+{
+    return error_set_code(err, ERROR_CONFLICT, "already_committed",
+                          "version '%s' is already committed with other files, and never changes; "
+                          "use another name, or say replace=true",
+                          commit->name);
+}
+
+/* There is no open attempt of that name: it may have been committed, by this caller or another. */
+static int answer_without_attempt(struct commit *commit, struct error *err)
+{
+    const struct name_survey *survey = &commit->survey;
+    const struct commit_options *options = commit->options;
+    bool own = strcmp(survey->committed.attempt, commit->attempt) == 0;
+
+    if (survey->committed.seq &&
+        (own || (!options->attempt && !(options->replace && survey->other.seq))))
+        return reply_committed(commit, err);
+    if (survey->other.seq && !options->attempt)
+        return error_set_code(err, ERROR_CONFLICT, "attempt_required",
+                              "the files of version '%s' were uploaded under an attempt; "
+                              "name it, as in attempt=%s",
+                              commit->name, survey->other.attempt);
+    if (survey->committed.seq || survey->other.seq)
+        return error_set_code(
+            err, ERROR_CONFLICT, "other_attempt", "version '%s' has no files of attempt '%s'; %s",
+            commit->name, commit->attempt,
+            survey->committed.seq ? "another attempt was committed, which drops the rest"
+                                  : "give the uploads the same attempt= as the commit");
+    return error_set(err, ERROR_NOT_FOUND,
+                     "run '%s' has no version '%s'; upload its files before committing it",
+                     commit->run, commit->name);
+}
+
+/* A proof reads without a lease, and fails if its files are taken away meanwhile. */
+static void notice_change(struct commit *commit)
+{
+    const struct version_row *then = &commit->survey.open;
+    struct version_row now;
+    struct error err;
+
+    if (index_version_get(commit->store->index, then->seq, &now, &err) < 0)
+        commit->again = err.kind == ERROR_NOT_FOUND;
+    else
+        commit->again = now.state != then->state;
+}
+
+static int commit_in_turn(struct commit *commit, struct error *err)
+{
+    const struct name_survey *survey = &commit->survey;
+
+    if (survey_name(commit, true, err) < 0)
+        return -1;
+    if (!survey->open.seq)
+        return answer_without_attempt(commit, err);
+    if (survey->committed.seq && !commit->options->replace)
+        return refuse_committed(commit, err);
+    if (check_untagged(survey, err) < 0)
+        return -1;
+    if (prove_and_publish(commit, &survey->open, survey->files, survey->file_count, false, err) ==
+        0)
+        return 0;
+    if (!commit->result->created)
+        notice_change(commit);
+    return -1;
+}
+
+static int try_open(struct commit *commit, struct error *err)
+{
+    struct model_turn turn;
+    int rc;
+
+    if (survey_name(commit, false, err) < 0)
+        return -1;
+    if (!commit->survey.open.seq)
+        return answer_without_attempt(commit, err);
+    model_cache_begin_turn(commit->store->models, commit->survey.open.seq, &turn);
+    rc = commit_in_turn(commit, err);
+    model_cache_end_turn(commit->store->models, &turn);
+    return rc;
+}
+
+static int has_same_files(struct commit *commit, const struct file_row *files, size_t count,
+                          bool *out, struct error *err)
+{
+    struct file_row *others;
+    size_t other_count;
+
+    if (index_files_list(commit->store->index, commit->survey.committed.seq, &commit->arena,
+                         &others, &other_count, err) < 0)
+        return -1;
+    *out = count == other_count;
+    for (size_t i = 0; *out && i < count; i++)
+        *out = strcmp(files[i].path, others[i].path) == 0 &&
+               digest_equal(&files[i].digest, &others[i].digest);
+    return 0;
+}
+
+static int try_staged(struct commit *commit, struct error *err)
+{
+    const struct version_row *staged = commit->staged;
+    const struct name_survey *survey = &commit->survey;
+    struct file_row *files;
+    bool same = false;
+    size_t count;
+
+    if (survey_name(commit, false, err) < 0 ||
+        index_files_list(commit->store->index, staged->seq, &commit->arena, &files, &count, err) <
+            0 ||
+        (survey->committed.seq && has_same_files(commit, files, count, &same, err) < 0))
+        return -1;
+    if (same && !commit->options->replace)
+        return reply_committed(commit, err);
+    if (survey->committed.seq && !commit->options->replace) {
+        /* A new attempt may wait under a committed name for its replace=true. */
+        commit->keep_files =
+            *commit->attempt && strcmp(commit->attempt, survey->committed.attempt) != 0;
+        return refuse_committed(commit, err);
+    }
+    if (check_untagged(survey, err) < 0)
+        return -1;
+    return prove_and_publish(commit, staged, files, count, same, err);
+}
+
+static int keep_trying(struct commit *commit, struct error *err)
+{
+    for (int i = 0; i < TRIES; i++) {
+        int rc;
+
+        commit_result_release(commit->result);
+        commit->again = commit->keep_files = false;
+        rc = commit->staged ? try_staged(commit, err) : try_open(commit, err);
+        arena_release(&commit->arena);
+        if (!commit->again)
+            return rc;
+    }
+    return error_set_code(err, ERROR_CONFLICT, "version_changing",
+                          "version '%s' kept changing while it was being committed; "
+                          "commit again when its uploads have ended",
+                          commit->name);
+}
+
+int commit_open(struct store *store, const char *run, const char *version,
+                const struct commit_options *options, struct commit_result *result,
+                struct error *err)
+{
+    struct commit commit = {.store = store,
+                            .options = options,
+                            .run = run,
+                            .name = version,
+                            .attempt = options->attempt ? options->attempt : "",
+                            .result = result};
+    int rc;
+
+    /* If this fails too, the files that it concerns still count as arriving. */
+    (void)claim_retry(store, err);
+    if (names_check("version", version, err) < 0 ||
+        parse_metadata(options->body, &commit.metadata, err) < 0)
+        return -1;
+    rc = keep_trying(&commit, err);
+    json_decref(commit.metadata);
+    return rc;
+}
+
+/* `err` holds why the staged files could not be committed by themselves. */
+static int keep_staged_files(struct commit *commit, const struct version_row *staged,
+                             struct error *err)
+{
+    struct error cause = *err;
+    struct reopen_result kept;
+
+    if (index_commit_reopen(commit->store->index, staged, commit->options->replace, &kept, err) < 0)
+        return -1;
+    if (kept.outcome == REOPENED_JOINED && kept.gained) {
+        commit->staged = NULL;
+        return keep_trying(commit, err);
+    }
+    if (kept.outcome == REFUSED_CLASH || kept.outcome == REFUSED_APART)
+        return error_set_code(err, ERROR_CONFLICT, "mixed_attempts",
+                              "these files were not kept, as the open version '%s' has %s %.200s, "
+                              "perhaps from another save; DELETE the version, or give each save's "
+                              "uploads one attempt=ID. By themselves they fail to commit: %.500s",
+                              commit->name,
+                              kept.outcome == REFUSED_CLASH ? "other bytes for" : "weights such as",
+                              kept.path, cause.message);
+    *err = cause;
+    return -1;
+}
+
+int commit_staged(struct store *store, int64_t staged, const struct commit_options *options,
+                  struct commit_result *result, struct error *err)
+{
+    struct version_row row;
+    struct commit commit = {.store = store,
+                            .options = options,
+                            .run = row.run,
+                            .name = row.name,
+                            .attempt = row.attempt,
+                            .staged = &row,
+                            .result = result};
+    int rc;
+
+    if (index_version_get(store->index, staged, &row, err) < 0)
+        return -1;
+    if (row.state != VERSION_STAGED)
+        return error_set(err, ERROR_CONFLICT,
+                         "version '%s' was deleted while it was uploaded; send it again", row.name);
+    if (parse_metadata(options->body, &commit.metadata, err) < 0)
+        return -1;
+    rc = keep_trying(&commit, err);
+    if (rc < 0 && commit.keep_files && !options->dry_run)
+        rc = keep_staged_files(&commit, &row, err);
+    json_decref(commit.metadata);
+    return rc;
+}

@@ -1,0 +1,13 @@
+/* A .ckpt file encrypted as MindSpore does it, frame by frame while it is read.
+ * Every frame gets a fresh IV, so the bytes must be read once, in order, and have no identity. */
+#ifndef CHECKPOINT_EXPORT_FILES_ENCRYPTED_H
+#define CHECKPOINT_EXPORT_FILES_ENCRYPTED_H
+
+#include "checkpoint/export/byte_source.h"
+#include "checkpoint/plan/inputs.h"
+
+/* Takes over `plain`, even on failure. The recipe gives the cipher and the output key. */
+int sealed_file_open(const struct recipe *recipe, struct content *plain, struct content **out,
+                     struct error *err);
+
+#endif

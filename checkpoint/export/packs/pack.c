@@ -1,0 +1,276 @@
+#include "checkpoint/export/packs/pack.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/json.h"
+#include "base/text.h"
+#include "checkpoint/export/weights_file.h"
+#include "checkpoint/plan/version_files.h"
+
+/* The sizes that MindSpore and Hugging Face aim at themselves. */
+#define UNIFIED_PART_BYTES (UINT64_C(3) << 30)
+#define HF_SHARD_BYTES UINT64_C(5000000000)
+
+/* Each rank's file is measured before the first byte, so this bounds that wait. */
+enum { PACK_PIECES_MAX = 64 << 20 };
+
+static int open_rank(const struct recipe *recipe, const void *what, struct content **out,
+                     struct error *err)
+{
+    struct share share;
+
+    if (share_build(recipe, *(const int64_t *)what, &share, err) < 0) {
+        share_release(&share);
+        return -1;
+    }
+    return weights_file_open(recipe, &share, recipe->spec.format, out, err);
+}
+
+static int pack_ranks(struct folder *folder, struct error *err)
+{
+    const struct recipe *recipe = folder->recipe;
+    const char *prefix = recipe->spec.prefix ? recipe->spec.prefix : "checkpoint_";
+    const char *extension = weights_file_extension(recipe->spec.format);
+    uint64_t count = recipe_rank_count(recipe);
+    int64_t *ranks = NULL;
+
+    if (count > LIMIT_RANKS || count * recipe->chosen_count > PACK_PIECES_MAX)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "%lu ranks of %zu tensors are too many for one tar; fetch each rank's "
+                         "file with rank=",
+                         count, recipe->chosen_count);
+    ranks = arena_alloc(&folder->arena, count, sizeof *ranks, err);
+    if (!ranks)
+        return -1;
+    for (uint64_t rank = 0; rank < count; rank++) {
+        const char *path =
+            arena_format(&folder->arena, err, "rank_%lu/%s%lu.%s", rank, prefix, rank, extension);
+
+        ranks[rank] = (int64_t)rank;
+        if (folder_add(folder, path, open_rank, &ranks[rank], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* One safetensors file of some of the whole model's tensors. */
+struct shard {
+    const struct share *whole;
+    const struct output **outputs;
+    size_t count, capacity;
+    uint64_t bytes;
+};
+
+struct shards {
+    struct folder *folder;
+    struct shard *items;
+    size_t count, capacity;
+};
+
+static int open_shard(const struct recipe *recipe, const void *what, struct content **out,
+                      struct error *err)
+{
+    const struct shard *shard = what;
+    struct share share = *shard->whole;
+
+    share.arena = (struct arena){0};
+    share.count = shard->count;
+    share.outputs = arena_alloc(&share.arena, shard->count, sizeof *share.outputs, err);
+    if (!share.outputs)
+        return -1;
+    for (size_t i = 0; i < shard->count; i++)
+        share.outputs[i] = *shard->outputs[i];
+    return weights_file_open(recipe, &share, VIEW_SAFETENSORS, out, err);
+}
+
+static int add_shard(struct shards *shards, struct error *err)
+{
+    if (arena_reserve(&shards->folder->arena, &shards->items, &shards->capacity, shards->count + 1,
+                      sizeof *shards->items, err) < 0)
+        return -1;
+    shards->items[shards->count++].whole = &shards->folder->whole;
+    return 0;
+}
+
+static int put_in_shard(struct folder *folder, struct shard *shard, const struct output *output,
+                        struct error *err)
+{
+    if (arena_reserve(&folder->arena, &shard->outputs, &shard->capacity, shard->count + 1,
+                      sizeof(const struct output *), err) < 0)
+        return -1;
+    shard->outputs[shard->count++] = output;
+    shard->bytes += output->tensor.dtype == DTYPE_STR ? 0 : output->tensor.bytes;
+    return 0;
+}
+
+typedef const char *shard_name_fn(struct arena *arena, size_t index, size_t count,
+                                  struct error *err);
+
+/* Adds the shards to their folder, and an index of them unless `index_path` is NULL. */
+static int publish_shards(const struct shards *shards, shard_name_fn *name, const char *index_path,
+                          struct error *err)
+{
+    struct folder *folder = shards->folder;
+    json_t *weight_map = json_object();
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < shards->count; i++) {
+        const struct shard *shard = &shards->items[i];
+        const char *path = name(&folder->arena, i, shards->count, err);
+
+        if (folder_add(folder, path, open_shard, shard, err) < 0) {
+            json_decref(weight_map);
+            return -1;
+        }
+        for (size_t j = 0; index_path && j < shard->count; j++) {
+            if (shard->outputs[j]->tensor.dtype != DTYPE_STR)
+                json_put(&weight_map, shard->outputs[j]->tensor.name, json_string(path));
+        }
+        total += shard->bytes;
+    }
+    if (index_path)
+        return folder_add_index(folder, index_path, weight_map, total, err);
+    json_decref(weight_map);
+    return 0;
+}
+
+static int compare_largest_first(const void *left, const void *right)
+{
+    const struct tensor *a = &(*(const struct output *const *)left)->tensor;
+    const struct tensor *b = &(*(const struct output *const *)right)->tensor;
+
+    return a->bytes == b->bytes ? strcmp(a->name, b->name) : a->bytes > b->bytes ? -1 : 1;
+}
+
+/* As MindSpore does: the largest tensor goes first, each into the lightest part. */
+static int balance_parts(struct shards *parts, struct shard *weights, uint64_t part_bytes,
+                         struct error *err)
+{
+    enum { PARTS_MAX = 4096 };
+    uint64_t count = max_u64(div_ceil_u64(weights->bytes, part_bytes), 1);
+
+    if (weights->count == 0)
+        return 0;
+    while (parts->count < min_u64(min_u64(count, weights->count), PARTS_MAX)) {
+        if (add_shard(parts, err) < 0)
+            return -1;
+    }
+    qsort((void *)weights->outputs, weights->count, sizeof(const struct output *),
+          compare_largest_first);
+    for (size_t i = 0; i < weights->count; i++) {
+        struct shard *lightest = parts->items;
+
+        for (size_t j = 1; j < parts->count; j++)
+            lightest = parts->items[j].bytes < lightest->bytes ? &parts->items[j] : lightest;
+        if (put_in_shard(parts->folder, lightest, weights->outputs[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static const char *name_part(struct arena *arena, size_t index, size_t count, struct error *err)
+{
+    (void)count;
+    return arena_format(arena, err, "part%zu.safetensors", index);
+}
+
+/* Scalars and strings go into hyper_param.safetensors, which MindSpore copies to every rank. */
+static int pack_unified(struct folder *folder, struct error *err)
+{
+    uint64_t wanted = folder->recipe->spec.shard_bytes;
+    struct shard *values = arena_alloc(&folder->arena, 1, sizeof *values, err);
+    struct shards parts = {.folder = folder};
+    struct shard weights = {0};
+
+    if (!values)
+        return -1;
+    values->whole = &folder->whole;
+    for (size_t i = 0; i < folder->whole.count; i++) {
+        const struct output *output = &folder->whole.outputs[i];
+
+        if (put_in_shard(folder, tensor_is_value(&output->tensor) ? values : &weights, output,
+                         err) < 0)
+            return -1;
+    }
+    if (balance_parts(&parts, &weights, wanted ? wanted : UNIFIED_PART_BYTES, err) < 0 ||
+        publish_shards(&parts, name_part, "param_name_map.json", err) < 0)
+        return -1;
+    return values->count ? folder_add(folder, "hyper_param.safetensors", open_shard, values, err)
+                         : 0;
+}
+
+static const char *name_hf_shard(struct arena *arena, size_t index, size_t count, struct error *err)
+{
+    if (count == 1)
+        return "model.safetensors";
+    return arena_format(arena, err, "model-%05zu-of-%05zu.safetensors", index + 1, count);
+}
+
+/* The config and what lies beside it, from config= if that was given. */
+static int add_companions(struct folder *folder, struct error *err)
+{
+    const struct recipe *recipe = folder->recipe;
+    const struct version *lender = recipe->config_version;
+    const struct version *owner = lender ? lender : recipe->version;
+    const struct file_row *config = NULL;
+    struct listed_files files;
+
+    if (listed_files_load(owner, &folder->arena, &files, err) < 0 ||
+        listed_files_config(owner, &files, &config, err) < 0)
+        return -1;
+    if (lender && !config)
+        return error_set_code(err, ERROR_IMPOSSIBLE, "config_required",
+                              "config= names %s/%s, which has no config.json", lender->row.run,
+                              lender->row.name);
+
+    const char *home = config ? config->path : "";
+    size_t home_size = (size_t)(text_base_name(home) - home);
+
+    for (size_t i = 0; i < files.count; i++) {
+        const char *path = files.rows[i].path;
+        const char *name = text_base_name(path);
+
+        if (name == path + home_size && strncmp(path, home, home_size) == 0 &&
+            file_kind_from_name(files.rows[i].format) == FILE_KIND_OTHER &&
+            listed_files_is_hf_companion(name) &&
+            folder_add_original(folder, name, &files.rows[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int pack_hf(struct folder *folder, struct error *err)
+{
+    uint64_t wanted = folder->recipe->spec.shard_bytes;
+    uint64_t limit = wanted ? wanted : HF_SHARD_BYTES;
+    struct shards shards = {.folder = folder};
+
+    folder->whole.for_torch = true;
+    if (add_companions(folder, err) < 0 || add_shard(&shards, err) < 0)
+        return -1;
+    for (size_t i = 0; i < folder->whole.count; i++) {
+        const struct output *output = &folder->whole.outputs[i];
+        uint64_t filled = shards.items[shards.count - 1].bytes;
+
+        if (output->tensor.dtype != DTYPE_STR && filled > 0 &&
+            filled + output->tensor.bytes > limit && add_shard(&shards, err) < 0)
+            return -1;
+        if (put_in_shard(folder, &shards.items[shards.count - 1], output, err) < 0)
+            return -1;
+    }
+    return publish_shards(&shards, name_hf_shard,
+                          shards.count > 1 ? "model.safetensors.index.json" : NULL, err);
+}
+
+int pack_fill(struct folder *folder, struct error *err)
+{
+    enum view_pack pack = folder->recipe->spec.pack;
+
+    if (pack == VIEW_PACK_RANKS)
+        return pack_ranks(folder, err);
+    if (share_build(folder->recipe, RANK_NONE, &folder->whole, err) < 0)
+        return -1;
+    return pack == VIEW_PACK_UNIFIED ? pack_unified(folder, err) : pack_hf(folder, err);
+}

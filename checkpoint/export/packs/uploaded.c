@@ -1,0 +1,202 @@
+#include "checkpoint/export/packs/uploaded.h"
+
+#include <string.h>
+
+#include "base/json.h"
+#include "base/table.h"
+#include "base/text.h"
+#include "checkpoint/export/weights_file.h"
+#include "checkpoint/plan/version_files.h"
+#include "formats/weight_index.h"
+
+static bool changes_tensors(const struct view_spec *spec)
+{
+    return spec->name_map || spec->dtype || spec->include.count || spec->exclude.count;
+}
+
+static bool converts(const struct view_spec *spec)
+{
+    return spec->format || spec->crc || changes_tensors(spec);
+}
+
+static enum view_format stored_format(const struct file_row *file)
+{
+    enum file_kind kind = file_kind_from_name(file->format);
+
+    if (kind == FILE_KIND_SAFETENSORS)
+        return VIEW_SAFETENSORS;
+    return kind == FILE_KIND_CKPT || kind == FILE_KIND_LOCKED ? VIEW_CKPT : VIEW_FORMAT_NONE;
+}
+
+/* The path with the format's extension in place of the other's. */
+static const char *converted_path(const char *path, enum view_format format, struct arena *arena,
+                                  struct error *err)
+{
+    size_t stem = strlen(path);
+
+    if (text_ends_with_nocase(path, ".ckpt") || text_ends_with_nocase(path, ".safetensors"))
+        stem = (size_t)(strrchr(path, '.') - path);
+    return arena_format(arena, err, "%.*s.%s", (int)stem, path, weights_file_extension(format));
+}
+
+static int open_converted(const struct recipe *recipe, const void *what, struct content **out,
+                          struct error *err)
+{
+    const struct view_spec *spec = &recipe->spec;
+    const struct file_row *file = what;
+    enum view_format format = spec->format ? spec->format : stored_format(file);
+    struct share share;
+
+    if (file_kind_from_name(file->format) == FILE_KIND_LOCKED)
+        return error_set_code(err, ERROR_CONFLICT, "unverified",
+                              "it was uploaded without its key, so it cannot be converted; upload "
+                              "it again with Checkpoint-Key");
+    if (share_of_file(recipe, file, &share, err) < 0) {
+        share_release(&share);
+        return -1;
+    }
+    if (format != stored_format(file) || changes_tensors(spec) || spec->crc ||
+        spec->output_key.size || share.record->map.seal)
+        return weights_file_open(recipe, &share, format, out, err);
+    share_release(&share);
+    return content_open_original(recipe->store, file, out, err);
+}
+
+static int convert_weight_map(const struct recipe *recipe, const struct weight_index *index,
+                              struct arena *arena, json_t **out, struct error *err)
+{
+    const char **names = arena_alloc(arena, index->entry_count, sizeof *names, err);
+    const char **files = arena_alloc(arena, index->file_count, sizeof *files, err);
+    struct renaming renaming;
+    size_t count = 0;
+
+    if (!names || !files)
+        return -1;
+    for (size_t i = 0; i < index->file_count; i++) {
+        const char *path = index->files[i];
+        bool is_weights =
+            text_ends_with_nocase(path, ".ckpt") || text_ends_with_nocase(path, ".safetensors");
+
+        if (!is_weights) /* An index of pickles, which are not converted. */
+            return 0;
+        files[i] =
+            recipe->spec.format ? converted_path(path, recipe->spec.format, arena, err) : path;
+        if (!files[i])
+            return -1;
+    }
+    for (size_t i = 0; i < index->entry_count; i++) {
+        if (recipe_admits(recipe, index->entries[i].tensor))
+            names[count++] = index->entries[i].tensor;
+    }
+    if (recipe_rename(recipe, names, count, arena, &renaming, err) < 0)
+        return -1;
+
+    json_t *map = json_object();
+
+    for (size_t i = 0, next = 0; i < index->entry_count && next < count; i++) {
+        if (index->entries[i].tensor == names[next])
+            json_put(&map, renaming.names[next++], json_string(files[index->entries[i].file]));
+    }
+    return json_take(map, out, err);
+}
+
+/* Sets *out to the index as it must now read, or leaves it NULL if the file stays as it is. */
+static int convert_index(struct folder *folder, struct bytes text, json_t **out, struct error *err)
+{
+    const struct view_spec *spec = &folder->recipe->spec;
+    struct weight_index index = {0};
+    json_t *document = NULL, *map = NULL;
+    int rc = -1;
+
+    if (weight_index_parse(text, &index, err) < 0)
+        return err->kind == ERROR_BAD_FORMAT ? 0 : -1; /* Some other file of such a name. */
+    if (json_parse(text, &document, err) == 0 &&
+        convert_weight_map(folder->recipe, &index, &folder->arena, &map, err) == 0) {
+        const json_t *old = json_object_get(document, "weight_map");
+
+        /* The sum of the tensors' sizes is optional, and a stale one would mislead. */
+        if (old && (spec->dtype || json_object_size(old) != json_object_size(map)))
+            json_object_del(json_object_get(document, "metadata"), "total_size");
+        if (!map || (!spec->dtype && json_equal(map, old ? old : document))) {
+            rc = 0;
+        } else if (old) {
+            json_put(&document, "weight_map", json_incref(map));
+            rc = json_take(json_incref(document), out, err);
+        } else {
+            rc = json_take(json_incref(map), out, err);
+        }
+    }
+    json_decref(map);
+    json_decref(document);
+    weight_index_release(&index);
+    return rc;
+}
+
+static int add_index(struct folder *folder, const struct file_row *file, struct error *err)
+{
+    struct buffer text = {0};
+    json_t *converted = NULL;
+    int rc = file_read_whole(folder->recipe->store, file->seq, LIMIT_DOCUMENT, &text, err);
+
+    if (rc == 0)
+        rc = convert_index(folder, (struct bytes){text.data, text.size}, &converted, err);
+    buffer_release(&text);
+    if (rc < 0)
+        return error_wrap(err, "%s", file->path);
+    return converted ? folder_add_json(folder, file->path, converted, err)
+                     : folder_add_original(folder, file->path, file, err);
+}
+
+static int add_file(struct folder *folder, const struct file_row *file, struct error *err)
+{
+    const struct view_spec *spec = &folder->recipe->spec;
+    const char *path = file->path;
+
+    if (converts(spec) && weight_index_is_named(path))
+        return add_index(folder, file, err);
+    if (!converts(spec) || !stored_format(file))
+        return folder_add_original(folder, path, file, err);
+    if (spec->format)
+        path = converted_path(path, spec->format, &folder->arena, err);
+    return folder_add(folder, path, open_converted, file, err);
+}
+
+static int check_paths_distinct(const struct folder *folder, struct error *err)
+{
+    struct table seen = {0};
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < folder->count; i++) {
+        const char *path = folder->files[i].path;
+
+        if (table_get_text(&seen, path, NULL))
+            rc = error_set(err, ERROR_CONFLICT,
+                           "two files would both become \"%s\"; pick one with files=", path);
+        else
+            rc = table_put_text(&seen, path, i, err);
+    }
+    table_release(&seen);
+    return rc;
+}
+
+int uploaded_folder_fill(struct folder *folder, struct error *err)
+{
+    const struct recipe *recipe = folder->recipe;
+    const struct view_globs *wanted = &recipe->spec.files;
+    struct listed_files files;
+
+    if ((converts(&recipe->spec) && version_require_committed(recipe->version, err) < 0) ||
+        listed_files_load(recipe->version, &folder->arena, &files, err) < 0)
+        return -1;
+    for (size_t i = 0; i < files.count; i++) {
+        if ((wanted->count == 0 || view_globs_match(wanted, files.rows[i].path)) &&
+            add_file(folder, &files.rows[i], err) < 0)
+            return -1;
+    }
+    if (folder->count == 0 && files.count > 0)
+        return error_set_code(err, ERROR_IMPOSSIBLE, "nothing_selected",
+                              "files= matches no file; it matches whole paths, such as \"%s\", and "
+                              "* stands for any text",
+                              files.rows[0].path);
+    return recipe->spec.format ? check_paths_distinct(folder, err) : 0;
+}

@@ -1,0 +1,101 @@
+#include "checkpoint/plan/compare.h"
+
+#include <string.h>
+
+#include "base/budget.h"
+#include "base/checked.h"
+#include "checkpoint/plan/byte_plan.h"
+
+enum { HALF_BLOCK = CONTENT_BLOCK_SIZE / 2 };
+
+struct side {
+    struct output output;
+    struct byte_plan plan;
+};
+
+static int open_side(const struct recipe *recipe, const struct model_tensor *source,
+                     struct arena *arena, struct side *side, struct error *err)
+{
+    struct output_part part;
+
+    byte_plan_init(&side->plan, recipe_origin(recipe, RANK_NONE));
+    if (output_part_init(recipe->model, source, NULL, RANK_NONE, arena, &part, err) < 0)
+        return -1;
+    part.unsettled = source->differs && !recipe_settles(recipe, source->tensor.name);
+    if (output_init(source->tensor.name, &part, part.stored->dtype, arena, &side->output, err) <
+            0 ||
+        output_reader_check(&side->plan.reader, &side->output, err) < 0)
+        return error_wrap(err, "%s/%s", recipe->version->row.run, recipe->version->row.name);
+    return 0;
+}
+
+static int compare_bytes(struct budget *budget, struct side *a, struct side *b, bool *same,
+                         struct error *err)
+{
+    uint64_t size = a->output.tensor.bytes;
+    uint8_t *block = NULL;
+    int rc = 0;
+
+    if (byte_plan_add_output(&a->plan, &a->output, 0, size, err) < 0 ||
+        byte_plan_add_output(&b->plan, &b->output, 0, size, err) < 0)
+        return -1;
+    block = budget_take(budget, CONTENT_BLOCK_SIZE, CONTENT_BUDGET_WAIT_MS, err);
+    if (!block)
+        return -1;
+    *same = true;
+    for (uint64_t offset = 0; rc == 0 && *same && offset < size; offset += HALF_BLOCK) {
+        size_t step = min_u64(size - offset, HALF_BLOCK);
+
+        if (byte_plan_read(&a->plan, offset, block, step, size, err) < 0 ||
+            byte_plan_read(&b->plan, offset, block + HALF_BLOCK, step, size, err) < 0)
+            rc = -1;
+        else
+            *same = memcmp(block, block + HALF_BLOCK, step) == 0;
+    }
+    budget_return(budget, block, CONTENT_BLOCK_SIZE);
+    return rc;
+}
+
+static bool described_alike(const struct tensor *a, const struct tensor *b)
+{
+    return a->dtype == b->dtype && a->flags == b->flags && a->bytes == b->bytes &&
+           shape_equal(a->shape, b->shape);
+}
+
+/* Returns whether the digests settle it. */
+static bool compare_digests(const struct model_tensor *a, const struct model_tensor *b, bool *same)
+{
+    /* The unused half of a four-byte BF16 is in its digest. */
+    bool wide = (a->tensor.flags | b->tensor.flags) & TENSOR_WIDE_BF16;
+
+    if (!described_alike(&a->tensor, &b->tensor))
+        return false;
+    *same = digest_equal(&a->content, &b->content);
+    return *same || (!wide && a->cut != 0 && a->cut == b->cut);
+}
+
+int compare_tensors(const struct recipe *a_recipe, const struct model_tensor *a,
+                    const struct recipe *b_recipe, const struct model_tensor *b, bool *same,
+                    struct error *err)
+{
+    struct side first = {0}, second = {0};
+    struct arena arena = {0};
+    int rc = -1;
+
+    if (!a->differs && !b->differs && compare_digests(a, b, same))
+        return 0;
+    if (open_side(a_recipe, a, &arena, &first, err) < 0 ||
+        open_side(b_recipe, b, &arena, &second, err) < 0)
+        goto out;
+    *same = false;
+    if (described_alike(&first.output.tensor, &second.output.tensor) &&
+        !compare_digests(a, b, same) &&
+        compare_bytes(a_recipe->store->budget, &first, &second, same, err) < 0)
+        goto out;
+    rc = 0;
+out:
+    byte_plan_release(&first.plan);
+    byte_plan_release(&second.plan);
+    arena_release(&arena);
+    return rc;
+}

@@ -1,0 +1,90 @@
+/* What a reader asks of a version: the view parameters, parsed and checked against each other.
+ * A parameter that is unknown, repeated, contradictory or without meaning for the subject is
+ * ERROR_BAD_REQUEST, so that a typo never changes the weights. */
+#ifndef CHECKPOINT_PLAN_REQUEST_H
+#define CHECKPOINT_PLAN_REQUEST_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/limits.h"
+
+enum view_subject {
+    VIEW_FILE,        /* files/{path}; the name is the path. It takes no parameter. */
+    VIEW_FILES_TAR,   /* files.tar */
+    VIEW_WEIGHTS,     /* weights.{format}; the name is the format. */
+    VIEW_WEIGHTS_TAR, /* weights.tar */
+    VIEW_TENSOR,      /* tensors/{name} */
+    VIEW_TENSOR_LIST, /* tensors */
+    VIEW_PLAN,        /* plan; it also takes format=, and tensor= to detail one tensor only. */
+    VIEW_DIFF,        /* diff; it takes against=, and include, exclude and replicas for both. */
+};
+
+enum view_format { VIEW_FORMAT_NONE, VIEW_SAFETENSORS, VIEW_CKPT, VIEW_NPY };
+enum view_pack { VIEW_PACK_NONE, VIEW_PACK_RANKS, VIEW_PACK_UNIFIED, VIEW_PACK_HF };
+
+enum {
+    VIEW_GLOBS_MAX = 64, /* Repeats of one parameter. */
+    VIEW_KEY_MAX = 32,
+    VIEW_NO_RANK = -1,
+};
+
+struct view_param {
+    const char *key, *value; /* Decoded. A NULL value counts as "". */
+};
+
+/* A request as it arrived. */
+struct view_query {
+    enum view_subject subject;
+    const char *name; /* NULL where the subject has none. */
+    /* Every query parameter in order, but for those that the caller handles itself: attempt,
+     * limit and after. */
+    const struct view_param *params;
+    size_t param_count;
+    const char *key;        /* Checkpoint-Key in hex, or NULL. */
+    const char *output_key; /* Checkpoint-Output-Key in hex, or NULL. */
+};
+
+struct view_globs {
+    size_t count;
+    const char *patterns[VIEW_GLOBS_MAX];
+};
+
+struct view_key {
+    size_t size; /* 0 if none was given. */
+    uint8_t bytes[VIEW_KEY_MAX];
+};
+
+/* Another version that a parameter names; `run` is empty if there is none. */
+struct view_other {
+    char run[LIMIT_NAME + 1];
+    char reference[LIMIT_NAME + 1];
+};
+
+/* Strings are borrowed from the query and are NULL if absent. */
+struct view_spec {
+    enum view_subject subject;
+    const char *name;
+    /* The version of config= or against=. The caller checks that the reader may see its run. */
+    struct view_other other;
+    enum view_format format;
+    enum view_pack pack;
+    const char *layout, *engine, *from, *name_map, *prefix, *slice, *cipher;
+    int64_t rank;
+    uint32_t tp, pp;
+    uint64_t shard_bytes; /* shard_size=, for pack=hf and pack=unified; 0 for the default. */
+    struct view_globs include, exclude, files;
+    struct view_globs first_replica; /* replicas=first is the pattern "*". */
+    enum dtype dtype;
+    bool crc;
+    struct view_key key, output_key;
+};
+
+int view_spec_parse(const struct view_query *query, struct view_spec *out, struct error *err);
+/* Wipes the keys. */
+void view_spec_release(struct view_spec *spec);
+
+#endif

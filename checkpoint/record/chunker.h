@@ -1,0 +1,57 @@
+/* Cuts a file into blobs while it arrives, and remembers how they make the file again.
+ *
+ * Bytes go to one of three lanes: a large piece fills blobs of its own, small pieces share packs,
+ * and the skeleton has blobs apart from both. The blobs depend only on the bytes and on where the
+ * pieces lie, never on how the calls were cut. */
+#ifndef CHECKPOINT_RECORD_CHUNKER_H
+#define CHECKPOINT_RECORD_CHUNKER_H
+
+#include "checkpoint/record/file_record.h"
+#include "storage/blobs/writer.h"
+
+enum lane_kind { LANE_DATA, LANE_PACK, LANE_SKELETON, LANE_COUNT };
+
+struct lane {
+    struct lane_blob *blobs; /* Those that were submitted. */
+    size_t count, capacity;
+    struct buffer open; /* The one being filled; the data lane has a draft instead. */
+};
+
+/* A zeroed cutter with a writer is ready. The other fields are the module's own. */
+struct cutter {
+    struct blob_writer *writer; /* Borrowed. */
+    struct lane lanes[LANE_COUNT];
+    struct blob_draft *draft;
+    struct file_span *runs; /* Their targets are marks. */
+    size_t run_count, run_capacity;
+    uint64_t size; /* Of all bytes so far. */
+    /* The piece in progress. */
+    enum lane_kind piece_lane;
+    uint64_t piece_mark;
+    size_t piece_first_run, piece_size;
+};
+
+void cutter_release(struct cutter *cutter);
+
+int cutter_add_skeleton(struct cutter *cutter, struct bytes bytes, struct error *err);
+/* A piece that is not known to be `large` is packed unless it reaches FILE_PACK_BELOW. */
+int cutter_begin_piece(struct cutter *cutter, bool large, struct error *err);
+int cutter_add_piece(struct cutter *cutter, struct bytes bytes, struct error *err);
+/* *mark stands for the piece's address until the number of blobs is known. `packed` gets the bytes
+ * of a piece that was packed, until the next call. */
+int cutter_end_piece(struct cutter *cutter, uint64_t *mark, struct bytes *packed,
+                     struct error *err);
+
+/* Submits the large piece's unfinished blob. No more bytes may follow. */
+int cutter_break_off(struct cutter *cutter, struct error *err);
+/* The file ends here: submits every unfinished blob. */
+int cutter_end(struct cutter *cutter, struct error *err);
+
+/* Fills in the record's size, blobs and runs, once the writer was flushed. Before the end, they
+ * describe the file up to the first byte of the unfinished data blob, and the unfinished pack and
+ * skeleton are held in the record. */
+int cutter_describe(const struct cutter *cutter, struct file_record *record, struct error *err);
+/* The address that a mark has in that description. */
+uint64_t cutter_address(const struct cutter *cutter, uint64_t mark);
+
+#endif

@@ -1,0 +1,92 @@
+#include <string.h>
+
+#include "base/json.h"
+#include "checkpoint/plan/compare.h"
+#include "checkpoint/report/report.h"
+
+struct diff {
+    json_t *added, *removed, *changed;
+    json_int_t unchanged;
+};
+
+static int walk(const struct recipe *ours, const struct recipe *theirs, struct diff *diff,
+                struct error *err)
+{
+    size_t i = 0, j = 0;
+
+    while (i < ours->chosen_count || j < theirs->chosen_count) {
+        int order = i == ours->chosen_count ? 1
+                    : j == theirs->chosen_count
+                        ? -1
+                        : strcmp(ours->chosen[i]->tensor.name, theirs->chosen[j]->tensor.name);
+        bool same = false;
+
+        if (order < 0)
+            json_push(&diff->added, json_string(ours->chosen[i]->tensor.name));
+        else if (order > 0)
+            json_push(&diff->removed, json_string(theirs->chosen[j]->tensor.name));
+        else if (compare_tensors(ours, ours->chosen[i], theirs, theirs->chosen[j], &same, err) < 0)
+            return -1;
+        else if (!same)
+            json_push(&diff->changed, json_string(ours->chosen[i]->tensor.name));
+        diff->unchanged += same;
+        i += order <= 0;
+        j += order >= 0;
+    }
+    return 0;
+}
+
+static int describe(const struct recipe *ours, const struct recipe *theirs, json_t **out,
+                    struct error *err)
+{
+    struct diff diff = {json_array(), json_array(), json_array(), 0};
+    int rc = walk(ours, theirs, &diff, err);
+    json_t *reply = json_object();
+
+    json_put(&reply, "added", diff.added);
+    json_put(&reply, "removed", diff.removed);
+    json_put(&reply, "changed", diff.changed);
+    json_put(&reply, "unchanged", json_integer(diff.unchanged));
+    if (rc == 0)
+        return json_take(reply, out, err);
+    json_decref(reply);
+    return -1;
+}
+
+/* from= describes the version in the path. The other takes it only if it cannot be read without. */
+static int load_theirs(struct recipe *theirs, struct error *err)
+{
+    if (model_open(theirs->version, NULL, &theirs->model, err) < 0 &&
+        (!theirs->spec.from || strcmp(err->code, "looks_unsplit") != 0))
+        return -1;
+    return recipe_load_model(theirs, err);
+}
+
+int report_diff(struct version *version, const struct view_spec *spec, json_t **out,
+                struct error *err)
+{
+    struct recipe ours = {0}, theirs = {0};
+    struct version *other = NULL;
+    int rc = -1;
+
+    if (recipe_init(&ours, version, spec, err) < 0 || recipe_load_model(&ours, err) < 0)
+        goto out;
+    if (version_open(version->store, spec->other.run, spec->other.reference, NULL, &other, err) <
+            0 ||
+        recipe_init(&theirs, other, spec, err) < 0 || load_theirs(&theirs, err) < 0) {
+        error_prefix(err, "against=");
+        goto out;
+    }
+    /* Even where digests would do, the answer tells of the values. */
+    if (model_check_key(ours.model, recipe_origin(&ours, RANK_NONE).key, err) < 0 ||
+        model_check_key(theirs.model, recipe_origin(&theirs, RANK_NONE).key, err) < 0)
+        goto out;
+    if (recipe_choose(&ours, 0, SIZE_MAX, err) == 0 &&
+        recipe_choose(&theirs, 0, SIZE_MAX, err) == 0)
+        rc = describe(&ours, &theirs, out, err);
+out:
+    recipe_release(&ours);
+    recipe_release(&theirs);
+    version_close(other);
+    return rc;
+}

@@ -1,0 +1,23 @@
+/* The parts of a plan that speak of ranks. The caller ends each *out with json_decref. */
+#ifndef CHECKPOINT_REPORT_RANKS_H
+#define CHECKPOINT_REPORT_RANKS_H
+
+#include <jansson.h>
+
+#include "checkpoint/catalog/listing.h"
+#include "checkpoint/plan/tensor_set.h"
+
+/* Source ranks whose files are enough to make the share, ascending. */
+int report_source_ranks(const struct recipe *recipe, const struct share *share, json_t **out,
+                        struct error *err);
+
+/* [{"tensors", "groups"}]: which ranks hold equal shares, under layout= or else as stored. */
+int report_replica_groups(const struct recipe *recipe, json_t **out, struct error *err);
+
+/* Sets "tensors" and "next": each output's selections beside the stored slices and their ranks.
+ * A page ends early once it has named very many slices and ranks. `only`, unless it is NULL,
+ * keeps the outputs that have that name or come from a stored tensor of that name. */
+int report_slices(const struct recipe *recipe, const struct share *share, const char *only,
+                  struct page page, json_t **reply, struct error *err);
+
+#endif

@@ -1,0 +1,61 @@
+#include "checkpoint/store_open.h"
+
+#include "base/budget.h"
+#include "base/mem.h"
+#include "checkpoint/catalog/cleanup_queue.h"
+#include "checkpoint/catalog/document_cache.h"
+#include "checkpoint/model/cache.h"
+#include "checkpoint/upkeep/upkeep.h"
+#include "storage/storage.h"
+
+enum { DEFAULT_MEMORY_BYTES = 1 << 30, DEFAULT_OPEN_TTL_MS = 24 * 60 * 60 * 1000 };
+
+static int open_storage(struct store *store, const struct store_options *options, struct error *err)
+{
+    struct storage_options storage = {
+        .data_dir = options->data_dir,
+        .blobs_url = options->blobs_url,
+        .index_url = options->index_url,
+        .max_bytes = options->max_bytes,
+        .cache_bytes = options->cache_bytes,
+        .budget = store->budget,
+        .read_only = options->read_only,
+    };
+
+    if (storage_open(&storage, &store->storage, err) < 0)
+        return -1;
+    store->index = storage_index(store->storage);
+    return 0;
+}
+
+int store_open(const struct store_options *options, struct store **out, struct error *err)
+{
+    size_t memory = options->memory_bytes ? options->memory_bytes : DEFAULT_MEMORY_BYTES;
+    struct store *store = mem_alloc(1, sizeof *store, err);
+
+    if (!store)
+        return -1;
+    store->open_ttl_ms = options->open_ttl_ms ? options->open_ttl_ms : DEFAULT_OPEN_TTL_MS;
+    if (budget_new(memory, &store->budget, err) < 0 || open_storage(store, options, err) < 0 ||
+        model_cache_new(0, &store->models, err) < 0 ||
+        document_cache_new(&store->documents, err) < 0 ||
+        claim_backlog_new(&store->claims, err) < 0 || upkeep_new(&store->upkeep, err) < 0) {
+        store_close(store);
+        return -1;
+    }
+    *out = store;
+    return 0;
+}
+
+void store_close(struct store *store)
+{
+    if (!store)
+        return;
+    upkeep_free(store->upkeep);
+    claim_backlog_free(store->claims);
+    document_cache_free(store->documents);
+    model_cache_free(store->models);
+    storage_close(store->storage);
+    budget_free(store->budget);
+    free(store);
+}

@@ -1,0 +1,237 @@
+#include "checkpoint/upload/file_upload.h"
+
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/clock.h"
+#include "base/json.h"
+#include "base/log.h"
+#include "base/mem.h"
+#include "checkpoint/catalog/cleanup_queue.h"
+#include "checkpoint/upload/file_parser.h"
+
+/* Saving the start drains the pipeline. So a fast upload saves each time its size has doubled,
+ * within these steps, and a slow one after a while. */
+enum { SAVE_STEP_MIN = 16 << 20, SAVE_STEP_MAX = 1 << 30, SAVE_AFTER_US = 5000000 };
+
+struct file_upload {
+    struct store *store;
+    const struct upload_request *request;
+    struct upload_claim claim;
+    struct blob_writer *writer;
+    struct intake *intake;
+    int64_t total;     /* The file's length, or -1. */
+    uint64_t position; /* In the file. */
+    uint64_t saved;    /* What the index says was received. */
+    uint64_t tried;    /* The position at the last save. */
+    int64_t tried_at;
+    bool finished;
+};
+
+static bool can_resume(const struct file_upload *upload)
+{
+    return upload->total >= 0 && !upload->claim.repeat;
+}
+
+static int save_start(struct file_upload *upload, bool last, struct error *err)
+{
+    struct file_record *record;
+    struct buffer encoded = {0};
+    uint64_t received;
+    int rc = 0;
+
+    if (intake_snapshot(upload->intake, last, &record, err) < 0)
+        return -1;
+    /* A range cannot be empty, so the last byte is always sent again. */
+    received = record ? min_u64(record->bytes, (uint64_t)upload->total - 1) : 0;
+    if (received > upload->saved) {
+        rc = file_record_encode(record, &encoded, err);
+        if (rc == 0)
+            rc = index_upload_save(upload->store->index, &upload->claim, received,
+                                   (struct bytes){encoded.data, encoded.size}, err);
+        if (rc == 0)
+            upload->saved = received;
+    }
+    upload->tried = upload->position;
+    upload->tried_at = clock_steady_us();
+    buffer_release(&encoded);
+    file_record_free(record);
+    return rc;
+}
+
+static bool save_is_due(const struct file_upload *upload)
+{
+    uint64_t unsaved = upload->position - upload->tried;
+
+    if (!can_resume(upload) || unsaved < FILE_BLOB_SIZE ||
+        upload->position == (uint64_t)upload->total)
+        return false;
+    return unsaved >= min_u64(max_u64(upload->tried, SAVE_STEP_MIN), SAVE_STEP_MAX) ||
+           clock_steady_us() - upload->tried_at >= SAVE_AFTER_US;
+}
+
+static int replay_start(struct file_upload *upload, const struct buffer *encoded, struct error *err)
+{
+    struct file_record *record;
+    int rc;
+
+    if (file_record_decode((struct bytes){encoded->data, encoded->size}, &record, err) < 0)
+        return -1;
+    if (record->bytes < upload->position)
+        rc = error_set(err, ERROR_DAMAGED, "its record is shorter than the index says");
+    else
+        rc = intake_replay(upload->intake, upload->store, record, upload->position, err);
+    file_record_free(record);
+    return rc;
+}
+
+static int refuse_range(uint64_t received, struct upload_result *result, struct error *err)
+{
+    struct error cause = *err;
+
+    if (json_take(json_pack("{s:I}", "received", (json_int_t)received), &result->body, err) == 0)
+        *err = cause;
+    return -1;
+}
+
+static int open_upload(struct file_upload *upload, struct buffer *start,
+                       struct upload_result *result, struct error *err)
+{
+    const struct upload_request *request = upload->request;
+    struct upload_target target = {
+        .run = request->run,
+        .name = request->version,
+        .attempt = request->attempt ? request->attempt : "",
+        .owner = storage_owner(upload->store->storage),
+        .path = request->path,
+        .bytes = upload->total,
+        .start = upload->position,
+    };
+    uint64_t received;
+    int64_t rank;
+
+    if (intake_rank(request, request->path, &rank, err) < 0)
+        return -1;
+    if (index_upload_begin(upload->store->index, &target, &upload->claim, start, &received, err) <
+        0)
+        return strcmp(err->code, "cannot_resume") == 0 ? refuse_range(received, result, err) : -1;
+    if (blob_writer_open(upload->store->storage, upload->claim.file, &upload->writer, err) < 0 ||
+        intake_new(upload->store->budget, request, request->path, upload->writer, upload->writer,
+                   &upload->intake, err) < 0)
+        return -1;
+    if (upload->position == 0 || replay_start(upload, start, err) == 0)
+        return 0;
+    if (err->kind != ERROR_DAMAGED)
+        return -1;
+    log_message(LOG_WARN, "the start of an upload is damaged: %s", err->message);
+    upload->saved = 0;
+    error_record(err, ERROR_CONFLICT, "cannot_resume",
+                 "the stored start of '%.300s' is damaged; send the file from its first byte",
+                 request->path);
+    return refuse_range(0, result, err);
+}
+
+int file_upload_begin(struct store *store, const struct upload_request *request,
+                      struct file_upload **out, struct upload_result *result, struct error *err)
+{
+    struct file_upload *upload = mem_alloc(1, sizeof *upload, err);
+    struct buffer start = {0};
+    int rc;
+
+    if (!upload)
+        return -1;
+    upload->store = store;
+    upload->request = request;
+    upload->total = request->has_range ? (int64_t)request->range_total : request->length;
+    upload->position = request->has_range ? request->range_start : 0;
+    upload->saved = upload->tried = upload->position;
+    upload->tried_at = clock_steady_us();
+    rc = open_upload(upload, &start, result, err);
+    buffer_release(&start);
+    if (rc < 0) {
+        file_upload_close(upload, err->kind);
+        return -1;
+    }
+    *out = upload;
+    return 0;
+}
+
+int file_upload_feed(struct file_upload *upload, struct bytes input, struct error *err)
+{
+    if (intake_feed(upload->intake, input, err) < 0)
+        return -1;
+    upload->position += input.size;
+    return save_is_due(upload) ? save_start(upload, false, err) : 0;
+}
+
+static json_t *entry_json(const struct upload_entry *entry, const struct file_record *record)
+{
+    json_t *warnings = json_array();
+    json_t *body = json_pack("{s:s, s:I, s:s}", "path", entry->path, "bytes",
+                             (json_int_t)entry->bytes, "format", entry->format);
+
+    for (size_t i = 0; i < record->warning_count; i++) {
+        json_t *warning = json_pack("{s:s}", "code", record->warnings[i].key);
+
+        json_put(&warning, "detail", json_lossy_string(record->warnings[i].value));
+        json_push(&warnings, warning);
+    }
+    json_put(&body, "rank", entry->rank == RANK_NONE ? json_null() : json_integer(entry->rank));
+    json_put(&body, "tensor_count", json_integer((json_int_t)record->piece_count));
+    json_put(&body, "warnings", warnings);
+    return body;
+}
+
+int file_upload_finish(struct file_upload *upload, struct upload_result *result, struct error *err)
+{
+    const struct upload_request *request = upload->request;
+    struct record_builder *builder = NULL;
+    struct file_record *record = NULL;
+    struct buffer encoded = {0};
+    struct upload_entry entry;
+    json_t *body = NULL;
+
+    upload->finished = intake_end(upload->intake, &builder, err) == 0 &&
+                       blob_writer_flush(upload->writer, err) == 0 &&
+                       record_builder_take(builder, &record, err) == 0 &&
+                       intake_entry(request, request->path, record, &encoded, &entry, err) == 0 &&
+                       json_take(entry_json(&entry, record), &body, err) == 0 &&
+                       index_upload_finish(upload->store->index, &upload->claim, &entry,
+                                           &result->created, err) == 0;
+    if (upload->finished)
+        result->body = body;
+    else
+        json_decref(body);
+    buffer_release(&encoded);
+    file_record_free(record);
+    record_builder_free(builder);
+    return upload->finished ? 0 : -1;
+}
+
+/* A saved start outlives a failure that says nothing against its bytes. One that fills the disk
+ * is given up, unless an earlier request had already been told of it. */
+static bool start_outlives(const struct file_upload *upload, enum error_kind failure)
+{
+    bool continued = upload->request->has_range && upload->request->range_start > 0;
+
+    if (failure == ERROR_BAD_FORMAT || failure == ERROR_TOO_LARGE || failure == ERROR_BAD_REQUEST)
+        return false;
+    return upload->saved > 0 &&
+           (continued || failure == ERROR_NONE || failure == ERROR_UNAVAILABLE);
+}
+
+void file_upload_close(struct file_upload *upload, enum error_kind failure)
+{
+    struct error err;
+
+    if (!upload)
+        return;
+    if (!upload->finished && failure == ERROR_NONE && can_resume(upload) &&
+        save_start(upload, true, &err) < 0 && err.kind != ERROR_CONFLICT)
+        log_message(LOG_WARN, "saving the start of an interrupted upload: %s", err.message);
+    intake_free(upload->intake);
+    blob_writer_close(upload->writer);
+    if (!upload->finished || upload->claim.staged)
+        claim_abandon(upload->store, &upload->claim, start_outlives(upload, failure));
+    free(upload);
+}

@@ -1,0 +1,1 @@
+ckptd_library(engines reshard base)

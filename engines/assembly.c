@@ -1,0 +1,336 @@
+#include "engines/assembly.h"
+
+#include <assert.h>
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "base/checked.h"
+#include "engines/shares.h"
+#include "reshard/cast.h"
+
+/* A stack of experts has the most dimensions: expert, rows, columns. */
+enum { MAX_DIMS = 3 };
+
+/* A box inside a weight, counted in stored elements. */
+struct box {
+    struct interval expert, rows, columns;
+};
+
+/* Where one member lies in its source. */
+struct place {
+    size_t source;
+    bool stacked;
+    uint64_t first_row;
+};
+
+static uint64_t span(struct interval interval)
+{
+    return interval.end - interval.start;
+}
+
+static uint64_t stored_length(const struct assembly *assembly, enum length length,
+                              enum packing packing)
+{
+    return div_ceil_u64(assembly->config->lengths[length], assembly->config->packing[packing]);
+}
+
+static uint64_t expert_count(const struct assembly *assembly, const struct recipe *recipe)
+{
+    return recipe->experts ? assembly->config->lengths[LENGTH_EXPERTS] : 1;
+}
+
+/* Lists the box's intervals in the order of the stored dimensions, and returns how many. */
+static uint32_t arrange(const struct recipe *recipe, bool stacked, struct box box,
+                        struct interval out[MAX_DIMS])
+{
+    bool matrix = recipe->module->columns != LENGTH_NONE;
+    uint32_t ndim = 0;
+
+    if (stacked)
+        out[ndim++] = box.expert;
+    if (matrix && recipe->form->transposed)
+        out[ndim++] = box.columns;
+    out[ndim++] = box.rows;
+    if (matrix && !recipe->form->transposed)
+        out[ndim++] = box.columns;
+    return ndim;
+}
+
+static struct shape box_shape(const struct recipe *recipe, bool stacked, struct box box,
+                              uint64_t dims[MAX_DIMS])
+{
+    struct interval intervals[MAX_DIMS];
+    uint32_t ndim = arrange(recipe, stacked, box, intervals);
+
+    for (uint32_t i = 0; i < ndim; i++)
+        dims[i] = span(intervals[i]);
+    return (struct shape){ndim, dims};
+}
+
+static int use_source(struct assembly *assembly, const struct recipe *recipe,
+                      const struct place *place, uint64_t rows, struct error *err)
+{
+    uint64_t columns = stored_length(assembly, recipe->module->columns, recipe->form->columns);
+    struct box whole = {{0, expert_count(assembly, recipe)}, {0, rows}, {0, columns}};
+    uint64_t dims[MAX_DIMS];
+
+    return sources_use(assembly->sources, place->source, recipe->form->dtype,
+                       box_shape(recipe, place->stacked, whole, dims), err);
+}
+
+static int place_in_joined(struct assembly *assembly, const struct recipe *recipe, size_t member,
+                           struct place *place, struct error *err)
+{
+    size_t count = module_member_count(recipe->module);
+    bool comes_joined = recipe->experts || assembly->config->family->stores_joined;
+    uint32_t axis = recipe->experts || recipe->form->transposed ? 1 : 0;
+    uint64_t lengths[MODULE_MEMBERS];
+    uint64_t rows = 0;
+
+    place->stacked = recipe->experts != NULL;
+    for (size_t i = 0; i < count; i++) {
+        if (i == member)
+            place->first_row = rows;
+        lengths[i] = stored_length(assembly, recipe->module->members[i].rows, recipe->form->rows);
+        rows += lengths[i];
+    }
+    if (use_source(assembly, recipe, place, rows, err) < 0)
+        return -1;
+    if (count == 1)
+        return 0;
+    return sources_check_order(assembly->sources, place->source, axis, lengths, count, comes_joined,
+                               err);
+}
+
+/* Leaves *found false if the member is missing and the request asks for a list of those. */
+static int locate(struct assembly *assembly, const struct recipe *recipe, uint64_t expert,
+                  size_t member, struct place *place, bool *found, struct error *err)
+{
+    const struct member *entry = &recipe->module->members[member];
+    const char *joined = recipe->module->joined;
+    const char *suffix = recipe->form->suffix;
+    char own[ASSEMBLY_NAME_SIZE];
+    char shared[ASSEMBLY_NAME_SIZE] = "";
+
+    if (recipe->experts) {
+        snprintf(own, sizeof own, "%s%s.%" PRIu64 ".%s.%s", recipe->prefix, recipe->experts->prefix,
+                 expert, entry->name, suffix);
+        snprintf(shared, sizeof shared, "%s%s", recipe->prefix, joined);
+    } else {
+        snprintf(own, sizeof own, "%s%s.%s", recipe->prefix, entry->name, suffix);
+        if (joined)
+            snprintf(shared, sizeof shared, "%s%s.%s", recipe->prefix, joined, suffix);
+    }
+    *place = (struct place){0};
+    *found = true;
+    if (sources_find(assembly->sources, own, &place->source))
+        return use_source(assembly, recipe, place,
+                          stored_length(assembly, entry->rows, recipe->form->rows), err);
+    if (joined && sources_find(assembly->sources, shared, &place->source))
+        return place_in_joined(assembly, recipe, member, place, err);
+    *found = false;
+    if (joined && assembly->config->family->stores_joined)
+        return member == 0 ? sources_note_missing(assembly->sources, shared, err) : 0;
+    return sources_note_missing(assembly->sources, own, err);
+}
+
+static struct interval share_of(const struct assembly *assembly, enum length length,
+                                enum packing packing, bool cut)
+{
+    uint64_t per_element = assembly->config->packing[packing];
+
+    if (!cut)
+        return (struct interval){0, stored_length(assembly, length, packing)};
+
+    struct interval share =
+        shares_of_length(assembly->config, length, assembly->tp, assembly->tensor_rank);
+
+    assert(share.start % per_element == 0 && share.end % per_element == 0);
+    return (struct interval){share.start / per_element, share.end / per_element};
+}
+
+/* Whether the engine cuts the joined module as one matrix, with no regard to its members. */
+static bool cuts_plainly(const struct engine_config *config, const struct recipe *recipe)
+{
+    if (recipe->module->cut != CUT_ROWS || recipe->member_count == 1)
+        return false;
+    return config->engine == ENGINE_TRANSFORMERS ||
+           (recipe->module->members[0].rows == LENGTH_INNER &&
+            engine_config_has_habit(config, VLLM_PLAIN_GATE_UP));
+}
+
+static struct interval rows_of_plain_cut(const struct assembly *assembly,
+                                         const struct module *module, size_t member)
+{
+    const uint64_t *lengths = assembly->config->lengths;
+    uint64_t own = lengths[module->members[member].rows];
+    uint64_t first = 0;
+    uint64_t total = 0;
+
+    for (size_t i = 0; i < module_member_count(module); i++) {
+        if (i == member)
+            first = total;
+        total += lengths[module->members[i].rows];
+    }
+
+    struct interval share = shares_chunk(total, assembly->tp, assembly->tensor_rank);
+
+    return (struct interval){min_u64(max_u64(share.start, first) - first, own),
+                             min_u64(max_u64(share.end, first) - first, own)};
+}
+
+static struct box share_of_member(const struct assembly *assembly, const struct recipe *recipe,
+                                  size_t member)
+{
+    const struct module *module = recipe->module;
+    struct box box = {
+        .rows = share_of(assembly, module->members[member].rows, recipe->form->rows,
+                         module->cut == CUT_ROWS),
+        .columns =
+            share_of(assembly, module->columns, recipe->form->columns, module->cut == CUT_COLUMNS),
+    };
+
+    if (cuts_plainly(assembly->config, recipe))
+        box.rows = rows_of_plain_cut(assembly, module, member);
+    return box;
+}
+
+static int select_box(const struct recipe *recipe, const struct place *place, struct box box,
+                      struct arena *arena, struct selection *out, struct error *err)
+{
+    struct interval intervals[MAX_DIMS];
+    struct selection_axis axes[MAX_DIMS];
+
+    box.rows.start += place->first_row;
+    box.rows.end += place->first_row;
+
+    uint32_t ndim = arrange(recipe, place->stacked, box, intervals);
+
+    for (uint32_t i = 0; i < ndim; i++)
+        axes[i] = (struct selection_axis){1, &intervals[i]};
+    return selection_copy((struct selection){ndim, axes}, arena, out, err);
+}
+
+/* A tensor in the making. */
+struct draft {
+    struct engine_part *parts;
+    size_t part_count, capacity;
+    const struct tensor *first; /* The source that settled the dtype. */
+    enum dtype dtype;
+    bool incomplete;
+};
+
+static int settle_dtype(const struct assembly *assembly, const struct recipe *recipe, size_t index,
+                        struct draft *draft, struct error *err)
+{
+    const struct engine_request *request = assembly->sources->request;
+    const struct tensor *source = &request->sources[index].tensor;
+    bool cast = request->cast && dtype_is_castable(source->dtype) && !recipe->form->never_cast;
+    enum dtype dtype = cast ? request->cast : source->dtype;
+
+    if (draft->first && draft->dtype != dtype)
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "the engine joins tensors %s and %s, but one is %s and the other %s; "
+                         "choose one type with dtype=",
+                         draft->first->name, source->name, dtype_name(draft->dtype),
+                         dtype_name(dtype));
+    draft->first = source;
+    draft->dtype = dtype;
+    return 0;
+}
+
+static int add_part(struct assembly *assembly, const struct recipe *recipe, uint64_t expert,
+                    size_t member, struct draft *draft, struct error *err)
+{
+    struct arena *arena = assembly->sources->arena;
+    struct box box = share_of_member(assembly, recipe, member);
+    struct place place;
+    bool found = false;
+
+    if (locate(assembly, recipe, expert, member, &place, &found, err) < 0 ||
+        (found && settle_dtype(assembly, recipe, place.source, draft, err) < 0))
+        return -1;
+    draft->incomplete |= !found;
+
+    if (!found || !recipe->held || span(box.rows) == 0)
+        return 0;
+    if (arena_reserve(arena, &draft->parts, &draft->capacity, draft->part_count + 1,
+                      sizeof *draft->parts, err) < 0)
+        return -1;
+
+    struct engine_part *part = &draft->parts[draft->part_count++];
+
+    part->source = place.source;
+    box.expert = (struct interval){expert, expert + 1};
+    return select_box(recipe, &place, box, arena, &part->selection, err);
+}
+
+static int append(struct assembly *assembly, const char *prefix, const char *name,
+                  struct engine_tensor tensor, struct error *err)
+{
+    struct arena *arena = assembly->sources->arena;
+
+    if (!shape_bytes(tensor.tensor.shape, tensor.tensor.dtype, &tensor.tensor.bytes))
+        return error_set(err, ERROR_TOO_LARGE, "tensor %s%s is too large", prefix, name);
+    tensor.tensor.name = arena_format(arena, err, "%s%s", prefix, name);
+    if (!tensor.tensor.name ||
+        shape_copy(tensor.tensor.shape, arena, &tensor.tensor.shape, err) < 0 ||
+        arena_reserve(arena, &assembly->tensors, &assembly->capacity, assembly->count + 1,
+                      sizeof *assembly->tensors, err) < 0)
+        return -1;
+    assembly->tensors[assembly->count++] = tensor;
+    return 0;
+}
+
+int assembly_add(struct assembly *assembly, const struct recipe *recipe, struct error *err)
+{
+    size_t end = recipe->first_member + recipe->member_count;
+    struct box joined = {.expert = {0, expert_count(assembly, recipe)}};
+    struct draft draft = {0};
+    uint64_t dims[MAX_DIMS];
+
+    for (uint64_t expert = 0; expert < joined.expert.end; expert++)
+        for (size_t member = recipe->first_member; member < end; member++)
+            if (add_part(assembly, recipe, expert, member, &draft, err) < 0)
+                return -1;
+    if (draft.first && recipe->module->members[0].rows == LENGTH_VOCABULARY)
+        assembly->model_dtype = draft.dtype;
+    if (draft.incomplete || !recipe->held)
+        return 0;
+    for (size_t member = recipe->first_member; member < end; member++) {
+        struct box share = share_of_member(assembly, recipe, member);
+
+        joined.rows.end += span(share.rows);
+        joined.columns = share.columns;
+    }
+
+    struct engine_tensor tensor = {
+        .tensor = {.shape = box_shape(recipe, recipe->experts != NULL, joined, dims),
+                   .dtype = draft.dtype},
+        .constant = draft.part_count ? NULL : "",
+        .parts = draft.parts,
+        .part_count = draft.part_count,
+        .rounds = recipe->form->transposed && draft.part_count > 1 ? span(joined.columns) : 1,
+    };
+
+    return append(assembly, recipe->prefix, recipe->name, tensor, err);
+}
+
+int assembly_add_scalar(struct assembly *assembly, const char *prefix, const struct scalar *scalar,
+                        struct error *err)
+{
+    enum dtype dtype = scalar->dtype ? scalar->dtype : assembly->model_dtype;
+    struct cast cast = cast_choose(DTYPE_F32, 0, dtype);
+    struct engine_tensor tensor = {
+        .tensor = {.dtype = dtype}, .constant = &scalar->value, .rounds = 1};
+
+    if (cast.run) {
+        uint8_t *bytes = arena_alloc(assembly->sources->arena, 1, cast.out_size, err);
+
+        if (!bytes)
+            return -1;
+        cast.run(tensor.constant, bytes, 1);
+        tensor.constant = bytes;
+    }
+    return append(assembly, prefix, scalar->name, tensor, err);
+}

@@ -1,0 +1,58 @@
+/* The data folder: its lock, its format version, its scratch files and its reserve.
+ *
+ * The reserve is a file that holds disk space for deleting and collecting, which need some before
+ * they give any back. Threads may share an open folder. */
+#ifndef STORAGE_DATA_DIR_H
+#define STORAGE_DATA_DIR_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "base/error.h"
+
+enum { STORAGE_FORMAT = 1, FOLDER_STAMP_SIZE = 64 };
+
+#define FOLDER_STAMP_FILE "FORMAT"
+#define FOLDER_INDEX_FILE "index.db"
+#define FOLDER_BLOBS "blobs"
+
+struct folder {
+    char *path; /* Absolute. */
+    int fd;
+    bool read_only;
+    int format; /* What its stamp says; 0 if it has none, and so has never held an index. */
+    /* The rest is this module's own. */
+    atomic_ulong scratch_count;
+    pthread_mutex_t reserve_lock;
+    int reserve_fd;
+    uint64_t reserve_size, reserve_target;
+};
+
+/* Makes the folder unless `read_only`, locks it, and refuses a newer format.
+ * The caller ends *out with folder_close, which accepts NULL. */
+int folder_open(const char *path, bool read_only, struct folder **out, struct error *err);
+void folder_close(struct folder *folder);
+
+/* Records that the folder holds an index of this build's format. */
+int folder_stamp(struct folder *folder, struct error *err);
+/* The stamp's text, and its length. */
+size_t folder_stamp_text(char text[FOLDER_STAMP_SIZE]);
+
+/* An unused absolute path, which the caller frees. A file left there goes at the next start. */
+char *folder_scratch_path(struct folder *folder, struct error *err);
+/* A new file with no name. */
+int folder_scratch_file(struct folder *folder, int *fd, struct error *err);
+
+/* What blobs may still take of the disk, leaving the index room to work. */
+int folder_free_bytes(struct folder *folder, uint64_t *out, struct error *err);
+/* ERROR_NO_SPACE unless `size` more bytes fit in that. */
+int folder_require_room(struct folder *folder, uint64_t size, struct error *err);
+/* Gives part of the reserve to the file system; false if none is left. */
+bool folder_spend_reserve(struct folder *folder);
+/* Makes the reserve whole again, or fails with ERROR_NO_SPACE. Cheap if it is whole. */
+int folder_refill_reserve(struct folder *folder, struct error *err);
+
+#endif
