@@ -15,7 +15,7 @@ struct store {
     struct index *index; /* The storage's. */
     struct model_cache *models;
     struct document_cache *documents;
-    struct claim_backlog *claims;
+    struct cleanup_queue *cleanup;
     struct upkeep *upkeep;
     int64_t open_ttl_ms;
 };

@@ -39,7 +39,7 @@ int store_open(const struct store_options *options, struct store **out, struct e
     if (budget_new(memory, &store->budget, err) < 0 || open_storage(store, options, err) < 0 ||
         model_cache_new(0, &store->models, err) < 0 ||
         document_cache_new(&store->documents, err) < 0 ||
-        claim_backlog_new(&store->claims, err) < 0 || upkeep_new(&store->upkeep, err) < 0) {
+        cleanup_queue_new(&store->cleanup, err) < 0 || upkeep_new(&store->upkeep, err) < 0) {
         store_close(store);
         return -1;
     }
@@ -52,7 +52,7 @@ void store_close(struct store *store)
     if (!store)
         return;
     upkeep_free(store->upkeep);
-    claim_backlog_free(store->claims);
+    cleanup_queue_free(store->cleanup);
     document_cache_free(store->documents);
     model_cache_free(store->models);
     storage_close(store->storage);

@@ -152,7 +152,7 @@ static struct interval share_of(const struct assembly *assembly, enum length len
 /* Whether the engine cuts the joined module as one matrix, with no regard to its members. */
 static bool cuts_plainly(const struct engine_config *config, const struct recipe *recipe)
 {
-    if (recipe->module->cut != CUT_ROWS || recipe->member_count == 1)
+    if (recipe->module->cut != SPLIT_ROWS || recipe->member_count == 1)
         return false;
     return config->engine == ENGINE_TRANSFORMERS ||
            (recipe->module->members[0].rows == LENGTH_INNER &&
@@ -185,9 +185,9 @@ static struct box share_of_member(const struct assembly *assembly, const struct 
     const struct module *module = recipe->module;
     struct box box = {
         .rows = share_of(assembly, module->members[member].rows, recipe->form->rows,
-                         module->cut == CUT_ROWS),
-        .columns =
-            share_of(assembly, module->columns, recipe->form->columns, module->cut == CUT_COLUMNS),
+                         module->cut == SPLIT_ROWS),
+        .columns = share_of(assembly, module->columns, recipe->form->columns,
+                            module->cut == SPLIT_COLUMNS),
     };
 
     if (cuts_plainly(assembly->config, recipe))

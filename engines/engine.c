@@ -75,7 +75,7 @@ static int add_bias(struct scope scope, const struct module *module, struct erro
     }
     /* A bias follows the rows, so it is whole where the columns are cut. */
     vector.columns = LENGTH_NONE;
-    vector.cut = module->cut == CUT_ROWS ? CUT_ROWS : CUT_NONE;
+    vector.cut = module->cut == SPLIT_ROWS ? SPLIT_ROWS : SPLIT_NONE;
     return add_form(scope, &vector, &bias_form, err);
 }
 
@@ -129,13 +129,13 @@ static int add_experts(struct scope scope, struct error *err)
         .joined = stacked->gate_up,
         .members = {{experts->gate, LENGTH_EXPERT_INNER}, {experts->up, LENGTH_EXPERT_INNER}},
         .columns = LENGTH_HIDDEN,
-        .cut = vllm ? CUT_ROWS : CUT_NONE,
+        .cut = vllm ? SPLIT_ROWS : SPLIT_NONE,
     };
     struct module down = {
         .joined = stacked->down,
         .members = {{experts->down, LENGTH_HIDDEN}},
         .columns = LENGTH_EXPERT_INNER,
-        .cut = vllm ? CUT_COLUMNS : CUT_NONE,
+        .cut = vllm ? SPLIT_COLUMNS : SPLIT_NONE,
     };
 
     if (add_members(scope, names->router, &router, &weight_form, 0, 1, err) < 0 ||
@@ -183,7 +183,7 @@ static int add_vocabulary(struct assembly *assembly, const char *name, const cha
                           bool held, struct error *err)
 {
     struct module module = {
-        .members = {{source, LENGTH_VOCABULARY}}, .columns = LENGTH_HIDDEN, .cut = CUT_ROWS};
+        .members = {{source, LENGTH_VOCABULARY}}, .columns = LENGTH_HIDDEN, .cut = SPLIT_ROWS};
 
     return add_members((struct scope){assembly, "", held}, name, &module, &weight_form, 0, 1, err);
 }

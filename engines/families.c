@@ -6,14 +6,14 @@ const struct module module_qkv = {
                 {"self_attn.k_proj", LENGTH_KEYS},
                 {"self_attn.v_proj", LENGTH_KEYS}},
     .columns = LENGTH_HIDDEN,
-    .cut = CUT_ROWS,
+    .cut = SPLIT_ROWS,
     .bias = BIAS_QKV,
 };
 
 const struct module module_output = {
     .members = {{"self_attn.o_proj", LENGTH_HIDDEN}},
     .columns = LENGTH_QUERIES,
-    .cut = CUT_COLUMNS,
+    .cut = SPLIT_COLUMNS,
     .bias = BIAS_OUTPUT,
 };
 
@@ -21,14 +21,14 @@ const struct module module_gate_up = {
     .joined = "mlp.gate_up_proj",
     .members = {{"mlp.gate_proj", LENGTH_INNER}, {"mlp.up_proj", LENGTH_INNER}},
     .columns = LENGTH_HIDDEN,
-    .cut = CUT_ROWS,
+    .cut = SPLIT_ROWS,
     .bias = BIAS_MLP,
 };
 
 const struct module module_down = {
     .members = {{"mlp.down_proj", LENGTH_HIDDEN}},
     .columns = LENGTH_INNER,
-    .cut = CUT_COLUMNS,
+    .cut = SPLIT_COLUMNS,
     .bias = BIAS_MLP,
 };
 

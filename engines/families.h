@@ -25,7 +25,7 @@ enum length {
     LENGTH_COUNT,
 };
 
-enum cut { CUT_NONE, CUT_ROWS, CUT_COLUMNS };
+enum split_axis { SPLIT_NONE, SPLIT_ROWS, SPLIT_COLUMNS };
 
 /* Which projections a bias belongs to. */
 enum bias { BIAS_NONE, BIAS_QKV, BIAS_OUTPUT, BIAS_MLP, BIAS_COUNT };
@@ -38,7 +38,7 @@ struct module {
         enum length rows;
     } members[MODULE_MEMBERS];
     enum length columns; /* LENGTH_NONE for a vector. */
-    enum cut cut;
+    enum split_axis cut;
     enum bias bias;
 };
 

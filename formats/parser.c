@@ -59,19 +59,19 @@ static struct parser_sink completed(const struct parser_sink *sink)
     };
 }
 
-int parser_new(enum content content, struct bytes key, const struct parser_sink *sink,
+int parser_new(enum file_type content, struct bytes key, const struct parser_sink *sink,
                struct parser **out, struct error *err)
 {
     struct parser *parser = NULL;
 
-    if (content == CONTENT_CKPT)
+    if (content == FILE_TYPE_CKPT)
         parser = ckpt_parser_new(err);
-    else if (content == CONTENT_SAFETENSORS)
+    else if (content == FILE_TYPE_SAFETENSORS)
         parser = safetensors_parser_new(err);
-    else if (content == CONTENT_ENCRYPTED)
+    else if (content == FILE_TYPE_ENCRYPTED)
         parser = encrypted_parser_new(sink, key, err);
     else
-        content_refuse(content, err);
+        file_type_refuse(content, err);
     if (!parser)
         return -1;
     parser->sink = completed(sink);

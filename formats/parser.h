@@ -59,12 +59,13 @@ struct parser_summary {
 
 struct parser;
 
-/* `content` is CONTENT_CKPT, CONTENT_SAFETENSORS or CONTENT_ENCRYPTED; any other fails as
- * content_refuse does. The sink and the key are copied. The key matters only to an encrypted file:
- * if it is empty, the frames are checked for form and `frame` and `warning` are the only events. A
- * key that does not open the file is ERROR_FORBIDDEN with the code "wrong_key", from a later call.
- * The caller ends *out with parser_free, which accepts NULL and wipes key and plaintext. */
-int parser_new(enum content content, struct bytes key, const struct parser_sink *sink,
+/* `content` is FILE_TYPE_CKPT, FILE_TYPE_SAFETENSORS or FILE_TYPE_ENCRYPTED; any other fails as
+ * file_type_refuse does. The sink and the key are copied. The key matters only to an encrypted
+ * file: if it is empty, the frames are checked for form and `frame` and `warning` are the only
+ * events. A key that does not open the file is ERROR_FORBIDDEN with the code "wrong_key", from a
+ * later call. The caller ends *out with parser_free, which accepts NULL and wipes key and
+ * plaintext. */
+int parser_new(enum file_type content, struct bytes key, const struct parser_sink *sink,
                struct parser **out, struct error *err);
 /* Takes the next bytes of the file, starting with those that were sniffed. */
 int parser_push(struct parser *parser, struct bytes input, struct error *err);

@@ -16,39 +16,42 @@
 
 static const struct {
     const char *name, *advice;
-} CONTENTS[CONTENT_COUNT] = {
-    [CONTENT_UNKNOWN] = {"of no known format",
-                         "if it should be a .ckpt or safetensors file, it is cut short or damaged"},
-    [CONTENT_CKPT] = {"a MindSpore .ckpt file", "send it as a weights file"},
-    [CONTENT_SAFETENSORS] = {"a safetensors file", "send it as a weights file"},
-    [CONTENT_ENCRYPTED] = {"an encrypted MindSpore file", "send its key as Checkpoint-Key"},
-    [CONTENT_STRATEGY] = {"a MindSpore strategy file",
-                          "send it beside the rank files, or to /v1/layouts/NAME"},
-    [CONTENT_GROUP] = {"a MindSpore group file", "send it beside the rank files"},
-    [CONTENT_TAR] = {"a tar archive", "PUT it to the version itself, which unpacks it"},
-    [CONTENT_EMPTY] = {"empty", "the save or the copy that made it did not finish"},
-    [CONTENT_ZEROS] = {"all zero bytes at its start",
-                       "it is a tar of no files, or the save that made it did not finish"},
-    [CONTENT_LFS_POINTER] = {"a Git LFS pointer", "run `git lfs pull` to fetch the real file"},
-    [CONTENT_HTML] = {"an HTML page", FETCH_AGAIN},
-    [CONTENT_XML] = {"an XML document", FETCH_AGAIN},
-    [CONTENT_JSON] = {"a JSON document", SEND_WEIGHTS},
-    [CONTENT_TEXT] = {"plain text", SEND_WEIGHTS},
-    [CONTENT_ZIP] =
+} CONTENTS[FILE_TYPE_COUNT] = {
+    [FILE_TYPE_UNKNOWN] =
+        {"of no known format",
+         "if it should be a .ckpt or safetensors file, it is cut short or damaged"},
+    [FILE_TYPE_CKPT] = {"a MindSpore .ckpt file", "send it as a weights file"},
+    [FILE_TYPE_SAFETENSORS] = {"a safetensors file", "send it as a weights file"},
+    [FILE_TYPE_ENCRYPTED] = {"an encrypted MindSpore file", "send its key as Checkpoint-Key"},
+    [FILE_TYPE_STRATEGY] = {"a MindSpore strategy file",
+                            "send it beside the rank files, or to /v1/layouts/NAME"},
+    [FILE_TYPE_GROUP] = {"a MindSpore group file", "send it beside the rank files"},
+    [FILE_TYPE_TAR] = {"a tar archive", "PUT it to the version itself, which unpacks it"},
+    [FILE_TYPE_EMPTY] = {"empty", "the save or the copy that made it did not finish"},
+    [FILE_TYPE_ZEROS] = {"all zero bytes at its start",
+                         "it is a tar of no files, or the save that made it did not finish"},
+    [FILE_TYPE_LFS_POINTER] = {"a Git LFS pointer", "run `git lfs pull` to fetch the real file"},
+    [FILE_TYPE_HTML] = {"an HTML page", FETCH_AGAIN},
+    [FILE_TYPE_XML] = {"an XML document", FETCH_AGAIN},
+    [FILE_TYPE_JSON] = {"a JSON document", SEND_WEIGHTS},
+    [FILE_TYPE_TEXT] = {"plain text", SEND_WEIGHTS},
+    [FILE_TYPE_ZIP] =
         {"a zip archive, as PyTorch's torch.save writes",
          "save the tensors with safetensors.torch.save_file, or send a folder as a tar"},
-    [CONTENT_PICKLE] = {"a Python pickle, as older PyTorch writes",
-                        "save the tensors with safetensors.torch.save_file"},
-    [CONTENT_GGUF] = {"a GGUF file",
-                      "send the safetensors that it was made from, or keep it under a .gguf name"},
-    [CONTENT_NPY] = {"a numpy .npy array", "save it with safetensors.numpy.save_file"},
-    [CONTENT_HDF5] = {"an HDF5 file", "convert it to safetensors"},
-    [CONTENT_GZIP] = {"compressed with gzip", "pipe it through `gzip -dc`, or run tar without -z"},
-    [CONTENT_ZSTD] = {"compressed with zstd", "pipe it through `zstd -dc`"},
-    [CONTENT_XZ] = {"compressed with xz", "pipe it through `xz -dc`"},
-    [CONTENT_BZIP2] = {"compressed with bzip2", "pipe it through `bzip2 -dc`"},
-    [CONTENT_FORM] = {"a multipart form", "send the bare file, with curl -T in place of -F"},
-    [CONTENT_APPLEDOUBLE] = {"macOS's ._ companion of a file", "run tar with COPYFILE_DISABLE=1"},
+    [FILE_TYPE_PICKLE] = {"a Python pickle, as older PyTorch writes",
+                          "save the tensors with safetensors.torch.save_file"},
+    [FILE_TYPE_GGUF] =
+        {"a GGUF file",
+         "send the safetensors that it was made from, or keep it under a .gguf name"},
+    [FILE_TYPE_NPY] = {"a numpy .npy array", "save it with safetensors.numpy.save_file"},
+    [FILE_TYPE_HDF5] = {"an HDF5 file", "convert it to safetensors"},
+    [FILE_TYPE_GZIP] = {"compressed with gzip",
+                        "pipe it through `gzip -dc`, or run tar without -z"},
+    [FILE_TYPE_ZSTD] = {"compressed with zstd", "pipe it through `zstd -dc`"},
+    [FILE_TYPE_XZ] = {"compressed with xz", "pipe it through `xz -dc`"},
+    [FILE_TYPE_BZIP2] = {"compressed with bzip2", "pipe it through `bzip2 -dc`"},
+    [FILE_TYPE_FORM] = {"a multipart form", "send the bare file, with curl -T in place of -F"},
+    [FILE_TYPE_APPLEDOUBLE] = {"macOS's ._ companion of a file", "run tar with COPYFILE_DISABLE=1"},
 };
 
 #define SIGNATURE(text, content)                                                                   \
@@ -59,30 +62,30 @@ static const struct {
 static const struct {
     const char *start;
     size_t size;
-    enum content content;
+    enum file_type content;
 } SIGNATURES[] = {
-    SIGNATURE("PK\x03\x04", CONTENT_ZIP),
-    SIGNATURE("PK\x05\x06", CONTENT_ZIP),
-    SIGNATURE("\x80\x02", CONTENT_PICKLE),
-    SIGNATURE("\x80\x03", CONTENT_PICKLE),
-    SIGNATURE("\x80\x04", CONTENT_PICKLE),
-    SIGNATURE("\x80\x05", CONTENT_PICKLE),
-    SIGNATURE("GGUF", CONTENT_GGUF),
-    SIGNATURE("\x93NUMPY", CONTENT_NPY),
-    SIGNATURE("\x89HDF\r\n", CONTENT_HDF5),
-    SIGNATURE("\x1f\x8b\x08", CONTENT_GZIP),
-    SIGNATURE("\x28\xb5\x2f\xfd", CONTENT_ZSTD),
-    SIGNATURE("\xfd\x37zXZ\0", CONTENT_XZ),
-    SIGNATURE("BZh", CONTENT_BZIP2),
-    SIGNATURE("\0\x05\x16\x07", CONTENT_APPLEDOUBLE),
+    SIGNATURE("PK\x03\x04", FILE_TYPE_ZIP),
+    SIGNATURE("PK\x05\x06", FILE_TYPE_ZIP),
+    SIGNATURE("\x80\x02", FILE_TYPE_PICKLE),
+    SIGNATURE("\x80\x03", FILE_TYPE_PICKLE),
+    SIGNATURE("\x80\x04", FILE_TYPE_PICKLE),
+    SIGNATURE("\x80\x05", FILE_TYPE_PICKLE),
+    SIGNATURE("GGUF", FILE_TYPE_GGUF),
+    SIGNATURE("\x93NUMPY", FILE_TYPE_NPY),
+    SIGNATURE("\x89HDF\r\n", FILE_TYPE_HDF5),
+    SIGNATURE("\x1f\x8b\x08", FILE_TYPE_GZIP),
+    SIGNATURE("\x28\xb5\x2f\xfd", FILE_TYPE_ZSTD),
+    SIGNATURE("\xfd\x37zXZ\0", FILE_TYPE_XZ),
+    SIGNATURE("BZh", FILE_TYPE_BZIP2),
+    SIGNATURE("\0\x05\x16\x07", FILE_TYPE_APPLEDOUBLE),
 };
 
-const char *content_name(enum content content)
+const char *file_type_name(enum file_type content)
 {
     return CONTENTS[content].name;
 }
 
-int content_refuse(enum content content, struct error *err)
+int file_type_refuse(enum file_type content, struct error *err)
 {
     return error_set_code(err, ERROR_BAD_FORMAT, "not_weights",
                           "expected weights, but it is %s; %s", CONTENTS[content].name,
@@ -127,19 +130,19 @@ static bool take_item_name(struct bytes *rest, uint8_t key)
 }
 
 /* A group's item reads like a tensor with dims, its ranks, and nothing after them. */
-static enum content sniff_record(struct bytes rest)
+static enum file_type sniff_record(struct bytes rest)
 {
     uint64_t size, number;
     struct bytes body;
 
     if (!take_item_name(&rest, KEY_RECORD))
-        return CONTENT_UNKNOWN;
+        return FILE_TYPE_UNKNOWN;
     if (rest.size == 0)
-        return CONTENT_CKPT;
+        return FILE_TYPE_CKPT;
     if (take_field(&rest, KEY_MAP, &size))
-        return take_byte(&rest, KEY_MAP_TENSOR) ? CONTENT_CKPT : CONTENT_UNKNOWN;
+        return take_byte(&rest, KEY_MAP_TENSOR) ? FILE_TYPE_CKPT : FILE_TYPE_UNKNOWN;
     if (!take_field(&rest, KEY_TENSOR, &size))
-        return CONTENT_UNKNOWN;
+        return FILE_TYPE_UNKNOWN;
     body = input_take(&rest, size);
     bool is_whole = body.size == size;
     size_t dims = 0;
@@ -149,10 +152,10 @@ static enum content sniff_record(struct bytes rest)
     if (take_field(&body, KEY_PACKED_DIMS, &number))
         input_take(&body, number);
     if (body.size == 0)
-        return is_whole || dims > LIMIT_DIMS ? CONTENT_GROUP : CONTENT_CKPT;
+        return is_whole || dims > LIMIT_DIMS ? FILE_TYPE_GROUP : FILE_TYPE_CKPT;
     if (!take_byte(&body, KEY_TYPE))
-        return CONTENT_UNKNOWN;
-    return body.size < 2 || isalpha(body.data[1]) ? CONTENT_CKPT : CONTENT_UNKNOWN;
+        return FILE_TYPE_UNKNOWN;
+    return body.size < 2 || isalpha(body.data[1]) ? FILE_TYPE_CKPT : FILE_TYPE_UNKNOWN;
 }
 
 /* A group file with no groups is its list of ranks alone. */
@@ -231,47 +234,47 @@ static bool starts_with(struct bytes text, const char *start)
     return text.size >= size && strncasecmp((const char *)text.data, start, size) == 0;
 }
 
-static enum content sniff_text(struct bytes head)
+static enum file_type sniff_text(struct bytes head)
 {
     static const char DISPOSITION[] = "\r\nContent-Disposition: form-data";
     struct bytes text = skip_space(text_skip_bom(head));
 
     if (starts_with(text, "--") && memmem(text.data, text.size, DISPOSITION, strlen(DISPOSITION)))
-        return CONTENT_FORM;
+        return FILE_TYPE_FORM;
     if (starts_with(text, "<!doctype html") || starts_with(text, "<html"))
-        return CONTENT_HTML;
+        return FILE_TYPE_HTML;
     if (!is_text(head))
-        return CONTENT_UNKNOWN;
+        return FILE_TYPE_UNKNOWN;
     if (starts_with(text, "version ") && memmem(text.data, text.size, "git-lfs", 7))
-        return CONTENT_LFS_POINTER;
+        return FILE_TYPE_LFS_POINTER;
     if (starts_with(text, "<"))
-        return starts_with(text, "<?xml") ? CONTENT_XML : CONTENT_HTML;
-    return starts_with(text, "{") || starts_with(text, "[") ? CONTENT_JSON : CONTENT_TEXT;
+        return starts_with(text, "<?xml") ? FILE_TYPE_XML : FILE_TYPE_HTML;
+    return starts_with(text, "{") || starts_with(text, "[") ? FILE_TYPE_JSON : FILE_TYPE_TEXT;
 }
 
-enum content sniff(struct bytes head)
+enum file_type sniff(struct bytes head)
 {
-    enum content content;
+    enum file_type content;
 
     head.size = min_u64(head.size, SNIFF_SIZE);
     if (input_is_zero(head))
-        return head.size == 0 ? CONTENT_EMPTY : CONTENT_ZEROS;
+        return head.size == 0 ? FILE_TYPE_EMPTY : FILE_TYPE_ZEROS;
     /* These two go first: a member's name and a header's length can imitate any signature. */
     if (head.size >= TAR_BLOCK_SIZE && tar_is_header(head.data))
-        return CONTENT_TAR;
+        return FILE_TYPE_TAR;
     if (is_safetensors(head))
-        return CONTENT_SAFETENSORS;
+        return FILE_TYPE_SAFETENSORS;
     if (head.size >= CIPHER_MAGIC_SIZE && cipher_mode_from_magic(head.data) != CIPHER_NONE)
-        return CONTENT_ENCRYPTED;
+        return FILE_TYPE_ENCRYPTED;
     for (size_t i = 0; i < COUNT_OF(SIGNATURES); i++) {
         if (head.size >= SIGNATURES[i].size &&
             memcmp(head.data, SIGNATURES[i].start, SIGNATURES[i].size) == 0)
             return SIGNATURES[i].content;
     }
     content = sniff_text(head);
-    if (content != CONTENT_UNKNOWN)
+    if (content != FILE_TYPE_UNKNOWN)
         return content;
     if (is_strategy(head))
-        return CONTENT_STRATEGY;
-    return is_rank_list(head) ? CONTENT_GROUP : sniff_record(head);
+        return FILE_TYPE_STRATEGY;
+    return is_rank_list(head) ? FILE_TYPE_GROUP : sniff_record(head);
 }

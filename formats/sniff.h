@@ -7,44 +7,44 @@
 /* Enough to see past the longest tensor name. */
 enum { SNIFF_SIZE = 8192 };
 
-enum content {
-    CONTENT_UNKNOWN,
-    CONTENT_CKPT,
-    CONTENT_SAFETENSORS,
-    CONTENT_ENCRYPTED, /* MindSpore's cipher frames. */
-    CONTENT_STRATEGY,  /* MindSpore's, in protobuf. */
-    CONTENT_GROUP,     /* MindSpore's group-info file. */
-    CONTENT_TAR,
+enum file_type {
+    FILE_TYPE_UNKNOWN,
+    FILE_TYPE_CKPT,
+    FILE_TYPE_SAFETENSORS,
+    FILE_TYPE_ENCRYPTED, /* MindSpore's cipher frames. */
+    FILE_TYPE_STRATEGY,  /* MindSpore's, in protobuf. */
+    FILE_TYPE_GROUP,     /* MindSpore's group-info file. */
+    FILE_TYPE_TAR,
     /* The rest are what people send in place of weights. */
-    CONTENT_EMPTY,
-    CONTENT_ZEROS,
-    CONTENT_LFS_POINTER,
-    CONTENT_HTML,
-    CONTENT_XML,
-    CONTENT_JSON,
-    CONTENT_TEXT,
-    CONTENT_ZIP,
-    CONTENT_PICKLE,
-    CONTENT_GGUF,
-    CONTENT_NPY,
-    CONTENT_HDF5,
-    CONTENT_GZIP,
-    CONTENT_ZSTD,
-    CONTENT_XZ,
-    CONTENT_BZIP2,
-    CONTENT_FORM,        /* A multipart form, as curl -F sends. */
-    CONTENT_APPLEDOUBLE, /* The ._NAME companion that tar on macOS adds to each file. */
-    CONTENT_COUNT,
+    FILE_TYPE_EMPTY,
+    FILE_TYPE_ZEROS,
+    FILE_TYPE_LFS_POINTER,
+    FILE_TYPE_HTML,
+    FILE_TYPE_XML,
+    FILE_TYPE_JSON,
+    FILE_TYPE_TEXT,
+    FILE_TYPE_ZIP,
+    FILE_TYPE_PICKLE,
+    FILE_TYPE_GGUF,
+    FILE_TYPE_NPY,
+    FILE_TYPE_HDF5,
+    FILE_TYPE_GZIP,
+    FILE_TYPE_ZSTD,
+    FILE_TYPE_XZ,
+    FILE_TYPE_BZIP2,
+    FILE_TYPE_FORM,        /* A multipart form, as curl -F sends. */
+    FILE_TYPE_APPLEDOUBLE, /* The ._NAME companion that tar on macOS adds to each file. */
+    FILE_TYPE_COUNT,
 };
 
 /* `head` is the first SNIFF_SIZE bytes, or the whole of a shorter file; more is ignored.
- * Other protobuf files, such as SentencePiece and ONNX models, are CONTENT_UNKNOWN. */
-enum content sniff(struct bytes head);
+ * Other protobuf files, such as SentencePiece and ONNX models, are FILE_TYPE_UNKNOWN. */
+enum file_type sniff(struct bytes head);
 
 /* A noun phrase, such as "a Git LFS pointer". */
-const char *content_name(enum content content);
+const char *file_type_name(enum file_type content);
 /* For a file that should have held weights: records ERROR_BAD_FORMAT, with the code "not_weights",
  * saying what it is and what to do, and returns -1. The caller adds the file's name. */
-int content_refuse(enum content content, struct error *err);
+int file_type_refuse(enum file_type content, struct error *err);
 
 #endif

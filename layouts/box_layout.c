@@ -9,16 +9,16 @@
 #include "layouts/mesh.h"
 #include "layouts/message.h"
 
-int listed_tensor(struct layout *layout, const char *name, struct shape least,
-                  struct listed_tensor **out, struct error *err)
+int box_layout_tensor(struct layout *layout, const char *name, struct shape least,
+                      struct box_layout_tensor **out, struct error *err)
 {
-    struct listed *listed = layout->listed;
+    struct box_layout *listed = layout->listed;
     size_t index = listed->tensor_count;
-    struct listed_tensor *tensor;
+    struct box_layout_tensor *tensor;
 
     if (!table_get_text(&listed->by_name, name, &index)) {
-        struct listed_tensor fresh = {.name = arena_strdup(&layout->arena, name, err),
-                                      .ndim = least.ndim};
+        struct box_layout_tensor fresh = {.name = arena_strdup(&layout->arena, name, err),
+                                          .ndim = least.ndim};
 
         fresh.whole = arena_alloc(&layout->arena, least.ndim, sizeof *fresh.whole, err);
         if (!fresh.name || !fresh.whole || layout_check_name(name, err) < 0 ||
@@ -40,8 +40,8 @@ int listed_tensor(struct layout *layout, const char *name, struct shape least,
     return 0;
 }
 
-const uint64_t *listed_box(struct layout *layout, struct listed_tensor *tensor,
-                           const uint64_t *offsets, const uint64_t *lengths, struct error *err)
+const uint64_t *box_layout_box(struct layout *layout, struct box_layout_tensor *tensor,
+                               const uint64_t *offsets, const uint64_t *lengths, struct error *err)
 {
     uint64_t *box = arena_alloc(&layout->arena, 2 * tensor->ndim, sizeof *box, err), end = 0;
     bool fits = true;
@@ -59,8 +59,8 @@ const uint64_t *listed_box(struct layout *layout, struct listed_tensor *tensor,
     return box;
 }
 
-int listed_hold(struct layout *layout, struct listed_tensor *tensor, uint64_t rank,
-                const uint64_t *box, struct error *err)
+int box_layout_hold(struct layout *layout, struct box_layout_tensor *tensor, uint64_t rank,
+                    const uint64_t *box, struct error *err)
 {
     if (rank >= LIMIT_RANKS)
         return error_set(err, ERROR_TOO_LARGE, "a job has at most %d ranks", LIMIT_RANKS);
@@ -68,14 +68,14 @@ int listed_hold(struct layout *layout, struct listed_tensor *tensor, uint64_t ra
                       tensor->holder_count + 1, sizeof *tensor->holders, err) < 0)
         return -1;
     tensor->holders[tensor->holder_count++] =
-        (struct listed_holder){.rank = (uint32_t)rank, .ndim = tensor->ndim, .box = box};
+        (struct box_layout_holder){.rank = (uint32_t)rank, .ndim = tensor->ndim, .box = box};
     layout->stage_size = (uint32_t)max_u64(layout->stage_size, rank + 1);
     return 0;
 }
 
-int listed_add_file(struct layout *layout, const char *name, uint32_t rank, struct error *err)
+int box_layout_add_file(struct layout *layout, const char *name, uint32_t rank, struct error *err)
 {
-    struct listed *listed = layout->listed;
+    struct box_layout *listed = layout->listed;
     size_t index = listed->file_count;
     char *kept;
 
@@ -91,13 +91,13 @@ int listed_add_file(struct layout *layout, const char *name, uint32_t rank, stru
                       sizeof *listed->files, err) < 0 ||
         table_put_text(&listed->by_file, kept, index, err) < 0)
         return -1;
-    listed->files[listed->file_count++] = (struct listed_file){kept, rank};
+    listed->files[listed->file_count++] = (struct box_layout_file){kept, rank};
     return 0;
 }
 
 static int compare_boxes(const void *left, const void *right)
 {
-    const struct listed_holder *a = left, *b = right;
+    const struct box_layout_holder *a = left, *b = right;
 
     for (uint32_t i = 0; i < 2 * a->ndim; i++)
         if (a->box[i] != b->box[i])
@@ -107,22 +107,22 @@ static int compare_boxes(const void *left, const void *right)
 
 static int compare_ranks(const void *left, const void *right)
 {
-    const struct listed_holder *a = left, *b = right;
+    const struct box_layout_holder *a = left, *b = right;
 
     return (a->rank > b->rank) - (a->rank < b->rank);
 }
 
 static int compare_tensors(const void *left, const void *right)
 {
-    const struct listed_tensor *a = left, *b = right;
+    const struct box_layout_tensor *a = left, *b = right;
 
     return strcmp(a->name, b->name);
 }
 
 /* Numbers the distinct boxes and leaves one holder for each rank. */
-static int finish_tensor(struct listed_tensor *tensor, struct error *err)
+static int finish_tensor(struct box_layout_tensor *tensor, struct error *err)
 {
-    struct listed_holder *holders = tensor->holders;
+    struct box_layout_holder *holders = tensor->holders;
     size_t kept = 0;
 
     if (tensor->holder_count == 0)
@@ -147,9 +147,9 @@ static int finish_tensor(struct listed_tensor *tensor, struct error *err)
     return 0;
 }
 
-int listed_finish(struct layout *layout, struct error *err)
+int box_layout_finish(struct layout *layout, struct error *err)
 {
-    struct listed *listed = layout->listed;
+    struct box_layout *listed = layout->listed;
 
     layout->names = arena_alloc(&layout->arena, listed->tensor_count, sizeof *layout->names, err);
     if (!layout->names)
@@ -171,10 +171,10 @@ int listed_finish(struct layout *layout, struct error *err)
 static int fit_dcp(struct layout *layout, const struct layout_job *job, struct error *err)
 {
     layout->stage_size = (uint32_t)max_u64(layout->stage_size, job->ranks);
-    return listed_finish(layout, err);
+    return box_layout_finish(layout, err);
 }
 
-static int store_tensor(const struct listed_tensor *tensor, struct arena *arena,
+static int store_tensor(const struct box_layout_tensor *tensor, struct arena *arena,
                         StoredLayout__Tensor *out, struct error *err)
 {
     const size_t box_size = 2 * (size_t)tensor->ndim;
@@ -198,7 +198,7 @@ static int store_tensor(const struct listed_tensor *tensor, struct arena *arena,
 static int store(const struct layout *layout, struct arena *arena, StoredLayout__Layout *out,
                  struct error *err)
 {
-    const struct listed *listed = layout->listed;
+    const struct box_layout *listed = layout->listed;
 
     out->n_tensors = listed->tensor_count;
     out->tensors = message_array(&stored_layout__tensor__descriptor, out->n_tensors, arena, err);
@@ -221,36 +221,36 @@ static int restore_tensor(struct layout *layout, const StoredLayout__Tensor *sto
 {
     static const uint64_t no_box[1];
     const size_t ndim = stored->n_whole;
-    struct listed_tensor *tensor;
+    struct box_layout_tensor *tensor;
 
     if (ndim > LIMIT_DIMS || stored->n_boxes != stored->n_ranks * 2 * ndim)
         return error_set(err, ERROR_DAMAGED, "the stored layout cannot be decoded");
-    if (listed_tensor(layout, stored->name, (struct shape){(uint32_t)ndim, stored->whole}, &tensor,
-                      err) < 0)
+    if (box_layout_tensor(layout, stored->name, (struct shape){(uint32_t)ndim, stored->whole},
+                          &tensor, err) < 0)
         return -1;
     for (size_t i = 0; i < stored->n_ranks; i++) {
         const uint64_t *numbers = ndim > 0 ? stored->boxes + i * 2 * ndim : no_box;
-        const uint64_t *box = listed_box(layout, tensor, numbers, numbers + ndim, err);
+        const uint64_t *box = box_layout_box(layout, tensor, numbers, numbers + ndim, err);
 
-        if (!box || listed_hold(layout, tensor, stored->ranks[i], box, err) < 0)
+        if (!box || box_layout_hold(layout, tensor, stored->ranks[i], box, err) < 0)
             return -1;
     }
     return 0;
 }
 
-int listed_restore(const StoredLayout__Layout *stored, struct layout **out, struct error *err)
+int box_layout_restore(const StoredLayout__Layout *stored, struct layout **out, struct error *err)
 {
     struct layout *layout = NULL;
     int rc = 0;
 
-    if (listed_new((enum layout_kind)stored->kind, &layout, err) < 0)
+    if (box_layout_new((enum layout_kind)stored->kind, &layout, err) < 0)
         return -1;
     layout->stage_size = stored->stage_size;
     for (size_t i = 0; rc == 0 && i < stored->n_tensors; i++)
         rc = restore_tensor(layout, stored->tensors[i], err);
     for (size_t i = 0; rc == 0 && i < stored->n_files; i++)
-        rc = listed_add_file(layout, stored->files[i]->name, stored->files[i]->rank, err);
-    return layout_finish(layout, rc == 0 ? listed_finish(layout, err) : rc, out);
+        rc = box_layout_add_file(layout, stored->files[i]->name, stored->files[i]->rank, err);
+    return layout_finish(layout, rc == 0 ? box_layout_finish(layout, err) : rc, out);
 }
 
 static void release(struct layout *layout)
@@ -259,13 +259,13 @@ static void release(struct layout *layout)
     table_release(&layout->listed->by_file);
 }
 
-int listed_new(enum layout_kind kind, struct layout **out, struct error *err)
+int box_layout_new(enum layout_kind kind, struct layout **out, struct error *err)
 {
     static const struct layout_ops dcp = {
         .name = "pytorch",
-        .share = listed_share,
-        .groups = listed_groups,
-        .place = listed_place,
+        .share = box_layout_share,
+        .groups = box_layout_groups,
+        .place = box_layout_place,
         .resolve = mesh_resolve_whole,
         .fit = fit_dcp,
         .store = store,
@@ -273,9 +273,9 @@ int listed_new(enum layout_kind kind, struct layout **out, struct error *err)
     };
     static const struct layout_ops mindformers = {
         .name = "mindformers",
-        .share = listed_share,
-        .groups = listed_groups,
-        .place = listed_place,
+        .share = box_layout_share,
+        .groups = box_layout_groups,
+        .place = box_layout_place,
         .resolve = mesh_resolve_whole,
         .store = store,
         .release = release,
@@ -283,7 +283,7 @@ int listed_new(enum layout_kind kind, struct layout **out, struct error *err)
     const struct layout_ops *ops = kind == LAYOUT_DCP ? &dcp : &mindformers;
     void *listed;
 
-    if (layout_new(kind, ops, sizeof(struct listed), &listed, out, err) < 0)
+    if (layout_new(kind, ops, sizeof(struct box_layout), &listed, out, err) < 0)
         return -1;
     (*out)->listed = listed;
     return 0;

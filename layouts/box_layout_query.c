@@ -4,7 +4,7 @@
 #include "layouts/box_layout.h"
 #include "layouts/mesh.h"
 
-static const struct listed_tensor *find_tensor(const struct layout *layout, const char *name)
+static const struct box_layout_tensor *find_tensor(const struct layout *layout, const char *name)
 {
     size_t index;
 
@@ -12,7 +12,8 @@ static const struct listed_tensor *find_tensor(const struct layout *layout, cons
                                                                   : NULL;
 }
 
-static const struct listed_holder *find_holder(const struct listed_tensor *tensor, uint32_t rank)
+static const struct box_layout_holder *find_holder(const struct box_layout_tensor *tensor,
+                                                   uint32_t rank)
 {
     size_t low = 0, high = tensor->holder_count;
 
@@ -29,18 +30,19 @@ static const struct listed_holder *find_holder(const struct listed_tensor *tenso
     return NULL;
 }
 
-static struct shape box_shape(const struct listed_holder *holder)
+static struct shape box_shape(const struct box_layout_holder *holder)
 {
     return (struct shape){holder->ndim, holder->box + holder->ndim};
 }
 
 /* PyTorch writes a tensor that every rank has just once, from any of them. */
-static bool is_everywhere(const struct layout *layout, const struct listed_tensor *tensor)
+static bool is_everywhere(const struct layout *layout, const struct box_layout_tensor *tensor)
 {
     return !tensor || (layout->kind == LAYOUT_DCP && tensor->slice_count == 1);
 }
 
-static int check_whole(const struct listed_tensor *tensor, struct shape whole, struct error *err)
+static int check_whole(const struct box_layout_tensor *tensor, struct shape whole,
+                       struct error *err)
 {
     struct shape listed = {tensor->ndim, tensor->whole};
     char text[2][SHAPE_TEXT_SIZE];
@@ -51,11 +53,12 @@ static int check_whole(const struct listed_tensor *tensor, struct shape whole, s
                      shape_text(whole, text[0]), shape_text(listed, text[1]));
 }
 
-int listed_share(const struct layout *layout, uint32_t rank, const char *name, struct shape whole,
-                 struct arena *arena, struct layout_share *out, struct error *err)
+int box_layout_share(const struct layout *layout, uint32_t rank, const char *name,
+                     struct shape whole, struct arena *arena, struct layout_share *out,
+                     struct error *err)
 {
-    const struct listed_tensor *tensor = find_tensor(layout, name);
-    const struct listed_holder *holder;
+    const struct box_layout_tensor *tensor = find_tensor(layout, name);
+    const struct box_layout_holder *holder;
 
     if (is_everywhere(layout, tensor))
         return mesh_share(layout, rank, name, whole, arena, out, err);
@@ -71,10 +74,10 @@ int listed_share(const struct layout *layout, uint32_t rank, const char *name, s
     return holder ? selection_box(holder->box, box_shape(holder), arena, &out->selection, err) : 0;
 }
 
-int listed_groups(const struct layout *layout, const char *name, struct shape whole, uint32_t ranks,
-                  uint32_t *groups, struct arena *arena, struct error *err)
+int box_layout_groups(const struct layout *layout, const char *name, struct shape whole,
+                      uint32_t ranks, uint32_t *groups, struct arena *arena, struct error *err)
 {
-    const struct listed_tensor *tensor = find_tensor(layout, name);
+    const struct box_layout_tensor *tensor = find_tensor(layout, name);
     uint32_t *after_first; /* For each slice, its lowest holder plus one. */
 
     if (is_everywhere(layout, tensor))
@@ -85,7 +88,7 @@ int listed_groups(const struct layout *layout, const char *name, struct shape wh
     for (uint32_t rank = 0; rank < ranks; rank++)
         groups[rank] = LAYOUT_NOT_HELD;
     for (size_t i = 0; i < tensor->holder_count && tensor->holders[i].rank < ranks; i++) {
-        const struct listed_holder *holder = &tensor->holders[i];
+        const struct box_layout_holder *holder = &tensor->holders[i];
 
         if (after_first[holder->slice] == 0)
             after_first[holder->slice] = holder->rank + 1;
@@ -94,7 +97,7 @@ int listed_groups(const struct layout *layout, const char *name, struct shape wh
     return 0;
 }
 
-static int check_piece(const struct listed_holder *holder, const struct layout_piece *piece,
+static int check_piece(const struct box_layout_holder *holder, const struct layout_piece *piece,
                        struct error *err)
 {
     char text[2][SHAPE_TEXT_SIZE];
@@ -109,10 +112,10 @@ static int check_piece(const struct listed_holder *holder, const struct layout_p
                            holder ? shape_text(box_shape(holder), text[1]) : "none of it");
 }
 
-int listed_place(const struct layout *layout, const struct layout_pieces *in, struct arena *arena,
-                 struct layout_placement *out, struct error *err)
+int box_layout_place(const struct layout *layout, const struct layout_pieces *in,
+                     struct arena *arena, struct layout_placement *out, struct error *err)
 {
-    const struct listed_tensor *tensor = find_tensor(layout, in->name);
+    const struct box_layout_tensor *tensor = find_tensor(layout, in->name);
 
     if (!tensor)
         return mesh_place(layout, in, arena, out, err);
@@ -126,7 +129,7 @@ int listed_place(const struct layout *layout, const struct layout_pieces *in, st
         shape_copy((struct shape){tensor->ndim, tensor->whole}, arena, &out->whole, err) < 0)
         return -1;
     for (size_t i = 0; i < in->count; i++) {
-        const struct listed_holder *holder = find_holder(tensor, in->pieces[i].rank);
+        const struct box_layout_holder *holder = find_holder(tensor, in->pieces[i].rank);
 
         if (check_piece(holder, &in->pieces[i], err) < 0)
             return -1;

@@ -39,7 +39,7 @@ struct layout {
     union {
         struct rules *rules;
         struct strategy *strategy;
-        struct listed *listed;
+        struct box_layout *listed;
     };
 };
 

@@ -133,7 +133,7 @@ static int restore(const StoredLayout__Layout *stored, struct layout **out, stru
     if (sound && stored->kind == LAYOUT_STRATEGY && stored->strategy)
         return strategy_restore(stored, out, err);
     if (sound && (stored->kind == LAYOUT_DCP || stored->kind == LAYOUT_MINDFORMERS))
-        return listed_restore(stored, out, err);
+        return box_layout_restore(stored, out, err);
     return error_set(err, ERROR_DAMAGED, "the stored layout cannot be decoded");
 }
 

@@ -2,7 +2,7 @@
 
 struct holding holding_everywhere(void)
 {
-    static const struct stage_cut uncut = {.stage = EVERY_STAGE};
+    static const struct stage_split uncut = {.stage = EVERY_STAGE};
 
     return (struct holding){.count = 1, .stages = &uncut};
 }
@@ -31,15 +31,15 @@ uint32_t mesh_place_of(const struct layout *layout, uint32_t rank)
     return layout->stage_size > 0 ? rank % layout->stage_size : 0;
 }
 
-static bool cut_alike(struct cut a, struct cut b)
+static bool cut_alike(struct split_rule a, struct split_rule b)
 {
-    return a.dims == b.dims || cut_same_slices(a, b);
+    return a.dims == b.dims || split_rule_same_slices(a, b);
 }
 
 int holding_fit(const struct holding *holding, struct shape whole, struct arena *arena,
                 struct fitted_holding *out, struct error *err)
 {
-    struct fitted_cut *cuts = arena_alloc(arena, holding->count, sizeof *cuts, err);
+    struct fitted_split *cuts = arena_alloc(arena, holding->count, sizeof *cuts, err);
     uint32_t *first_slice = arena_alloc(arena, holding->count, sizeof *first_slice, err);
     uint32_t slice_count = 0;
 
@@ -48,7 +48,7 @@ int holding_fit(const struct holding *holding, struct shape whole, struct arena 
     for (size_t i = 0; i < holding->count; i++) {
         size_t twin = 0;
 
-        if (cut_fit(holding->stages[i].cut, whole, &cuts[i], err) < 0)
+        if (split_rule_fit(holding->stages[i].cut, whole, &cuts[i], err) < 0)
             return -1;
         while (twin < i && !cut_alike(cuts[twin].cut, cuts[i].cut))
             twin++;
@@ -63,7 +63,7 @@ int mesh_share(const struct layout *layout, uint32_t rank, const char *name, str
                struct arena *arena, struct layout_share *out, struct error *err)
 {
     struct holding holding;
-    struct fitted_cut fitted;
+    struct fitted_split fitted;
     size_t index;
 
     if (layout->ops->resolve(layout, name, whole, false, arena, &holding, err) < 0)
@@ -72,9 +72,9 @@ int mesh_share(const struct layout *layout, uint32_t rank, const char *name, str
     out->held = index < holding.count;
     if (!out->held)
         return 0;
-    if (cut_fit(holding.stages[index].cut, whole, &fitted, err) < 0)
+    if (split_rule_fit(holding.stages[index].cut, whole, &fitted, err) < 0)
         return -1;
-    return cut_select(&fitted, mesh_place_of(layout, rank), arena, &out->selection, err);
+    return split_rule_select(&fitted, mesh_place_of(layout, rank), arena, &out->selection, err);
 }
 
 int mesh_groups(const struct layout *layout, const char *name, struct shape whole, uint32_t ranks,
@@ -100,7 +100,7 @@ int mesh_groups(const struct layout *layout, const char *name, struct shape whol
             groups[rank] = LAYOUT_NOT_HELD;
             if (index == holding.count)
                 continue;
-            slice = fitted.first_slice[index] + cut_slice(&fitted.cuts[index], place);
+            slice = fitted.first_slice[index] + split_rule_slice(&fitted.cuts[index], place);
             if (after_first[slice] == 0)
                 after_first[slice] = rank + 1;
             groups[rank] = after_first[slice] - 1;

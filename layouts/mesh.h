@@ -8,14 +8,14 @@
 
 #define EVERY_STAGE UINT32_MAX
 
-struct stage_cut {
+struct stage_split {
     uint32_t stage; /* Or EVERY_STAGE, which then stands alone. */
-    struct cut cut;
+    struct split_rule cut;
 };
 
 struct holding {
-    size_t count;                   /* At least one. */
-    const struct stage_cut *stages; /* Ascending. */
+    size_t count;                     /* At least one. */
+    const struct stage_split *stages; /* Ascending. */
     bool strays_are_copies; /* Other stages may have saved the tensor too, if it is uncut. */
     bool saved_whole;       /* As in struct layout_placement. */
     struct shape recorded;  /* The whole shape, if the layout has it; else no dimensions. */
@@ -29,7 +29,7 @@ uint32_t mesh_place_of(const struct layout *layout, uint32_t rank);
 
 /* A holding laid on a whole shape. Stages that cut alike give their slices the same numbers. */
 struct fitted_holding {
-    struct fitted_cut *cuts;
+    struct fitted_split *cuts;
     uint32_t *first_slice; /* For each cut, what to add to its own slice numbers. */
     uint32_t slice_count;
 };

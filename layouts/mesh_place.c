@@ -44,7 +44,7 @@ static int assign_cuts(struct placer *p, size_t *guide, struct error *err)
         size_t index = holding_find(holding, p->layout, pieces[i].rank);
 
         if (index == holding->count) {
-            bool uncut = pieces[i].shape.ndim == 0 || !cut_splits(holding->stages[0].cut);
+            bool uncut = pieces[i].shape.ndim == 0 || !split_rule_splits(holding->stages[0].cut);
 
             if (!uncut || !(holding->strays_are_copies || has_one_element(pieces[i].shape)))
                 return refuse_stray(p, pieces[i].rank, err);
@@ -58,12 +58,12 @@ static int assign_cuts(struct placer *p, size_t *guide, struct error *err)
     return at_home ? 0 : refuse_stray(p, pieces[0].rank, err);
 }
 
-static int refuse_absent_share(const struct placer *p, const struct dim_cut *dim, uint32_t share,
+static int refuse_absent_share(const struct placer *p, const struct dim_split *dim, uint32_t share,
                                struct error *err)
 {
     uint32_t stage = p->holding.stages[0].stage, place = 0;
 
-    while (dim_cut_share(dim, place) != share)
+    while (dim_split_index(dim, place) != share)
         place++;
     return error_set_code(err, ERROR_CONFLICT, "incomplete",
                           "no file holds the share of rank %" PRIu32
@@ -75,10 +75,10 @@ static int refuse_absent_share(const struct placer *p, const struct dim_cut *dim
 /* Under `ceil` and `balanced` the length is the sum of the shares. MindSpore saves no record of an
  * empty one, but neither does a file that was cut short, so an absent share counts as empty only
  * when those before it show that the rows had run out. */
-static int add_up_shares(const struct placer *p, const struct dim_cut *dim, uint32_t index,
+static int add_up_shares(const struct placer *p, const struct dim_split *dim, uint32_t index,
                          uint64_t *out, struct error *err)
 {
-    const uint32_t count = dim_cut_count(dim);
+    const uint32_t count = dim_split_count(dim);
     const uint64_t **lengths = arena_alloc(p->arena, count, sizeof *lengths, err);
     uint64_t first = 0;
     bool ran_out = false;
@@ -87,7 +87,7 @@ static int add_up_shares(const struct placer *p, const struct dim_cut *dim, uint
         return -1;
     for (size_t i = 0; i < p->in->count; i++) {
         const struct layout_piece *piece = &p->in->pieces[i];
-        uint32_t share = dim_cut_share(dim, mesh_place_of(p->layout, piece->rank));
+        uint32_t share = dim_split_index(dim, mesh_place_of(p->layout, piece->rank));
 
         if (index < piece->shape.ndim)
             lengths[share] = &piece->shape.dims[index];
@@ -106,10 +106,10 @@ static int add_up_shares(const struct placer *p, const struct dim_cut *dim, uint
     return 0;
 }
 
-static int find_length(const struct placer *p, const struct dim_cut *dim, uint32_t index,
+static int find_length(const struct placer *p, const struct dim_split *dim, uint32_t index,
                        uint64_t local, uint64_t *out, struct error *err)
 {
-    if (dim_cut_stated_length(dim, out))
+    if (dim_split_stated_length(dim, out))
         return 0;
     if (dim->uneven == UNEVEN_PAD || dim->repeat)
         return layout_mismatch(err,
@@ -118,14 +118,14 @@ static int find_length(const struct placer *p, const struct dim_cut *dim, uint32
                                dim->repeat ? "repeat" : "pad");
     if (dim->uneven != UNEVEN_REFUSE)
         return add_up_shares(p, dim, index, out, err);
-    if (!checked_mul(local, dim_cut_count(dim), out))
+    if (!checked_mul(local, dim_split_count(dim), out))
         *out = UINT64_MAX;
     return 0;
 }
 
 static int find_whole(const struct placer *p, size_t guide, struct shape *out, struct error *err)
 {
-    const struct cut cut = p->holding.stages[p->cut_of[guide]].cut;
+    const struct split_rule cut = p->holding.stages[p->cut_of[guide]].cut;
     const struct shape local = p->in->pieces[guide].shape;
     uint64_t *dims = arena_alloc(p->arena, local.ndim, sizeof *dims, err), elements;
     char text[2][SHAPE_TEXT_SIZE];
@@ -198,9 +198,9 @@ static int list_slices(const struct placer *p, size_t cover, uint32_t *holder,
 
         if (*slot == 0)
             continue;
-        if (cut_select(&p->fitted.cuts[p->cut_of[piece]],
-                       mesh_place_of(p->layout, p->in->pieces[piece].rank), p->arena,
-                       &slices[out->slice_count], err) < 0)
+        if (split_rule_select(&p->fitted.cuts[p->cut_of[piece]],
+                              mesh_place_of(p->layout, p->in->pieces[piece].rank), p->arena,
+                              &slices[out->slice_count], err) < 0)
             return -1;
         *slot = (uint32_t)out->slice_count++;
         out->cover_count += step < p->fitted.cuts[cover].slice_count;
@@ -222,8 +222,8 @@ static int assign_slices(const struct placer *p, size_t guide, struct layout_pla
     for (size_t i = 0; i < p->in->count; i++) {
         uint32_t place = mesh_place_of(p->layout, pieces[i].rank);
 
-        slice_of[i] =
-            p->fitted.first_slice[p->cut_of[i]] + cut_slice(&p->fitted.cuts[p->cut_of[i]], place);
+        slice_of[i] = p->fitted.first_slice[p->cut_of[i]] +
+                      split_rule_slice(&p->fitted.cuts[p->cut_of[i]], place);
         holder[slice_of[i]] = (uint32_t)i + 1;
     }
     cover = choose_cover(p, holder, p->cut_of[guide]);

@@ -26,12 +26,12 @@ static uint32_t coordinate(struct mesh_axes axes, uint32_t place)
     return number;
 }
 
-uint32_t dim_cut_count(const struct dim_cut *dim)
+uint32_t dim_split_count(const struct dim_split *dim)
 {
     return dim->shares * dim->subshares;
 }
 
-uint32_t dim_cut_share(const struct dim_cut *dim, uint32_t place)
+uint32_t dim_split_index(const struct dim_split *dim, uint32_t place)
 {
     uint32_t share = coordinate(dim->axes, place);
 
@@ -49,7 +49,7 @@ static uint64_t sum(const uint64_t *values, size_t count)
     return total;
 }
 
-bool dim_cut_stated_length(const struct dim_cut *dim, uint64_t *out)
+bool dim_split_stated_length(const struct dim_split *dim, uint64_t *out)
 {
     struct lengths listed = dim->parts.count > 0 ? dim->parts : dim->manual;
 
@@ -57,33 +57,33 @@ bool dim_cut_stated_length(const struct dim_cut *dim, uint64_t *out)
     return listed.count > 0 || dim->size > 0;
 }
 
-bool cut_splits(struct cut cut)
+bool split_rule_splits(struct split_rule cut)
 {
     for (uint32_t i = 0; i < cut.ndim; i++)
-        if (dim_cut_count(&cut.dims[i]) > 1)
+        if (dim_split_count(&cut.dims[i]) > 1)
             return true;
     return false;
 }
 
-static bool is_plain(const struct dim_cut *dim)
+static bool is_plain(const struct dim_split *dim)
 {
     return dim->uneven == UNEVEN_REFUSE && !dim->repeat && dim->parts.count == 0;
 }
 
-static bool same_shares(const struct dim_cut *a, const struct dim_cut *b)
+static bool same_shares(const struct dim_split *a, const struct dim_split *b)
 {
     size_t listed = a->manual.count;
 
-    if (!is_plain(a) || !is_plain(b) || dim_cut_count(a) != dim_cut_count(b))
+    if (!is_plain(a) || !is_plain(b) || dim_split_count(a) != dim_split_count(b))
         return false;
     if (a->bands != b->bands || listed != b->manual.count)
         return false;
     return listed == 0 || !memcmp(a->manual.values, b->manual.values, listed * sizeof(uint64_t));
 }
 
-bool cut_same_slices(struct cut a, struct cut b)
+bool split_rule_same_slices(struct split_rule a, struct split_rule b)
 {
-    const struct dim_cut whole = DIM_CUT_WHOLE;
+    const struct dim_split whole = DIM_SPLIT_WHOLE;
 
     for (uint32_t i = 0; i < a.ndim || i < b.ndim; i++)
         if (!same_shares(i < a.ndim ? &a.dims[i] : &whole, i < b.ndim ? &b.dims[i] : &whole))
@@ -91,18 +91,18 @@ bool cut_same_slices(struct cut a, struct cut b)
     return true;
 }
 
-static size_t part_count(const struct dim_cut *dim)
+static size_t part_count(const struct dim_split *dim)
 {
     return dim->parts.count > 0 ? dim->parts.count : dim->bands > 0 ? dim->bands : 1;
 }
 
-static uint64_t part_length(const struct dim_cut *dim, uint64_t length, size_t part)
+static uint64_t part_length(const struct dim_split *dim, uint64_t length, size_t part)
 {
     return dim->parts.count > 0 ? dim->parts.values[part] : length / part_count(dim);
 }
 
 /* How many neighbouring shares hold each unit of a part. */
-static uint32_t part_copies(const struct dim_cut *dim, uint64_t length, uint32_t shares)
+static uint32_t part_copies(const struct dim_split *dim, uint64_t length, uint32_t shares)
 {
     uint64_t units = div_ceil_u64(length, dim->unit);
 
@@ -110,7 +110,7 @@ static uint32_t part_copies(const struct dim_cut *dim, uint64_t length, uint32_t
 }
 
 /* False if the padded length is past any tensor's. */
-static bool pad(const struct dim_cut *dim, uint64_t length, uint32_t shares, uint64_t *out)
+static bool pad(const struct dim_split *dim, uint64_t length, uint32_t shares, uint64_t *out)
 {
     uint64_t step = dim->pad_to;
 
@@ -119,7 +119,7 @@ static bool pad(const struct dim_cut *dim, uint64_t length, uint32_t shares, uin
     return checked_mul(div_ceil_u64(length, step), step, out) && *out <= INT64_MAX / LIMIT_PARTS;
 }
 
-static bool part_fits(const struct dim_cut *dim, uint64_t length, uint32_t shares)
+static bool part_fits(const struct dim_split *dim, uint64_t length, uint32_t shares)
 {
     uint64_t units = div_ceil_u64(length, dim->unit);
 
@@ -133,7 +133,7 @@ static bool part_fits(const struct dim_cut *dim, uint64_t length, uint32_t share
 }
 
 /* The first part that cannot be cut into that many shares, or the number of parts. */
-static size_t first_misfit(const struct dim_cut *dim, uint64_t length, uint32_t shares)
+static size_t first_misfit(const struct dim_split *dim, uint64_t length, uint32_t shares)
 {
     size_t part = 0;
 
@@ -142,7 +142,8 @@ static size_t first_misfit(const struct dim_cut *dim, uint64_t length, uint32_t 
     return part;
 }
 
-static const char *list_fits(const struct dim_cut *dim, uint64_t length, char text[FITS_TEXT_SIZE])
+static const char *list_fits(const struct dim_split *dim, uint64_t length,
+                             char text[FITS_TEXT_SIZE])
 {
     size_t used = 0, listed = 0;
 
@@ -160,7 +161,7 @@ static const char *list_fits(const struct dim_cut *dim, uint64_t length, char te
     return text;
 }
 
-static int refuse_shares(const struct dim_cut *dim, uint32_t index, uint64_t length, size_t part,
+static int refuse_shares(const struct dim_split *dim, uint32_t index, uint64_t length, size_t part,
                          struct error *err)
 {
     char subject[48] = "", units[64] = "", padding[64] = "", fits[FITS_TEXT_SIZE];
@@ -174,16 +175,17 @@ static int refuse_shares(const struct dim_cut *dim, uint32_t index, uint64_t len
     return error_set(err, ERROR_IMPOSSIBLE,
                      "%sdimension %" PRIu32 " has length %" PRIu64 ", which does not make %" PRIu32
                      " equal shares%s%s; sizes that fit: %s",
-                     subject, index, part_length(dim, length, part), dim_cut_count(dim), units,
+                     subject, index, part_length(dim, length, part), dim_split_count(dim), units,
                      padding, list_fits(dim, length, fits));
 }
 
-static int check_dim(const struct dim_cut *dim, uint32_t index, uint64_t length, struct error *err)
+static int check_dim(const struct dim_split *dim, uint32_t index, uint64_t length,
+                     struct error *err)
 {
     uint64_t stated;
     size_t part;
 
-    if (dim_cut_stated_length(dim, &stated) && stated != length)
+    if (dim_split_stated_length(dim, &stated) && stated != length)
         return error_set(err, ERROR_IMPOSSIBLE,
                          "dimension %" PRIu32 " has length %" PRIu64
                          ", but the layout's sizes for it add up to %" PRIu64
@@ -194,7 +196,7 @@ static int check_dim(const struct dim_cut *dim, uint32_t index, uint64_t length,
                          "its %" PRIu64 " rows do not make %" PRIu32 " equal field bands", length,
                          dim->bands);
     /* Manual shares were checked against their subshares when the strategy was read. */
-    part = dim->manual.count > 0 ? 1 : first_misfit(dim, length, dim_cut_count(dim));
+    part = dim->manual.count > 0 ? 1 : first_misfit(dim, length, dim_split_count(dim));
     return part < part_count(dim) ? refuse_shares(dim, index, length, part, err) : 0;
 }
 
@@ -203,9 +205,9 @@ static uint32_t gcd(uint32_t a, uint32_t b)
     return b == 0 ? a : gcd(b, a % b);
 }
 
-static void count_copies(struct fitted_cut *fitted, uint32_t index)
+static void count_copies(struct fitted_split *fitted, uint32_t index)
 {
-    const struct dim_cut *dim = &fitted->cut.dims[index];
+    const struct dim_split *dim = &fitted->cut.dims[index];
     uint32_t common = 0, most = 1;
 
     for (size_t part = 0; dim->repeat && part < part_count(dim); part++) {
@@ -217,10 +219,11 @@ static void count_copies(struct fitted_cut *fitted, uint32_t index)
     }
     fitted->copies[index] = (uint32_t)max_u64(common, 1);
     fitted->overlapping = fitted->overlapping || most != fitted->copies[index];
-    fitted->slice_count *= dim_cut_count(dim) / fitted->copies[index];
+    fitted->slice_count *= dim_split_count(dim) / fitted->copies[index];
 }
 
-int cut_fit(struct cut cut, struct shape whole, struct fitted_cut *out, struct error *err)
+int split_rule_fit(struct split_rule cut, struct shape whole, struct fitted_split *out,
+                   struct error *err)
 {
     char text[SHAPE_TEXT_SIZE];
 
@@ -231,7 +234,7 @@ int cut_fit(struct cut cut, struct shape whole, struct fitted_cut *out, struct e
                          "the layout cuts dimension %" PRIu32
                          ", but the shape is %s; give the tensor a rule of its own",
                          cut.ndim - 1, shape_text(whole, text));
-    *out = (struct fitted_cut){.cut = cut, .whole = whole, .slice_count = 1};
+    *out = (struct fitted_split){.cut = cut, .whole = whole, .slice_count = 1};
     for (uint32_t i = 0; i < cut.ndim; i++) {
         if (check_dim(&cut.dims[i], i, whole.dims[i], err) < 0)
             return -1;
@@ -240,26 +243,26 @@ int cut_fit(struct cut cut, struct shape whole, struct fitted_cut *out, struct e
     return 0;
 }
 
-uint32_t cut_slice(const struct fitted_cut *fitted, uint32_t place)
+uint32_t split_rule_slice(const struct fitted_split *fitted, uint32_t place)
 {
     uint32_t slice = 0;
 
     for (uint32_t i = 0; i < fitted->cut.ndim; i++) {
-        const struct dim_cut *dim = &fitted->cut.dims[i];
-        uint32_t count = dim_cut_count(dim), copies = fitted->copies[i];
+        const struct dim_split *dim = &fitted->cut.dims[i];
+        uint32_t count = dim_split_count(dim), copies = fitted->copies[i];
 
         if (copies > 1)
-            slice = slice * (count / copies) + dim_cut_share(dim, place) / copies;
+            slice = slice * (count / copies) + dim_split_index(dim, place) / copies;
         else if (count > 1)
-            slice = slice * count + dim_cut_share(dim, place);
+            slice = slice * count + dim_split_index(dim, place);
     }
     return slice;
 }
 
 /* A share of one part, counted from the part's start. Only padding reaches past its end. */
-static struct interval part_share(const struct dim_cut *dim, uint64_t length, uint32_t share)
+static struct interval part_share(const struct dim_split *dim, uint64_t length, uint32_t share)
 {
-    uint32_t shares = dim_cut_count(dim), copies = part_copies(dim, length, shares);
+    uint32_t shares = dim_split_count(dim), copies = part_copies(dim, length, shares);
     uint64_t units = div_ceil_u64(length, dim->unit), first, count, padded = 0;
 
     if (copies == 1 && dim->uneven == UNEVEN_PAD && pad(dim, length, shares, &padded))
@@ -278,7 +281,7 @@ static struct interval part_share(const struct dim_cut *dim, uint64_t length, ui
                              first + count < units ? (first + count) * dim->unit : length};
 }
 
-static struct interval manual_share(const struct dim_cut *dim, uint32_t share)
+static struct interval manual_share(const struct dim_split *dim, uint32_t share)
 {
     uint32_t major = share / dim->subshares;
     uint64_t length = dim->manual.values[major] / dim->subshares;
@@ -287,7 +290,7 @@ static struct interval manual_share(const struct dim_cut *dim, uint32_t share)
     return (struct interval){start, start + length};
 }
 
-static int select_dim(const struct dim_cut *dim, uint64_t length, uint32_t share,
+static int select_dim(const struct dim_split *dim, uint64_t length, uint32_t share,
                       struct arena *arena, struct selection_axis *out, struct error *err)
 {
     size_t room = part_count(dim) * (dim->uneven == UNEVEN_PAD ? 2 : 1), count = 0;
@@ -313,17 +316,17 @@ static int select_dim(const struct dim_cut *dim, uint64_t length, uint32_t share
     return 0;
 }
 
-int cut_select(const struct fitted_cut *fitted, uint32_t place, struct arena *arena,
-               struct selection *out, struct error *err)
+int split_rule_select(const struct fitted_split *fitted, uint32_t place, struct arena *arena,
+                      struct selection *out, struct error *err)
 {
-    const struct dim_cut uncut = DIM_CUT_WHOLE;
+    const struct dim_split uncut = DIM_SPLIT_WHOLE;
     struct selection_axis *axes = arena_alloc(arena, fitted->whole.ndim, sizeof *axes, err);
 
     if (!axes)
         return -1;
     for (uint32_t i = 0; i < fitted->whole.ndim; i++) {
-        const struct dim_cut *dim = i < fitted->cut.ndim ? &fitted->cut.dims[i] : &uncut;
-        uint32_t share = dim_cut_share(dim, place);
+        const struct dim_split *dim = i < fitted->cut.ndim ? &fitted->cut.dims[i] : &uncut;
+        uint32_t share = dim_split_index(dim, place);
 
         if (select_dim(dim, fitted->whole.dims[i], share, arena, &axes[i], err) < 0)
             return -1;

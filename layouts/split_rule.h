@@ -27,7 +27,7 @@ struct lengths {
     const uint64_t *values;
 };
 
-struct dim_cut {
+struct dim_split {
     struct mesh_axes axes;
     uint32_t shares; /* The product of their sizes. */
     /* Optimizer sharding: each share is cut again into `subshares`, picked by the rank's number
@@ -46,29 +46,29 @@ struct dim_cut {
     struct lengths manual;
 };
 
-#define DIM_CUT_WHOLE ((struct dim_cut){.shares = 1, .subshares = 1, .unit = 1})
+#define DIM_SPLIT_WHOLE ((struct dim_split){.shares = 1, .subshares = 1, .unit = 1})
 
-struct cut {
+struct split_rule {
     uint32_t ndim; /* Later dimensions are whole. */
-    const struct dim_cut *dims;
+    const struct dim_split *dims;
 };
 
 uint32_t mesh_axes_size(struct mesh_axes axes);
 
 /* How many share numbers the dimension has, and the one of a place. */
-uint32_t dim_cut_count(const struct dim_cut *dim);
-uint32_t dim_cut_share(const struct dim_cut *dim, uint32_t place);
+uint32_t dim_split_count(const struct dim_split *dim);
+uint32_t dim_split_index(const struct dim_split *dim, uint32_t place);
 /* The length that the cut states, by size, parts or share; false if it states none. */
-bool dim_cut_stated_length(const struct dim_cut *dim, uint64_t *out);
+bool dim_split_stated_length(const struct dim_split *dim, uint64_t *out);
 
 /* Whether any dimension has more than one share. */
-bool cut_splits(struct cut cut);
+bool split_rule_splits(struct split_rule cut);
 /* Whether equal slice numbers mean equal selections under both. */
-bool cut_same_slices(struct cut a, struct cut b);
+bool split_rule_same_slices(struct split_rule a, struct split_rule b);
 
 /* A cut laid on a shape that it fits. */
-struct fitted_cut {
-    struct cut cut;
+struct fitted_split {
+    struct split_rule cut;
     struct shape whole;
     uint32_t slice_count;        /* Slice numbers lie below this. */
     uint32_t copies[LIMIT_DIMS]; /* Neighbouring shares that `repeat` makes equal. */
@@ -76,10 +76,11 @@ struct fitted_cut {
 };
 
 /* ERROR_IMPOSSIBLE, with the sizes that would fit, if the shape cannot be cut so. */
-int cut_fit(struct cut cut, struct shape whole, struct fitted_cut *out, struct error *err);
+int split_rule_fit(struct split_rule cut, struct shape whole, struct fitted_split *out,
+                   struct error *err);
 /* A number that is equal for replicas, and only for them unless their shares are empty. */
-uint32_t cut_slice(const struct fitted_cut *fitted, uint32_t place);
-int cut_select(const struct fitted_cut *fitted, uint32_t place, struct arena *arena,
-               struct selection *out, struct error *err);
+uint32_t split_rule_slice(const struct fitted_split *fitted, uint32_t place);
+int split_rule_select(const struct fitted_split *fitted, uint32_t place, struct arena *arena,
+                      struct selection *out, struct error *err);
 
 #endif

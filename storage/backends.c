@@ -8,7 +8,7 @@
 #include "storage/s3/config.h"
 #include "storage/s3/objects.h"
 
-int backends_open_objects(const struct storage_options *options, struct folder *folder,
+int backends_open_objects(const struct storage_options *options, struct data_dir *folder,
                           struct object_store **out, struct error *err)
 {
     if (options->blobs_url)
@@ -19,7 +19,7 @@ int backends_open_objects(const struct storage_options *options, struct folder *
     return disk_objects_open(folder, out, err);
 }
 
-int backends_open_driver(const struct storage_options *options, struct folder *folder,
+int backends_open_driver(const struct storage_options *options, struct data_dir *folder,
                          bool may_create, struct db_driver **out, struct error *err)
 {
     if (options->index_url)

@@ -24,7 +24,7 @@ enum {
     RESERVE_LAST_STEP = 256 << 10,
 };
 
-static int lock(const struct folder *folder, struct error *err)
+static int lock(const struct data_dir *folder, struct error *err)
 {
     if (flock(folder->fd, (folder->read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0)
         return 0;
@@ -33,16 +33,16 @@ static int lock(const struct folder *folder, struct error *err)
     return error_set_errno(err, errno, "locking it");
 }
 
-static int read_stamp(struct folder *folder, struct error *err)
+static int read_stamp(struct data_dir *folder, struct error *err)
 {
-    char text[FOLDER_STAMP_SIZE] = "";
+    char text[DATA_DIR_STAMP_SIZE] = "";
     const char *digits = text + strlen(STAMP_PREFIX);
     uint64_t format = 0;
     size_t size = 0;
     int fd = -1;
     int rc;
 
-    if (fs_open(folder->fd, FOLDER_STAMP_FILE, O_RDONLY, &fd, err) < 0)
+    if (fs_open(folder->fd, DATA_DIR_STAMP_FILE, O_RDONLY, &fd, err) < 0)
         return err->kind == ERROR_NOT_FOUND ? 0 : -1;
     rc = fs_read(fd, text, sizeof text - 1, 0, &size, err);
     fs_close(&fd);
@@ -51,7 +51,7 @@ static int read_stamp(struct folder *folder, struct error *err)
     if (!text_starts_with(text, STAMP_PREFIX) ||
         !text_parse_u64(digits, strcspn(digits, "\r\n"), &format) || format == 0)
         return error_set(err, ERROR_DAMAGED,
-                         "its " FOLDER_STAMP_FILE " file is damaged; if this is a ckptd store, "
+                         "its " DATA_DIR_STAMP_FILE " file is damaged; if this is a ckptd store, "
                          "remove that file and it will be written again");
     if (format > STORAGE_FORMAT)
         return error_set(err, ERROR_CONFLICT,
@@ -68,7 +68,7 @@ static int remove_if_scratch(int dir, const char *name, void *context, struct er
 }
 
 /* A disk too full even for an empty file must still start, so that is not a failure. */
-static int open_reserve(struct folder *folder, struct error *err)
+static int open_reserve(struct data_dir *folder, struct error *err)
 {
     struct fs_space space;
     struct stat status;
@@ -85,7 +85,7 @@ static int open_reserve(struct folder *folder, struct error *err)
     return 0;
 }
 
-static int enter(struct folder *folder, const char *path, struct error *err)
+static int enter(struct data_dir *folder, const char *path, struct error *err)
 {
     char absolute[PATH_MAX];
 
@@ -105,9 +105,9 @@ static int enter(struct folder *folder, const char *path, struct error *err)
     return open_reserve(folder, err);
 }
 
-int folder_open(const char *path, bool read_only, struct folder **out, struct error *err)
+int data_dir_open(const char *path, bool read_only, struct data_dir **out, struct error *err)
 {
-    struct folder *folder = mem_alloc(1, sizeof *folder, err);
+    struct data_dir *folder = mem_alloc(1, sizeof *folder, err);
 
     if (!folder)
         return -1;
@@ -115,14 +115,14 @@ int folder_open(const char *path, bool read_only, struct folder **out, struct er
     folder->read_only = read_only;
     pthread_mutex_init(&folder->reserve_lock, NULL);
     if (enter(folder, path, err) < 0) {
-        folder_close(folder);
+        data_dir_close(folder);
         return -1;
     }
     *out = folder;
     return 0;
 }
 
-void folder_close(struct folder *folder)
+void data_dir_close(struct data_dir *folder)
 {
     if (!folder)
         return;
@@ -133,15 +133,15 @@ void folder_close(struct folder *folder)
     free(folder);
 }
 
-size_t folder_stamp_text(char text[FOLDER_STAMP_SIZE])
+size_t data_dir_stamp_text(char text[DATA_DIR_STAMP_SIZE])
 {
-    return (size_t)snprintf(text, FOLDER_STAMP_SIZE, STAMP_PREFIX "%d\n", STORAGE_FORMAT);
+    return (size_t)snprintf(text, DATA_DIR_STAMP_SIZE, STAMP_PREFIX "%d\n", STORAGE_FORMAT);
 }
 
-int folder_stamp(struct folder *folder, struct error *err)
+int data_dir_stamp(struct data_dir *folder, struct error *err)
 {
     static const char PARTIAL[] = SCRATCH_PREFIX "stamp";
-    char text[FOLDER_STAMP_SIZE];
+    char text[DATA_DIR_STAMP_SIZE];
     int fd = -1;
     int rc = -1;
 
@@ -151,9 +151,10 @@ int folder_stamp(struct folder *folder, struct error *err)
     if (fs_sync(folder->fd, err) < 0 ||
         fs_open(folder->fd, PARTIAL, O_WRONLY | O_CREAT | O_TRUNC, &fd, err) < 0)
         goto out;
-    if (fs_write(fd, text, folder_stamp_text(text), 0, err) < 0 || fs_sync(fd, err) < 0)
+    if (fs_write(fd, text, data_dir_stamp_text(text), 0, err) < 0 || fs_sync(fd, err) < 0)
         goto out;
-    if (fs_rename(folder->fd, PARTIAL, FOLDER_STAMP_FILE, err) < 0 || fs_sync(folder->fd, err) < 0)
+    if (fs_rename(folder->fd, PARTIAL, DATA_DIR_STAMP_FILE, err) < 0 ||
+        fs_sync(folder->fd, err) < 0)
         goto out;
     folder->format = STORAGE_FORMAT;
     rc = 0;
@@ -162,15 +163,15 @@ out:
     return rc;
 }
 
-char *folder_scratch_path(struct folder *folder, struct error *err)
+char *data_dir_scratch_path(struct data_dir *folder, struct error *err)
 {
     return mem_format(err, "%s/" SCRATCH_PREFIX "%lu", folder->path,
                       atomic_fetch_add(&folder->scratch_count, 1));
 }
 
-int folder_scratch_file(struct folder *folder, int *fd, struct error *err)
+int data_dir_scratch_file(struct data_dir *folder, int *fd, struct error *err)
 {
-    char *path = folder_scratch_path(folder, err);
+    char *path = data_dir_scratch_path(folder, err);
     int rc = -1;
 
     if (path && fs_open(AT_FDCWD, path, O_RDWR | O_CREAT | O_EXCL, fd, err) == 0) {
@@ -188,7 +189,7 @@ static int fail_full(struct error *err)
                      "the server's disk is full; delete versions and POST /v1/admin/gc");
 }
 
-int folder_free_bytes(struct folder *folder, uint64_t *out, struct error *err)
+int data_dir_free_bytes(struct data_dir *folder, uint64_t *out, struct error *err)
 {
     struct fs_space space;
     uint64_t kept;
@@ -203,16 +204,16 @@ int folder_free_bytes(struct folder *folder, uint64_t *out, struct error *err)
     return 0;
 }
 
-int folder_require_room(struct folder *folder, uint64_t size, struct error *err)
+int data_dir_require_room(struct data_dir *folder, uint64_t size, struct error *err)
 {
     uint64_t free_bytes = 0;
 
-    if (folder_free_bytes(folder, &free_bytes, err) < 0)
+    if (data_dir_free_bytes(folder, &free_bytes, err) < 0)
         return -1;
     return size > free_bytes ? fail_full(err) : 0;
 }
 
-bool folder_spend_reserve(struct folder *folder)
+bool data_dir_spend_reserve(struct data_dir *folder)
 {
     uint64_t rest;
     bool spent;
@@ -230,7 +231,7 @@ bool folder_spend_reserve(struct folder *folder)
     return spent;
 }
 
-static int refill(struct folder *folder, struct error *err)
+static int refill(struct data_dir *folder, struct error *err)
 {
     struct fs_space space;
     int number;
@@ -249,7 +250,7 @@ static int refill(struct folder *folder, struct error *err)
     return 0;
 }
 
-int folder_refill_reserve(struct folder *folder, struct error *err)
+int data_dir_refill_reserve(struct data_dir *folder, struct error *err)
 {
     int rc = 0;
 

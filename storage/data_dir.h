@@ -13,13 +13,13 @@
 
 #include "base/error.h"
 
-enum { STORAGE_FORMAT = 1, FOLDER_STAMP_SIZE = 64 };
+enum { STORAGE_FORMAT = 1, DATA_DIR_STAMP_SIZE = 64 };
 
-#define FOLDER_STAMP_FILE "FORMAT"
-#define FOLDER_INDEX_FILE "index.db"
-#define FOLDER_BLOBS "blobs"
+#define DATA_DIR_STAMP_FILE "FORMAT"
+#define DATA_DIR_INDEX_FILE "index.db"
+#define DATA_DIR_BLOBS "blobs"
 
-struct folder {
+struct data_dir {
     char *path; /* Absolute. */
     int fd;
     bool read_only;
@@ -32,27 +32,27 @@ struct folder {
 };
 
 /* Makes the folder unless `read_only`, locks it, and refuses a newer format.
- * The caller ends *out with folder_close, which accepts NULL. */
-int folder_open(const char *path, bool read_only, struct folder **out, struct error *err);
-void folder_close(struct folder *folder);
+ * The caller ends *out with data_dir_close, which accepts NULL. */
+int data_dir_open(const char *path, bool read_only, struct data_dir **out, struct error *err);
+void data_dir_close(struct data_dir *folder);
 
 /* Records that the folder holds an index of this build's format. */
-int folder_stamp(struct folder *folder, struct error *err);
+int data_dir_stamp(struct data_dir *folder, struct error *err);
 /* The stamp's text, and its length. */
-size_t folder_stamp_text(char text[FOLDER_STAMP_SIZE]);
+size_t data_dir_stamp_text(char text[DATA_DIR_STAMP_SIZE]);
 
 /* An unused absolute path, which the caller frees. A file left there goes at the next start. */
-char *folder_scratch_path(struct folder *folder, struct error *err);
+char *data_dir_scratch_path(struct data_dir *folder, struct error *err);
 /* A new file with no name. */
-int folder_scratch_file(struct folder *folder, int *fd, struct error *err);
+int data_dir_scratch_file(struct data_dir *folder, int *fd, struct error *err);
 
 /* What blobs may still take of the disk, leaving the index room to work. */
-int folder_free_bytes(struct folder *folder, uint64_t *out, struct error *err);
+int data_dir_free_bytes(struct data_dir *folder, uint64_t *out, struct error *err);
 /* ERROR_NO_SPACE unless `size` more bytes fit in that. */
-int folder_require_room(struct folder *folder, uint64_t size, struct error *err);
+int data_dir_require_room(struct data_dir *folder, uint64_t size, struct error *err);
 /* Gives part of the reserve to the file system; false if none is left. */
-bool folder_spend_reserve(struct folder *folder);
+bool data_dir_spend_reserve(struct data_dir *folder);
 /* Makes the reserve whole again, or fails with ERROR_NO_SPACE. Cheap if it is whole. */
-int folder_refill_reserve(struct folder *folder, struct error *err);
+int data_dir_refill_reserve(struct data_dir *folder, struct error *err);
 
 #endif

@@ -15,7 +15,7 @@ enum { OWNER_SIZE = 17 };
 
 struct storage {
     /* These never change once it is open. */
-    struct folder *folder;
+    struct data_dir *folder;
     struct object_store *objects;
     struct index *index;
     struct sharing *sharing; /* NULL if this process has the index to itself. */

@@ -79,9 +79,9 @@ static int require_room(struct storage *storage, struct error *err)
 {
     struct stat status;
 
-    if (fs_stat(storage->folder->fd, FOLDER_INDEX_FILE, &status, err) < 0)
+    if (fs_stat(storage->folder->fd, DATA_DIR_INDEX_FILE, &status, err) < 0)
         return -1;
-    if (folder_require_room(storage->folder, (uint64_t)status.st_size, err) < 0)
+    if (data_dir_require_room(storage->folder, (uint64_t)status.st_size, err) < 0)
         return error_wrap(err, "a backup needs room for a copy of the index");
     return 0;
 }
@@ -97,9 +97,9 @@ static int take(struct snapshot *snapshot, const char *since, struct error *err)
                               "pg_dump, and the blobs with the object store's own tools");
     if ((since && parse_mark(snapshot, since, err) < 0) || require_room(storage, err) < 0)
         return -1;
-    snapshot->index_path = folder_scratch_path(storage->folder, err);
+    snapshot->index_path = data_dir_scratch_path(storage->folder, err);
     if (!snapshot->index_path ||
-        folder_scratch_file(storage->folder, &snapshot->list_fd, err) < 0 ||
+        data_dir_scratch_file(storage->folder, &snapshot->list_fd, err) < 0 ||
         db_transact(storage->index, DB_READ, capture, snapshot, err) < 0)
         return -1;
     if (fs_open(AT_FDCWD, snapshot->index_path, O_RDONLY, &snapshot->index_fd, err) < 0 ||
@@ -176,21 +176,21 @@ static int read_row(struct snapshot *snapshot, size_t file, struct blob_row *row
 int snapshot_describe(struct snapshot *snapshot, size_t file, struct snapshot_file *out,
                       struct error *err)
 {
-    char stamp[FOLDER_STAMP_SIZE];
+    char stamp[DATA_DIR_STAMP_SIZE];
     struct blob_row row;
 
     if (file == 0) {
-        *out = (struct snapshot_file){FOLDER_STAMP_FILE, folder_stamp_text(stamp)};
+        *out = (struct snapshot_file){DATA_DIR_STAMP_FILE, data_dir_stamp_text(stamp)};
     } else if (file <= snapshot->object_count) {
         if (read_row(snapshot, file, &row, err) < 0)
             return -1;
-        snprintf(out->path, sizeof out->path, FOLDER_BLOBS "/%s", row.key);
+        snprintf(out->path, sizeof out->path, DATA_DIR_BLOBS "/%s", row.key);
         out->size = row.size;
     } else if (file - 1 - snapshot->object_count == TRAILING_LOG) {
         /* An empty log replaces one that belongs to an earlier index in the same folder. */
-        *out = (struct snapshot_file){FOLDER_INDEX_FILE "-wal", 0};
+        *out = (struct snapshot_file){DATA_DIR_INDEX_FILE "-wal", 0};
     } else {
-        *out = (struct snapshot_file){FOLDER_INDEX_FILE, snapshot->index_size};
+        *out = (struct snapshot_file){DATA_DIR_INDEX_FILE, snapshot->index_size};
     }
     return 0;
 }
@@ -211,10 +211,10 @@ static int load(struct snapshot *snapshot, size_t file, struct error *err)
 int snapshot_read(struct snapshot *snapshot, size_t file, uint64_t offset, void *out, size_t size,
                   struct error *err)
 {
-    char stamp[FOLDER_STAMP_SIZE];
+    char stamp[DATA_DIR_STAMP_SIZE];
 
     if (file == 0) {
-        folder_stamp_text(stamp);
+        data_dir_stamp_text(stamp);
         memcpy(out, stamp + offset, size);
         return 0;
     }

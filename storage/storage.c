@@ -59,7 +59,7 @@ static int open_index(struct storage *storage, const struct storage_options *opt
 static int prepare_writing(struct storage *storage, const struct storage_options *options,
                            struct error *err)
 {
-    if (!options->index_url && folder_stamp(storage->folder, err) < 0)
+    if (!options->index_url && data_dir_stamp(storage->folder, err) < 0)
         return -1;
     /* The barrier covers what a killed process committed and had not yet synced. */
     if (index_settle_dead(storage->index, storage->owner, !storage->sharing, err) < 0 ||
@@ -69,7 +69,7 @@ static int prepare_writing(struct storage *storage, const struct storage_options
         log_message(LOG_WARN, "starting on a full disk: %s", err->message);
     }
     /* Tried again before every write that needs it. */
-    (void)folder_refill_reserve(storage->folder, err);
+    (void)data_dir_refill_reserve(storage->folder, err);
     return pipeline_new(storage, &storage->pipeline, err);
 }
 
@@ -81,7 +81,7 @@ static int assemble(struct storage *storage, const struct storage_options *optio
     if (random_fill(owner, sizeof owner, err) < 0)
         return -1;
     hex_encode(owner, sizeof owner, storage->owner);
-    if (folder_open(options->data_dir, options->read_only, &storage->folder, err) < 0 ||
+    if (data_dir_open(options->data_dir, options->read_only, &storage->folder, err) < 0 ||
         backends_open_objects(options, storage->folder, &storage->objects, err) < 0 ||
         open_index(storage, options, err) < 0 || blob_cache_new(storage, &storage->cache, err) < 0)
         return -1;
@@ -118,7 +118,7 @@ void storage_close(struct storage *storage)
     index_close(storage->index);
     if (storage->objects)
         storage->objects->ops->free(storage->objects);
-    folder_close(storage->folder);
+    data_dir_close(storage->folder);
     pthread_mutex_destroy(&storage->leases_lock);
     free(storage);
 }

@@ -7,7 +7,7 @@
 
 /* What every handler here begins with. A zeroed one is safe to release. */
 struct reading {
-    struct view_spec spec;
+    struct view_request request;
     struct version *version;
 };
 
@@ -36,17 +36,17 @@ static int reading_init(struct reading *reading, struct http_request *req,
         if (is_view_parameter(pair->name))
             params[query.param_count++] = (struct view_param){pair->name, pair->value};
     }
-    if (view_spec_parse(&query, &reading->spec, err) < 0)
+    if (view_request_parse(&query, &reading->request, err) < 0)
         return -1;
-    if (*reading->spec.other.run &&
-        grant_require_run(&req->grant, reading->spec.other.run, err) < 0)
+    if (*reading->request.other.run &&
+        grant_require_run(&req->grant, reading->request.other.run, err) < 0)
         return -1;
     return route_open_version(req, &reading->version, err);
 }
 
 static void reading_release(struct reading *reading)
 {
-    view_spec_release(&reading->spec);
+    view_request_release(&reading->request);
     version_close(reading->version);
 }
 
@@ -72,7 +72,7 @@ static int download(struct http_request *req, enum view_subject subject, const c
     int rc = -1;
 
     if (reading_init(&reading, req, subject, name, err) < 0 ||
-        view_open(reading.version, &reading.spec, &view, err) < 0)
+        view_open(reading.version, &reading.request, &view, err) < 0)
         goto out;
     if (strstr(req->route->pattern, "sha256"))
         rc = reply_sha256(req, view, err);
@@ -124,11 +124,11 @@ static int report(struct http_request *req, enum view_subject subject, struct er
     if (route_page(req, &page, err) < 0 || reading_init(&reading, req, subject, NULL, err) < 0)
         goto out;
     if (subject == VIEW_TENSOR_LIST)
-        rc = report_tensors(reading.version, &reading.spec, page, &body, err);
+        rc = report_tensors(reading.version, &reading.request, page, &body, err);
     else if (subject == VIEW_PLAN)
-        rc = report_plan(reading.version, &reading.spec, page, &body, err);
+        rc = report_plan(reading.version, &reading.request, page, &body, err);
     else
-        rc = report_diff(reading.version, &reading.spec, &body, err);
+        rc = report_diff(reading.version, &reading.request, &body, err);
 out:
     reading_release(&reading);
     return rc < 0 ? -1 : http_reply_json(req, 200, body, err);

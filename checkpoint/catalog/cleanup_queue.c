@@ -13,15 +13,15 @@ struct leftover {
     bool keep;
 };
 
-struct claim_backlog {
+struct cleanup_queue {
     pthread_mutex_t lock;
     struct leftover *items;
     size_t count, capacity;
 };
 
-int claim_backlog_new(struct claim_backlog **out, struct error *err)
+int cleanup_queue_new(struct cleanup_queue **out, struct error *err)
 {
-    struct claim_backlog *backlog = mem_alloc(1, sizeof *backlog, err);
+    struct cleanup_queue *backlog = mem_alloc(1, sizeof *backlog, err);
 
     if (!backlog || mem_reserve(&backlog->items, &backlog->capacity, FIRST_CAPACITY,
                                 sizeof *backlog->items, err) < 0) {
@@ -33,7 +33,7 @@ int claim_backlog_new(struct claim_backlog **out, struct error *err)
     return 0;
 }
 
-void claim_backlog_free(struct claim_backlog *backlog)
+void cleanup_queue_free(struct cleanup_queue *backlog)
 {
     if (!backlog)
         return;
@@ -42,7 +42,7 @@ void claim_backlog_free(struct claim_backlog *backlog)
     free(backlog);
 }
 
-static void postpone(struct claim_backlog *backlog, struct leftover leftover)
+static void postpone(struct cleanup_queue *backlog, struct leftover leftover)
 {
     struct error err;
 
@@ -55,7 +55,7 @@ static void postpone(struct claim_backlog *backlog, struct leftover leftover)
     pthread_mutex_unlock(&backlog->lock);
 }
 
-static bool take_next(struct claim_backlog *backlog, struct leftover *out)
+static bool take_next(struct cleanup_queue *backlog, struct leftover *out)
 {
     bool found;
 
@@ -67,23 +67,23 @@ static bool take_next(struct claim_backlog *backlog, struct leftover *out)
     return found;
 }
 
-void claim_abandon(struct store *store, const struct upload_claim *claim, bool keep)
+void cleanup_queue_abandon(struct store *store, const struct upload_claim *claim, bool keep)
 {
     struct error err;
 
     if (!claim->file || index_upload_abandon(store->index, claim, keep, &err) == 0)
         return;
     log_message(LOG_WARN, "cleaning up after an upload will be tried again: %s", err.message);
-    postpone(store->claims, (struct leftover){*claim, keep});
+    postpone(store->cleanup, (struct leftover){*claim, keep});
 }
 
-int claim_retry(struct store *store, struct error *err)
+int cleanup_queue_retry(struct store *store, struct error *err)
 {
     struct leftover leftover;
 
-    while (take_next(store->claims, &leftover)) {
+    while (take_next(store->cleanup, &leftover)) {
         if (index_upload_abandon(store->index, &leftover.claim, leftover.keep, err) < 0) {
-            postpone(store->claims, leftover);
+            postpone(store->cleanup, leftover);
             return error_wrap(err, "cleaning up after an upload");
         }
     }

@@ -8,15 +8,15 @@
 #include "checkpoint/store.h"
 #include "storage/index/uploads.h"
 
-struct claim_backlog;
+struct cleanup_queue;
 
-/* Threads may share it. claim_backlog_free accepts NULL; the next start settles what is left. */
-int claim_backlog_new(struct claim_backlog **out, struct error *err);
-void claim_backlog_free(struct claim_backlog *backlog);
+/* Threads may share it. cleanup_queue_free accepts NULL; the next start settles what is left. */
+int cleanup_queue_new(struct cleanup_queue **out, struct error *err);
+void cleanup_queue_free(struct cleanup_queue *backlog);
 
 /* As index_upload_abandon; a claim that cannot be given up now joins the store's backlog. */
-void claim_abandon(struct store *store, const struct upload_claim *claim, bool keep);
+void cleanup_queue_abandon(struct store *store, const struct upload_claim *claim, bool keep);
 /* Works through the backlog, and stops at the first failure. It costs nothing if there is none. */
-int claim_retry(struct store *store, struct error *err);
+int cleanup_queue_retry(struct store *store, struct error *err);
 
 #endif

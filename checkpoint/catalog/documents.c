@@ -30,21 +30,21 @@ static int check_name(enum document_kind kind, const char *name, struct error *e
 
 static int parse_layout(struct bytes body, struct layout **out, struct error *err)
 {
-    enum content content = sniff(body);
+    enum file_type content = sniff(body);
 
     switch (content) {
-    case CONTENT_TAR:
+    case FILE_TYPE_TAR:
         return layout_archive_parse(body, out, err);
-    case CONTENT_STRATEGY:
-    case CONTENT_JSON:
-    case CONTENT_TEXT:
-    case CONTENT_UNKNOWN:
+    case FILE_TYPE_STRATEGY:
+    case FILE_TYPE_JSON:
+    case FILE_TYPE_TEXT:
+    case FILE_TYPE_UNKNOWN:
         return layout_parse(body, out, err);
     default:
         return error_set(err, ERROR_BAD_FORMAT,
                          "the body is %s; send JSON rules, a MindSpore strategy file, or an "
                          "uncompressed tar of strategy files, with curl -T",
-                         content_name(content));
+                         file_type_name(content));
     }
 }
 
@@ -159,7 +159,7 @@ int documents_get(struct store *store, enum document_kind kind, const char *name
                   const char *format, struct buffer *out, const char **content_type,
                   struct error *err)
 {
-    enum content content;
+    enum file_type content;
 
     if (format && kind == DOCUMENT_NAME_MAP)
         return error_set(err, ERROR_BAD_REQUEST, "a name map has one form; leave out format=");
@@ -168,9 +168,9 @@ int documents_get(struct store *store, enum document_kind kind, const char *name
     if (load_body(store, kind, name, out, NULL, err) < 0)
         return -1;
     content = sniff(bytes_of(out));
-    *content_type = content == CONTENT_JSON  ? "application/json"
-                    : content == CONTENT_TAR ? "application/x-tar"
-                                             : "application/octet-stream";
+    *content_type = content == FILE_TYPE_JSON  ? "application/json"
+                    : content == FILE_TYPE_TAR ? "application/x-tar"
+                                               : "application/octet-stream";
     return 0;
 }
 

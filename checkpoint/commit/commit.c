@@ -29,7 +29,7 @@ struct commit {
 
     /* One try's. */
     struct arena arena;
-    struct name_survey survey;
+    struct name_status status;
     bool again;      /* Something changed meanwhile, and the outcome counts for nothing. */
     bool keep_files; /* After a failure: the staged files should stay, as an open attempt. */
 };
@@ -62,10 +62,10 @@ static int parse_metadata(struct bytes body, json_t **out, struct error *err)
     return rc;
 }
 
-static int check_name(const struct name_survey *survey, const char *run, const char *name,
+static int check_name(const struct name_status *status, const char *run, const char *name,
                       struct error *err)
 {
-    if (survey->is_tag)
+    if (status->is_tag)
         return error_set(err, ERROR_BAD_REQUEST,
                          "'%s' is a tag of run '%s', and nothing is written through a tag; "
                          "use a version's own name",
@@ -73,13 +73,13 @@ static int check_name(const struct name_survey *survey, const char *run, const c
     return 0;
 }
 
-static int check_untagged(const struct name_survey *survey, struct error *err)
+static int check_untagged(const struct name_status *status, struct error *err)
 {
-    if (survey->tag[0])
+    if (status->tag[0])
         return error_set_code(err, ERROR_CONFLICT, "tagged",
                               "version '%s' has the tag '%s', so it cannot be replaced; move or "
                               "delete the tag, or use another name",
-                              survey->committed.name, survey->tag);
+                              status->committed.name, status->tag);
     return 0;
 }
 
@@ -87,29 +87,29 @@ int commit_precheck(struct store *store, const char *run, const char *version,
                     const struct commit_options *options, struct error *err)
 {
     struct layout *layout = NULL;
-    struct name_survey survey;
+    struct name_status status;
 
-    if (index_commit_survey(store->index, run, version, "", NULL, &survey, err) < 0 ||
-        check_name(&survey, run, version, err) < 0 ||
-        (options->replace && check_untagged(&survey, err) < 0) ||
+    if (index_commit_status(store->index, run, version, "", NULL, &status, err) < 0 ||
+        check_name(&status, run, version, err) < 0 ||
+        (options->replace && check_untagged(&status, err) < 0) ||
         (options->layout && documents_load_layout(store, options->layout, &layout, NULL, err) < 0))
         return -1;
     layout_free(layout);
     return 0;
 }
 
-static int survey_name(struct commit *commit, bool with_files, struct error *err)
+static int load_status(struct commit *commit, bool with_files, struct error *err)
 {
-    if (index_commit_survey(commit->store->index, commit->run, commit->name, commit->attempt,
-                            with_files ? &commit->arena : NULL, &commit->survey, err) < 0)
+    if (index_commit_status(commit->store->index, commit->run, commit->name, commit->attempt,
+                            with_files ? &commit->arena : NULL, &commit->status, err) < 0)
         return -1;
-    return check_name(&commit->survey, commit->run, commit->name, err);
+    return check_name(&commit->status, commit->run, commit->name, err);
 }
 
 static int reply_committed(struct commit *commit, struct error *err)
 {
-    commit->result->row = commit->survey.committed;
-    return manifest_load(commit->store, &commit->survey.committed, &commit->result->manifest, err);
+    commit->result->row = commit->status.committed;
+    return manifest_load(commit->store, &commit->status.committed, &commit->result->manifest, err);
 }
 
 static int reply_dry_run(struct commit *commit, const struct version_row *row,
@@ -154,7 +154,7 @@ static int is_settled_alike(struct commit *commit, const struct proof *proof, bo
                             struct error *err)
 {
     struct buffer record = {0};
-    int rc = index_version_record(commit->store->index, commit->survey.committed.seq, &record, err);
+    int rc = index_version_record(commit->store->index, commit->status.committed.seq, &record, err);
 
     *out = rc == 0 && record.size == proof->record.size &&
            memcmp(record.data, proof->record.data, record.size) == 0;
@@ -165,7 +165,7 @@ static int is_settled_alike(struct commit *commit, const struct proof *proof, bo
 static int check_latest(const struct commit *commit, struct error *err)
 {
     const char *wanted = commit->options->if_latest;
-    const char *latest = commit->survey.latest_id[0] ? commit->survey.latest_id : "none";
+    const char *latest = commit->status.latest_id[0] ? commit->status.latest_id : "none";
 
     if (!wanted || strcasecmp(wanted, latest) == 0)
         return 0;
@@ -192,8 +192,8 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
     };
     struct publication publication = {
         .row = row,
-        .replaces = commit->survey.committed.seq,
-        .latest_id = commit->options->if_latest ? commit->survey.latest_id : NULL,
+        .replaces = commit->status.committed.seq,
+        .latest_id = commit->options->if_latest ? commit->status.latest_id : NULL,
         .id = id,
     };
     int rc = -1;
@@ -237,23 +237,23 @@ static int refuse_committed(const struct commit *commit, struct error *err)
 /* There is no open attempt of that name: it may have been committed, by this caller or another. */
 static int answer_without_attempt(struct commit *commit, struct error *err)
 {
-    const struct name_survey *survey = &commit->survey;
+    const struct name_status *status = &commit->status;
     const struct commit_options *options = commit->options;
-    bool own = strcmp(survey->committed.attempt, commit->attempt) == 0;
+    bool own = strcmp(status->committed.attempt, commit->attempt) == 0;
 
-    if (survey->committed.seq &&
-        (own || (!options->attempt && !(options->replace && survey->other.seq))))
+    if (status->committed.seq &&
+        (own || (!options->attempt && !(options->replace && status->other.seq))))
         return reply_committed(commit, err);
-    if (survey->other.seq && !options->attempt)
+    if (status->other.seq && !options->attempt)
         return error_set_code(err, ERROR_CONFLICT, "attempt_required",
                               "the files of version '%s' were uploaded under an attempt; "
                               "name it, as in attempt=%s",
-                              commit->name, survey->other.attempt);
-    if (survey->committed.seq || survey->other.seq)
+                              commit->name, status->other.attempt);
+    if (status->committed.seq || status->other.seq)
         return error_set_code(
             err, ERROR_CONFLICT, "other_attempt", "version '%s' has no files of attempt '%s'; %s",
             commit->name, commit->attempt,
-            survey->committed.seq ? "another attempt was committed, which drops the rest"
+            status->committed.seq ? "another attempt was committed, which drops the rest"
                                   : "give the uploads the same attempt= as the commit");
     return error_set(err, ERROR_NOT_FOUND,
                      "run '%s' has no version '%s'; upload its files before committing it",
@@ -263,7 +263,7 @@ static int answer_without_attempt(struct commit *commit, struct error *err)
 /* A proof reads without a lease, and fails if its files are taken away meanwhile. */
 static void notice_change(struct commit *commit)
 {
-    const struct version_row *then = &commit->survey.open;
+    const struct version_row *then = &commit->status.open;
     struct version_row now;
     struct error err;
 
@@ -275,17 +275,17 @@ static void notice_change(struct commit *commit)
 
 static int commit_in_turn(struct commit *commit, struct error *err)
 {
-    const struct name_survey *survey = &commit->survey;
+    const struct name_status *status = &commit->status;
 
-    if (survey_name(commit, true, err) < 0)
+    if (load_status(commit, true, err) < 0)
         return -1;
-    if (!survey->open.seq)
+    if (!status->open.seq)
         return answer_without_attempt(commit, err);
-    if (survey->committed.seq && !commit->options->replace)
+    if (status->committed.seq && !commit->options->replace)
         return refuse_committed(commit, err);
-    if (check_untagged(survey, err) < 0)
+    if (check_untagged(status, err) < 0)
         return -1;
-    if (prove_and_publish(commit, &survey->open, survey->files, survey->file_count, false, err) ==
+    if (prove_and_publish(commit, &status->open, status->files, status->file_count, false, err) ==
         0)
         return 0;
     if (!commit->result->created)
@@ -298,11 +298,11 @@ static int try_open(struct commit *commit, struct error *err)
     struct model_turn turn;
     int rc;
 
-    if (survey_name(commit, false, err) < 0)
+    if (load_status(commit, false, err) < 0)
         return -1;
-    if (!commit->survey.open.seq)
+    if (!commit->status.open.seq)
         return answer_without_attempt(commit, err);
-    model_cache_begin_turn(commit->store->models, commit->survey.open.seq, &turn);
+    model_cache_begin_turn(commit->store->models, commit->status.open.seq, &turn);
     rc = commit_in_turn(commit, err);
     model_cache_end_turn(commit->store->models, &turn);
     return rc;
@@ -314,7 +314,7 @@ static int has_same_files(struct commit *commit, const struct file_row *files, s
     struct file_row *others;
     size_t other_count;
 
-    if (index_files_list(commit->store->index, commit->survey.committed.seq, &commit->arena,
+    if (index_files_list(commit->store->index, commit->status.committed.seq, &commit->arena,
                          &others, &other_count, err) < 0)
         return -1;
     *out = count == other_count;
@@ -327,25 +327,25 @@ static int has_same_files(struct commit *commit, const struct file_row *files, s
 static int try_staged(struct commit *commit, struct error *err)
 {
     const struct version_row *staged = commit->staged;
-    const struct name_survey *survey = &commit->survey;
+    const struct name_status *status = &commit->status;
     struct file_row *files;
     bool same = false;
     size_t count;
 
-    if (survey_name(commit, false, err) < 0 ||
+    if (load_status(commit, false, err) < 0 ||
         index_files_list(commit->store->index, staged->seq, &commit->arena, &files, &count, err) <
             0 ||
-        (survey->committed.seq && has_same_files(commit, files, count, &same, err) < 0))
+        (status->committed.seq && has_same_files(commit, files, count, &same, err) < 0))
         return -1;
     if (same && !commit->options->replace)
         return reply_committed(commit, err);
-    if (survey->committed.seq && !commit->options->replace) {
+    if (status->committed.seq && !commit->options->replace) {
         /* A new attempt may wait under a committed name for its replace=true. */
         commit->keep_files =
-            *commit->attempt && strcmp(commit->attempt, survey->committed.attempt) != 0;
+            *commit->attempt && strcmp(commit->attempt, status->committed.attempt) != 0;
         return refuse_committed(commit, err);
     }
-    if (check_untagged(survey, err) < 0)
+    if (check_untagged(status, err) < 0)
         return -1;
     return prove_and_publish(commit, staged, files, count, same, err);
 }
@@ -381,7 +381,7 @@ int commit_open(struct store *store, const char *run, const char *version,
     int rc;
 
     /* If this fails too, the files that it concerns still count as arriving. */
-    (void)claim_retry(store, err);
+    (void)cleanup_queue_retry(store, err);
     if (names_check("version", version, err) < 0 ||
         parse_metadata(options->body, &commit.metadata, err) < 0)
         return -1;

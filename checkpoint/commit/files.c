@@ -101,8 +101,8 @@ static bool holds_weights(const struct file_row *row)
 {
     enum file_kind kind = file_kind_from_name(row->format);
 
-    return row->state == FILE_WHOLE &&
-           (kind == FILE_KIND_CKPT || kind == FILE_KIND_SAFETENSORS || kind == FILE_KIND_LOCKED);
+    return row->state == FILE_WHOLE && (kind == FILE_KIND_CKPT || kind == FILE_KIND_SAFETENSORS ||
+                                        kind == FILE_KIND_UNVERIFIED);
 }
 
 static void gather_files(struct proof *proof, bool by_base_name)
@@ -119,7 +119,7 @@ static void gather_files(struct proof *proof, bool by_base_name)
                 .row = row,
                 .rank = row->rank,
                 .source = {.path = row->path},
-                .locked = file_kind_from_name(row->format) == FILE_KIND_LOCKED,
+                .locked = file_kind_from_name(row->format) == FILE_KIND_UNVERIFIED,
             };
     }
 }

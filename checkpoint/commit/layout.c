@@ -36,7 +36,7 @@ static int find_pytorch(struct proof *proof, struct error *err)
     if (!found)
         return 0;
     proof->layout_path = first->row->path;
-    return dcp_layout_new(&proof->draft.layout, err);
+    return dcp_layout_new(&proof->builder.layout, err);
 }
 
 int proof_extend_layout(struct proof *proof, const struct proof_file *file,
@@ -46,7 +46,7 @@ int proof_extend_layout(struct proof *proof, const struct proof_file *file,
     struct tensor *tensors;
     int rc;
 
-    if (layout_kind(proof->draft.layout) != LAYOUT_DCP || file->source.rank == RANK_NONE)
+    if (layout_kind(proof->builder.layout) != LAYOUT_DCP || file->source.rank == RANK_NONE)
         return 0;
     if (!info)
         return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
@@ -58,7 +58,7 @@ int proof_extend_layout(struct proof *proof, const struct proof_file *file,
         return -1;
     for (size_t i = 0; i < record->piece_count; i++)
         tensors[i] = record->pieces[i].tensor;
-    rc = dcp_layout_add(proof->draft.layout, (uint32_t)file->source.rank,
+    rc = dcp_layout_add(proof->builder.layout, (uint32_t)file->source.rank,
                         (struct bytes){(const uint8_t *)info, strlen(info)}, tensors,
                         record->piece_count, err);
     free(tensors);
@@ -189,7 +189,7 @@ static int find_strategy(struct proof *proof, struct error *err)
     rc = list_strategies(proof, &list, err);
     if (rc == 0 && list.count > 0)
         rc = merge_strategies(proof, &list,
-                              proof->ranked ? &proof->draft.layout : &proof->bystander, err);
+                              proof->ranked ? &proof->builder.layout : &proof->bystander, err);
     table_release(&list.by_digest);
     arena_release(&list.arena);
     return rc;
@@ -198,7 +198,7 @@ static int find_strategy(struct proof *proof, struct error *err)
 int proof_find_layout(struct proof *proof, struct error *err)
 {
 
-    struct layout **layout = &proof->draft.layout;
+    struct layout **layout = &proof->builder.layout;
 
     if (proof->options->layout)
         return documents_load_layout(proof->store, proof->options->layout, layout, NULL, err);

@@ -13,7 +13,7 @@ static int read_metadata(struct proof *proof, const char *path, struct error *er
 
     if (row &&
         (file_read_whole(proof->store, row->seq, LIMIT_DOCUMENT, &body, err) < 0 ||
-         mindformers_parse((struct bytes){body.data, body.size}, &proof->draft.layout, err) < 0))
+         mindformers_parse((struct bytes){body.data, body.size}, &proof->builder.layout, err) < 0))
         rc = error_wrap(err, "%s", path);
     buffer_release(&body);
     return rc;
@@ -26,7 +26,7 @@ static int assign_ranks(struct proof *proof, const char *metadata, struct error 
         uint32_t rank, world;
 
         if (proof_same_folder(file->row->path, metadata) &&
-            mindformers_storage_rank(proof->draft.layout, file->row->path, &rank))
+            mindformers_storage_rank(proof->builder.layout, file->row->path, &rank))
             file->rank = rank;
         else if (file->rank != RANK_NONE || mindformers_file_rank(file->row->path, &rank, &world))
             return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
@@ -60,8 +60,8 @@ int proof_read_mindformers(struct proof *proof, struct error *err)
     if (!metadata || proof_check_step_names(proof, err) < 0 ||
         read_metadata(proof, metadata, err) < 0)
         return -1;
-    if (proof->draft.layout) {
-        proof->mindformers = proof->draft.layout;
+    if (proof->builder.layout) {
+        proof->mindformers = proof->builder.layout;
         proof->layout_path = metadata;
         return assign_ranks(proof, metadata, err);
     }

@@ -28,15 +28,16 @@ static int set_aside_repeat(struct proof *proof, struct proof_file *file, const 
 static int take_file(struct proof *proof, struct proof_file *file, const struct file_record *record,
                      struct error *err)
 {
-    const char *repeated =
-        file->source.rank == RANK_NONE ? draft_find_repeated(&proof->draft, record) : NULL;
+    const char *repeated = file->source.rank == RANK_NONE
+                               ? model_builder_find_repeated(&proof->builder, record)
+                               : NULL;
 
     if (repeated)
         return set_aside_repeat(proof, file, repeated, err);
     if ((file->index && proof_check_shard(proof, file, record, err) < 0) ||
         proof_check_step_values(proof, file, record, err) < 0 ||
         proof_extend_layout(proof, file, record, err) < 0 ||
-        draft_add(&proof->draft, &file->source, file->row->seq, record, err) < 0)
+        model_builder_add(&proof->builder, &file->source, file->row->seq, record, err) < 0)
         return -1;
     return proof_collect_values(proof, file, record, err);
 }
@@ -83,10 +84,10 @@ static int build_model(struct proof *proof, struct model_findings *findings, str
     const struct commit_options *options = proof->options;
     struct model_order order = {model_identity(proof->id, NULL), options->allow_missing_tensors};
 
-    if (draft_fit(&proof->draft, options->ranks, err) < 0 ||
-        proof_list_missing(proof, layout_rank_count(proof->draft.layout), err) < 0 ||
+    if (model_builder_fit(&proof->builder, options->ranks, err) < 0 ||
+        proof_list_missing(proof, layout_rank_count(proof->builder.layout), err) < 0 ||
         proof_check_stages(proof, err) < 0 ||
-        model_build(&proof->draft, &order, &proof->model, findings, err) < 0) {
+        model_build(&proof->builder, &order, &proof->model, findings, err) < 0) {
         if (err->kind == ERROR_CONFLICT && !proof->ranked && !proof->layout_assumed)
             error_prefix(err, "%s has no rank_N folder or ?rank=N, so it counts as rank 0",
                          proof->files->source.path);
@@ -112,7 +113,7 @@ static int prove_tensors(struct proof *proof, struct version_record *record, str
 /* No tensor of a locked file can be seen, so only the presence of every rank shows it whole. */
 static int prove_locked(struct proof *proof, struct error *err)
 {
-    uint32_t ranks = layout_rank_count(proof->draft.layout);
+    uint32_t ranks = layout_rank_count(proof->builder.layout);
 
     if (!proof->options->ranks && ranks > 0 && proof_check_job(proof, ranks, err) < 0)
         return -1;
@@ -219,7 +220,7 @@ int proof_run(struct proof *proof, struct error *err)
 void proof_release(struct proof *proof)
 {
     proof_release_indexes(proof);
-    draft_release(&proof->draft);
+    model_builder_release(&proof->builder);
     layout_free(proof->bystander);
     model_close(proof->model);
     buffer_release(&proof->record);

@@ -56,7 +56,7 @@ struct proof {
     struct layout *bystander;         /* A strategy that lay beside files with no rank. */
     const char *layout_path;          /* A file that the layout came from; NULL if none did. */
     bool layout_assumed;              /* Nothing gave one, so every tensor is taken as whole. */
-    struct draft draft;
+    struct model_builder builder;
     struct step_witness steps[STEP_COUNTERS];
     json_t *warnings, *warning_counts;
     json_t *values;
@@ -124,7 +124,7 @@ int proof_check_pytorch_files(struct proof *proof, struct error *err);
 
 /* commit_layout.c */
 
-/* Sets the draft's layout: the one that was named, else what the version's files say. */
+/* Sets the builder's layout: the one that was named, else what the version's files say. */
 int proof_find_layout(struct proof *proof, struct error *err);
 /* Adds a file to a layout that is made of its files' own metadata. */
 int proof_extend_layout(struct proof *proof, const struct proof_file *file,

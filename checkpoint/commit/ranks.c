@@ -87,7 +87,7 @@ int proof_check_job(struct proof *proof, uint32_t ranks, struct error *err)
 /* Rules name no tensors, so nothing else would show that a whole stage is gone. */
 int proof_check_stages(struct proof *proof, struct error *err)
 {
-    const struct layout *layout = proof->draft.layout;
+    const struct layout *layout = proof->builder.layout;
     uint32_t stages = layout_stage_count(layout), per_stage = layout_rank_count(layout) / stages;
     int64_t next = 0;
 

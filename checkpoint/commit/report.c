@@ -7,7 +7,7 @@
 #include "checkpoint/model/place.h"
 #include "layouts/layout.h"
 
-enum { WARNINGS_PER_CODE = 32, TALLY_TEXT_SIZE = 600 };
+enum { WARNINGS_PER_CODE = 32, NAME_SAMPLE_TEXT_SIZE = 600 };
 
 static int append_warning(struct proof *proof, const char *code, const char *detail,
                           struct error *err)
@@ -48,15 +48,15 @@ int proof_repeat_warnings(struct proof *proof, const struct file_record *record,
     return 0;
 }
 
-static int warn_of(struct proof *proof, const char *code, const struct tally *tally,
+static int warn_of(struct proof *proof, const char *code, const struct name_sample *sample,
                    const char *before, const char *after, struct error *err)
 {
-    char text[TALLY_TEXT_SIZE];
+    char text[NAME_SAMPLE_TEXT_SIZE];
 
-    if (tally->count == 0)
+    if (sample->count == 0)
         return 0;
-    return proof_warn(proof, err, code, "%s%s%s", before, tally_text(tally, text, sizeof text),
-                      after);
+    return proof_warn(proof, err, code, "%s%s%s", before,
+                      name_sample_text(sample, text, sizeof text), after);
 }
 
 static int report_unsplit(struct proof *proof, const struct model_findings *findings,
@@ -92,8 +92,8 @@ static int report_bystander(struct proof *proof, enum version_readiness *readine
         const struct tensor *tensor = &model->tensors[i].tensor;
         bool split;
 
-        if (place_would_split(proof->bystander, tensor->name, draft_layout_shape(tensor), &split,
-                              err) < 0)
+        if (place_would_split(proof->bystander, tensor->name, model_builder_layout_shape(tensor),
+                              &split, err) < 0)
             return -1;
         if (split) {
             *readiness = VERSION_UNDECIDED;
@@ -108,10 +108,10 @@ static int report_bystander(struct proof *proof, enum version_readiness *readine
 
 static int report_missing(struct proof *proof, struct error *err)
 {
-    struct tally missing = {0};
+    struct name_sample missing = {0};
 
     for (size_t i = 0; i < proof->model->missing_count; i++)
-        tally_add(&missing, proof->model->missing[i]);
+        name_sample_add(&missing, proof->model->missing[i]);
     return warn_of(proof, "tensors_missing", &missing,
                    "the layout names tensors that no file has: ", "", err);
 }

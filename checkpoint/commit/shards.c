@@ -87,11 +87,11 @@ static bool has_other_weights(const struct proof *proof, const char *path)
 }
 
 static int report_absent(struct proof *proof, const struct shard_index *index,
-                         const struct tally *absent, struct error *err)
+                         const struct name_sample *absent, struct error *err)
 {
     char text[ERROR_MESSAGE_SIZE / 2];
 
-    tally_text(absent, text, sizeof text);
+    name_sample_text(absent, text, sizeof text);
     if (!index->applies && (proof->options->files || strstr(index->path, "_tmp/")))
         return 0;
     /* Jobs copy a base model's index, and tools that merge shards leave theirs behind. */
@@ -109,7 +109,7 @@ static int report_absent(struct proof *proof, const struct shard_index *index,
 
 static int bind_index(struct proof *proof, struct shard_index *index, struct error *err)
 {
-    struct tally absent = {0};
+    struct name_sample absent = {0};
 
     for (size_t i = 0; i < index->content.file_count; i++) {
         const char *name = index->content.files[i];
@@ -125,7 +125,7 @@ static int bind_index(struct proof *proof, struct shard_index *index, struct err
             file->index_file = i;
         } else if (path_promises_weights(name) && !proof_find_row(proof, path) &&
                    proof_wants(proof, path)) {
-            tally_add(&absent, path);
+            name_sample_add(&absent, path);
         }
     }
     return absent.count ? report_absent(proof, index, &absent, err) : 0;
@@ -272,7 +272,7 @@ static int report_lacking(struct proof *proof, const struct proof_file *file,
     const struct weight_index *content = &file->index->content;
     char text[ERROR_MESSAGE_SIZE / 2];
     struct table present = {0};
-    struct tally lacking = {0};
+    struct name_sample lacking = {0};
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < record->piece_count; i++)
@@ -280,12 +280,12 @@ static int report_lacking(struct proof *proof, const struct proof_file *file,
     for (size_t i = 0; rc == 0 && i < content->entry_count; i++) {
         if (content->entries[i].file == file->index_file &&
             !table_get_text(&present, content->entries[i].tensor, NULL))
-            tally_add(&lacking, content->entries[i].tensor);
+            name_sample_add(&lacking, content->entries[i].tensor);
     }
     table_release(&present);
     if (rc < 0)
         return -1;
-    tally_text(&lacking, text, sizeof text);
+    name_sample_text(&lacking, text, sizeof text);
     if (proof->options->allow_missing_tensors)
         return proof_warn(proof, err, "tensors_missing", "%s lacks %s, which %s puts there",
                           file->source.path, text, file->index->path);
@@ -301,7 +301,7 @@ int proof_check_shard(struct proof *proof, struct proof_file *file,
     const struct shard_index *index = file->index;
     bool listed = file->index_file < index->content.file_count;
     struct version_source *source = &file->source;
-    struct tally stale = {0}, unmerged = {0};
+    struct name_sample stale = {0}, unmerged = {0};
     char text[ERROR_MESSAGE_SIZE / 2];
     size_t capacity = 0, found = 0;
 
@@ -311,7 +311,7 @@ int proof_check_shard(struct proof *proof, struct proof_file *file,
 
         if (!home) {
             if (!listed && !tensor_is_value(tensor))
-                tally_add(&unmerged, tensor->name);
+                name_sample_add(&unmerged, tensor->name);
         } else if (listed && strcmp(home, index->content.files[file->index_file]) == 0) {
             found++;
         } else {
@@ -319,17 +319,17 @@ int proof_check_shard(struct proof *proof, struct proof_file *file,
                               sizeof *source->skipped, err) < 0)
                 return -1;
             source->skipped[source->skipped_count++] = (uint32_t)i;
-            tally_add(&stale, tensor->name);
+            name_sample_add(&stale, tensor->name);
         }
     }
     if (stale.count &&
         proof_warn(proof, err, "stale_shard", "%s also holds %s; the copies that %s names are used",
-                   source->path, tally_text(&stale, text, sizeof text), index->path) < 0)
+                   source->path, name_sample_text(&stale, text, sizeof text), index->path) < 0)
         return -1;
     if (unmerged.count &&
         proof_warn(proof, err, "unmerged_tensors",
                    "%s holds %s, which MindSpore did not merge: they may be only rank 0's slices",
-                   source->path, tally_text(&unmerged, text, sizeof text)) < 0)
+                   source->path, name_sample_text(&unmerged, text, sizeof text)) < 0)
         return -1;
     if (listed && found < index->tensor_counts[file->index_file])
         return report_lacking(proof, file, record, err);

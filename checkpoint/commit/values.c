@@ -103,7 +103,7 @@ int proof_collect_values(struct proof *proof, const struct proof_file *file,
                          const struct file_record *record, struct error *err)
 {
     const struct version_source *source = &file->source;
-    bool renames = source->rank != RANK_NONE && layout_renames(proof->draft.layout);
+    bool renames = source->rank != RANK_NONE && layout_renames(proof->builder.layout);
     struct arena names = {0};
     size_t skipped = 0;
     int rc = 0;
@@ -119,7 +119,7 @@ int proof_collect_values(struct proof *proof, const struct proof_file *file,
         if (piece->tensor.shape.ndim > 0 || tensor_is_opaque(&piece->tensor))
             continue;
         if (renames)
-            rc = layout_global_name(proof->draft.layout, (uint32_t)source->rank, name, &names,
+            rc = layout_global_name(proof->builder.layout, (uint32_t)source->rank, name, &names,
                                     &name, err);
         if (rc == 0)
             rc = collect_value(proof, name, piece, err);

@@ -8,45 +8,45 @@
 #include "base/mem.h"
 #include "checkpoint/record/file_reader.h"
 
-int content_read(struct content *content, uint64_t offset, void *out, size_t size,
-                 struct error *err)
+int byte_source_read(struct byte_source *content, uint64_t offset, void *out, size_t size,
+                     struct error *err)
 {
     assert(offset <= content->size && size <= content->size - offset);
     return size > 0 ? content->read(content, offset, out, size, err) : 0;
 }
 
-void content_close(struct content *content)
+void byte_source_close(struct byte_source *content)
 {
     if (content)
         content->close(content);
 }
 
-int content_scan(struct content *content, struct budget *budget, uint64_t offset, uint64_t size,
-                 content_visitor *visit, void *context, struct error *err)
+int byte_source_scan(struct byte_source *content, struct budget *budget, uint64_t offset,
+                     uint64_t size, byte_source_visitor *visit, void *context, struct error *err)
 {
     if (size == 0)
         return 0;
 
-    uint8_t *block = budget_take(budget, CONTENT_BLOCK_SIZE, CONTENT_BUDGET_WAIT_MS, err);
+    uint8_t *block = budget_take(budget, READ_BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
     int rc = block ? 0 : -1;
 
-    for (uint64_t done = 0; rc == 0 && done < size; done += CONTENT_BLOCK_SIZE) {
-        size_t step = min_u64(size - done, CONTENT_BLOCK_SIZE);
+    for (uint64_t done = 0; rc == 0 && done < size; done += READ_BLOCK_SIZE) {
+        size_t step = min_u64(size - done, READ_BLOCK_SIZE);
 
-        rc = content_read(content, offset + done, block, step, err);
+        rc = byte_source_read(content, offset + done, block, step, err);
         if (rc == 0)
             visit(context, (struct bytes){block, step});
     }
-    budget_return(budget, block, CONTENT_BLOCK_SIZE);
+    budget_return(budget, block, READ_BLOCK_SIZE);
     return rc;
 }
 
 struct literal {
-    struct content content;
+    struct byte_source content;
     const uint8_t *data;
 };
 
-static int read_literal(struct content *content, uint64_t offset, uint8_t *out, size_t size,
+static int read_literal(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
                         struct error *err)
 {
     (void)err;
@@ -54,12 +54,12 @@ static int read_literal(struct content *content, uint64_t offset, uint8_t *out, 
     return 0;
 }
 
-static void close_literal(struct content *content)
+static void close_literal(struct byte_source *content)
 {
     free(content);
 }
 
-int content_open_literal(struct bytes bytes, struct content **out, struct error *err)
+int byte_source_open_literal(struct bytes bytes, struct byte_source **out, struct error *err)
 {
     struct literal *literal = mem_alloc(1, sizeof *literal, err);
     struct hasher hasher;
@@ -69,22 +69,22 @@ int content_open_literal(struct bytes bytes, struct content **out, struct error 
     hasher_init(&hasher);
     hasher_add_text(&hasher, "literal");
     hasher_add(&hasher, bytes.data, bytes.size);
-    literal->content = (struct content){read_literal, close_literal, bytes.size, bytes.size,
-                                        hasher_finish(&hasher)};
+    literal->content = (struct byte_source){read_literal, close_literal, bytes.size, bytes.size,
+                                            hasher_finish(&hasher)};
     literal->data = bytes.data;
     *out = &literal->content;
     return 0;
 }
 
 struct original {
-    struct content content;
+    struct byte_source content;
     struct index *index;
     int64_t file;
     struct file_record *record;
     struct file_reader reader;
 };
 
-static int read_original(struct content *content, uint64_t offset, uint8_t *out, size_t size,
+static int read_original(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
                          struct error *err)
 {
     struct original *original = (struct original *)content;
@@ -97,7 +97,7 @@ static int read_original(struct content *content, uint64_t offset, uint8_t *out,
     return file_reader_original(&original->reader, original->record, offset, out, size, err);
 }
 
-static void close_original(struct content *content)
+static void close_original(struct byte_source *content)
 {
     struct original *original = (struct original *)content;
 
@@ -106,8 +106,8 @@ static void close_original(struct content *content)
     free(original);
 }
 
-int content_open_original(struct store *store, const struct file_row *file, struct content **out,
-                          struct error *err)
+int byte_source_open_original(struct store *store, const struct file_row *file,
+                              struct byte_source **out, struct error *err)
 {
     struct original *original = mem_alloc(1, sizeof *original, err);
     uint64_t size = (uint64_t)file->bytes;
@@ -115,7 +115,8 @@ int content_open_original(struct store *store, const struct file_row *file, stru
     if (!original)
         return -1;
     /* The file's own digest, so that a hub cache keeps one copy of what versions share. */
-    original->content = (struct content){read_original, close_original, size, size, file->digest};
+    original->content =
+        (struct byte_source){read_original, close_original, size, size, file->digest};
     original->index = store->index;
     original->file = file->seq;
     file_reader_init(&original->reader, store, (struct bytes){0});

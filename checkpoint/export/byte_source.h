@@ -10,10 +10,10 @@
 #include "checkpoint/store.h"
 #include "storage/index/files.h"
 
-struct content {
-    int (*read)(struct content *content, uint64_t offset, uint8_t *out, size_t size,
+struct byte_source {
+    int (*read)(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
                 struct error *err);
-    void (*close)(struct content *content);
+    void (*close)(struct byte_source *content);
     uint64_t size;
     uint64_t end; /* Read-ahead stops here. It starts as the size, and the reader may lower it. */
     /* Equal identities mean equal bytes. Each is a hash of the compiled plan, not of the request,
@@ -22,21 +22,21 @@ struct content {
 };
 
 /* The range must lie inside the content. */
-int content_read(struct content *content, uint64_t offset, void *out, size_t size,
-                 struct error *err);
+int byte_source_read(struct byte_source *content, uint64_t offset, void *out, size_t size,
+                     struct error *err);
 /* Accepts NULL. */
-void content_close(struct content *content);
+void byte_source_close(struct byte_source *content);
 
-typedef void content_visitor(void *context, struct bytes block);
+typedef void byte_source_visitor(void *context, struct bytes block);
 
 /* Reads a range in order and shows each block to `visit`. */
-int content_scan(struct content *content, struct budget *budget, uint64_t offset, uint64_t size,
-                 content_visitor *visit, void *context, struct error *err);
+int byte_source_scan(struct byte_source *content, struct budget *budget, uint64_t offset,
+                     uint64_t size, byte_source_visitor *visit, void *context, struct error *err);
 
 /* The bytes are borrowed until the content is closed. */
-int content_open_literal(struct bytes bytes, struct content **out, struct error *err);
+int byte_source_open_literal(struct bytes bytes, struct byte_source **out, struct error *err);
 /* A file as it was uploaded. Its record is loaded by the first read. */
-int content_open_original(struct store *store, const struct file_row *file, struct content **out,
-                          struct error *err);
+int byte_source_open_original(struct store *store, const struct file_row *file,
+                              struct byte_source **out, struct error *err);
 
 #endif

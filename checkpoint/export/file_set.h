@@ -9,42 +9,43 @@
 #include "checkpoint/plan/tensor_set.h"
 
 /* Gives the same bytes each time that it is called with one `what`. */
-typedef int folder_open_fn(const struct recipe *recipe, const void *what, struct content **out,
-                           struct error *err);
+typedef int file_set_open_fn(const struct view_inputs *inputs, const void *what,
+                             struct byte_source **out, struct error *err);
 
-struct folder_file {
+struct file_set_entry {
     const char *path;
     uint64_t size;
     struct digest identity;
-    folder_open_fn *open;
+    file_set_open_fn *open;
     const void *what;
 };
 
 /* A folder that is zeroed but for its recipe is empty. */
-struct folder {
-    const struct recipe *recipe;
-    struct folder_file *files;
+struct file_set {
+    const struct view_inputs *inputs;
+    struct file_set_entry *files;
     size_t count, capacity;
-    struct share whole; /* The model that a pack deals out to its files. */
+    struct tensor_set whole; /* The model that a pack deals out to its files. */
     struct arena arena;
 };
 
-void folder_release(struct folder *folder);
+void file_set_release(struct file_set *folder);
 
 /* Opens the file once, to measure it. `path` and `what` are borrowed; a NULL path, as a failed
  * arena_format gives, is a failure that is already in `err`. */
-int folder_add(struct folder *folder, const char *path, folder_open_fn *open, const void *what,
-               struct error *err);
-int folder_add_original(struct folder *folder, const char *path, const struct file_row *file,
-                        struct error *err);
+int file_set_add(struct file_set *folder, const char *path, file_set_open_fn *open,
+                 const void *what, struct error *err);
+int file_set_add_original(struct file_set *folder, const char *path, const struct file_row *file,
+                          struct error *err);
 /* Adds the index of a folder of shards: `weight_map`, which it takes over, and the tensors' size.
  */
-int folder_add_index(struct folder *folder, const char *path, json_t *weight_map,
-                     uint64_t total_size, struct error *err);
+int file_set_add_index(struct file_set *folder, const char *path, json_t *weight_map,
+                       uint64_t total_size, struct error *err);
 /* Takes over `document`. */
-int folder_add_json(struct folder *folder, const char *path, json_t *document, struct error *err);
+int file_set_add_json(struct file_set *folder, const char *path, json_t *document,
+                      struct error *err);
 
-int folder_open_file(const struct folder *folder, const struct folder_file *file,
-                     struct content **out, struct error *err);
+int file_set_open_file(const struct file_set *folder, const struct file_set_entry *file,
+                       struct byte_source **out, struct error *err);
 
 #endif

@@ -7,8 +7,8 @@
 #include "checkpoint/plan/tensor_set.h"
 
 struct planned_file {
-    struct content content;
-    struct share share;
+    struct byte_source content;
+    struct tensor_set set;
     struct byte_plan plan;
     struct budget *budget;
     size_t charged;
@@ -16,15 +16,15 @@ struct planned_file {
 
 /* Allocates `size` zeroed bytes that start with a planned_file, whose content reads the plan and
  * can be closed. Takes over the share, even on failure, and checks each of its outputs. */
-void *planned_file_new(const struct recipe *recipe, struct share *share, size_t size,
+void *planned_file_new(const struct view_inputs *inputs, struct tensor_set *set, size_t size,
                        struct error *err);
 /* Sets the size and the identity once the plan is whole, and charges its memory to the budget. */
 int planned_file_finish(struct planned_file *file, struct error *err);
 
 /* These read the plan itself, for a writer that has put its own `read` in the content. */
-int planned_file_read(struct content *content, uint64_t offset, uint8_t *out, size_t size,
+int planned_file_read(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
                       struct error *err);
 int planned_file_scan(struct planned_file *file, uint64_t offset, uint64_t size,
-                      content_visitor *visit, void *context, struct error *err);
+                      byte_source_visitor *visit, void *context, struct error *err);
 
 #endif

@@ -17,15 +17,15 @@
 #include "checkpoint/names.h"
 #include "storage/index/view_digests.h"
 
-int view_new(struct version *version, const struct view_spec *spec, struct view **out,
+int view_new(struct version *version, const struct view_request *request, struct view **out,
              struct error *err)
 {
     struct view *view = mem_alloc(1, sizeof *view, err);
 
     if (!view)
         return -1;
-    view->folder.recipe = &view->recipe;
-    if (recipe_init(&view->recipe, version, spec, err) < 0) {
+    view->folder.inputs = &view->inputs;
+    if (inputs_init(&view->inputs, version, request, err) < 0) {
         view_close(view);
         return -1;
     }
@@ -37,16 +37,16 @@ void view_close(struct view *view)
 {
     if (!view)
         return;
-    content_close(view->content);
-    folder_release(&view->folder);
-    recipe_release(&view->recipe);
+    byte_source_close(view->content);
+    file_set_release(&view->folder);
+    inputs_release(&view->inputs);
     free(view);
 }
 
 int view_describe(struct view *view, const char *file_name, struct error *err)
 {
-    struct recipe *recipe = &view->recipe;
-    char *name = file_name ? arena_strdup(&recipe->arena, file_name, err) : NULL;
+    struct view_inputs *inputs = &view->inputs;
+    char *name = file_name ? arena_strdup(&inputs->arena, file_name, err) : NULL;
 
     if (!name)
         return -1;
@@ -58,115 +58,116 @@ int view_describe(struct view *view, const char *file_name, struct error *err)
     if (!view->info.content_type)
         view->info.content_type = "application/octet-stream";
     view->info.moving =
-        recipe->version->moving || (recipe->config_version && recipe->config_version->moving);
-    if (!recipe->spec.output_key.size)
+        inputs->version->moving || (inputs->config_version && inputs->config_version->moving);
+    if (!inputs->request.output_key.size)
         digest_to_hex(&view->content->identity, view->info.etag);
     return 0;
 }
 
 static int open_file(struct view *view, struct error *err)
 {
-    struct recipe *recipe = &view->recipe;
+    struct view_inputs *inputs = &view->inputs;
     char path[LIMIT_PATH + 1];
     struct file_row file;
 
-    if (names_parse_path(recipe->spec.name, path, err) < 0 ||
-        index_file_find(recipe->store->index, recipe->version->row.seq, path, &recipe->arena, &file,
+    if (names_parse_path(inputs->request.name, path, err) < 0 ||
+        index_file_find(inputs->store->index, inputs->version->row.seq, path, &inputs->arena, &file,
                         err) < 0 ||
-        content_open_original(recipe->store, &file, &view->content, err) < 0)
+        byte_source_open_original(inputs->store, &file, &view->content, err) < 0)
         return -1;
     return view_describe(view, text_base_name(path), err);
 }
 
 static int open_tar(struct view *view, struct error *err)
 {
-    struct recipe *recipe = &view->recipe;
-    const struct version_row *row = &recipe->version->row;
+    struct view_inputs *inputs = &view->inputs;
+    const struct version_row *row = &inputs->version->row;
 
-    if (recipe->spec.subject == VIEW_FILES_TAR
+    if (inputs->request.subject == VIEW_FILES_TAR
             ? uploaded_folder_fill(&view->folder, err) < 0
-            : recipe_prepare(recipe, err) < 0 || pack_fill(&view->folder, err) < 0)
+            : inputs_prepare(inputs, err) < 0 || pack_fill(&view->folder, err) < 0)
         return -1;
     if (tar_file_open(&view->folder, &view->content, err) < 0)
         return -1;
     view->info.content_type = "application/x-tar";
-    return view_describe(view, arena_format(&recipe->arena, err, "%s-%s.tar", row->run, row->name),
+    return view_describe(view, arena_format(&inputs->arena, err, "%s-%s.tar", row->run, row->name),
                          err);
 }
 
 /* An engine names its own files, and the rest are named so that ranks do not overwrite each other.
  */
-static const char *name_weights(struct recipe *recipe, const struct share *share, struct error *err)
+static const char *name_weights(struct view_inputs *inputs, const struct tensor_set *set,
+                                struct error *err)
 {
-    const char *extension = weights_file_extension(recipe->spec.format);
-    const char *own = share->file_name;
+    const char *extension = weights_file_extension(inputs->request.format);
+    const char *own = set->file_name;
 
     if (own)
-        return arena_format(&recipe->arena, err, "%.*s.%s", (int)(strrchr(own, '.') - own), own,
+        return arena_format(&inputs->arena, err, "%.*s.%s", (int)(strrchr(own, '.') - own), own,
                             extension);
-    if (share->rank == RANK_NONE)
-        return arena_format(&recipe->arena, err, "model.%s", extension);
-    return arena_format(&recipe->arena, err, "model-rank_%ld.%s", share->rank, extension);
+    if (set->rank == RANK_NONE)
+        return arena_format(&inputs->arena, err, "model.%s", extension);
+    return arena_format(&inputs->arena, err, "model-rank_%ld.%s", set->rank, extension);
 }
 
 static int open_weights(struct view *view, struct error *err)
 {
-    struct recipe *recipe = &view->recipe;
-    struct share share = {0};
+    struct view_inputs *inputs = &view->inputs;
+    struct tensor_set set = {0};
     const char *name = NULL;
 
-    if (recipe_prepare(recipe, err) == 0 &&
-        share_build(recipe, recipe->spec.rank, &share, err) == 0)
-        name = name_weights(recipe, &share, err);
+    if (inputs_prepare(inputs, err) == 0 &&
+        tensor_set_build(inputs, inputs->request.rank, &set, err) == 0)
+        name = name_weights(inputs, &set, err);
     if (!name) {
-        share_release(&share);
+        tensor_set_release(&set);
         return -1;
     }
-    if (weights_file_open(recipe, &share, recipe->spec.format, &view->content, err) < 0)
+    if (weights_file_open(inputs, &set, inputs->request.format, &view->content, err) < 0)
         return -1;
     return view_describe(view, name, err);
 }
 
 static int open_tensor(struct view *view, struct error *err)
 {
-    struct recipe *recipe = &view->recipe;
+    struct view_inputs *inputs = &view->inputs;
     const char *shape = "";
     struct tensor tensor;
 
-    if (tensor_file_open(recipe, &view->content, &tensor, err) < 0)
+    if (tensor_file_open(inputs, &view->content, &tensor, err) < 0)
         return -1;
     for (uint32_t dim = 0; shape && dim < tensor.shape.ndim; dim++)
-        shape = arena_format(&recipe->arena, err, "%s%s%lu", shape, dim ? "," : "",
+        shape = arena_format(&inputs->arena, err, "%s%s%lu", shape, dim ? "," : "",
                              tensor.shape.dims[dim]);
     if (!shape)
         return -1;
     view->info.tensor_dtype = dtype_name(tensor.dtype);
     view->info.tensor_shape = shape;
     return view_describe(view,
-                         arena_format(&recipe->arena, err, "%s.%s", tensor.name,
-                                      recipe->spec.format == VIEW_NPY ? "npy" : "bin"),
+                         arena_format(&inputs->arena, err, "%s.%s", tensor.name,
+                                      inputs->request.format == VIEW_NPY ? "npy" : "bin"),
                          err);
 }
 
 static int open_subject(struct view *view, struct error *err)
 {
-    const struct view_spec *spec = &view->recipe.spec;
+    const struct view_request *request = &view->inputs.request;
 
-    if (spec->subject == VIEW_FILE)
+    if (request->subject == VIEW_FILE)
         return open_file(view, err);
-    if (spec->subject == VIEW_TENSOR)
+    if (request->subject == VIEW_TENSOR)
         return open_tensor(view, err);
-    if (spec->subject == VIEW_FILES_TAR || spec->pack)
+    if (request->subject == VIEW_FILES_TAR || request->pack)
         return open_tar(view, err);
     return open_weights(view, err);
 }
 
-int view_open(struct version *version, const struct view_spec *spec, struct view **out,
+int view_open(struct version *version, const struct view_request *request, struct view **out,
               struct error *err)
 {
     struct view *view = NULL;
 
-    if (view_new(version, spec, &view, err) < 0)
+    if (view_new(version, request, &view, err) < 0)
         return -1;
     if (open_subject(view, err) < 0) {
         view_close(view);
@@ -188,7 +189,7 @@ void view_expect_end(struct view *view, uint64_t end)
 
 int view_read(struct view *view, uint64_t offset, void *out, size_t size, struct error *err)
 {
-    return content_read(view->content, offset, out, size, err);
+    return byte_source_read(view->content, offset, out, size, err);
 }
 
 static void hash_block(void *context, struct bytes block)
@@ -201,8 +202,8 @@ static int compute_sha256(struct view *view, struct digest *out, struct error *e
     struct hasher hasher;
 
     hasher_init(&hasher);
-    if (content_scan(view->content, view->recipe.store->budget, 0, view->content->size, hash_block,
-                     &hasher, err) < 0)
+    if (byte_source_scan(view->content, view->inputs.store->budget, 0, view->content->size,
+                         hash_block, &hasher, err) < 0)
         return -1;
     *out = hasher_finish(&hasher);
     return 0;
@@ -210,8 +211,8 @@ static int compute_sha256(struct view *view, struct digest *out, struct error *e
 
 static int find_or_compute_sha256(struct view *view, struct digest *out, struct error *err)
 {
-    struct index *index = view->recipe.store->index;
-    int64_t version = view->recipe.version->row.seq;
+    struct index *index = view->inputs.store->index;
+    int64_t version = view->inputs.version->row.seq;
     struct error unkept;
     bool found = false;
 
@@ -229,7 +230,7 @@ static int find_or_compute_sha256(struct view *view, struct digest *out, struct 
 
 int view_sha256(struct view *view, struct digest *out, struct error *err)
 {
-    struct model_cache *turns = view->recipe.store->models;
+    struct model_cache *turns = view->inputs.store->models;
     struct model_turn turn;
     int rc;
 
@@ -237,7 +238,7 @@ int view_sha256(struct view *view, struct digest *out, struct error *err)
         return error_set(err, ERROR_BAD_REQUEST,
                          "an encrypted reply differs on every request, so it has no digest");
     /* The digest of a small plaintext would give it away, so it never reaches the disk. */
-    if (view->recipe.spec.key.size)
+    if (view->inputs.request.key.size)
         return compute_sha256(view, out, err);
     /* The pods of a job ask together. Versions take their turns under positive numbers. */
     model_cache_begin_turn(

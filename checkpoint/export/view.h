@@ -36,7 +36,7 @@ struct view_info {
 /* For VIEW_FILE, VIEW_FILES_TAR, VIEW_WEIGHTS, VIEW_WEIGHTS_TAR and VIEW_TENSOR. An open version
  * gives only its uploaded files. The view copies what it needs of `spec` and retains `version`.
  * The caller ends *out with view_close, which accepts NULL. */
-int view_open(struct version *version, const struct view_spec *spec, struct view **out,
+int view_open(struct version *version, const struct view_request *request, struct view **out,
               struct error *err);
 void view_close(struct view *view);
 

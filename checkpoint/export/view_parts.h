@@ -7,13 +7,13 @@
 
 struct view {
     struct view_info info;
-    struct recipe recipe;
-    struct folder folder; /* Empty unless the view is a tar or a file of the hub's folder. */
-    struct content *content;
+    struct view_inputs inputs;
+    struct file_set folder; /* Empty unless the view is a tar or a file of the hub's folder. */
+    struct byte_source *content;
 };
 
 /* A view with its recipe and no content yet. */
-int view_new(struct version *version, const struct view_spec *spec, struct view **out,
+int view_new(struct version *version, const struct view_request *request, struct view **out,
              struct error *err);
 /* Fills in the info once the view has its content. A NULL name is a failure already in `err`. */
 int view_describe(struct view *view, const char *file_name, struct error *err);

@@ -4,18 +4,18 @@
 #include "checkpoint/export/files/encrypted.h"
 #include "checkpoint/export/files/safetensors.h"
 
-int weights_file_open(const struct recipe *recipe, struct share *share, enum view_format format,
-                      struct content **out, struct error *err)
+int weights_file_open(const struct view_inputs *inputs, struct tensor_set *set,
+                      enum view_format format, struct byte_source **out, struct error *err)
 {
-    struct content *plain = NULL;
+    struct byte_source *plain = NULL;
 
     if (format != VIEW_CKPT)
-        return safetensors_file_open(recipe, share, out, err);
-    if (!recipe->spec.output_key.size)
-        return ckpt_file_open(recipe, share, out, err);
-    if (ckpt_file_open(recipe, share, &plain, err) < 0)
+        return safetensors_file_open(inputs, set, out, err);
+    if (!inputs->request.output_key.size)
+        return ckpt_file_open(inputs, set, out, err);
+    if (ckpt_file_open(inputs, set, &plain, err) < 0)
         return -1;
-    return sealed_file_open(recipe, plain, out, err);
+    return encrypted_file_open(inputs, plain, out, err);
 }
 
 const char *weights_file_extension(enum view_format format)

@@ -7,8 +7,8 @@
 
 /* Takes over the share, even on failure, and borrows the recipe, whose crc= and output key it
  * obeys. A checksum is computed by the first read that needs it, so HEAD stays cheap. */
-int weights_file_open(const struct recipe *recipe, struct share *share, enum view_format format,
-                      struct content **out, struct error *err);
+int weights_file_open(const struct view_inputs *inputs, struct tensor_set *set,
+                      enum view_format format, struct byte_source **out, struct error *err);
 
 /* "safetensors" or "ckpt". */
 const char *weights_file_extension(enum view_format format);

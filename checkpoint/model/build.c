@@ -9,55 +9,36 @@
 #include "checkpoint/model/place.h"
 #include "layouts/source.h"
 
-void tally_add(struct tally *tally, const char *name)
+static int check_ranks_fit(const struct model_builder *builder, struct error *err)
 {
-    if (tally->count < TALLY_NAMES)
-        tally->names[tally->count] = name;
-    tally->count++;
-}
+    uint32_t ranks = layout_rank_count(builder->layout);
 
-const char *tally_text(const struct tally *tally, char *text, size_t size)
-{
-    size_t shown = min_u64(tally->count, TALLY_NAMES), used = 0;
-
-    text[0] = '\0';
-    for (size_t i = 0; i < shown && used < size; i++)
-        used +=
-            (size_t)snprintf(text + used, size - used, "%s'%s'", i ? ", " : "", tally->names[i]);
-    if (tally->count > shown && used < size)
-        snprintf(text + used, size - used, " and %zu more", tally->count - shown);
-    return text;
-}
-
-static int check_ranks_fit(const struct draft *draft, struct error *err)
-{
-    uint32_t ranks = layout_rank_count(draft->layout);
-
-    for (size_t i = 0; i < draft->file_count; i++) {
-        if (draft->files[i].rank >= ranks)
+    for (size_t i = 0; i < builder->file_count; i++) {
+        if (builder->files[i].rank >= ranks)
             return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
                                   "%s is rank %" PRId64 "'s, but the layout has only %" PRIu32
                                   " ranks; name the job's own layout, with every stage, or leave "
                                   "the file out with files=GLOB",
-                                  draft->files[i].path, draft->files[i].rank, ranks);
+                                  builder->files[i].path, builder->files[i].rank, ranks);
     }
     return 0;
 }
 
-static int take_files(const struct draft *draft, struct model_private *own, struct error *err)
+static int take_files(const struct model_builder *builder, struct model_private *own,
+                      struct error *err)
 {
     struct model *model = &own->model;
     struct file_pair *metadata =
-        arena_alloc(&own->arena, draft->metadata_count, sizeof *metadata, err);
+        arena_alloc(&own->arena, builder->metadata_count, sizeof *metadata, err);
 
     model->files =
-        arena_copy(&own->arena, draft->files, draft->file_count * sizeof *draft->files, err);
+        arena_copy(&own->arena, builder->files, builder->file_count * sizeof *builder->files, err);
     if (!metadata || !model->files)
         return -1;
-    model->file_count = draft->file_count;
-    for (size_t i = 0; i < draft->metadata_count; i++) {
-        if (!draft->metadata[i].disputed)
-            metadata[model->metadata_count++] = draft->metadata[i].pair;
+    model->file_count = builder->file_count;
+    for (size_t i = 0; i < builder->metadata_count; i++) {
+        if (!builder->metadata[i].disputed)
+            metadata[model->metadata_count++] = builder->metadata[i].pair;
     }
     model->metadata = metadata;
     return 0;
@@ -65,7 +46,8 @@ static int take_files(const struct draft *draft, struct model_private *own, stru
 
 static int compare_names(const void *a, const void *b)
 {
-    return strcmp(((const struct draft_tensor *)a)->name, ((const struct draft_tensor *)b)->name);
+    return strcmp(((const struct builder_tensor *)a)->name,
+                  ((const struct builder_tensor *)b)->name);
 }
 
 /* Versions store sums of this, so it must never change. */
@@ -75,42 +57,42 @@ static uint64_t fingerprint_of(const struct model_tensor *tensor)
     uint64_t words[] = {
         checksum_of(tensor->tensor.name, strlen(tensor->tensor.name)),
         shape->ndim ? checksum_of(shape->dims, shape->ndim * sizeof *shape->dims) : 0,
-        tensor->geometry->fingerprint,
+        tensor->placement->fingerprint,
     };
 
     return checksum_of(words, sizeof words);
 }
 
-static int place_tensors(struct draft *draft, struct model_private *own,
+static int place_tensors(struct model_builder *builder, struct model_private *own,
                          struct model_findings *findings, struct error *err)
 {
     struct model_tensor *tensors =
-        arena_alloc(&own->arena, draft->tensor_count, sizeof *tensors, err);
+        arena_alloc(&own->arena, builder->tensor_count, sizeof *tensors, err);
     struct placer placer = {
-        .draft = draft,
+        .builder = builder,
         .home = &own->arena,
-        .cuts = {.home = &own->arena},
+        .placements = {.home = &own->arena},
         .findings = findings,
     };
     int rc = -1;
 
     if (!tensors)
         return -1;
-    if (draft->tensor_count > 0)
-        qsort(draft->tensors, draft->tensor_count, sizeof *draft->tensors, compare_names);
-    for (size_t i = 0; i < draft->tensor_count; i++) {
-        if (place_tensor(&placer, &draft->tensors[i], &tensors[i], err) < 0)
+    if (builder->tensor_count > 0)
+        qsort(builder->tensors, builder->tensor_count, sizeof *builder->tensors, compare_names);
+    for (size_t i = 0; i < builder->tensor_count; i++) {
+        if (place_tensor(&placer, &builder->tensors[i], &tensors[i], err) < 0)
             goto out;
         findings->fingerprint += fingerprint_of(&tensors[i]);
-        /* The model grows into the room that the draft gives up. */
-        free(draft->tensors[i].pieces);
-        draft->tensors[i].pieces = NULL;
+        /* The model grows into the room that the builder gives up. */
+        free(builder->tensors[i].pieces);
+        builder->tensors[i].pieces = NULL;
     }
     own->model.tensors = tensors;
-    own->model.tensor_count = draft->tensor_count;
+    own->model.tensor_count = builder->tensor_count;
     rc = 0;
 out:
-    cut_table_release(&placer.cuts);
+    placement_table_release(&placer.placements);
     arena_release(&placer.scratch);
     return rc;
 }
@@ -121,7 +103,7 @@ static int list_missing(const struct layout *layout, struct model_private *own, 
     struct model *model = &own->model;
     char text[ERROR_MESSAGE_SIZE / 2];
     const char **missing = NULL;
-    struct tally tally = {0};
+    struct name_sample sample = {0};
     size_t capacity = 0;
 
     for (size_t i = 0; i < layout_tensor_count(layout); i++) {
@@ -129,45 +111,45 @@ static int list_missing(const struct layout *layout, struct model_private *own, 
 
         if (layout_tensor_is_optional(layout, i) || model_find(model, name))
             continue;
-        if (arena_reserve(&own->arena, &missing, &capacity, tally.count + 1, sizeof name, err) < 0)
+        if (arena_reserve(&own->arena, &missing, &capacity, sample.count + 1, sizeof name, err) < 0)
             return -1;
-        missing[tally.count] = name;
-        tally_add(&tally, name);
+        missing[sample.count] = name;
+        name_sample_add(&sample, name);
     }
-    if (tally.count > 0 && !allowed)
+    if (sample.count > 0 && !allowed)
         return error_set_code(err, ERROR_CONFLICT, "missing_tensors",
                               "the layout names tensors that no file has: %s; upload them, or say "
                               "allow_missing=tensors if the job did not save them",
-                              tally_text(&tally, text, sizeof text));
+                              name_sample_text(&sample, text, sizeof text));
     model->missing = missing;
-    model->missing_count = tally.count;
+    model->missing_count = sample.count;
     return 0;
 }
 
-int model_build(struct draft *draft, const struct model_order *order, const struct model **out,
-                struct model_findings *findings, struct error *err)
+int model_build(struct model_builder *builder, const struct model_order *order,
+                const struct model **out, struct model_findings *findings, struct error *err)
 {
     struct model_private *own;
 
     *findings = (struct model_findings){0};
-    if (check_ranks_fit(draft, err) < 0)
+    if (check_ranks_fit(builder, err) < 0)
         return -1;
     own = mem_alloc(1, sizeof *own, err);
     if (!own)
         return -1;
     atomic_init(&own->references, 1);
-    own->arena = draft->kept;
-    draft->kept = (struct arena){0};
+    own->arena = builder->kept;
+    builder->kept = (struct arena){0};
     own->model.own = own;
     own->model.identity = order->identity;
-    own->model.rank_count = layout_rank_count(draft->layout);
-    if (take_files(draft, own, err) < 0 || place_tensors(draft, own, findings, err) < 0 ||
-        list_missing(draft->layout, own, order->allow_missing_tensors, err) < 0) {
+    own->model.rank_count = layout_rank_count(builder->layout);
+    if (take_files(builder, own, err) < 0 || place_tensors(builder, own, findings, err) < 0 ||
+        list_missing(builder->layout, own, order->allow_missing_tensors, err) < 0) {
         model_close(&own->model);
         return -1;
     }
-    own->model.layout = own->layout = draft->layout;
-    draft->layout = NULL;
+    own->model.layout = own->layout = builder->layout;
+    builder->layout = NULL;
     *out = &own->model;
     return 0;
 }

@@ -8,29 +8,29 @@
 #include "checkpoint/model/model.h"
 
 /* Half of a SHA-256 tells copies apart, and keeps a piece to 32 bytes. */
-enum { DRAFT_DIGEST_SIZE = 16 };
+enum { BUILDER_DIGEST_SIZE = 16 };
 
-struct draft_piece {
+struct builder_piece {
     uint64_t location;
-    uint8_t digest[DRAFT_DIGEST_SIZE];
+    uint8_t digest[BUILDER_DIGEST_SIZE];
     uint32_t file;
     uint32_t form; /* Into `forms`: its shape, type and size. */
 };
 
-struct draft_tensor {
-    const char *name;           /* Global. */
-    struct draft_piece *pieces; /* In the order of their files; at most one per rank. */
+struct builder_tensor {
+    const char *name;             /* Global. */
+    struct builder_piece *pieces; /* In the order of their files; at most one per rank. */
     uint32_t count, capacity;
     bool incremental;
 };
 
-struct draft_pair {
+struct builder_pair {
     struct file_pair pair;
     bool disputed;
 };
 
-/* A zeroed draft is ready once `layout` is set. */
-struct draft {
+/* A zeroed builder is ready once `layout` is set. */
+struct model_builder {
     struct layout *layout; /* Owned. */
     struct arena kept;     /* What the model takes over: names, files and metadata. */
     struct arena arena;
@@ -39,7 +39,7 @@ struct draft {
     struct digest *file_digests;
     size_t file_count, file_capacity, digest_capacity;
 
-    struct draft_tensor *tensors;
+    struct builder_tensor *tensors;
     size_t tensor_count, tensor_capacity;
     struct table by_name;
     size_t next_tensor; /* Ranks list their tensors in one order, so this is the likely next. */
@@ -48,25 +48,26 @@ struct draft {
     size_t form_count, form_capacity;
     struct table by_form;
 
-    struct draft_pair *metadata;
+    struct builder_pair *metadata;
     size_t metadata_count, metadata_capacity;
     struct table by_key;
 };
 
 /* Adds a file's pieces. Files come by rank, those with none last. One tensor in two files of a rank
  * is ERROR_CONFLICT, unless the second is plainly a copy of the first. */
-int draft_add(struct draft *draft, const struct version_source *source, int64_t seq,
-              const struct file_record *record, struct error *err);
+int model_builder_add(struct model_builder *builder, const struct version_source *source,
+                      int64_t seq, const struct file_record *record, struct error *err);
 
 /* The name of a tensor, values aside, that both the record and a rank's file have; else NULL. */
-const char *draft_find_repeated(const struct draft *draft, const struct file_record *record);
+const char *model_builder_find_repeated(const struct model_builder *builder,
+                                        const struct file_record *record);
 
 /* Fits the layout to the files, once all are added. `job_ranks` is 0 if it is not known. */
-int draft_fit(struct draft *draft, uint32_t job_ranks, struct error *err);
+int model_builder_fit(struct model_builder *builder, uint32_t job_ranks, struct error *err);
 
 /* The shape that a layout is shown: none for what cannot be cut. */
-struct shape draft_layout_shape(const struct tensor *form);
+struct shape model_builder_layout_shape(const struct tensor *form);
 
-void draft_release(struct draft *draft);
+void model_builder_release(struct model_builder *builder);
 
 #endif

@@ -59,7 +59,7 @@ struct holding {
 static bool find_in_form(const struct model *model, const struct model_tensor *form, int64_t rank,
                          struct holding *out)
 {
-    const struct model_cut *cut = form->geometry;
+    const struct model_placement *cut = form->placement;
     size_t low = 0, high = rank == RANK_NONE ? 0 : cut->copy_count;
 
     while (low < high) {
@@ -134,7 +134,7 @@ struct model_piece model_value(const struct model *model, const struct model_ten
         for (uint32_t i = 0; i < tensor->slice_count; i++) {
             struct selection selection = tensor->slices[i].selection;
 
-            if (selection_intersects(selection, selection, tensor->geometry->whole))
+            if (selection_intersects(selection, selection, tensor->placement->whole))
                 holding.copy = tensor->slices[i].first_copy;
         }
     }

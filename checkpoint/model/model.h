@@ -55,13 +55,13 @@ struct model_tensor {
     bool differs;
     bool encrypted; /* Some copy is in an encrypted file. */
     /* For comparing tensors of one dtype, flags and shape, as their first copies give them. Equal
-     * `content` means equal bytes. Unequal `content` means other bytes only if `cut` is equal and
-     * not zero; it is zero where padding or encryption could hide equal values. */
+     * `content` means equal bytes. Unequal `content` means other bytes only if `placement_id` is
+     * equal and not zero; it is zero where padding or encryption could hide equal values. */
     struct digest content;
-    uint64_t cut;
+    uint64_t placement_id;
 
     /* The rest is this module's own. */
-    const struct model_cut *geometry;
+    const struct model_placement *placement;
     const bool *slice_differs; /* NULL if no slice's copies differ. */
     /* Further copies that are no part of the above: those of another shape, type or size, and
      * those that another stage cut in its own way. Only model_share and model_value use them. */

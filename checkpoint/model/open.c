@@ -12,7 +12,7 @@ struct loading {
     const struct version *version;
     struct digest identity;
     const char *from;      /* NULL for the committed layout. */
-    struct layout *layout; /* The one of `from`, until a draft takes it over. */
+    struct layout *layout; /* The one of `from`, until a builder takes it over. */
 };
 
 static int check_readiness(const struct version_row *row, enum version_readiness readiness,
@@ -38,7 +38,7 @@ static int compare_with_path(const void *path, const void *row)
 }
 
 static int add_sources(const struct version *version, const struct version_record *settled,
-                       struct arena *arena, struct draft *draft, struct error *err)
+                       struct arena *arena, struct model_builder *builder, struct error *err)
 {
     struct index *index = version->store->index;
     struct file_row *rows;
@@ -58,7 +58,7 @@ static int add_sources(const struct version *version, const struct version_recor
                              source->path);
         if (file_record_load(index, row->seq, &record, err) < 0)
             return error_wrap(err, "%s", source->path);
-        rc = draft_add(draft, source, row->seq, record, err);
+        rc = model_builder_add(builder, source, row->seq, record, err);
         file_record_free(record);
         if (rc < 0)
             return -1;
@@ -67,13 +67,14 @@ static int add_sources(const struct version *version, const struct version_recor
 }
 
 static int build_as_committed(const struct loading *loading, const struct version_record *settled,
-                              struct draft *draft, const struct model **out, struct error *err)
+                              struct model_builder *builder, const struct model **out,
+                              struct error *err)
 {
     struct model_order order = {loading->identity, true};
     struct model_findings findings;
     const struct model *model;
 
-    if (model_build(draft, &order, &model, &findings, err) < 0)
+    if (model_build(builder, &order, &model, &findings, err) < 0)
         return -1;
     if (findings.fingerprint != settled->fingerprint) {
         model_close(model);
@@ -89,13 +90,13 @@ static int build_as_committed(const struct loading *loading, const struct versio
 }
 
 static int build_from(const struct loading *loading, const struct version_record *settled,
-                      struct draft *draft, const struct model **out, struct error *err)
+                      struct model_builder *builder, const struct model **out, struct error *err)
 {
     struct model_order order = {loading->identity, settled->allow_missing_tensors};
     struct model_findings findings;
 
-    if (draft_fit(draft, settled->job_ranks, err) < 0 ||
-        model_build(draft, &order, out, &findings, err) < 0)
+    if (model_builder_fit(builder, settled->job_ranks, err) < 0 ||
+        model_build(builder, &order, out, &findings, err) < 0)
         return error_wrap(err, "from=%s", loading->from);
     return 0;
 }
@@ -104,7 +105,7 @@ static int load_model(void *context, const struct model **out, struct error *err
 {
     struct loading *loading = context;
     const struct version *version = loading->version;
-    struct draft draft = {.layout = loading->layout};
+    struct model_builder builder = {.layout = loading->layout};
     struct version_record settled;
     struct buffer encoded = {0};
     struct arena arena = {0};
@@ -115,12 +116,12 @@ static int load_model(void *context, const struct model **out, struct error *err
         version_record_decode((struct bytes){encoded.data, encoded.size}, &arena, &settled, err) <
             0 ||
         check_readiness(&version->row, settled.readiness, err) < 0 ||
-        (!loading->from && layout_deserialize(settled.layout, &draft.layout, err) < 0) ||
-        add_sources(version, &settled, &arena, &draft, err) < 0)
+        (!loading->from && layout_deserialize(settled.layout, &builder.layout, err) < 0) ||
+        add_sources(version, &settled, &arena, &builder, err) < 0)
         goto out;
-    rc = (loading->from ? build_from : build_as_committed)(loading, &settled, &draft, out, err);
+    rc = (loading->from ? build_from : build_as_committed)(loading, &settled, &builder, out, err);
 out:
-    draft_release(&draft);
+    model_builder_release(&builder);
     arena_release(&arena);
     buffer_release(&encoded);
     return rc;

@@ -6,35 +6,35 @@
 #include "base/mem.h"
 #include "layouts/source.h"
 
-static const struct tensor *form_of(const struct placer *placer, const struct draft_piece *piece)
+static const struct tensor *form_of(const struct placer *placer, const struct builder_piece *piece)
 {
-    return &placer->draft->forms[piece->form];
+    return &placer->builder->forms[piece->form];
 }
 
 static const struct model_file *file_of(const struct placer *placer,
-                                        const struct draft_piece *piece)
+                                        const struct builder_piece *piece)
 {
-    return &placer->draft->files[piece->file];
+    return &placer->builder->files[piece->file];
 }
 
-static bool same_bytes(const struct draft_piece *a, const struct draft_piece *b)
+static bool same_bytes(const struct builder_piece *a, const struct builder_piece *b)
 {
-    return a->form == b->form && memcmp(a->digest, b->digest, DRAFT_DIGEST_SIZE) == 0;
+    return a->form == b->form && memcmp(a->digest, b->digest, BUILDER_DIGEST_SIZE) == 0;
 }
 
 /* Some of a tensor's pieces, and the cut that they form: piece i is holder i. */
 struct group {
     const char *name;
-    const struct draft_piece *pieces;
-    struct cut_spec spec;
+    const struct builder_piece *pieces;
+    struct placement_spec spec;
 };
 
 /* Hashes each slice's first copy, and notes the slices whose other copies differ from it. */
 static int compare_copies(struct placer *placer, const struct group *group,
                           struct model_tensor *out, struct error *err)
 {
-    const struct model_cut *cut = out->geometry;
-    uint8_t *digests = arena_alloc(&placer->scratch, cut->slice_count, DRAFT_DIGEST_SIZE, err);
+    const struct model_placement *cut = out->placement;
+    uint8_t *digests = arena_alloc(&placer->scratch, cut->slice_count, BUILDER_DIGEST_SIZE, err);
     bool *differs = NULL, exempt = tensor_is_value(&out->tensor);
     struct hasher hasher;
 
@@ -42,12 +42,12 @@ static int compare_copies(struct placer *placer, const struct group *group,
         return -1;
     for (uint32_t i = 0; i < cut->copy_count; i++) {
         uint32_t slice = cut->holder_slices[i];
-        uint8_t *first = digests + (size_t)slice * DRAFT_DIGEST_SIZE;
+        uint8_t *first = digests + (size_t)slice * BUILDER_DIGEST_SIZE;
 
         if (cut->holder_copies[i] == cut->slices[slice].first_copy) {
-            memcpy(first, group->pieces[i].digest, DRAFT_DIGEST_SIZE);
+            memcpy(first, group->pieces[i].digest, BUILDER_DIGEST_SIZE);
         } else if (!exempt && form_of(placer, &group->pieces[i])->bytes > 0 &&
-                   memcmp(first, group->pieces[i].digest, DRAFT_DIGEST_SIZE) != 0) {
+                   memcmp(first, group->pieces[i].digest, BUILDER_DIGEST_SIZE) != 0) {
             if (!differs)
                 differs = arena_alloc(placer->home, cut->slice_count, sizeof *differs, err);
             if (!differs)
@@ -57,7 +57,7 @@ static int compare_copies(struct placer *placer, const struct group *group,
     }
     hasher_init(&hasher);
     hasher_add(&hasher, cut->digest.bytes, DIGEST_SIZE);
-    hasher_add(&hasher, digests, (size_t)cut->slice_count * DRAFT_DIGEST_SIZE);
+    hasher_add(&hasher, digests, (size_t)cut->slice_count * BUILDER_DIGEST_SIZE);
     out->content = hasher_finish(&hasher);
     out->slice_differs = differs;
     out->differs = differs != NULL;
@@ -65,7 +65,7 @@ static int compare_copies(struct placer *placer, const struct group *group,
 }
 
 static int describe_whole(const struct placer *placer, const struct group *group,
-                          const struct model_cut *cut, struct tensor *out, struct error *err)
+                          const struct model_placement *cut, struct tensor *out, struct error *err)
 {
     char shape[SHAPE_TEXT_SIZE];
 
@@ -84,11 +84,11 @@ static int describe_whole(const struct placer *placer, const struct group *group
 static int store_group(struct placer *placer, const struct group *group, struct model_tensor *out,
                        struct error *err)
 {
-    const struct model_cut *cut;
+    const struct model_placement *cut;
     uint64_t *locations;
 
-    if (cut_table_get(&placer->cuts, &group->spec, group->name, placer->draft->files, &cut, err) <
-            0 ||
+    if (placement_table_get(&placer->placements, &group->spec, group->name, placer->builder->files,
+                            &cut, err) < 0 ||
         describe_whole(placer, group, cut, &out->tensor, err) < 0)
         return -1;
     locations = arena_alloc(placer->home, cut->copy_count, sizeof *locations, err);
@@ -98,20 +98,21 @@ static int store_group(struct placer *placer, const struct group *group, struct 
         locations[cut->holder_copies[i]] = group->pieces[i].location;
         out->encrypted |= file_of(placer, &group->pieces[i])->map.seal != NULL;
     }
-    out->geometry = cut;
+    out->placement = cut;
     out->slice_count = cut->slice_count;
     out->slices = cut->slices;
     out->files = cut->files;
     out->locations = locations;
-    out->cut = cut->has_unread || out->encrypted ? 0 : endian_load_u64le(cut->digest.bytes) | 1;
+    out->placement_id =
+        cut->has_unread || out->encrypted ? 0 : endian_load_u64le(cut->digest.bytes) | 1;
     return compare_copies(placer, group, out, err);
 }
 
 /* Stores pieces of one form, each of which is the whole tensor. */
-static int store_whole(struct placer *placer, const char *name, const struct draft_piece *pieces,
+static int store_whole(struct placer *placer, const char *name, const struct builder_piece *pieces,
                        size_t count, struct model_tensor *out, struct error *err)
 {
-    struct cut_holder *holders = arena_alloc(&placer->scratch, count, sizeof *holders, err);
+    struct placement_holder *holders = arena_alloc(&placer->scratch, count, sizeof *holders, err);
     struct shape whole = form_of(placer, pieces)->shape;
     struct selection all;
     struct group group = {name, pieces, {whole, &all, 1, holders, count, false, false}};
@@ -126,7 +127,7 @@ static int store_whole(struct placer *placer, const char *name, const struct dra
 /* The form of the lowest rank's piece comes first. */
 static int compare_by_form(const void *left, const void *right, void *first_form)
 {
-    const struct draft_piece *a = left, *b = right;
+    const struct builder_piece *a = left, *b = right;
     uint32_t form_a = a->form ^ *(uint32_t *)first_form, form_b = b->form ^ *(uint32_t *)first_form;
 
     if (form_a != form_b)
@@ -135,15 +136,15 @@ static int compare_by_form(const void *left, const void *right, void *first_form
 }
 
 /* Stores a tensor that is not cut. Copies of another form than the first are chained behind it. */
-static int store_uncut(struct placer *placer, const struct draft_tensor *from,
+static int store_uncut(struct placer *placer, const struct builder_tensor *from,
                        struct model_tensor *out, struct error *err)
 {
     static const bool differing[] = {true};
-    const struct draft_piece *pieces = from->pieces;
+    const struct builder_piece *pieces = from->pieces;
     uint32_t first_form = pieces->form;
     struct model_tensor *link = out;
     bool regular = true, values = true;
-    struct draft_piece *sorted;
+    struct builder_piece *sorted;
 
     for (size_t i = 0; i < from->count; i++) {
         regular &= pieces[i].form == first_form;
@@ -176,12 +177,13 @@ static int store_uncut(struct placer *placer, const struct draft_tensor *from,
 }
 
 /* Stores the pieces whose slices are [first, end) of the placement. */
-static int store_slices(struct placer *placer, const struct draft_tensor *from,
+static int store_slices(struct placer *placer, const struct builder_tensor *from,
                         const struct layout_placement *placement, size_t first, size_t end,
                         struct model_tensor *out, struct error *err)
 {
-    struct cut_holder *holders = arena_alloc(&placer->scratch, from->count, sizeof *holders, err);
-    struct draft_piece *pieces = arena_alloc(&placer->scratch, from->count, sizeof *pieces, err);
+    struct placement_holder *holders =
+        arena_alloc(&placer->scratch, from->count, sizeof *holders, err);
+    struct builder_piece *pieces = arena_alloc(&placer->scratch, from->count, sizeof *pieces, err);
     struct group group = {
         from->name,
         pieces,
@@ -197,13 +199,13 @@ static int store_slices(struct placer *placer, const struct draft_tensor *from,
         if (slice < first || slice >= end)
             continue;
         pieces[at] = from->pieces[i];
-        holders[at] = (struct cut_holder){pieces[at].file, (uint32_t)(slice - first)};
+        holders[at] = (struct placement_holder){pieces[at].file, (uint32_t)(slice - first)};
         group.spec.holder_count++;
     }
     return store_group(placer, &group, out, err);
 }
 
-static int check_one_type(const struct placer *placer, const struct draft_tensor *from,
+static int check_one_type(const struct placer *placer, const struct builder_tensor *from,
                           struct error *err)
 {
     const struct tensor *first = form_of(placer, from->pieces);
@@ -223,7 +225,7 @@ static int check_one_type(const struct placer *placer, const struct draft_tensor
     return 0;
 }
 
-static bool recurs_in_another_slice(const struct draft_tensor *from, const uint32_t *slice_of,
+static bool recurs_in_another_slice(const struct builder_tensor *from, const uint32_t *slice_of,
                                     size_t piece)
 {
     for (size_t i = 0; i < from->count; i++) {
@@ -235,21 +237,21 @@ static bool recurs_in_another_slice(const struct draft_tensor *from, const uint3
 
 /* Whole copies can diverge too, and one that did must not vouch for the strategy's cut of all the
  * other tensors. The first rank or the last may itself be the odd one. */
-static void note_whether_unsplit(struct placer *placer, const struct draft_tensor *from,
+static void note_whether_unsplit(struct placer *placer, const struct builder_tensor *from,
                                  const uint32_t *slice_of, bool differs)
 {
     size_t equal = 1;
 
     while (equal < from->count && same_bytes(from->pieces, &from->pieces[equal]))
         equal++;
-    tally_add(&placer->findings->split, from->name);
+    name_sample_add(&placer->findings->split, from->name);
     if (equal == from->count ||
         (differs && (recurs_in_another_slice(from, slice_of, 0) ||
                      recurs_in_another_slice(from, slice_of, from->count - 1))))
-        tally_add(&placer->findings->unsplit, from->name);
+        name_sample_add(&placer->findings->unsplit, from->name);
 }
 
-static int store_cut(struct placer *placer, const struct draft_tensor *from,
+static int store_cut(struct placer *placer, const struct builder_tensor *from,
                      const struct layout_placement *placement, struct model_tensor *out,
                      struct error *err)
 {
@@ -261,7 +263,7 @@ static int store_cut(struct placer *placer, const struct draft_tensor *from,
     if (placement->slice_count > 1 && out->tensor.bytes > 0)
         note_whether_unsplit(placer, from, placement->slice_of, out->differs);
     if (placement->overlapping)
-        tally_add(&placer->findings->overlapping, from->name);
+        name_sample_add(&placer->findings->overlapping, from->name);
     if (placement->cover_count == placement->slice_count)
         return 0;
     spare = arena_alloc(placer->home, 1, sizeof *spare, err);
@@ -271,7 +273,7 @@ static int store_cut(struct placer *placer, const struct draft_tensor *from,
     out->other = spare;
     out->encrypted |= spare->encrypted;
     out->differs |= spare->differs;
-    tally_add(&placer->findings->uncompared, from->name);
+    name_sample_add(&placer->findings->uncompared, from->name);
     return 0;
 }
 
@@ -298,7 +300,7 @@ static bool is_named_by(const struct layout *layout, const char *name)
 static int is_free_in_shape(struct placer *placer, const struct layout_pieces *in, bool *out,
                             struct error *err)
 {
-    const struct layout *layout = placer->draft->layout;
+    const struct layout *layout = placer->builder->layout;
     struct layout_pieces one = *in;
     struct layout_placement placement;
     struct error cause;
@@ -317,7 +319,7 @@ static int is_free_in_shape(struct placer *placer, const struct layout_pieces *i
     return 0;
 }
 
-static int place_by_layout(struct placer *placer, const struct draft_tensor *from,
+static int place_by_layout(struct placer *placer, const struct builder_tensor *from,
                            struct model_tensor *out, struct error *err)
 {
     struct layout_piece *pieces = arena_alloc(&placer->scratch, from->count, sizeof *pieces, err);
@@ -329,15 +331,15 @@ static int place_by_layout(struct placer *placer, const struct draft_tensor *fro
         return -1;
     for (size_t i = 0; i < from->count; i++) {
         pieces[i].rank = (uint32_t)file_of(placer, &from->pieces[i])->rank;
-        pieces[i].shape = draft_layout_shape(form_of(placer, &from->pieces[i]));
+        pieces[i].shape = model_builder_layout_shape(form_of(placer, &from->pieces[i]));
     }
-    if (layout_place(placer->draft->layout, &in, &placer->scratch, &placement, err) < 0) {
+    if (layout_place(placer->builder->layout, &in, &placer->scratch, &placement, err) < 0) {
         if (err->kind != ERROR_CONFLICT || is_free_in_shape(placer, &in, &free_in_shape, err) < 0)
             return -1;
         return free_in_shape ? store_uncut(placer, from, out, err) : -1;
     }
     if (placement.saved_whole)
-        tally_add(&placer->findings->saved_whole, from->name);
+        name_sample_add(&placer->findings->saved_whole, from->name);
     if (placement.slice_count == 1 && selection_is_whole(placement.slices[0], placement.whole))
         return store_uncut(placer, from, out, err);
     return store_cut(placer, from, &placement, out, err);
@@ -369,13 +371,14 @@ int place_would_split(const struct layout *layout, const char *name, struct shap
 }
 
 /* A file with no rank, beside files that have one, may add tensors that the layout leaves whole. */
-static int place_rankless(struct placer *placer, const struct draft_tensor *from,
+static int place_rankless(struct placer *placer, const struct builder_tensor *from,
                           struct model_tensor *out, struct error *err)
 {
     bool split;
 
-    if (place_would_split(placer->draft->layout, from->name,
-                          draft_layout_shape(form_of(placer, from->pieces)), &split, err) < 0)
+    if (place_would_split(placer->builder->layout, from->name,
+                          model_builder_layout_shape(form_of(placer, from->pieces)), &split,
+                          err) < 0)
         return -1;
     if (split)
         return error_set_code(err, ERROR_CONFLICT, "rank_required",
@@ -385,7 +388,7 @@ static int place_rankless(struct placer *placer, const struct draft_tensor *from
     return store_uncut(placer, from, out, err);
 }
 
-int place_tensor(struct placer *placer, const struct draft_tensor *from, struct model_tensor *out,
+int place_tensor(struct placer *placer, const struct builder_tensor *from, struct model_tensor *out,
                  struct error *err)
 {
     int rc;
@@ -398,10 +401,10 @@ int place_tensor(struct placer *placer, const struct draft_tensor *from, struct 
     if (rc < 0)
         return -1;
     if (out->differs)
-        tally_add(&placer->findings->differing, from->name);
+        name_sample_add(&placer->findings->differing, from->name);
     if (from->incremental) {
         out->tensor.flags |= TENSOR_INCREMENTAL;
-        tally_add(&placer->findings->incremental, from->name);
+        name_sample_add(&placer->findings->incremental, from->name);
     }
     return 0;
 }

@@ -7,14 +7,14 @@
 
 /* What the tensors of one model share while they are placed. */
 struct placer {
-    const struct draft *draft;
+    const struct model_builder *builder;
     struct arena *home; /* The model's. */
-    struct cut_table cuts;
+    struct placement_table placements;
     struct arena scratch;
     struct model_findings *findings;
 };
 
-int place_tensor(struct placer *placer, const struct draft_tensor *from, struct model_tensor *out,
+int place_tensor(struct placer *placer, const struct builder_tensor *from, struct model_tensor *out,
                  struct error *err);
 
 /* Whether a fitted layout would give some rank only a part of a tensor of that shape. */

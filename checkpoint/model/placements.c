@@ -29,13 +29,13 @@ static uint64_t *write_selection(uint64_t *word, struct selection selection)
 }
 
 /* The key spells the spec out: the shape, the selections, then the holders. */
-struct cut_key {
+struct placement_key {
     const uint64_t *selections;
     size_t geometry_size, size; /* In bytes, from the start. */
 };
 
-static int write_key(struct cut_table *table, const struct cut_spec *spec, struct cut_key *out,
-                     struct error *err)
+static int write_key(struct placement_table *table, const struct placement_spec *spec,
+                     struct placement_key *out, struct error *err)
 {
     size_t words = 3 + spec->whole.ndim + spec->holder_count;
     uint64_t *word;
@@ -60,17 +60,17 @@ static int write_key(struct cut_table *table, const struct cut_spec *spec, struc
     return 0;
 }
 
-static const char *first_holder(const struct cut_spec *spec, size_t slice,
+static const char *first_holder(const struct placement_spec *spec, size_t slice,
                                 const struct model_file *files)
 {
-    const struct cut_holder *holder = spec->holders;
+    const struct placement_holder *holder = spec->holders;
 
     while (holder->slice != slice)
         holder++;
     return files[holder->file].path;
 }
 
-static int prove_cover(const struct cut_spec *spec, const char *name,
+static int prove_cover(const struct placement_spec *spec, const char *name,
                        const struct model_file *files, struct error *err)
 {
     char region[SELECTION_TEXT_SIZE], shape[SHAPE_TEXT_SIZE];
@@ -99,8 +99,8 @@ static int prove_cover(const struct cut_spec *spec, const char *name,
 }
 
 /* Orders the copies by slice, and within a slice by rank. */
-static int place_copies(const struct cut_spec *spec, struct model_slice *slices, struct arena *home,
-                        struct model_cut *cut, struct error *err)
+static int place_copies(const struct placement_spec *spec, struct model_slice *slices,
+                        struct arena *home, struct model_placement *placement, struct error *err)
 {
     uint32_t *files = arena_alloc(home, spec->holder_count, 3 * sizeof *files, err);
     uint32_t *holder_copies, *holder_slices, next = 0;
@@ -124,24 +124,24 @@ static int place_copies(const struct cut_spec *spec, struct model_slice *slices,
         holder_slices[i] = spec->holders[i].slice;
         files[holder_copies[i]] = spec->holders[i].file;
     }
-    cut->files = files;
-    cut->holder_copies = holder_copies;
-    cut->holder_slices = holder_slices;
+    placement->files = files;
+    placement->holder_copies = holder_copies;
+    placement->holder_slices = holder_slices;
     return 0;
 }
 
 /* Versions store sums of this, so it must never change. */
-static uint64_t fingerprint_of(const struct model_cut *cut, const uint64_t *selections)
+static uint64_t fingerprint_of(const struct model_placement *placement, const uint64_t *selections)
 {
     uint64_t sum = 0;
 
-    for (uint32_t i = 0; i < cut->slice_count; i++) {
-        const struct model_slice *slice = &cut->slices[i];
+    for (uint32_t i = 0; i < placement->slice_count; i++) {
+        const struct model_slice *slice = &placement->slices[i];
         size_t words = selection_words(slice->selection);
         uint64_t pair[2] = {checksum_of(selections, words * sizeof *selections)};
 
         for (uint32_t copy = 0; copy < slice->copy_count; copy++) {
-            pair[1] = cut->files[slice->first_copy + copy];
+            pair[1] = placement->files[slice->first_copy + copy];
             sum += checksum_of(pair, sizeof pair);
         }
         selections += words;
@@ -149,60 +149,63 @@ static uint64_t fingerprint_of(const struct model_cut *cut, const uint64_t *sele
     return sum;
 }
 
-static struct model_cut *make_cut(const struct cut_table *table, const struct cut_spec *spec,
-                                  const struct cut_key *key, struct error *err)
+static struct model_placement *make_placement(const struct placement_table *table,
+                                              const struct placement_spec *spec,
+                                              const struct placement_key *key, struct error *err)
 {
-    struct model_cut *cut = arena_alloc(table->home, 1, sizeof *cut, err);
+    struct model_placement *placement = arena_alloc(table->home, 1, sizeof *placement, err);
     struct model_slice *slices = arena_alloc(table->home, spec->slice_count, sizeof *slices, err);
 
-    if (!cut || !slices || shape_copy(spec->whole, table->home, &cut->whole, err) < 0 ||
-        place_copies(spec, slices, table->home, cut, err) < 0)
+    if (!placement || !slices || shape_copy(spec->whole, table->home, &placement->whole, err) < 0 ||
+        place_copies(spec, slices, table->home, placement, err) < 0)
         return NULL;
     for (size_t i = 0; i < spec->slice_count; i++) {
         if (selection_copy(spec->slices[i], table->home, &slices[i].selection, err) < 0)
             return NULL;
-        cut->has_unread |= selection_is_padded(spec->slices[i], spec->whole);
+        placement->has_unread |= selection_is_padded(spec->slices[i], spec->whole);
     }
-    cut->has_unread |= spec->overlapping;
-    cut->slices = slices;
-    cut->slice_count = (uint32_t)spec->slice_count;
-    cut->copy_count = (uint32_t)spec->holder_count;
-    cut->digest = digest_of(table->key, key->geometry_size);
-    cut->fingerprint = fingerprint_of(cut, key->selections);
-    return cut;
+    placement->has_unread |= spec->overlapping;
+    placement->slices = slices;
+    placement->slice_count = (uint32_t)spec->slice_count;
+    placement->copy_count = (uint32_t)spec->holder_count;
+    placement->digest = digest_of(table->key, key->geometry_size);
+    placement->fingerprint = fingerprint_of(placement, key->selections);
+    return placement;
 }
 
-int cut_table_get(struct cut_table *table, const struct cut_spec *spec, const char *name,
-                  const struct model_file *files, const struct model_cut **out, struct error *err)
+int placement_table_get(struct placement_table *table, const struct placement_spec *spec,
+                        const char *name, const struct model_file *files,
+                        const struct model_placement **out, struct error *err)
 {
-    const struct model_cut *cut;
+    const struct model_placement *placement;
     const void *stored_key;
-    struct cut_key key;
+    struct placement_key key;
     size_t index;
 
     if (write_key(table, spec, &key, err) < 0)
         return -1;
     if (table_get(&table->by_key, table->key, key.size, &index)) {
-        *out = table->cuts[index];
+        *out = table->placements[index];
         return 0;
     }
     if (!spec->spare && prove_cover(spec, name, files, err) < 0)
         return -1;
-    cut = make_cut(table, spec, &key, err);
-    stored_key = cut ? arena_copy(&table->arena, table->key, key.size, err) : NULL;
+    placement = make_placement(table, spec, &key, err);
+    stored_key = placement ? arena_copy(&table->arena, table->key, key.size, err) : NULL;
     if (!stored_key ||
-        mem_reserve(&table->cuts, &table->capacity, table->count + 1, sizeof cut, err) < 0 ||
+        mem_reserve(&table->placements, &table->capacity, table->count + 1, sizeof placement, err) <
+            0 ||
         table_put(&table->by_key, stored_key, key.size, table->count, err) < 0)
         return -1;
-    *out = table->cuts[table->count++] = cut;
+    *out = table->placements[table->count++] = placement;
     return 0;
 }
 
-void cut_table_release(struct cut_table *table)
+void placement_table_release(struct placement_table *table)
 {
     arena_release(&table->arena);
     table_release(&table->by_key);
-    free(table->cuts);
+    free(table->placements);
     free(table->key);
-    *table = (struct cut_table){0};
+    *table = (struct placement_table){0};
 }

@@ -15,7 +15,7 @@ struct model_private {
 };
 
 /* Which files hold which slices of a tensor of some shape. Tensors share it. */
-struct model_cut {
+struct model_placement {
     struct shape whole;
     uint32_t slice_count, copy_count;
     const struct model_slice *slices;

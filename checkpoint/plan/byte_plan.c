@@ -8,19 +8,23 @@
 
 /* The scout moves in steps that each need about one blob. A thin slice of a wide tensor needs many
  * stored bytes for each of its own, so its steps are short. */
-enum { SCOUT_STEP_MIN = 4 << 10, SCOUT_STEP_FIRST = 256 << 10, SCOUT_STEP_MAX = FILE_BLOB_SIZE };
+enum {
+    READ_AHEAD_STEP_MIN = 4 << 10,
+    READ_AHEAD_STEP_FIRST = 256 << 10,
+    READ_AHEAD_STEP_MAX = FILE_BLOB_SIZE
+};
 
 void byte_plan_init(struct byte_plan *plan, struct output_origin origin)
 {
-    *plan = (struct byte_plan){.scout_step = SCOUT_STEP_FIRST};
+    *plan = (struct byte_plan){.read_ahead_step = READ_AHEAD_STEP_FIRST};
     output_reader_init(&plan->reader, origin);
-    output_reader_init(&plan->scout, origin);
+    output_reader_init(&plan->read_ahead, origin);
 }
 
 void byte_plan_release(struct byte_plan *plan)
 {
     output_reader_release(&plan->reader);
-    output_reader_release(&plan->scout);
+    output_reader_release(&plan->read_ahead);
     buffer_release(&plan->literals);
     free(plan->segments);
     plan->segments = NULL;
@@ -90,40 +94,40 @@ static uint64_t segment_end(const struct byte_plan *plan, size_t index)
 }
 
 /* Hints at the rest of a step, as far as its segment goes. */
-static void scout_once(struct byte_plan *plan, uint64_t horizon)
+static void read_ahead_once(struct byte_plan *plan, uint64_t horizon)
 {
-    size_t index = find_segment(plan, plan->scouted);
+    size_t index = find_segment(plan, plan->read_ahead_end);
     const struct segment *segment = &plan->segments[index];
-    uint64_t size =
-        min_u64(min_u64(segment_end(plan, index), horizon) - plan->scouted, plan->scout_step);
+    uint64_t size = min_u64(min_u64(segment_end(plan, index), horizon) - plan->read_ahead_end,
+                            plan->read_ahead_step);
     uint64_t stored = 0;
 
     if (segment->output)
-        stored = output_reader_hint(&plan->scout, segment->output,
-                                    segment->offset + plan->scouted - segment->start, size);
+        stored = output_reader_hint(&plan->read_ahead, segment->output,
+                                    segment->offset + plan->read_ahead_end - segment->start, size);
     if (stored > 0)
-        plan->scout_step =
-            max_u64(SCOUT_STEP_MIN, min_u64(size * FILE_BLOB_SIZE / stored, SCOUT_STEP_MAX));
-    plan->scouted += size;
+        plan->read_ahead_step = max_u64(
+            READ_AHEAD_STEP_MIN, min_u64(size * FILE_BLOB_SIZE / stored, READ_AHEAD_STEP_MAX));
+    plan->read_ahead_end += size;
 }
 
-static void scout(struct byte_plan *plan, uint64_t offset, size_t size, uint64_t horizon)
+static void read_ahead(struct byte_plan *plan, uint64_t offset, size_t size, uint64_t horizon)
 {
     /* A reader that has only just started, or jumped, earns its read-ahead block by block. */
     unsigned blobs = offset == plan->read_end && offset > 0 ? BLOB_READ_AHEAD : 1;
 
-    if (offset < plan->read_end || offset > plan->scouted)
-        plan->scouted = offset;
+    if (offset < plan->read_end || offset > plan->read_ahead_end)
+        plan->read_ahead_end = offset;
     plan->read_end = offset + size;
     horizon = min_u64(horizon, plan->size);
-    while (plan->scouted < min_u64(horizon, plan->read_end + blobs * plan->scout_step))
-        scout_once(plan, horizon);
+    while (plan->read_ahead_end < min_u64(horizon, plan->read_end + blobs * plan->read_ahead_step))
+        read_ahead_once(plan, horizon);
 }
 
 int byte_plan_read(struct byte_plan *plan, uint64_t offset, uint8_t *out, size_t size,
                    uint64_t horizon, struct error *err)
 {
-    scout(plan, offset, size, horizon);
+    read_ahead(plan, offset, size, horizon);
     for (size_t index = find_segment(plan, offset); size > 0; index++) {
         const struct segment *segment = &plan->segments[index];
         uint64_t from = segment->offset + offset - segment->start;

@@ -6,8 +6,8 @@
 #include "checkpoint/plan/output_reader.h"
 
 enum {
-    CONTENT_BLOCK_SIZE = 512 << 10, /* For reading ahead of a client; it fits a core's cache. */
-    CONTENT_BUDGET_WAIT_MS = 10000,
+    READ_BLOCK_SIZE = 512 << 10, /* For reading ahead of a client; it fits a core's cache. */
+    READ_BUDGET_WAIT_MS = 10000,
 };
 
 struct segment {
@@ -24,8 +24,8 @@ struct byte_plan {
     struct segment *segments;
     size_t count, capacity;
     size_t literals_placed;
-    struct output_reader scout; /* Runs ahead of `reader`. */
-    uint64_t read_end, scouted, scout_step;
+    struct output_reader read_ahead; /* Runs ahead of `reader`. */
+    uint64_t read_end, read_ahead_end, read_ahead_step;
 };
 
 void byte_plan_init(struct byte_plan *plan, struct output_origin origin);

@@ -6,26 +6,26 @@
 #include "base/checked.h"
 #include "checkpoint/plan/byte_plan.h"
 
-enum { HALF_BLOCK = CONTENT_BLOCK_SIZE / 2 };
+enum { HALF_BLOCK = READ_BLOCK_SIZE / 2 };
 
 struct side {
     struct output output;
     struct byte_plan plan;
 };
 
-static int open_side(const struct recipe *recipe, const struct model_tensor *source,
+static int open_side(const struct view_inputs *inputs, const struct model_tensor *source,
                      struct arena *arena, struct side *side, struct error *err)
 {
     struct output_part part;
 
-    byte_plan_init(&side->plan, recipe_origin(recipe, RANK_NONE));
-    if (output_part_init(recipe->model, source, NULL, RANK_NONE, arena, &part, err) < 0)
+    byte_plan_init(&side->plan, inputs_origin(inputs, RANK_NONE));
+    if (output_part_init(inputs->model, source, NULL, RANK_NONE, arena, &part, err) < 0)
         return -1;
-    part.unsettled = source->differs && !recipe_settles(recipe, source->tensor.name);
+    part.unsettled = source->differs && !inputs_settles(inputs, source->tensor.name);
     if (output_init(source->tensor.name, &part, part.stored->dtype, arena, &side->output, err) <
             0 ||
         output_reader_check(&side->plan.reader, &side->output, err) < 0)
-        return error_wrap(err, "%s/%s", recipe->version->row.run, recipe->version->row.name);
+        return error_wrap(err, "%s/%s", inputs->version->row.run, inputs->version->row.name);
     return 0;
 }
 
@@ -39,7 +39,7 @@ static int compare_bytes(struct budget *budget, struct side *a, struct side *b, 
     if (byte_plan_add_output(&a->plan, &a->output, 0, size, err) < 0 ||
         byte_plan_add_output(&b->plan, &b->output, 0, size, err) < 0)
         return -1;
-    block = budget_take(budget, CONTENT_BLOCK_SIZE, CONTENT_BUDGET_WAIT_MS, err);
+    block = budget_take(budget, READ_BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
     if (!block)
         return -1;
     *same = true;
@@ -52,7 +52,7 @@ static int compare_bytes(struct budget *budget, struct side *a, struct side *b, 
         else
             *same = memcmp(block, block + HALF_BLOCK, step) == 0;
     }
-    budget_return(budget, block, CONTENT_BLOCK_SIZE);
+    budget_return(budget, block, READ_BLOCK_SIZE);
     return rc;
 }
 
@@ -71,11 +71,11 @@ static bool compare_digests(const struct model_tensor *a, const struct model_ten
     if (!described_alike(&a->tensor, &b->tensor))
         return false;
     *same = digest_equal(&a->content, &b->content);
-    return *same || (!wide && a->cut != 0 && a->cut == b->cut);
+    return *same || (!wide && a->placement_id != 0 && a->placement_id == b->placement_id);
 }
 
-int compare_tensors(const struct recipe *a_recipe, const struct model_tensor *a,
-                    const struct recipe *b_recipe, const struct model_tensor *b, bool *same,
+int compare_tensors(const struct view_inputs *a_inputs, const struct model_tensor *a,
+                    const struct view_inputs *b_inputs, const struct model_tensor *b, bool *same,
                     struct error *err)
 {
     struct side first = {0}, second = {0};
@@ -84,13 +84,13 @@ int compare_tensors(const struct recipe *a_recipe, const struct model_tensor *a,
 
     if (!a->differs && !b->differs && compare_digests(a, b, same))
         return 0;
-    if (open_side(a_recipe, a, &arena, &first, err) < 0 ||
-        open_side(b_recipe, b, &arena, &second, err) < 0)
+    if (open_side(a_inputs, a, &arena, &first, err) < 0 ||
+        open_side(b_inputs, b, &arena, &second, err) < 0)
         goto out;
     *same = false;
     if (described_alike(&first.output.tensor, &second.output.tensor) &&
         !compare_digests(a, b, same) &&
-        compare_bytes(a_recipe->store->budget, &first, &second, same, err) < 0)
+        compare_bytes(a_inputs->store->budget, &first, &second, same, err) < 0)
         goto out;
     rc = 0;
 out:

@@ -6,8 +6,8 @@
 
 /* Each tensor belongs to the model of its recipe. Digests settle it where they can; otherwise both
  * are read up to the first difference. Copies that differ need their recipe's replicas=. */
-int compare_tensors(const struct recipe *a_recipe, const struct model_tensor *a,
-                    const struct recipe *b_recipe, const struct model_tensor *b, bool *same,
+int compare_tensors(const struct view_inputs *a_inputs, const struct model_tensor *a,
+                    const struct view_inputs *b_inputs, const struct model_tensor *b, bool *same,
                     struct error *err);
 
 #endif

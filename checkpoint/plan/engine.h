@@ -5,6 +5,6 @@
 #include "checkpoint/plan/tensor_set.h"
 
 /* Fills a share that has its rank and nothing more. */
-int engine_share_fill(const struct recipe *recipe, struct share *share, struct error *err);
+int engine_step(const struct view_inputs *inputs, struct tensor_set *set, struct error *err);
 
 #endif

@@ -16,12 +16,13 @@ static int own_text(struct arena *arena, const char **text, struct error *err)
     return *text ? 0 : -1;
 }
 
-static int own_spec(struct view_spec *spec, struct arena *arena, struct error *err)
+static int own_spec(struct view_request *request, struct arena *arena, struct error *err)
 {
-    const char **texts[] = {&spec->name,     &spec->layout, &spec->engine, &spec->from,
-                            &spec->name_map, &spec->prefix, &spec->slice,  &spec->cipher};
-    struct view_globs *lists[] = {&spec->include, &spec->exclude, &spec->files,
-                                  &spec->first_replica};
+    const char **texts[] = {&request->name,  &request->layout,   &request->engine,
+                            &request->from,  &request->name_map, &request->prefix,
+                            &request->slice, &request->cipher};
+    struct view_globs *lists[] = {&request->include, &request->exclude, &request->files,
+                                  &request->first_replica};
 
     for (size_t i = 0; i < COUNT_OF(texts); i++) {
         if (own_text(arena, texts[i], err) < 0)
@@ -36,125 +37,126 @@ static int own_spec(struct view_spec *spec, struct arena *arena, struct error *e
     return 0;
 }
 
-int recipe_init(struct recipe *recipe, struct version *version, const struct view_spec *spec,
-                struct error *err)
+int inputs_init(struct view_inputs *inputs, struct version *version,
+                const struct view_request *request, struct error *err)
 {
     struct store *store = version->store;
 
-    *recipe = (struct recipe){.store = store, .version = version_retain(version), .spec = *spec};
-    if (own_spec(&recipe->spec, &recipe->arena, err) < 0)
+    *inputs = (struct view_inputs){
+        .store = store, .version = version_retain(version), .request = *request};
+    if (own_spec(&inputs->request, &inputs->arena, err) < 0)
         return -1;
-    if (spec->name_map) {
-        if (document_cache_open(store, DOCUMENT_NAME_MAP, spec->name_map,
-                                &recipe->name_map_document, err) < 0)
+    if (request->name_map) {
+        if (document_cache_open(store, DOCUMENT_NAME_MAP, request->name_map,
+                                &inputs->name_map_document, err) < 0)
             return -1;
-        recipe->name_map = recipe->name_map_document->name_map;
+        inputs->name_map = inputs->name_map_document->name_map;
     }
-    if (spec->subject == VIEW_DIFF || !spec->other.run[0])
+    if (request->subject == VIEW_DIFF || !request->other.run[0])
         return 0;
-    if (version_open(store, spec->other.run, spec->other.reference, NULL, &recipe->config_version,
-                     err) < 0 ||
-        version_require_committed(recipe->config_version, err) < 0)
+    if (version_open(store, request->other.run, request->other.reference, NULL,
+                     &inputs->config_version, err) < 0 ||
+        version_require_committed(inputs->config_version, err) < 0)
         return error_wrap(err, "config=");
     return 0;
 }
 
-void recipe_release(struct recipe *recipe)
+void inputs_release(struct view_inputs *inputs)
 {
-    view_spec_release(&recipe->spec);
-    document_cache_close(recipe->name_map_document);
-    document_cache_close(recipe->layout_document);
-    model_close(recipe->model);
-    buffer_release(&recipe->config);
-    arena_release(&recipe->arena);
-    version_close(recipe->config_version);
-    version_close(recipe->version);
-    *recipe = (struct recipe){0};
+    view_request_release(&inputs->request);
+    document_cache_close(inputs->name_map_document);
+    document_cache_close(inputs->layout_document);
+    model_close(inputs->model);
+    buffer_release(&inputs->config);
+    arena_release(&inputs->arena);
+    version_close(inputs->config_version);
+    version_close(inputs->version);
+    *inputs = (struct view_inputs){0};
 }
 
-static int load_config(struct recipe *recipe, struct error *err)
+static int load_config(struct view_inputs *inputs, struct error *err)
 {
-    const struct version *owner = recipe->config_version ? recipe->config_version : recipe->version;
+    const struct version *owner = inputs->config_version ? inputs->config_version : inputs->version;
     const struct file_row *config = NULL;
-    struct listed_files files;
+    struct version_files files;
 
-    if (listed_files_load(owner, &recipe->arena, &files, err) < 0 ||
-        listed_files_config(owner, &files, &config, err) < 0)
+    if (version_files_load(owner, &inputs->arena, &files, err) < 0 ||
+        version_files_config(owner, &files, &config, err) < 0)
         return -1;
     if (!config)
         return error_set_code(err, ERROR_IMPOSSIBLE, "config_required",
                               "engine= reads the model's config.json, and %s/%s has none; borrow "
                               "one with config=RUN/VERSION",
                               owner->row.run, owner->row.name);
-    return file_read_whole(recipe->store, config->seq, LIMIT_DOCUMENT, &recipe->config, err);
+    return file_read_whole(inputs->store, config->seq, LIMIT_DOCUMENT, &inputs->config, err);
 }
 
-int recipe_load_model(struct recipe *recipe, struct error *err)
+int inputs_load_model(struct view_inputs *inputs, struct error *err)
 {
-    const struct view_spec *spec = &recipe->spec;
+    const struct view_request *request = &inputs->request;
 
-    if (!recipe->model && model_open(recipe->version, spec->from, &recipe->model, err) < 0)
+    if (!inputs->model && model_open(inputs->version, request->from, &inputs->model, err) < 0)
         return -1;
-    recipe->source_layout = spec->layout && strcmp(spec->layout, "source") == 0;
-    if (spec->layout && !recipe->source_layout) {
-        if (document_cache_open(recipe->store, DOCUMENT_LAYOUT, spec->layout,
-                                &recipe->layout_document, err) < 0)
+    inputs->source_layout = request->layout && strcmp(request->layout, "source") == 0;
+    if (request->layout && !inputs->source_layout) {
+        if (document_cache_open(inputs->store, DOCUMENT_LAYOUT, request->layout,
+                                &inputs->layout_document, err) < 0)
             return -1;
-        recipe->layout = recipe->layout_document->layout;
+        inputs->layout = inputs->layout_document->layout;
     }
-    if (spec->engine)
-        return load_config(recipe, err);
+    if (request->engine)
+        return load_config(inputs, err);
 
     /* A replicated layout has as many ranks as anyone asks for. */
-    bool any_rank = recipe->layout && layout_rank_count(recipe->layout) == 0;
+    bool any_rank = inputs->layout && layout_rank_count(inputs->layout) == 0;
 
-    if (!any_rank && spec->rank != VIEW_NO_RANK &&
-        (uint64_t)spec->rank >= recipe_rank_count(recipe))
+    if (!any_rank && request->rank != VIEW_NO_RANK &&
+        (uint64_t)request->rank >= inputs_rank_count(inputs))
         return error_set(err, ERROR_BAD_REQUEST, "layout=%s has the ranks 0 to %lu, so no rank %ld",
-                         spec->layout, recipe_rank_count(recipe) - 1, spec->rank);
+                         request->layout, inputs_rank_count(inputs) - 1, request->rank);
     return 0;
 }
 
-bool recipe_keeps_names(const struct recipe *recipe)
+bool inputs_keeps_names(const struct view_inputs *inputs)
 {
-    const struct layout *layout = recipe->source_layout ? recipe->model->layout : recipe->layout;
+    const struct layout *layout = inputs->source_layout ? inputs->model->layout : inputs->layout;
 
-    return !recipe->name_map && !recipe->spec.engine && !(layout && layout_renames(layout));
+    return !inputs->name_map && !inputs->request.engine && !(layout && layout_renames(layout));
 }
 
-int recipe_choose(struct recipe *recipe, size_t first, size_t limit, struct error *err)
+int inputs_choose(struct view_inputs *inputs, size_t first, size_t limit, struct error *err)
 {
-    const struct model *model = recipe->model;
+    const struct model *model = inputs->model;
     size_t room = min_u64(limit, model->tensor_count - first);
-    const char **names = arena_alloc(&recipe->arena, room, sizeof *names, err);
+    const char **names = arena_alloc(&inputs->arena, room, sizeof *names, err);
     size_t count = 0;
 
-    recipe->chosen = arena_alloc(&recipe->arena, room, sizeof(const struct model_tensor *), err);
-    if (!names || !recipe->chosen)
+    inputs->chosen = arena_alloc(&inputs->arena, room, sizeof(const struct model_tensor *), err);
+    if (!names || !inputs->chosen)
         return -1;
     for (size_t i = first; i < model->tensor_count && count < room; i++) {
-        if (recipe_admits(recipe, model->tensors[i].tensor.name)) {
-            recipe->chosen[count] = &model->tensors[i];
+        if (inputs_admits(inputs, model->tensors[i].tensor.name)) {
+            inputs->chosen[count] = &model->tensors[i];
             names[count++] = model->tensors[i].tensor.name;
         }
     }
-    recipe->chosen_count = count;
-    return recipe_rename(recipe, names, count, &recipe->arena, &recipe->renaming, err);
+    inputs->chosen_count = count;
+    return inputs_rename(inputs, names, count, &inputs->arena, &inputs->renaming, err);
 }
 
-int recipe_prepare(struct recipe *recipe, struct error *err)
+int inputs_prepare(struct view_inputs *inputs, struct error *err)
 {
-    if (recipe_load_model(recipe, err) < 0 ||
-        model_check_key(recipe->model, recipe_origin(recipe, RANK_NONE).key, err) < 0 ||
-        recipe_choose(recipe, 0, SIZE_MAX, err) < 0)
+    if (inputs_load_model(inputs, err) < 0 ||
+        model_check_key(inputs->model, inputs_origin(inputs, RANK_NONE).key, err) < 0 ||
+        inputs_choose(inputs, 0, SIZE_MAX, err) < 0)
         return -1;
     /* A mistyped pattern would otherwise give a well-formed file of no weights. */
-    if (recipe->chosen_count == 0 && recipe->model->tensor_count > 0 &&
-        recipe->spec.subject != VIEW_PLAN)
+    if (inputs->chosen_count == 0 && inputs->model->tensor_count > 0 &&
+        inputs->request.subject != VIEW_PLAN)
         return error_set_code(err, ERROR_IMPOSSIBLE, "nothing_selected",
                               "include= and exclude= leave no tensor; they match whole stored "
                               "names, such as \"%s\", and * stands for any text",
-                              recipe->model->tensors[0].tensor.name);
+                              inputs->model->tensors[0].tensor.name);
     return 0;
 }
 
@@ -167,40 +169,40 @@ bool view_globs_match(const struct view_globs *globs, const char *text)
     return false;
 }
 
-bool recipe_admits(const struct recipe *recipe, const char *name)
+bool inputs_admits(const struct view_inputs *inputs, const char *name)
 {
-    const struct view_spec *spec = &recipe->spec;
+    const struct view_request *request = &inputs->request;
 
-    return (spec->include.count == 0 || view_globs_match(&spec->include, name)) &&
-           !view_globs_match(&spec->exclude, name);
+    return (request->include.count == 0 || view_globs_match(&request->include, name)) &&
+           !view_globs_match(&request->exclude, name);
 }
 
-bool recipe_settles(const struct recipe *recipe, const char *name)
+bool inputs_settles(const struct view_inputs *inputs, const char *name)
 {
-    return view_globs_match(&recipe->spec.first_replica, name);
+    return view_globs_match(&inputs->request.first_replica, name);
 }
 
-int recipe_rename(const struct recipe *recipe, const char *const *names, size_t count,
+int inputs_rename(const struct view_inputs *inputs, const char *const *names, size_t count,
                   struct arena *arena, struct renaming *out, struct error *err)
 {
-    if (recipe->name_map)
-        return name_map_apply(recipe->name_map, names, count, arena, out, err);
+    if (inputs->name_map)
+        return name_map_apply(inputs->name_map, names, count, arena, out, err);
     *out = (struct renaming){.names = (const char **)names};
     return 0;
 }
 
-uint64_t recipe_rank_count(const struct recipe *recipe)
+uint64_t inputs_rank_count(const struct view_inputs *inputs)
 {
-    if (recipe->spec.engine)
-        return (uint64_t)recipe->spec.tp * recipe->spec.pp;
-    if (recipe->layout && layout_rank_count(recipe->layout) > 0)
-        return layout_rank_count(recipe->layout);
-    return recipe->model->rank_count;
+    if (inputs->request.engine)
+        return (uint64_t)inputs->request.tp * inputs->request.pp;
+    if (inputs->layout && layout_rank_count(inputs->layout) > 0)
+        return layout_rank_count(inputs->layout);
+    return inputs->model->rank_count;
 }
 
-struct output_origin recipe_origin(const struct recipe *recipe, int64_t rank)
+struct output_origin inputs_origin(const struct view_inputs *inputs, int64_t rank)
 {
-    struct bytes key = {recipe->spec.key.bytes, recipe->spec.key.size};
+    struct bytes key = {inputs->request.key.bytes, inputs->request.key.size};
 
-    return (struct output_origin){recipe->store, recipe->model, key, rank};
+    return (struct output_origin){inputs->store, inputs->model, key, rank};
 }

@@ -25,7 +25,7 @@ enum {
     MODEL = WEIGHTS | WEIGHTS_TAR | TENSOR | LIST | PLAN,
 };
 
-typedef int parse_fn(struct view_spec *spec, const char *value, struct error *err);
+typedef int parse_fn(struct view_request *request, const char *value, struct error *err);
 
 static int parse_number(const char *value, uint64_t least, uint64_t most, uint64_t *out,
                         struct error *err)
@@ -45,39 +45,39 @@ static int add_glob(struct view_globs *globs, const char *pattern, struct error 
     return 0;
 }
 
-static int parse_layout(struct view_spec *spec, const char *value, struct error *err)
+static int parse_layout(struct view_request *request, const char *value, struct error *err)
 {
-    spec->layout = value;
+    request->layout = value;
     return names_check_attempt(value, err) < 0 ? names_check("layout", value, err) : 0;
 }
 
-static int parse_from(struct view_spec *spec, const char *value, struct error *err)
+static int parse_from(struct view_request *request, const char *value, struct error *err)
 {
-    spec->from = value;
+    request->from = value;
     return names_check_attempt(value, err) < 0 ? names_check("layout", value, err) : 0;
 }
 
-static int parse_name_map(struct view_spec *spec, const char *value, struct error *err)
+static int parse_name_map(struct view_request *request, const char *value, struct error *err)
 {
-    spec->name_map = value;
+    request->name_map = value;
     return names_check("name map", value, err);
 }
 
-static int parse_engine(struct view_spec *spec, const char *value, struct error *err)
+static int parse_engine(struct view_request *request, const char *value, struct error *err)
 {
-    spec->engine = value;
+    request->engine = value;
     if (strcmp(value, "vllm") != 0 && strcmp(value, "transformers") != 0)
         return refuse(err, "the engines are vllm and transformers");
     return 0;
 }
 
-static int parse_rank(struct view_spec *spec, const char *value, struct error *err)
+static int parse_rank(struct view_request *request, const char *value, struct error *err)
 {
     uint64_t rank = 0;
 
     if (parse_number(value, 0, LIMIT_RANKS - 1, &rank, err) < 0)
         return -1;
-    spec->rank = (int64_t)rank;
+    request->rank = (int64_t)rank;
     return 0;
 }
 
@@ -91,138 +91,138 @@ static int parse_degree(const char *value, uint32_t *out, struct error *err)
     return 0;
 }
 
-static int parse_tp(struct view_spec *spec, const char *value, struct error *err)
+static int parse_tp(struct view_request *request, const char *value, struct error *err)
 {
-    return parse_degree(value, &spec->tp, err);
+    return parse_degree(value, &request->tp, err);
 }
 
-static int parse_pp(struct view_spec *spec, const char *value, struct error *err)
+static int parse_pp(struct view_request *request, const char *value, struct error *err)
 {
-    return parse_degree(value, &spec->pp, err);
+    return parse_degree(value, &request->pp, err);
 }
 
-static int parse_other(struct view_spec *spec, const char *value, struct error *err)
+static int parse_other(struct view_request *request, const char *value, struct error *err)
 {
-    return names_parse_run_version(value, spec->other.run, spec->other.reference, err);
+    return names_parse_run_version(value, request->other.run, request->other.reference, err);
 }
 
-static int parse_include(struct view_spec *spec, const char *value, struct error *err)
+static int parse_include(struct view_request *request, const char *value, struct error *err)
 {
-    return add_glob(&spec->include, value, err);
+    return add_glob(&request->include, value, err);
 }
 
-static int parse_exclude(struct view_spec *spec, const char *value, struct error *err)
+static int parse_exclude(struct view_request *request, const char *value, struct error *err)
 {
-    return add_glob(&spec->exclude, value, err);
+    return add_glob(&request->exclude, value, err);
 }
 
-static int parse_files(struct view_spec *spec, const char *value, struct error *err)
+static int parse_files(struct view_request *request, const char *value, struct error *err)
 {
-    return add_glob(&spec->files, text_starts_with(value, "./") ? value + 2 : value, err);
+    return add_glob(&request->files, text_starts_with(value, "./") ? value + 2 : value, err);
 }
 
-static int parse_replicas(struct view_spec *spec, const char *value, struct error *err)
+static int parse_replicas(struct view_request *request, const char *value, struct error *err)
 {
     static const char prefix[] = "first:";
 
     if (strcmp(value, "first") == 0)
-        return add_glob(&spec->first_replica, "*", err);
+        return add_glob(&request->first_replica, "*", err);
     if (!text_starts_with(value, prefix) || value[strlen(prefix)] == '\0')
         return refuse(err, "give first, or first:GLOB");
-    return add_glob(&spec->first_replica, value + strlen(prefix), err);
+    return add_glob(&request->first_replica, value + strlen(prefix), err);
 }
 
-static int parse_dtype(struct view_spec *spec, const char *value, struct error *err)
+static int parse_dtype(struct view_request *request, const char *value, struct error *err)
 {
-    spec->dtype = dtype_from_alias(value);
-    if (!dtype_is_castable(spec->dtype))
+    request->dtype = dtype_from_alias(value);
+    if (!dtype_is_castable(request->dtype))
         return refuse(err, "a view can cast to F64, F32, F16 or BF16");
     return 0;
 }
 
-static int parse_crc(struct view_spec *spec, const char *value, struct error *err)
+static int parse_crc(struct view_request *request, const char *value, struct error *err)
 {
-    spec->crc = strcasecmp(value, "true") == 0 || strcmp(value, "1") == 0;
-    if (!spec->crc && strcasecmp(value, "false") != 0 && strcmp(value, "0") != 0)
+    request->crc = strcasecmp(value, "true") == 0 || strcmp(value, "1") == 0;
+    if (!request->crc && strcasecmp(value, "false") != 0 && strcmp(value, "0") != 0)
         return refuse(err, "give true or false");
     return 0;
 }
 
-static int parse_format(struct view_spec *spec, const char *value, struct error *err)
+static int parse_format(struct view_request *request, const char *value, struct error *err)
 {
-    if (spec->subject == VIEW_TENSOR) {
+    if (request->subject == VIEW_TENSOR) {
         if (strcmp(value, "npy") != 0)
             return refuse(err, "a tensor comes as npy, or as raw bytes if no format is given");
-        spec->format = VIEW_NPY;
+        request->format = VIEW_NPY;
     } else if (strcmp(value, "safetensors") == 0) {
-        spec->format = VIEW_SAFETENSORS;
+        request->format = VIEW_SAFETENSORS;
     } else if (strcmp(value, "ckpt") == 0) {
-        spec->format = VIEW_CKPT;
+        request->format = VIEW_CKPT;
     } else {
         return refuse(err, "the formats are safetensors and ckpt");
     }
     return 0;
 }
 
-static int parse_pack(struct view_spec *spec, const char *value, struct error *err)
+static int parse_pack(struct view_request *request, const char *value, struct error *err)
 {
     if (strcmp(value, "ranks") == 0)
-        spec->pack = VIEW_PACK_RANKS;
+        request->pack = VIEW_PACK_RANKS;
     else if (strcmp(value, "unified") == 0)
-        spec->pack = VIEW_PACK_UNIFIED;
+        request->pack = VIEW_PACK_UNIFIED;
     else if (strcmp(value, "hf") == 0)
-        spec->pack = VIEW_PACK_HF;
+        request->pack = VIEW_PACK_HF;
     else
         return refuse(err, "the packs are ranks, unified and hf");
     return 0;
 }
 
-static int parse_prefix(struct view_spec *spec, const char *value, struct error *err)
+static int parse_prefix(struct view_request *request, const char *value, struct error *err)
 {
-    spec->prefix = value;
+    request->prefix = value;
     if (*value != '\0' && names_check_attempt(value, err) < 0)
         return refuse(err, "a prefix has up to %d letters, digits and ._-", LIMIT_NAME);
     return 0;
 }
 
 /* Bytes, or a number with K, M, G or T, which count in powers of 1,000 as Hugging Face does. */
-static int parse_shard_size(struct view_spec *spec, const char *value, struct error *err)
+static int parse_shard_size(struct view_request *request, const char *value, struct error *err)
 {
     static const char units[] = "KMGT";
     size_t digits = strspn(value, "0123456789");
     const char *unit = value + digits;
     const char *found = *unit ? strchr(units, *unit) : NULL;
-    bool valid = text_parse_u64(value, digits, &spec->shard_bytes) && spec->shard_bytes > 0 &&
+    bool valid = text_parse_u64(value, digits, &request->shard_bytes) && request->shard_bytes > 0 &&
                  (*unit == '\0' || (found && (unit[1] == '\0' || strcmp(unit + 1, "B") == 0)));
 
     for (ptrdiff_t i = 0; valid && found && i <= found - units; i++)
-        valid = checked_mul(spec->shard_bytes, 1000, &spec->shard_bytes);
+        valid = checked_mul(request->shard_bytes, 1000, &request->shard_bytes);
     return valid ? 0 : refuse(err, "give a size such as 500M or 5G");
 }
 
-static int parse_slice(struct view_spec *spec, const char *value, struct error *err)
+static int parse_slice(struct view_request *request, const char *value, struct error *err)
 {
     (void)err; /* It is read against the tensor's shape. */
-    spec->slice = value;
+    request->slice = value;
     return 0;
 }
 
-static int parse_tensor(struct view_spec *spec, const char *value, struct error *err)
+static int parse_tensor(struct view_request *request, const char *value, struct error *err)
 {
     (void)err;
-    spec->name = value;
+    request->name = value;
     return 0;
 }
 
-static int parse_cipher(struct view_spec *spec, const char *value, struct error *err)
+static int parse_cipher(struct view_request *request, const char *value, struct error *err)
 {
     static const char *const ciphers[] = {"AES-GCM", "AES-CBC", "SM4-CBC"};
 
     for (size_t i = 0; i < COUNT_OF(ciphers); i++) {
         if (strcasecmp(value, ciphers[i]) == 0)
-            spec->cipher = ciphers[i];
+            request->cipher = ciphers[i];
     }
-    return spec->cipher ? 0 : refuse(err, "the ciphers are AES-GCM, AES-CBC and SM4-CBC");
+    return request->cipher ? 0 : refuse(err, "the ciphers are AES-GCM, AES-CBC and SM4-CBC");
 }
 
 static const struct parameter {
@@ -270,7 +270,8 @@ static int refuse_unknown(enum view_subject subject, const char *key, struct err
                           used ? known : "none");
 }
 
-static int parse_params(const struct view_query *query, struct view_spec *spec, struct error *err)
+static int parse_params(const struct view_query *query, struct view_request *request,
+                        struct error *err)
 {
     bool seen[COUNT_OF(parameters)] = {false};
 
@@ -281,15 +282,15 @@ static int parse_params(const struct view_query *query, struct view_spec *spec, 
 
         while (at < COUNT_OF(parameters) && strcmp(parameters[at].key, key) != 0)
             at++;
-        if (at == COUNT_OF(parameters) || !(parameters[at].subjects & (1u << spec->subject)))
-            return refuse_unknown(spec->subject, key, err);
+        if (at == COUNT_OF(parameters) || !(parameters[at].subjects & (1u << request->subject)))
+            return refuse_unknown(request->subject, key, err);
         if (seen[at] && !parameters[at].repeats)
             return refuse(err, "%s= is given twice", key);
         seen[at] = true;
         /* An unset shell variable leaves an empty value, which must not pass for a choice. */
         if (*value == '\0' && parameters[at].parse != parse_prefix)
             return refuse(err, "%s= has no value", key);
-        if (parameters[at].parse(spec, value, err) < 0)
+        if (parameters[at].parse(request, value, err) < 0)
             return error_wrap(err, "%s=%.200s", key, value);
     }
     return 0;
@@ -307,102 +308,104 @@ static int parse_key(const char *header, const char *hex, struct view_key *out, 
     return 0;
 }
 
-static int check_pack(struct view_spec *spec, struct error *err)
+static int check_pack(struct view_request *request, struct error *err)
 {
-    bool cut = spec->layout || spec->engine;
+    bool cut = request->layout || request->engine;
 
-    if (spec->subject == VIEW_WEIGHTS_TAR && !spec->pack) {
+    if (request->subject == VIEW_WEIGHTS_TAR && !request->pack) {
         if (!cut)
             return refuse(err, "weights.tar needs pack=ranks, pack=unified or pack=hf");
-        spec->pack = VIEW_PACK_RANKS;
+        request->pack = VIEW_PACK_RANKS;
     }
-    if (spec->prefix && spec->pack != VIEW_PACK_RANKS)
+    if (request->prefix && request->pack != VIEW_PACK_RANKS)
         return refuse(err, "prefix= names rank files, so it needs pack=ranks");
-    if (spec->pack == VIEW_PACK_RANKS && !cut)
+    if (request->pack == VIEW_PACK_RANKS && !cut)
         return refuse(err, "pack=ranks needs layout= or engine=; layout=source is the version's");
-    if (spec->pack && spec->rank != VIEW_NO_RANK)
+    if (request->pack && request->rank != VIEW_NO_RANK)
         return refuse(err, "a pack holds every rank, so it takes no rank=");
-    if (spec->pack != VIEW_PACK_UNIFIED && spec->pack != VIEW_PACK_HF)
-        return spec->shard_bytes ? refuse(err, "shard_size= needs pack=hf or pack=unified") : 0;
+    if (request->pack != VIEW_PACK_UNIFIED && request->pack != VIEW_PACK_HF)
+        return request->shard_bytes ? refuse(err, "shard_size= needs pack=hf or pack=unified") : 0;
     if (cut)
         return refuse(err, "this pack holds whole tensors, so it takes no layout= or engine=");
-    if (spec->format == VIEW_CKPT)
+    if (request->format == VIEW_CKPT)
         return refuse(err, "this pack holds safetensors files; only pack=ranks takes format=ckpt");
     return 0;
 }
 
-static int check_target(struct view_spec *spec, struct error *err)
+static int check_target(struct view_request *request, struct error *err)
 {
-    bool cut = spec->layout || spec->engine;
+    bool cut = request->layout || request->engine;
 
-    if (spec->layout && spec->engine)
+    if (request->layout && request->engine)
         return refuse(err, "give layout= or engine=, not both");
-    if (!spec->engine && (spec->tp || spec->pp))
+    if (!request->engine && (request->tp || request->pp))
         return refuse(err, "tp= and pp= need engine=vllm or engine=transformers");
-    if (spec->engine && !spec->tp)
+    if (request->engine && !request->tp)
         return refuse(err, "engine= needs tp=, the tensor-parallel size");
-    if (spec->engine && !spec->pp)
-        spec->pp = 1;
-    if (!cut && spec->rank != VIEW_NO_RANK)
+    if (request->engine && !request->pp)
+        request->pp = 1;
+    if (!cut && request->rank != VIEW_NO_RANK)
         return refuse(err, "rank= needs layout= or engine=; layout=source is the version's own");
-    if (cut && !spec->pack && spec->rank == VIEW_NO_RANK)
+    if (cut && !request->pack && request->rank == VIEW_NO_RANK)
         return refuse(err, "%s= needs rank=; weights.tar?pack=ranks gives every rank",
-                      spec->layout ? "layout" : "engine");
-    if (spec->subject == VIEW_DIFF)
-        return spec->other.run[0] ? 0 : refuse(err, "diff needs against=RUN/VERSION");
-    if (spec->other.run[0] && !spec->engine && spec->pack != VIEW_PACK_HF)
+                      request->layout ? "layout" : "engine");
+    if (request->subject == VIEW_DIFF)
+        return request->other.run[0] ? 0 : refuse(err, "diff needs against=RUN/VERSION");
+    if (request->other.run[0] && !request->engine && request->pack != VIEW_PACK_HF)
         return refuse(err, "config= needs engine= or pack=hf");
     return 0;
 }
 
-static int check_output_key(struct view_spec *spec, struct error *err)
+static int check_output_key(struct view_request *request, struct error *err)
 {
-    if (!spec->output_key.size)
-        return spec->cipher ? refuse(err, "cipher= needs a Checkpoint-Output-Key header") : 0;
-    if ((1u << spec->subject) & (LIST | PLAN | DIFF)) {
-        OPENSSL_cleanse(&spec->output_key, sizeof spec->output_key);
+    if (!request->output_key.size)
+        return request->cipher ? refuse(err, "cipher= needs a Checkpoint-Output-Key header") : 0;
+    if ((1u << request->subject) & (LIST | PLAN | DIFF)) {
+        OPENSSL_cleanse(&request->output_key, sizeof request->output_key);
         return 0;
     }
-    if (spec->format != VIEW_CKPT)
+    if (request->format != VIEW_CKPT)
         return refuse(err, "Checkpoint-Output-Key encrypts only .ckpt files: ask for "
                            "weights.ckpt, or for a tar with format=ckpt");
-    if (!spec->cipher)
-        spec->cipher = "AES-GCM";
-    if (strcmp(spec->cipher, "SM4-CBC") == 0 && spec->output_key.size != 16)
+    if (!request->cipher)
+        request->cipher = "AES-GCM";
+    if (strcmp(request->cipher, "SM4-CBC") == 0 && request->output_key.size != 16)
         return refuse(err, "SM4-CBC takes a key of 16 bytes");
     return 0;
 }
 
-static int parse_query(const struct view_query *query, struct view_spec *spec, struct error *err)
+static int parse_query(const struct view_query *query, struct view_request *request,
+                       struct error *err)
 {
-    if (query->subject == VIEW_WEIGHTS && parse_format(spec, query->name, err) < 0)
+    if (query->subject == VIEW_WEIGHTS && parse_format(request, query->name, err) < 0)
         return error_set(err, ERROR_NOT_FOUND,
                          "there is no weights.%.100s; ask for weights.safetensors, weights.ckpt "
                          "or weights.tar",
                          query->name);
-    if (parse_params(query, spec, err) < 0 ||
-        parse_key("Checkpoint-Key", query->key, &spec->key, err) < 0 ||
-        parse_key("Checkpoint-Output-Key", query->output_key, &spec->output_key, err) < 0)
+    if (parse_params(query, request, err) < 0 ||
+        parse_key("Checkpoint-Key", query->key, &request->key, err) < 0 ||
+        parse_key("Checkpoint-Output-Key", query->output_key, &request->output_key, err) < 0)
         return -1;
-    if (check_pack(spec, err) < 0 || check_target(spec, err) < 0)
+    if (check_pack(request, err) < 0 || check_target(request, err) < 0)
         return -1;
-    if (spec->subject == VIEW_WEIGHTS_TAR && !spec->format)
-        spec->format = VIEW_SAFETENSORS;
-    return check_output_key(spec, err);
+    if (request->subject == VIEW_WEIGHTS_TAR && !request->format)
+        request->format = VIEW_SAFETENSORS;
+    return check_output_key(request, err);
 }
 
-int view_spec_parse(const struct view_query *query, struct view_spec *out, struct error *err)
+int view_request_parse(const struct view_query *query, struct view_request *out, struct error *err)
 {
-    *out = (struct view_spec){.subject = query->subject, .name = query->name, .rank = VIEW_NO_RANK};
+    *out =
+        (struct view_request){.subject = query->subject, .name = query->name, .rank = VIEW_NO_RANK};
     if (parse_query(query, out, err) < 0) {
-        view_spec_release(out);
+        view_request_release(out);
         return -1;
     }
     return 0;
 }
 
-void view_spec_release(struct view_spec *spec)
+void view_request_release(struct view_request *request)
 {
-    OPENSSL_cleanse(&spec->key, sizeof spec->key);
-    OPENSSL_cleanse(&spec->output_key, sizeof spec->output_key);
+    OPENSSL_cleanse(&request->key, sizeof request->key);
+    OPENSSL_cleanse(&request->output_key, sizeof request->output_key);
 }

@@ -65,7 +65,7 @@ struct view_other {
 };
 
 /* Strings are borrowed from the query and are NULL if absent. */
-struct view_spec {
+struct view_request {
     enum view_subject subject;
     const char *name;
     /* The version of config= or against=. The caller checks that the reader may see its run. */
@@ -83,8 +83,8 @@ struct view_spec {
     struct view_key key, output_key;
 };
 
-int view_spec_parse(const struct view_query *query, struct view_spec *out, struct error *err);
+int view_request_parse(const struct view_query *query, struct view_request *out, struct error *err);
 /* Wipes the keys. */
-void view_spec_release(struct view_spec *spec);
+void view_request_release(struct view_request *request);
 
 #endif

@@ -4,12 +4,12 @@
 
 #include "checkpoint/plan/inputs.h"
 
-struct share_dropped {
+struct tensor_set_dropped {
     const char *name, *reason;
 };
 
 /* A zeroed share is empty. It borrows from its recipe. */
-struct share {
+struct tensor_set {
     struct output *outputs; /* Sorted by name. */
     size_t count;
     int64_t rank;         /* RANK_NONE for a whole model. */
@@ -20,7 +20,7 @@ struct share {
 
     /* From an engine's plan. */
     const char *file_name;
-    const struct share_dropped *dropped;
+    const struct tensor_set_dropped *dropped;
     size_t dropped_count;
     const char *const *missing;
     size_t missing_count;
@@ -30,14 +30,15 @@ struct share {
 };
 
 /* What `rank` gets of the chosen tensors; RANK_NONE where the recipe has no layout or engine.
- * Whatever the outcome, the caller ends *out with share_release. */
-int share_build(const struct recipe *recipe, int64_t rank, struct share *out, struct error *err);
+ * Whatever the outcome, the caller ends *out with tensor_set_release. */
+int tensor_set_build(const struct view_inputs *inputs, int64_t rank, struct tensor_set *out,
+                     struct error *err);
 /* The same for the tensors of one uploaded file, each as it is stored there. */
-int share_of_file(const struct recipe *recipe, const struct file_row *file, struct share *out,
-                  struct error *err);
-void share_release(struct share *share);
+int tensor_set_of_file(const struct view_inputs *inputs, const struct file_row *file,
+                       struct tensor_set *out, struct error *err);
+void tensor_set_release(struct tensor_set *set);
 
 /* NULL if there is none of that name. */
-const struct output *share_find(const struct share *share, const char *name);
+const struct output *tensor_set_find(const struct tensor_set *set, const char *name);
 
 #endif

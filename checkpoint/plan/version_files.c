@@ -6,8 +6,8 @@
 #include "base/glob.h"
 #include "base/text.h"
 
-int listed_files_load(const struct version *version, struct arena *arena, struct listed_files *out,
-                      struct error *err)
+int version_files_load(const struct version *version, struct arena *arena,
+                       struct version_files *out, struct error *err)
 {
     struct file_row *rows = NULL;
     size_t count = 0, kept = 0;
@@ -18,12 +18,12 @@ int listed_files_load(const struct version *version, struct arena *arena, struct
         if (rows[i].state == FILE_WHOLE)
             rows[kept++] = rows[i];
     }
-    *out = (struct listed_files){rows, kept};
+    *out = (struct version_files){rows, kept};
     return 0;
 }
 
-int listed_files_settled(const struct version *version, struct arena *arena,
-                         struct version_record *out, struct error *err)
+int version_files_settled(const struct version *version, struct arena *arena,
+                          struct version_record *out, struct error *err)
 {
     struct buffer encoded = {0};
     int rc = index_version_record(version->store->index, version->row.seq, &encoded, err);
@@ -59,7 +59,7 @@ static bool folder_holds_weights(const char *path, const struct version_record *
     return settled->source_count > 0;
 }
 
-static const struct file_row *config_over_weights(const struct listed_files *files,
+static const struct file_row *config_over_weights(const struct version_files *files,
                                                   const struct version_record *settled)
 {
     const struct file_row *best = NULL;
@@ -74,7 +74,7 @@ static const struct file_row *config_over_weights(const struct listed_files *fil
     return best;
 }
 
-static int topmost_config(const struct listed_files *files, const struct file_row **out,
+static int topmost_config(const struct version_files *files, const struct file_row **out,
                           struct error *err)
 {
     const struct file_row *best = NULL, *rival = NULL;
@@ -101,8 +101,8 @@ static int topmost_config(const struct listed_files *files, const struct file_ro
     return 0;
 }
 
-int listed_files_config(const struct version *version, const struct listed_files *files,
-                        const struct file_row **out, struct error *err)
+int version_files_config(const struct version *version, const struct version_files *files,
+                         const struct file_row **out, struct error *err)
 {
     struct version_record settled = {0};
     struct arena arena = {0};
@@ -113,7 +113,7 @@ int listed_files_config(const struct version *version, const struct listed_files
         count += is_config(&files->rows[i]);
     /* The record can be large, and one config leaves no choice. */
     if (count > 1)
-        rc = listed_files_settled(version, &arena, &settled, err);
+        rc = version_files_settled(version, &arena, &settled, err);
     if (rc == 0) {
         *out = config_over_weights(files, &settled);
         rc = *out ? 0 : topmost_config(files, out, err);
@@ -131,7 +131,7 @@ static bool matches_any(const char *const *patterns, size_t count, const char *n
     return false;
 }
 
-bool listed_files_have_hf_entry(const struct listed_files *files)
+bool version_files_have_hf_entry(const struct version_files *files)
 {
     static const char *const entries[] = {
         "model.safetensors", "model.*.safetensors",       "*.index.json",       "adapter_model.*",
@@ -147,7 +147,7 @@ bool listed_files_have_hf_entry(const struct listed_files *files)
     return false;
 }
 
-bool listed_files_is_hf_companion(const char *name)
+bool version_files_is_hf_companion(const char *name)
 {
     static const char *const companions[] = {
         "*config.json", "tokenizer*",  "special_tokens_map.json",

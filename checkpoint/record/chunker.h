@@ -17,8 +17,8 @@ struct lane {
     struct buffer open; /* The one being filled; the data lane has a draft instead. */
 };
 
-/* A zeroed cutter with a writer is ready. The other fields are the module's own. */
-struct cutter {
+/* A zeroed chunker with a writer is ready. The other fields are the module's own. */
+struct chunker {
     struct blob_writer *writer; /* Borrowed. */
     struct lane lanes[LANE_COUNT];
     struct blob_draft *draft;
@@ -31,27 +31,27 @@ struct cutter {
     size_t piece_first_run, piece_size;
 };
 
-void cutter_release(struct cutter *cutter);
+void chunker_release(struct chunker *chunker);
 
-int cutter_add_skeleton(struct cutter *cutter, struct bytes bytes, struct error *err);
+int chunker_add_skeleton(struct chunker *chunker, struct bytes bytes, struct error *err);
 /* A piece that is not known to be `large` is packed unless it reaches FILE_PACK_BELOW. */
-int cutter_begin_piece(struct cutter *cutter, bool large, struct error *err);
-int cutter_add_piece(struct cutter *cutter, struct bytes bytes, struct error *err);
+int chunker_begin_piece(struct chunker *chunker, bool large, struct error *err);
+int chunker_add_piece(struct chunker *chunker, struct bytes bytes, struct error *err);
 /* *mark stands for the piece's address until the number of blobs is known. `packed` gets the bytes
  * of a piece that was packed, until the next call. */
-int cutter_end_piece(struct cutter *cutter, uint64_t *mark, struct bytes *packed,
-                     struct error *err);
+int chunker_end_piece(struct chunker *chunker, uint64_t *mark, struct bytes *packed,
+                      struct error *err);
 
 /* Submits the large piece's unfinished blob. No more bytes may follow. */
-int cutter_break_off(struct cutter *cutter, struct error *err);
+int chunker_break_off(struct chunker *chunker, struct error *err);
 /* The file ends here: submits every unfinished blob. */
-int cutter_end(struct cutter *cutter, struct error *err);
+int chunker_end(struct chunker *chunker, struct error *err);
 
 /* Fills in the record's size, blobs and runs, once the writer was flushed. Before the end, they
  * describe the file up to the first byte of the unfinished data blob, and the unfinished pack and
  * skeleton are held in the record. */
-int cutter_describe(const struct cutter *cutter, struct file_record *record, struct error *err);
+int chunker_describe(const struct chunker *chunker, struct file_record *record, struct error *err);
 /* The address that a mark has in that description. */
-uint64_t cutter_address(const struct cutter *cutter, uint64_t mark);
+uint64_t chunker_address(const struct chunker *chunker, uint64_t mark);
 
 #endif

@@ -13,7 +13,7 @@ static const char *const kind_names[FILE_KIND_COUNT] = {
     [FILE_KIND_SAFETENSORS] = "safetensors",
     [FILE_KIND_STRATEGY] = "strategy",
     [FILE_KIND_GROUP] = "group",
-    [FILE_KIND_LOCKED] = "encrypted",
+    [FILE_KIND_UNVERIFIED] = "encrypted",
 };
 
 const char *file_kind_name(enum file_kind kind)

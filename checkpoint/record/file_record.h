@@ -18,9 +18,9 @@ enum file_kind {
     FILE_KIND_OTHER,
     FILE_KIND_CKPT, /* Encrypted if map.seal is set. */
     FILE_KIND_SAFETENSORS,
-    FILE_KIND_STRATEGY, /* MindSpore's, named like weights. Named *.json it is FILE_KIND_OTHER. */
-    FILE_KIND_GROUP,    /* MindSpore's group-info file. */
-    FILE_KIND_LOCKED,   /* Encrypted, and uploaded without its key. */
+    FILE_KIND_STRATEGY,   /* MindSpore's, named like weights. Named *.json it is FILE_KIND_OTHER. */
+    FILE_KIND_GROUP,      /* MindSpore's group-info file. */
+    FILE_KIND_UNVERIFIED, /* Encrypted, and uploaded without its key. */
     FILE_KIND_COUNT,
 };
 

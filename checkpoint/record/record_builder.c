@@ -19,7 +19,7 @@ struct pair_list {
 
 struct record_builder {
     struct file_record *record; /* Its arena holds every list below. */
-    struct cutter cutter;
+    struct chunker chunker;
     const char *path;
     struct pair_list metadata, warnings;
     struct piece *pieces; /* One that a later tensor replaced has no name. */
@@ -45,7 +45,7 @@ int record_builder_new(struct blob_writer *writer, const char *path, struct byte
         record_builder_free(builder);
         return -1;
     }
-    builder->cutter.writer = writer;
+    builder->chunker.writer = writer;
     builder->key = key;
     *out = builder;
     return 0;
@@ -56,7 +56,7 @@ void record_builder_free(struct record_builder *builder)
     if (!builder)
         return;
     file_record_free(builder->record);
-    cutter_release(&builder->cutter);
+    chunker_release(&builder->chunker);
     buffer_release(&builder->value);
     buffer_release(&builder->ivs);
     cipher_wipe(&builder->plain_hasher, sizeof builder->plain_hasher);
@@ -101,7 +101,7 @@ static int on_skeleton(void *context, struct bytes bytes, struct error *err)
     struct record_builder *builder = context;
 
     if (!is_sealed(builder))
-        return cutter_add_skeleton(&builder->cutter, bytes, err);
+        return chunker_add_skeleton(&builder->chunker, bytes, err);
     builder->plain_size += bytes.size;
     return 0;
 }
@@ -124,7 +124,7 @@ static int on_begin(void *context, const struct tensor *tensor, size_t replaces,
     }
     builder->keeps_value = !tensor_is_opaque(tensor) && tensor_is_value(tensor);
     buffer_clear(&builder->value);
-    return cutter_begin_piece(&builder->cutter, tensor->bytes >= FILE_PACK_BELOW, err);
+    return chunker_begin_piece(&builder->chunker, tensor->bytes >= FILE_PACK_BELOW, err);
 }
 
 static int add_plaintext(struct record_builder *builder, struct bytes bytes, struct error *err)
@@ -151,14 +151,14 @@ static int on_data(void *context, struct bytes bytes, struct error *err)
     builder->keeps_value &= builder->value.size + bytes.size <= PIECE_VALUE_MAX;
     if (builder->keeps_value && buffer_append(&builder->value, bytes.data, bytes.size, err) < 0)
         return -1;
-    return cutter_add_piece(&builder->cutter, bytes, err);
+    return chunker_add_piece(&builder->chunker, bytes, err);
 }
 
 static int end_plain_piece(struct record_builder *builder, struct piece *piece, struct error *err)
 {
     struct bytes packed;
 
-    if (cutter_end_piece(&builder->cutter, &piece->location, &packed, err) < 0)
+    if (chunker_end_piece(&builder->chunker, &piece->location, &packed, err) < 0)
         return -1;
     if (piece->tensor.bytes < FILE_PACK_BELOW)
         piece->digest = digest_of(packed.data, packed.size);
@@ -229,9 +229,9 @@ struct parser_sink record_builder_sink(struct record_builder *builder)
 int record_builder_add_verbatim(struct record_builder *builder, struct bytes bytes,
                                 struct error *err)
 {
-    if (builder->cutter.size == 0 && cutter_begin_piece(&builder->cutter, true, err) < 0)
+    if (builder->chunker.size == 0 && chunker_begin_piece(&builder->chunker, true, err) < 0)
         return -1;
-    return cutter_add_piece(&builder->cutter, bytes, err);
+    return chunker_add_piece(&builder->chunker, bytes, err);
 }
 
 int record_builder_warn(struct record_builder *builder, const char *code, const char *detail,
@@ -252,9 +252,9 @@ int record_builder_snapshot(struct record_builder *builder, bool last, struct fi
 {
     struct file_record *record = mem_alloc(1, sizeof *record, err);
 
-    if (!record || (last && cutter_break_off(&builder->cutter, err) < 0) ||
-        blob_writer_flush(builder->cutter.writer, err) < 0 ||
-        cutter_describe(&builder->cutter, record, err) < 0) {
+    if (!record || (last && chunker_break_off(&builder->chunker, err) < 0) ||
+        blob_writer_flush(builder->chunker.writer, err) < 0 ||
+        chunker_describe(&builder->chunker, record, err) < 0) {
         file_record_free(record);
         return -1;
     }
@@ -267,7 +267,7 @@ int record_builder_end(struct record_builder *builder, enum file_kind kind, enum
 {
     builder->record->kind = kind;
     builder->cipher = cipher;
-    return cutter_end(&builder->cutter, err);
+    return chunker_end(&builder->chunker, err);
 }
 
 static int describe_seal(struct record_builder *builder, struct error *err)
@@ -291,17 +291,17 @@ int record_builder_take(struct record_builder *builder, struct file_record **out
 {
     struct file_record *record = builder->record;
 
-    if (cutter_describe(&builder->cutter, record, err) < 0 ||
+    if (chunker_describe(&builder->chunker, record, err) < 0 ||
         (is_sealed(builder) && describe_seal(builder, err) < 0))
         return -1;
-    assert(record->bytes == builder->cutter.size);
+    assert(record->bytes == builder->chunker.size);
     for (size_t i = 0; i < builder->piece_count; i++) {
         struct piece piece = builder->pieces[i];
 
         if (!piece.tensor.name)
             continue;
         if (!is_sealed(builder))
-            piece.location = cutter_address(&builder->cutter, piece.location);
+            piece.location = chunker_address(&builder->chunker, piece.location);
         if (record_piece_owns_blobs(&record->map, &piece))
             piece.digest = record_piece_digest(&record->map, &piece);
         builder->pieces[record->piece_count++] = piece;
@@ -318,6 +318,6 @@ int record_builder_take(struct record_builder *builder, struct file_record **out
 
 size_t record_builder_weight(const struct record_builder *builder)
 {
-    return builder->record->arena.bytes + builder->cutter.run_capacity * sizeof(struct file_span) +
+    return builder->record->arena.bytes + builder->chunker.run_capacity * sizeof(struct file_span) +
            builder->value.capacity;
 }

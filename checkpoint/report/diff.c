@@ -9,7 +9,7 @@ struct diff {
     json_int_t unchanged;
 };
 
-static int walk(const struct recipe *ours, const struct recipe *theirs, struct diff *diff,
+static int walk(const struct view_inputs *ours, const struct view_inputs *theirs, struct diff *diff,
                 struct error *err)
 {
     size_t i = 0, j = 0;
@@ -36,7 +36,7 @@ static int walk(const struct recipe *ours, const struct recipe *theirs, struct d
     return 0;
 }
 
-static int describe(const struct recipe *ours, const struct recipe *theirs, json_t **out,
+static int describe(const struct view_inputs *ours, const struct view_inputs *theirs, json_t **out,
                     struct error *err)
 {
     struct diff diff = {json_array(), json_array(), json_array(), 0};
@@ -54,39 +54,39 @@ static int describe(const struct recipe *ours, const struct recipe *theirs, json
 }
 
 /* from= describes the version in the path. The other takes it only if it cannot be read without. */
-static int load_theirs(struct recipe *theirs, struct error *err)
+static int load_theirs(struct view_inputs *theirs, struct error *err)
 {
     if (model_open(theirs->version, NULL, &theirs->model, err) < 0 &&
-        (!theirs->spec.from || strcmp(err->code, "looks_unsplit") != 0))
+        (!theirs->request.from || strcmp(err->code, "looks_unsplit") != 0))
         return -1;
-    return recipe_load_model(theirs, err);
+    return inputs_load_model(theirs, err);
 }
 
-int report_diff(struct version *version, const struct view_spec *spec, json_t **out,
+int report_diff(struct version *version, const struct view_request *request, json_t **out,
                 struct error *err)
 {
-    struct recipe ours = {0}, theirs = {0};
+    struct view_inputs ours = {0}, theirs = {0};
     struct version *other = NULL;
     int rc = -1;
 
-    if (recipe_init(&ours, version, spec, err) < 0 || recipe_load_model(&ours, err) < 0)
+    if (inputs_init(&ours, version, request, err) < 0 || inputs_load_model(&ours, err) < 0)
         goto out;
-    if (version_open(version->store, spec->other.run, spec->other.reference, NULL, &other, err) <
-            0 ||
-        recipe_init(&theirs, other, spec, err) < 0 || load_theirs(&theirs, err) < 0) {
+    if (version_open(version->store, request->other.run, request->other.reference, NULL, &other,
+                     err) < 0 ||
+        inputs_init(&theirs, other, request, err) < 0 || load_theirs(&theirs, err) < 0) {
         error_prefix(err, "against=");
         goto out;
     }
     /* Even where digests would do, the answer tells of the values. */
-    if (model_check_key(ours.model, recipe_origin(&ours, RANK_NONE).key, err) < 0 ||
-        model_check_key(theirs.model, recipe_origin(&theirs, RANK_NONE).key, err) < 0)
+    if (model_check_key(ours.model, inputs_origin(&ours, RANK_NONE).key, err) < 0 ||
+        model_check_key(theirs.model, inputs_origin(&theirs, RANK_NONE).key, err) < 0)
         goto out;
-    if (recipe_choose(&ours, 0, SIZE_MAX, err) == 0 &&
-        recipe_choose(&theirs, 0, SIZE_MAX, err) == 0)
+    if (inputs_choose(&ours, 0, SIZE_MAX, err) == 0 &&
+        inputs_choose(&theirs, 0, SIZE_MAX, err) == 0)
         rc = describe(&ours, &theirs, out, err);
 out:
-    recipe_release(&ours);
-    recipe_release(&theirs);
+    inputs_release(&ours);
+    inputs_release(&theirs);
     version_close(other);
     return rc;
 }

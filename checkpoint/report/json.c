@@ -62,16 +62,16 @@ json_t *report_names(const char *const *names, size_t count)
     return list;
 }
 
-size_t report_first_after(const struct share *share, const char *after)
+size_t report_first_after(const struct tensor_set *set, const char *after)
 {
     size_t first = 0;
 
-    while (after && first < share->count && strcmp(share->outputs[first].tensor.name, after) <= 0)
+    while (after && first < set->count && strcmp(set->outputs[first].tensor.name, after) <= 0)
         first++;
     return first;
 }
 
-json_t *report_next(const struct share *share, size_t end)
+json_t *report_next(const struct tensor_set *set, size_t end)
 {
-    return end < share->count ? json_string(share->outputs[end - 1].tensor.name) : json_null();
+    return end < set->count ? json_string(set->outputs[end - 1].tensor.name) : json_null();
 }

@@ -13,8 +13,8 @@ json_t *report_tensor(const struct tensor *tensor);
 json_t *report_names(const char *const *names, size_t count);
 
 /* The first output whose name sorts after `after`, which may be NULL. */
-size_t report_first_after(const struct share *share, const char *after);
+size_t report_first_after(const struct tensor_set *set, const char *after);
 /* The "next" of a page that ends before output `end`. */
-json_t *report_next(const struct share *share, size_t end);
+json_t *report_next(const struct tensor_set *set, size_t end);
 
 #endif

@@ -50,13 +50,13 @@ static bool any_part(const struct output *output, part_test *test)
     return false;
 }
 
-static void put_treatments(const struct share *share, json_t **reply)
+static void put_treatments(const struct tensor_set *set, json_t **reply)
 {
     json_t *split = json_array(), *copied = json_array(), *padded = json_array();
     json_t *cast = json_array(), *fused = json_array(), *added = json_array();
 
-    for (size_t i = 0; i < share->count; i++) {
-        const struct output *output = &share->outputs[i];
+    for (size_t i = 0; i < set->count; i++) {
+        const struct output *output = &set->outputs[i];
         const char *name = output->tensor.name;
 
         if (output->part_count == 0)
@@ -70,7 +70,7 @@ static void put_treatments(const struct share *share, json_t **reply)
         if (any_part(output, is_cast))
             json_push(&cast, json_string(name));
     }
-    json_put(reply, "tensor_count", json_integer((json_int_t)share->count));
+    json_put(reply, "tensor_count", json_integer((json_int_t)set->count));
     json_put(reply, "split", split);
     json_put(reply, "copied", copied);
     json_put(reply, "padded", padded);
@@ -79,43 +79,44 @@ static void put_treatments(const struct share *share, json_t **reply)
     json_put(reply, "added", added);
 }
 
-static json_t *list_renamed(const struct recipe *recipe)
+static json_t *list_renamed(const struct view_inputs *inputs)
 {
     json_t *renamed = json_object();
 
-    for (size_t i = 0; i < recipe->chosen_count; i++) {
-        const char *stored = recipe->chosen[i]->tensor.name;
+    for (size_t i = 0; i < inputs->chosen_count; i++) {
+        const char *stored = inputs->chosen[i]->tensor.name;
 
-        if (strcmp(stored, recipe->renaming.names[i]) != 0)
-            json_put(&renamed, stored, json_string(recipe->renaming.names[i]));
+        if (strcmp(stored, inputs->renaming.names[i]) != 0)
+            json_put(&renamed, stored, json_string(inputs->renaming.names[i]));
     }
     return renamed;
 }
 
-static void put_dropped(const struct recipe *recipe, const struct share *share, json_t **reply)
+static void put_dropped(const struct view_inputs *inputs, const struct tensor_set *set,
+                        json_t **reply)
 {
     json_t *dropped = json_array(), *reasons = json_object();
 
-    for (size_t i = 0, next = 0; i < recipe->model->tensor_count; i++) {
-        const struct model_tensor *tensor = &recipe->model->tensors[i];
+    for (size_t i = 0, next = 0; i < inputs->model->tensor_count; i++) {
+        const struct model_tensor *tensor = &inputs->model->tensors[i];
 
-        if (next < recipe->chosen_count && recipe->chosen[next] == tensor)
+        if (next < inputs->chosen_count && inputs->chosen[next] == tensor)
             next++;
         else
             json_push(&dropped, json_string(tensor->tensor.name));
     }
-    for (size_t i = 0; i < share->dropped_count; i++) {
-        json_push(&dropped, json_string(share->dropped[i].name));
-        json_put(&reasons, share->dropped[i].name, json_string(share->dropped[i].reason));
+    for (size_t i = 0; i < set->dropped_count; i++) {
+        json_push(&dropped, json_string(set->dropped[i].name));
+        json_put(&reasons, set->dropped[i].name, json_string(set->dropped[i].reason));
     }
     json_put(reply, "dropped", dropped);
     json_put(reply, "drop_reasons", reasons);
 }
 
-static json_t *list_unmatched_patterns(const struct recipe *recipe)
+static json_t *list_unmatched_patterns(const struct view_inputs *inputs)
 {
-    const struct view_globs *lists[] = {&recipe->spec.include, &recipe->spec.exclude};
-    const struct model *model = recipe->model;
+    const struct view_globs *lists[] = {&inputs->request.include, &inputs->request.exclude};
+    const struct model *model = inputs->model;
     json_t *unmatched = json_array();
 
     for (size_t i = 0; i < COUNT_OF(lists); i++) {
@@ -133,30 +134,30 @@ static json_t *list_unmatched_patterns(const struct recipe *recipe)
 }
 
 /* What the engine or the target layout names and the view lacks, and what commit let pass. */
-static int put_missing(const struct recipe *recipe, const struct share *share, json_t **reply,
-                       struct error *err)
+static int put_missing(const struct view_inputs *inputs, const struct tensor_set *set,
+                       json_t **reply, struct error *err)
 {
-    size_t named = recipe->layout ? layout_tensor_count(recipe->layout) : 0;
-    json_t *missing = report_names(share->missing, share->missing_count);
+    size_t named = inputs->layout ? layout_tensor_count(inputs->layout) : 0;
+    json_t *missing = report_names(set->missing, set->missing_count);
     struct table accounted = {0};
     int rc = 0;
 
-    for (size_t i = 0; rc == 0 && named > 0 && i < recipe->chosen_count; i++)
-        rc = table_put_text(&accounted, recipe->renaming.names[i], 0, err);
-    for (size_t i = 0; rc == 0 && i < share->missing_count; i++)
-        rc = table_put_text(&accounted, share->missing[i], 0, err);
-    for (size_t i = 0; rc == 0 && i < recipe->model->missing_count; i++) {
-        const char *name = recipe->model->missing[i];
+    for (size_t i = 0; rc == 0 && named > 0 && i < inputs->chosen_count; i++)
+        rc = table_put_text(&accounted, inputs->renaming.names[i], 0, err);
+    for (size_t i = 0; rc == 0 && i < set->missing_count; i++)
+        rc = table_put_text(&accounted, set->missing[i], 0, err);
+    for (size_t i = 0; rc == 0 && i < inputs->model->missing_count; i++) {
+        const char *name = inputs->model->missing[i];
 
         if (!table_get_text(&accounted, name, NULL))
             json_push(&missing, json_string(name));
         rc = table_put_text(&accounted, name, 0, err);
     }
     for (size_t i = 0; rc == 0 && i < named; i++) {
-        const char *name = layout_tensor_name(recipe->layout, i);
+        const char *name = layout_tensor_name(inputs->layout, i);
 
         if (!table_get_text(&accounted, name, NULL) &&
-            !layout_tensor_is_optional(recipe->layout, i))
+            !layout_tensor_is_optional(inputs->layout, i))
             json_push(&missing, json_lossy_string(name));
     }
     table_release(&accounted);
@@ -173,11 +174,11 @@ static bool belongs_to_a_rank(const struct file_row *file)
 }
 
 /* One rank's files that hold no weights, such as a data loader's state: no layout can cut them. */
-static int put_not_resharded(struct recipe *recipe, json_t **reply, struct error *err)
+static int put_not_resharded(struct view_inputs *inputs, json_t **reply, struct error *err)
 {
-    struct listed_files files;
+    struct version_files files;
 
-    if (listed_files_load(recipe->version, &recipe->arena, &files, err) < 0)
+    if (version_files_load(inputs->version, &inputs->arena, &files, err) < 0)
         return -1;
 
     json_t *paths = json_array();
@@ -198,8 +199,8 @@ static void put_download(const struct view *view, json_t **reply)
 
     json_put(reply, "bytes", json_integer((json_int_t)view->info.size));
     json_put(reply, "file_name", json_string(view->info.file_name));
-    json_put(reply, "format", json_string(weights_file_extension(view->recipe.spec.format)));
-    if (!view->recipe.spec.pack)
+    json_put(reply, "format", json_string(weights_file_extension(view->inputs.request.format)));
+    if (!view->inputs.request.pack)
         return;
     files = json_array();
     for (size_t i = 0; i < view->folder.count; i++)
@@ -208,74 +209,74 @@ static void put_download(const struct view *view, json_t **reply)
     json_put(reply, "files", files);
 }
 
-static int describe(struct view *view, const struct share *share, struct page page, json_t **reply,
-                    struct error *err)
+static int describe(struct view *view, const struct tensor_set *set, struct page page,
+                    json_t **reply, struct error *err)
 {
-    struct recipe *recipe = &view->recipe;
-    bool is_cut = recipe->spec.layout || recipe->spec.engine;
+    struct view_inputs *inputs = &view->inputs;
+    bool is_cut = inputs->request.layout || inputs->request.engine;
     json_t *ranks = NULL, *groups = NULL;
 
     put_download(view, reply);
-    json_put(reply, "ranks", json_integer(is_cut ? (json_int_t)recipe_rank_count(recipe) : 1));
-    if (recipe->spec.pack != VIEW_PACK_RANKS) {
-        if (report_source_ranks(recipe, share, &ranks, err) < 0)
+    json_put(reply, "ranks", json_integer(is_cut ? (json_int_t)inputs_rank_count(inputs) : 1));
+    if (inputs->request.pack != VIEW_PACK_RANKS) {
+        if (report_source_ranks(inputs, set, &ranks, err) < 0)
             return -1;
         json_put(reply, "source_ranks", ranks);
-        put_treatments(share, reply);
+        put_treatments(set, reply);
     }
-    json_put(reply, "renamed", list_renamed(recipe));
-    put_dropped(recipe, share, reply);
-    json_put(reply, "unmatched_patterns", list_unmatched_patterns(recipe));
+    json_put(reply, "renamed", list_renamed(inputs));
+    put_dropped(inputs, set, reply);
+    json_put(reply, "unmatched_patterns", list_unmatched_patterns(inputs));
     json_put(reply, "unmatched_rename_rules",
-             report_names(recipe->renaming.unused, recipe->renaming.unused_count));
-    if (put_missing(recipe, share, reply, err) < 0 || put_not_resharded(recipe, reply, err) < 0 ||
-        report_replica_groups(recipe, &groups, err) < 0)
+             report_names(inputs->renaming.unused, inputs->renaming.unused_count));
+    if (put_missing(inputs, set, reply, err) < 0 || put_not_resharded(inputs, reply, err) < 0 ||
+        report_replica_groups(inputs, &groups, err) < 0)
         return -1;
     json_put(reply, "replica_groups", groups);
-    if (recipe->spec.pack == VIEW_PACK_RANKS)
+    if (inputs->request.pack == VIEW_PACK_RANKS)
         return 0;
-    return report_slices(recipe, share, recipe->spec.name, page, reply, err);
+    return report_slices(inputs, set, inputs->request.name, page, reply, err);
 }
 
 /* With no format=, the plan is that of a safetensors file if one can hold the tensors. */
-static int open_view(struct version *version, const struct view_spec *spec, struct view **out,
+static int open_view(struct version *version, const struct view_request *request, struct view **out,
                      struct error *err)
 {
-    struct view_spec chosen = *spec;
+    struct view_request chosen = *request;
     int rc;
 
-    chosen.format = spec->format ? spec->format : VIEW_SAFETENSORS;
+    chosen.format = request->format ? request->format : VIEW_SAFETENSORS;
     rc = view_open(version, &chosen, out, err);
-    if (rc < 0 && err->kind == ERROR_IMPOSSIBLE && !spec->format && !spec->pack) {
+    if (rc < 0 && err->kind == ERROR_IMPOSSIBLE && !request->format && !request->pack) {
         struct error ignored;
 
         chosen.format = VIEW_CKPT;
         rc = view_open(version, &chosen, out, &ignored);
     }
-    view_spec_release(&chosen);
+    view_request_release(&chosen);
     return rc;
 }
 
 /* For a pack of ranks, the first stands for what all of them drop and miss. */
-static int64_t described_rank(const struct view_spec *spec)
+static int64_t described_rank(const struct view_request *request)
 {
-    return spec->pack == VIEW_PACK_RANKS ? 0 : spec->rank;
+    return request->pack == VIEW_PACK_RANKS ? 0 : request->rank;
 }
 
-int report_plan(struct version *version, const struct view_spec *spec, struct page page,
+int report_plan(struct version *version, const struct view_request *request, struct page page,
                 json_t **out, struct error *err)
 {
     struct view *view = NULL;
-    struct share share = {0};
+    struct tensor_set set = {0};
     json_t *reply = json_object();
     int rc = -1;
 
-    if (open_view(version, spec, &view, err) == 0 &&
-        share_build(&view->recipe, described_rank(spec), &share, err) == 0 &&
-        describe(view, &share, page, &reply, err) == 0)
+    if (open_view(version, request, &view, err) == 0 &&
+        tensor_set_build(&view->inputs, described_rank(request), &set, err) == 0 &&
+        describe(view, &set, page, &reply, err) == 0)
         rc = json_take(json_incref(reply), out, err);
     json_decref(reply);
-    share_release(&share);
+    tensor_set_release(&set);
     view_close(view);
     return rc;
 }

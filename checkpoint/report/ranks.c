@@ -97,13 +97,14 @@ static void need_slice(struct needed_ranks *needed, const struct model_tensor *s
     need_file(needed, model_slice_piece(needed->model, source, index, needed->target).file);
 }
 
-static void need_share(struct needed_ranks *needed, const struct share *share, enum choice choice)
+static void need_share(struct needed_ranks *needed, const struct tensor_set *set,
+                       enum choice choice)
 {
     struct recent_parts recent = {0};
 
-    for (size_t i = 0; i < share->count; i++) {
-        for (size_t j = 0; j < share->outputs[i].part_count; j++) {
-            const struct output_part *part = &share->outputs[i].parts[j];
+    for (size_t i = 0; i < set->count; i++) {
+        for (size_t j = 0; j < set->outputs[i].part_count; j++) {
+            const struct output_part *part = &set->outputs[i].parts[j];
 
             if (part->piece.file)
                 need_file(needed, part->piece.file);
@@ -117,18 +118,18 @@ static void need_share(struct needed_ranks *needed, const struct share *share, e
     }
 }
 
-int report_source_ranks(const struct recipe *recipe, const struct share *share, json_t **out,
-                        struct error *err)
+int report_source_ranks(const struct view_inputs *inputs, const struct tensor_set *set,
+                        json_t **out, struct error *err)
 {
-    const struct model *model = recipe->model;
-    struct needed_ranks needed = {model, share->rank, NULL};
+    const struct model *model = inputs->model;
+    struct needed_ranks needed = {model, set->rank, NULL};
     json_t *list = NULL;
 
     needed.ranks = mem_alloc(model->rank_count, sizeof *needed.ranks, err);
     if (!needed.ranks)
         return -1;
     for (enum choice choice = CHOICE_NONE; choice < CHOICE_COUNT; choice++)
-        need_share(&needed, share, choice);
+        need_share(&needed, set, choice);
     list = json_array();
     for (uint32_t rank = 0; rank < model->rank_count; rank++) {
         if (needed.ranks[rank])
@@ -140,7 +141,7 @@ int report_source_ranks(const struct recipe *recipe, const struct share *share, 
 
 /* Tensors whose ranks are grouped alike share an entry. */
 struct groupings {
-    const struct recipe *recipe;
+    const struct view_inputs *inputs;
     uint32_t ranks;
     uint32_t *leaders; /* For each rank, the lowest of its group, or LAYOUT_NOT_HELD. */
     struct table known;
@@ -150,25 +151,25 @@ struct groupings {
 
 static int find_leaders(struct groupings *all, size_t index, struct error *err)
 {
-    const struct recipe *recipe = all->recipe;
-    const struct model_tensor *tensor = recipe->chosen[index];
+    const struct view_inputs *inputs = all->inputs;
+    const struct model_tensor *tensor = inputs->chosen[index];
     struct shape shape =
         tensor_is_opaque(&tensor->tensor) ? (struct shape){0} : tensor->tensor.shape;
 
-    if (recipe->layout)
-        return layout_replica_groups(recipe->layout, recipe->renaming.names[index], shape,
+    if (inputs->layout)
+        return layout_replica_groups(inputs->layout, inputs->renaming.names[index], shape,
                                      all->ranks, all->leaders, err);
     /* The layout also knows the replicas that saved nothing. */
-    if (recipe->model->layout && tensor->slice_count > 1)
-        return layout_replica_groups(recipe->model->layout, tensor->tensor.name, shape, all->ranks,
+    if (inputs->model->layout && tensor->slice_count > 1)
+        return layout_replica_groups(inputs->model->layout, tensor->tensor.name, shape, all->ranks,
                                      all->leaders, err);
     memset(all->leaders, 0xff, all->ranks * sizeof *all->leaders);
     for (size_t i = 0; i < tensor->slice_count; i++) {
         const struct model_slice *slice = &tensor->slices[i];
-        size_t leader = rank_of_copy(recipe->model, tensor, slice->first_copy);
+        size_t leader = rank_of_copy(inputs->model, tensor, slice->first_copy);
 
         for (size_t copy = 0; copy < slice->copy_count; copy++) {
-            size_t rank = rank_of_copy(recipe->model, tensor, slice->first_copy + copy);
+            size_t rank = rank_of_copy(inputs->model, tensor, slice->first_copy + copy);
 
             if (leader <= rank && rank < all->ranks)
                 all->leaders[rank] = (uint32_t)leader;
@@ -218,17 +219,17 @@ static int add_to_grouping(struct groupings *all, const char *name, struct error
     return 0;
 }
 
-int report_replica_groups(const struct recipe *recipe, json_t **out, struct error *err)
+int report_replica_groups(const struct view_inputs *inputs, json_t **out, struct error *err)
 {
-    struct groupings all = {.recipe = recipe, .list = json_array()};
+    struct groupings all = {.inputs = inputs, .list = json_array()};
     int rc;
 
-    all.ranks = recipe->layout ? (uint32_t)recipe_rank_count(recipe) : recipe->model->rank_count;
+    all.ranks = inputs->layout ? (uint32_t)inputs_rank_count(inputs) : inputs->model->rank_count;
     all.leaders = arena_alloc(&all.arena, all.ranks, sizeof *all.leaders, err);
     rc = all.leaders ? 0 : -1;
-    for (size_t i = 0; rc == 0 && i < recipe->chosen_count; i++) {
+    for (size_t i = 0; rc == 0 && i < inputs->chosen_count; i++) {
         if (find_leaders(&all, i, err) == 0)
-            rc = add_to_grouping(&all, recipe->renaming.names[i], err);
+            rc = add_to_grouping(&all, inputs->renaming.names[i], err);
         else if (err->kind != ERROR_IMPOSSIBLE) /* Else a cut that only another stage needs. */
             rc = -1;
     }
@@ -292,16 +293,16 @@ static bool goes_by(const struct output *output, const char *name)
     return strcmp(output->tensor.name, name) == 0;
 }
 
-int report_slices(const struct recipe *recipe, const struct share *share, const char *only,
+int report_slices(const struct view_inputs *inputs, const struct tensor_set *set, const char *only,
                   struct page page, json_t **reply, struct error *err)
 {
-    size_t end = report_first_after(share, page.after), copies = 0;
+    size_t end = report_first_after(set, page.after), copies = 0;
     json_t *tensors = json_array();
     struct arena arena = {0};
 
-    for (; end < share->count && json_array_size(tensors) < page.limit && copies < PAGE_COPIES_MAX;
+    for (; end < set->count && json_array_size(tensors) < page.limit && copies < PAGE_COPIES_MAX;
          end++) {
-        const struct output *output = &share->outputs[end];
+        const struct output *output = &set->outputs[end];
 
         if (only && !goes_by(output, only))
             continue;
@@ -310,14 +311,14 @@ int report_slices(const struct recipe *recipe, const struct share *share, const 
 
         for (size_t i = 0; i < output->part_count; i++)
             json_push(&parts,
-                      describe_part(recipe->model, &output->parts[i], &arena, &copies, err));
+                      describe_part(inputs->model, &output->parts[i], &arena, &copies, err));
         json_put(&entry, "parts", parts);
         json_push(&tensors, entry);
     }
     arena_release(&arena);
-    while (only && end < share->count && !goes_by(&share->outputs[end], only))
+    while (only && end < set->count && !goes_by(&set->outputs[end], only))
         end++;
     json_put(reply, "tensors", tensors);
-    json_put(reply, "next", report_next(share, end));
+    json_put(reply, "next", report_next(set, end));
     return *reply ? 0 : error_no_memory(err);
 }

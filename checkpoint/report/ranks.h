@@ -8,16 +8,16 @@
 #include "checkpoint/plan/tensor_set.h"
 
 /* Source ranks whose files are enough to make the share, ascending. */
-int report_source_ranks(const struct recipe *recipe, const struct share *share, json_t **out,
-                        struct error *err);
+int report_source_ranks(const struct view_inputs *inputs, const struct tensor_set *set,
+                        json_t **out, struct error *err);
 
 /* [{"tensors", "groups"}]: which ranks hold equal shares, under layout= or else as stored. */
-int report_replica_groups(const struct recipe *recipe, json_t **out, struct error *err);
+int report_replica_groups(const struct view_inputs *inputs, json_t **out, struct error *err);
 
 /* Sets "tensors" and "next": each output's selections beside the stored slices and their ranks.
  * A page ends early once it has named very many slices and ranks. `only`, unless it is NULL,
  * keeps the outputs that have that name or come from a stored tensor of that name. */
-int report_slices(const struct recipe *recipe, const struct share *share, const char *only,
+int report_slices(const struct view_inputs *inputs, const struct tensor_set *set, const char *only,
                   struct page page, json_t **reply, struct error *err);
 
 #endif

@@ -11,7 +11,7 @@
 
 /* {"tensors": [{"name", "dtype", "shape", "bytes"}], "next"}, by name, for VIEW_TENSOR_LIST.
  * Copies that differ and a missing key do not stop a listing. */
-int report_tensors(struct version *version, const struct view_spec *spec, struct page page,
+int report_tensors(struct version *version, const struct view_request *request, struct page page,
                    json_t **out, struct error *err);
 
 /* For VIEW_PLAN. Lists hold tensor names unless shown otherwise; only "tensors" is paged.
@@ -29,12 +29,12 @@ int report_tensors(struct version *version, const struct view_spec *spec, struct
  * A pack adds "files": [{"path", "bytes"}], and pack=ranks leaves out what varies by rank.
  * A selection S has one list of [start, end] pairs per dimension; an index past the whole shape
  * is padding. A fused tensor has several parts, and one that an engine adds has none. */
-int report_plan(struct version *version, const struct view_spec *spec, struct page page,
+int report_plan(struct version *version, const struct view_request *request, struct page page,
                 json_t **out, struct error *err);
 
 /* {"added", "removed", "changed", "unchanged"} for VIEW_DIFF: "added" is what `version` has and
  * the version of spec->other lacks. It reads weights only where digests cannot settle it. */
-int report_diff(struct version *version, const struct view_spec *spec, json_t **out,
+int report_diff(struct version *version, const struct view_request *request, json_t **out,
                 struct error *err);
 
 #endif

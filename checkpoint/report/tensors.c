@@ -21,38 +21,38 @@ static size_t first_after(const struct model *model, const char *after)
 }
 
 /* A page of the whole model costs its own length. Any other view is built in full. */
-static int choose(struct recipe *recipe, struct page page, struct error *err)
+static int choose(struct view_inputs *inputs, struct page page, struct error *err)
 {
-    if (recipe_load_model(recipe, err) < 0)
+    if (inputs_load_model(inputs, err) < 0)
         return -1;
-    if (recipe->spec.layout || !recipe_keeps_names(recipe))
-        return recipe_choose(recipe, 0, SIZE_MAX, err);
-    return recipe_choose(recipe, first_after(recipe->model, page.after), page.limit + 1, err);
+    if (inputs->request.layout || !inputs_keeps_names(inputs))
+        return inputs_choose(inputs, 0, SIZE_MAX, err);
+    return inputs_choose(inputs, first_after(inputs->model, page.after), page.limit + 1, err);
 }
 
-static json_t *list_page(const struct share *share, struct page page)
+static json_t *list_page(const struct tensor_set *set, struct page page)
 {
     json_t *reply = json_object(), *tensors = json_array();
-    size_t first = report_first_after(share, page.after), end = first;
+    size_t first = report_first_after(set, page.after), end = first;
 
-    for (; end < share->count && end - first < page.limit; end++)
-        json_push(&tensors, report_tensor(&share->outputs[end].tensor));
+    for (; end < set->count && end - first < page.limit; end++)
+        json_push(&tensors, report_tensor(&set->outputs[end].tensor));
     json_put(&reply, "tensors", tensors);
-    json_put(&reply, "next", report_next(share, end));
+    json_put(&reply, "next", report_next(set, end));
     return reply;
 }
 
-int report_tensors(struct version *version, const struct view_spec *spec, struct page page,
+int report_tensors(struct version *version, const struct view_request *request, struct page page,
                    json_t **out, struct error *err)
 {
-    struct share share = {0};
-    struct recipe recipe;
+    struct tensor_set set = {0};
+    struct view_inputs inputs;
     int rc = -1;
 
-    if (recipe_init(&recipe, version, spec, err) == 0 && choose(&recipe, page, err) == 0 &&
-        share_build(&recipe, spec->rank, &share, err) == 0)
-        rc = json_take(list_page(&share, page), out, err);
-    share_release(&share);
-    recipe_release(&recipe);
+    if (inputs_init(&inputs, version, request, err) == 0 && choose(&inputs, page, err) == 0 &&
+        tensor_set_build(&inputs, request->rank, &set, err) == 0)
+        rc = json_take(list_page(&set, page), out, err);
+    tensor_set_release(&set);
+    inputs_release(&inputs);
     return rc;
 }

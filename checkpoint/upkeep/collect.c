@@ -18,7 +18,7 @@ int collect_expired(struct store *store, struct error *err)
         return -1;
     if (expired > 0)
         log_message(LOG_INFO, "open versions that expired: %" PRId64, expired);
-    return claim_retry(store, err);
+    return cleanup_queue_retry(store, err);
 }
 
 int collect_locked(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err)

@@ -11,36 +11,38 @@
 #include "checkpoint/upload/upload.h"
 #include "storage/index/uploads.h"
 
-struct intake;
+struct file_parser;
 
 /* Everything is borrowed. The request gives the key and ignore_crc. Weights go to `weights_writer`
  * and any other file to `writer`; they may be the same. Its tables are charged to the budget until
- * intake_free, which accepts NULL. */
-int intake_new(struct budget *budget, const struct upload_request *request, const char *path,
-               struct blob_writer *writer, struct blob_writer *weights_writer, struct intake **out,
-               struct error *err);
-void intake_free(struct intake *intake);
+ * file_parser_free, which accepts NULL. */
+int file_parser_new(struct budget *budget, const struct upload_request *request, const char *path,
+                    struct blob_writer *writer, struct blob_writer *weights_writer,
+                    struct file_parser **out, struct error *err);
+void file_parser_free(struct file_parser *file_parser);
 
-/* After a failure only intake_free is allowed. */
-int intake_feed(struct intake *intake, struct bytes input, struct error *err);
+/* After a failure only file_parser_free is allowed. */
+int file_parser_feed(struct file_parser *file_parser, struct bytes input, struct error *err);
 /* Feeds the first `size` bytes of a stored file. */
-int intake_replay(struct intake *intake, struct store *store, const struct file_record *record,
-                  uint64_t size, struct error *err);
+int file_parser_replay(struct file_parser *file_parser, struct store *store,
+                       const struct file_record *record, uint64_t size, struct error *err);
 /* As record_builder_snapshot. *out is NULL while too little has arrived to be stored. */
-int intake_snapshot(struct intake *intake, bool last, struct file_record **out, struct error *err);
+int file_parser_snapshot(struct file_parser *file_parser, bool last, struct file_record **out,
+                         struct error *err);
 /* The file ends here and is proven. The caller owns *out, which has ended. */
-int intake_end(struct intake *intake, struct record_builder **out, struct error *err);
+int file_parser_end(struct file_parser *file_parser, struct record_builder **out,
+                    struct error *err);
 /* What the file proved to be. */
-enum file_kind intake_kind(const struct intake *intake);
+enum file_kind file_parser_kind(const struct file_parser *file_parser);
 
-bool intake_holds_weights(enum file_kind kind);
+bool file_parser_holds_weights(enum file_kind kind);
 /* The rank that a weights file at this path gets from the request. */
-int intake_rank(const struct upload_request *request, const char *path, int64_t *out,
-                struct error *err);
+int file_parser_rank(const struct upload_request *request, const char *path, int64_t *out,
+                     struct error *err);
 /* Describes a whole file for the index, with no list of blobs. The entry borrows the path and
  * `encoded`, which gets the stored form of the record. */
-int intake_entry(const struct upload_request *request, const char *path,
-                 const struct file_record *record, struct buffer *encoded, struct upload_entry *out,
-                 struct error *err);
+int file_parser_entry(const struct upload_request *request, const char *path,
+                      const struct file_record *record, struct buffer *encoded,
+                      struct upload_entry *out, struct error *err);
 
 #endif

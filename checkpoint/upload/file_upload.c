@@ -19,7 +19,7 @@ struct file_upload {
     const struct upload_request *request;
     struct upload_claim claim;
     struct blob_writer *writer;
-    struct intake *intake;
+    struct file_parser *file_parser;
     int64_t total;     /* The file's length, or -1. */
     uint64_t position; /* In the file. */
     uint64_t saved;    /* What the index says was received. */
@@ -40,7 +40,7 @@ static int save_start(struct file_upload *upload, bool last, struct error *err)
     uint64_t received;
     int rc = 0;
 
-    if (intake_snapshot(upload->intake, last, &record, err) < 0)
+    if (file_parser_snapshot(upload->file_parser, last, &record, err) < 0)
         return -1;
     /* A range cannot be empty, so the last byte is always sent again. */
     received = record ? min_u64(record->bytes, (uint64_t)upload->total - 1) : 0;
@@ -80,7 +80,7 @@ static int replay_start(struct file_upload *upload, const struct buffer *encoded
     if (record->bytes < upload->position)
         rc = error_set(err, ERROR_DAMAGED, "its record is shorter than the index says");
     else
-        rc = intake_replay(upload->intake, upload->store, record, upload->position, err);
+        rc = file_parser_replay(upload->file_parser, upload->store, record, upload->position, err);
     file_record_free(record);
     return rc;
 }
@@ -110,14 +110,14 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
     uint64_t received;
     int64_t rank;
 
-    if (intake_rank(request, request->path, &rank, err) < 0)
+    if (file_parser_rank(request, request->path, &rank, err) < 0)
         return -1;
     if (index_upload_begin(upload->store->index, &target, &upload->claim, start, &received, err) <
         0)
         return strcmp(err->code, "cannot_resume") == 0 ? refuse_range(received, result, err) : -1;
     if (blob_writer_open(upload->store->storage, upload->claim.file, &upload->writer, err) < 0 ||
-        intake_new(upload->store->budget, request, request->path, upload->writer, upload->writer,
-                   &upload->intake, err) < 0)
+        file_parser_new(upload->store->budget, request, request->path, upload->writer,
+                        upload->writer, &upload->file_parser, err) < 0)
         return -1;
     if (upload->position == 0 || replay_start(upload, start, err) == 0)
         return 0;
@@ -158,7 +158,7 @@ int file_upload_begin(struct store *store, const struct upload_request *request,
 
 int file_upload_feed(struct file_upload *upload, struct bytes input, struct error *err)
 {
-    if (intake_feed(upload->intake, input, err) < 0)
+    if (file_parser_feed(upload->file_parser, input, err) < 0)
         return -1;
     upload->position += input.size;
     return save_is_due(upload) ? save_start(upload, false, err) : 0;
@@ -191,13 +191,14 @@ int file_upload_finish(struct file_upload *upload, struct upload_result *result,
     struct upload_entry entry;
     json_t *body = NULL;
 
-    upload->finished = intake_end(upload->intake, &builder, err) == 0 &&
-                       blob_writer_flush(upload->writer, err) == 0 &&
-                       record_builder_take(builder, &record, err) == 0 &&
-                       intake_entry(request, request->path, record, &encoded, &entry, err) == 0 &&
-                       json_take(entry_json(&entry, record), &body, err) == 0 &&
-                       index_upload_finish(upload->store->index, &upload->claim, &entry,
-                                           &result->created, err) == 0;
+    upload->finished =
+        file_parser_end(upload->file_parser, &builder, err) == 0 &&
+        blob_writer_flush(upload->writer, err) == 0 &&
+        record_builder_take(builder, &record, err) == 0 &&
+        file_parser_entry(request, request->path, record, &encoded, &entry, err) == 0 &&
+        json_take(entry_json(&entry, record), &body, err) == 0 &&
+        index_upload_finish(upload->store->index, &upload->claim, &entry, &result->created, err) ==
+            0;
     if (upload->finished)
         result->body = body;
     else
@@ -229,9 +230,9 @@ void file_upload_close(struct file_upload *upload, enum error_kind failure)
     if (!upload->finished && failure == ERROR_NONE && can_resume(upload) &&
         save_start(upload, true, &err) < 0 && err.kind != ERROR_CONFLICT)
         log_message(LOG_WARN, "saving the start of an interrupted upload: %s", err.message);
-    intake_free(upload->intake);
+    file_parser_free(upload->file_parser);
     blob_writer_close(upload->writer);
     if (!upload->finished || upload->claim.staged)
-        claim_abandon(upload->store, &upload->claim, start_outlives(upload, failure));
+        cleanup_queue_abandon(upload->store, &upload->claim, start_outlives(upload, failure));
     free(upload);
 }

@@ -25,7 +25,7 @@ struct staging {
     struct blob_writer *dry_writer; /* For weights in a dry run; commit reads the other files. */
     struct members members;
     struct member *current;
-    struct intake *intake;
+    struct file_parser *file_parser;
     struct waiting_file waiting[BATCH_FILES];
     size_t waiting_count, waiting_memory;
     struct budget_hold memory; /* For the members and the waiting files. */
@@ -71,11 +71,11 @@ void staging_close(struct staging *staging)
 {
     if (!staging)
         return;
-    intake_free(staging->intake);
+    file_parser_free(staging->file_parser);
     clear_waiting(staging);
     blob_writer_close(staging->dry_writer);
     blob_writer_close(staging->writer);
-    claim_abandon(staging->store, &staging->claim, false);
+    cleanup_queue_abandon(staging->store, &staging->claim, false);
     members_release(&staging->members);
     budget_hold_release(&staging->memory);
     free(staging);
@@ -103,7 +103,8 @@ static int add_entry(struct staging *staging, struct waiting_file *file, struct 
     struct member *member = file->member;
 
     if ((file->builder && record_builder_take(file->builder, &file->record, err) < 0) ||
-        intake_entry(staging->request, member->path, file->record, &file->encoded, entry, err) < 0)
+        file_parser_entry(staging->request, member->path, file->record, &file->encoded, entry,
+                          err) < 0)
         return -1;
     if (member->has_row) {
         if (digest_equal(&member->digest, &entry->digest))
@@ -157,9 +158,9 @@ static int add_waiting(struct staging *staging, struct waiting_file file, struct
 static int begin_member(struct staging *staging, struct member *member, struct error *err)
 {
     staging->current = member;
-    return intake_new(staging->store->budget, staging->request, member->path, staging->writer,
-                      staging->dry_writer ? staging->dry_writer : staging->writer, &staging->intake,
-                      err);
+    return file_parser_new(staging->store->budget, staging->request, member->path, staging->writer,
+                           staging->dry_writer ? staging->dry_writer : staging->writer,
+                           &staging->file_parser, err);
 }
 
 int staging_begin_file(struct staging *staging, const char *path, struct error *err)
@@ -173,19 +174,19 @@ int staging_begin_file(struct staging *staging, const char *path, struct error *
 
 int staging_feed(struct staging *staging, struct bytes input, struct error *err)
 {
-    return intake_feed(staging->intake, input, err);
+    return file_parser_feed(staging->file_parser, input, err);
 }
 
 int staging_end_file(struct staging *staging, struct error *err)
 {
     struct waiting_file file = {.member = staging->current};
 
-    if (intake_end(staging->intake, &file.builder, err) < 0)
+    if (file_parser_end(staging->file_parser, &file.builder, err) < 0)
         return -1;
     file.member->stored =
-        !staging->dry_writer || !intake_holds_weights(intake_kind(staging->intake));
-    intake_free(staging->intake);
-    staging->intake = NULL;
+        !staging->dry_writer || !file_parser_holds_weights(file_parser_kind(staging->file_parser));
+    file_parser_free(staging->file_parser);
+    staging->file_parser = NULL;
     return add_waiting(staging, file, err);
 }
 
@@ -238,8 +239,8 @@ int staging_link(struct staging *staging, const char *path, const char *target, 
         source->as_weights = file.member;
         rc = begin_member(staging, file.member, err);
         if (rc == 0)
-            rc = intake_replay(staging->intake, staging->store, file.record, file.record->bytes,
-                               err);
+            rc = file_parser_replay(staging->file_parser, staging->store, file.record,
+                                    file.record->bytes, err);
         file_record_free(file.record);
         return rc < 0 ? -1 : staging_end_file(staging, err);
     }

@@ -22,7 +22,7 @@ int version_upload_begin(struct store *store, const struct upload_request *reque
     struct version_upload *upload;
 
     if (request->length == 0)
-        return content_refuse(CONTENT_EMPTY, err);
+        return file_type_refuse(FILE_TYPE_EMPTY, err);
     if (commit_precheck(store, request->run, request->version, request->commit, err) < 0 ||
         !(upload = mem_alloc(1, sizeof *upload, err)))
         return -1;
@@ -74,24 +74,24 @@ static int take(struct version_upload *upload, struct bytes input, struct error 
                        : staging_feed(upload->staging, input, err);
 }
 
-static int choose_reader(struct version_upload *upload, enum content content, struct error *err)
+static int choose_reader(struct version_upload *upload, enum file_type content, struct error *err)
 {
     struct tar_sink sink = {upload->staging, on_begin, on_data, on_end, on_link};
 
     switch (content) {
-    case CONTENT_TAR:
+    case FILE_TYPE_TAR:
         if (upload->request->has_rank)
             return error_set(err, ERROR_BAD_REQUEST,
                              "rank= is for one file; in a tar, put each rank's files into a "
                              "rank_N folder");
         return tar_parser_new(&sink, &upload->tar, err);
-    case CONTENT_SAFETENSORS:
+    case FILE_TYPE_SAFETENSORS:
         return staging_begin_file(upload->staging, "model.safetensors", err);
-    case CONTENT_CKPT:
-    case CONTENT_ENCRYPTED:
+    case FILE_TYPE_CKPT:
+    case FILE_TYPE_ENCRYPTED:
         return staging_begin_file(upload->staging, "model.ckpt", err);
     default:
-        content_refuse(content, err);
+        file_type_refuse(content, err);
         return error_wrap(err, "the body");
     }
 }

@@ -49,23 +49,24 @@ static int damaged(const struct encrypted_parser *parser, uint64_t number, struc
 static bool key_is_right(const struct encrypted_parser *parser)
 {
     return parser->key_is_proven ||
-           sniff((struct bytes){parser->head, parser->head_size}) == CONTENT_CKPT;
+           sniff((struct bytes){parser->head, parser->head_size}) == FILE_TYPE_CKPT;
 }
 
 /* Reports what the inner parser objected to, in plaintext whose frames were sound. */
 static int report_held(const struct encrypted_parser *parser, struct error *err)
 {
-    enum content content = sniff((struct bytes){parser->head, parser->head_size});
+    enum file_type content = sniff((struct bytes){parser->head, parser->head_size});
 
     if (!key_is_right(parser))
         return wrong_key(parser, err);
-    if (content == CONTENT_CKPT)
+    if (content == FILE_TYPE_CKPT)
         *err = parser->held;
-    else if (content == CONTENT_UNKNOWN)
-        content_refuse(content, err);
+    else if (content == FILE_TYPE_UNKNOWN)
+        file_type_refuse(content, err);
     else
         error_record(err, ERROR_BAD_FORMAT, "not_weights",
-                     "it is %s, but only a .ckpt can be read through a key", content_name(content));
+                     "it is %s, but only a .ckpt can be read through a key",
+                     file_type_name(content));
     return error_wrap(err, "once decrypted");
 }
 
@@ -225,7 +226,7 @@ struct parser *encrypted_parser_new(const struct parser_sink *sink, struct bytes
     parser->base.kind = &KIND;
     if (key.size == 0)
         return &parser->base;
-    if (parser_new(CONTENT_CKPT, (struct bytes){0}, sink, &parser->inner, err) < 0) {
+    if (parser_new(FILE_TYPE_CKPT, (struct bytes){0}, sink, &parser->inner, err) < 0) {
         free(parser);
         return NULL;
     }

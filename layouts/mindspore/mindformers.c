@@ -95,7 +95,7 @@ static int find_box(const json_t *tensor, uint64_t slice, struct box *out, struc
 }
 
 /* Every copy of a slice repeats the same group, so only the first copy's is read. */
-static int add_copy(struct layout *layout, struct listed_tensor *tensor, const uint64_t *box,
+static int add_copy(struct layout *layout, struct box_layout_tensor *tensor, const uint64_t *box,
                     const json_t *copy, bool is_first, struct error *err)
 {
     const char *file = json_string_value(json_object_get(copy, "file_name"));
@@ -104,13 +104,13 @@ static int add_copy(struct layout *layout, struct listed_tensor *tensor, const u
 
     if (!file || !json_get_u64(json_object_get(copy, "storage_rank"), &rank))
         return refuse(err, "each copy needs a file_name and a storage_rank");
-    if (listed_hold(layout, tensor, rank, box, err) < 0 ||
-        listed_add_file(layout, file, (uint32_t)rank, err) < 0)
+    if (box_layout_hold(layout, tensor, rank, box, err) < 0 ||
+        box_layout_add_file(layout, file, (uint32_t)rank, err) < 0)
         return -1;
     for (size_t i = 0; i < json_array_size(group); i++) {
         if (!json_get_u64(json_array_get(group, i), &rank))
             return refuse(err, "rank_group must list ranks");
-        if (listed_hold(layout, tensor, rank, box, err) < 0)
+        if (box_layout_hold(layout, tensor, rank, box, err) < 0)
             return -1;
     }
     return 0;
@@ -120,16 +120,16 @@ static int add_slice(struct layout *layout, const json_t *tensors, const char *k
                      const json_t *copies, struct error *err)
 {
     char name[LIMIT_TENSOR_NAME + 1];
-    struct listed_tensor *tensor;
+    struct box_layout_tensor *tensor;
     const uint64_t *kept;
     struct box box;
     uint64_t slice;
 
     if (parse_key(key, name, &slice, err) < 0 ||
         find_box(json_object_get(tensors, name), slice, &box, err) < 0 ||
-        listed_tensor(layout, name, (struct shape){box.ndim, box.whole}, &tensor, err) < 0)
+        box_layout_tensor(layout, name, (struct shape){box.ndim, box.whole}, &tensor, err) < 0)
         return -1;
-    kept = listed_box(layout, tensor, box.offsets, box.lengths, err);
+    kept = box_layout_box(layout, tensor, box.offsets, box.lengths, err);
     if (!kept)
         return -1;
     if (json_array_size(copies) == 0)
@@ -151,7 +151,7 @@ static int read_document(struct layout *layout, json_t *document, struct error *
     json_object_foreach (storage, key, copies)
         if (add_slice(layout, tensors, key, copies, err) < 0)
             return error_wrap(err, "storage_data %.300s", key);
-    return listed_finish(layout, err);
+    return box_layout_finish(layout, err);
 }
 
 int mindformers_parse(struct bytes body, struct layout **out, struct error *err)
@@ -165,7 +165,7 @@ int mindformers_parse(struct bytes body, struct layout **out, struct error *err)
     if (body.size > 0 && memmem(body.data, body.size, mark, sizeof mark - 1))
         rc = json_parse(body, &document, err);
     if (json_object_get(document, TENSORS_KEY))
-        rc = listed_new(LAYOUT_MINDFORMERS, &layout, err) < 0
+        rc = box_layout_new(LAYOUT_MINDFORMERS, &layout, err) < 0
                  ? -1
                  : read_document(layout, document, err);
     json_decref(document);

@@ -108,7 +108,7 @@ static int keep_entry(struct arena *arena, struct strategy_entry *entry, struct 
     for (size_t i = 0; i < COUNT_OF(lists); i++)
         if (keep_numbers(arena, lists[i], err) < 0)
             return -1;
-    return strategy_entry_cut(entry, entry->nesting, true, arena, &entry->cut, err);
+    return strategy_entry_split(entry, entry->nesting, true, arena, &entry->cut, err);
 }
 
 static int note_devices(struct layout *layout, const struct strategy_entry *entry,

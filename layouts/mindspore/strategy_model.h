@@ -23,7 +23,7 @@ struct strategy_entry {
     struct numbers split_rows, split_offsets;
     struct numbers shape; /* Only the JSON form has it, with an entry for each of the map's. */
     int64_t field, shard_step, shard_size;
-    struct cut cut; /* Set by strategy_add. */
+    struct split_rule cut; /* Set by strategy_add. */
 };
 
 /* An operator places no tensor. It is kept to be written back. */
@@ -82,8 +82,8 @@ void strategy_release(struct layout *layout);
 /* Checks an entry's numbers, and gives the product of its device matrix. */
 int strategy_entry_check(const struct strategy_entry *entry, uint32_t *devices, struct error *err);
 /* The cut of a checked entry whose map is grouped by `nesting`. */
-int strategy_entry_cut(const struct strategy_entry *entry, struct numbers nesting, bool optimized,
-                       struct arena *arena, struct cut *out, struct error *err);
+int strategy_entry_split(const struct strategy_entry *entry, struct numbers nesting, bool optimized,
+                         struct arena *arena, struct split_rule *out, struct error *err);
 /* Groups the map into the dimensions of a whole tensor or a piece. Only an expanded map needs work.
  * ERROR_IMPOSSIBLE unless exactly one way fits. */
 int strategy_entry_nest(const struct strategy_entry *entry, struct shape shape, bool is_piece,

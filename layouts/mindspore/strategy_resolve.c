@@ -115,7 +115,7 @@ struct request {
 };
 
 static int cut_entry(const struct strategy_entry *entry, struct request request,
-                     struct arena *arena, struct cut *cut, struct shape *recorded,
+                     struct arena *arena, struct split_rule *cut, struct shape *recorded,
                      struct error *err)
 {
     struct numbers nesting;
@@ -125,7 +125,7 @@ static int cut_entry(const struct strategy_entry *entry, struct request request,
                             &nesting, err) < 0)
         return -1;
     if ((nesting.count != entry->nesting.count || !request.optimized) &&
-        strategy_entry_cut(entry, nesting, request.optimized, arena, cut, err) < 0)
+        strategy_entry_split(entry, nesting, request.optimized, arena, cut, err) < 0)
         return -1;
     return recorded ? recorded_shape(entry, nesting, arena, recorded, err) : 0;
 }
@@ -134,7 +134,7 @@ static int cut_entry(const struct strategy_entry *entry, struct request request,
 static int cut_entries(struct entries entries, struct request request, struct arena *arena,
                        struct holding *out, struct error *err)
 {
-    struct stage_cut *stages = arena_alloc(arena, entries.count, sizeof *stages, err);
+    struct stage_split *stages = arena_alloc(arena, entries.count, sizeof *stages, err);
     bool whole = request.is_piece && is_saved_whole(entries.first, request.shape);
 
     if (!stages)
@@ -151,9 +151,9 @@ static int cut_entries(struct entries entries, struct request request, struct ar
         if (out->recorded.ndim > 0)
             request = (struct request){out->recorded, false, request.optimized};
     }
-    out->saved_whole = whole && cut_splits(stages[0].cut);
+    out->saved_whole = whole && split_rule_splits(stages[0].cut);
     for (size_t i = 0; out->saved_whole && i < entries.count; i++)
-        stages[i].cut = (struct cut){0};
+        stages[i].cut = (struct split_rule){0};
     return 0;
 }
 
@@ -197,7 +197,7 @@ int strategy_set_habit(struct layout *layout, const char *name, enum strategy_ha
 
 /* Whether `piece` is like `parameter` but for having `times` its rows. Under a manual split two
  * ranks' pieces differ, and any share's rows will do. */
-static bool is_like(const struct dim_cut *rows, struct shape piece, struct shape parameter,
+static bool is_like(const struct dim_split *rows, struct shape piece, struct shape parameter,
                     uint32_t times)
 {
     bool same_rows = false;
@@ -216,7 +216,7 @@ static enum strategy_habit observe_habit(const struct strategy *s, const struct 
 {
     struct entries own = find_entries(s, tensor->name);
     struct entries entries = own.count > 0 ? own : find_entries(s, parameter->name);
-    const struct dim_cut *rows = entries.count > 0 ? entries.first->cut.dims : NULL;
+    const struct dim_split *rows = entries.count > 0 ? entries.first->cut.dims : NULL;
     enum strategy_habit usual = usual_habit(tensor->name);
 
     if (!rows || entries.first->cut.ndim == 0 || (own.count > 0 && usual == HABIT_AS_PARAMETER))

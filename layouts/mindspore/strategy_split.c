@@ -125,7 +125,7 @@ static int check_manual_split(const struct strategy_entry *entry, struct error *
     return 0;
 }
 
-static int read_manual_split(struct numbers rows, struct arena *arena, struct dim_cut *dim,
+static int read_manual_split(struct numbers rows, struct arena *arena, struct dim_split *dim,
                              struct error *err)
 {
     uint64_t *lengths = arena_alloc(arena, dim->shares, sizeof *lengths, err);
@@ -178,23 +178,23 @@ static size_t list_replica_axes(const struct strategy_entry *entry, struct mesh_
 }
 
 /* MindSpore merges field bands in plain rank order, whatever the map says. */
-static struct cut field_cut(const struct strategy_entry *entry, struct dim_cut *dim,
-                            struct mesh_axis *axis)
+static struct split_rule field_cut(const struct strategy_entry *entry, struct dim_split *dim,
+                                   struct mesh_axis *axis)
 {
     *axis = (struct mesh_axis){1, device_count(entry->dev_matrix)};
-    *dim = DIM_CUT_WHOLE;
+    *dim = DIM_SPLIT_WHOLE;
     dim->axes = (struct mesh_axes){1, axis};
     dim->shares = axis->size;
     dim->bands = (uint32_t)entry->field;
-    return (struct cut){1, dim};
+    return (struct split_rule){1, dim};
 }
 
-int strategy_entry_cut(const struct strategy_entry *entry, struct numbers nesting, bool optimized,
-                       struct arena *arena, struct cut *out, struct error *err)
+int strategy_entry_split(const struct strategy_entry *entry, struct numbers nesting, bool optimized,
+                         struct arena *arena, struct split_rule *out, struct error *err)
 {
     const struct numbers map = entry->tensor_map;
     size_t ndim = nesting.count > 0 ? nesting.count : map.count, next = 0;
-    struct dim_cut *dims = arena_alloc(arena, max_u64(ndim, 1), sizeof *dims, err);
+    struct dim_split *dims = arena_alloc(arena, max_u64(ndim, 1), sizeof *dims, err);
     struct mesh_axis *axes =
         arena_alloc(arena, map.count + entry->dev_matrix.count + 1, sizeof *axes, err);
 
@@ -207,7 +207,7 @@ int strategy_entry_cut(const struct strategy_entry *entry, struct numbers nestin
     for (size_t i = 0; i < map.count; i++)
         axes[i] = axis_named(entry->dev_matrix, map.values[i]);
     for (size_t i = 0; i < ndim; i++) {
-        dims[i] = DIM_CUT_WHOLE;
+        dims[i] = DIM_SPLIT_WHOLE;
         dims[i].axes.count = nesting.count > 0 ? (size_t)nesting.values[i] : 1;
         dims[i].axes.axes = axes + next;
         dims[i].shares = mesh_axes_size(dims[i].axes);
@@ -218,7 +218,7 @@ int strategy_entry_cut(const struct strategy_entry *entry, struct numbers nestin
     if (ndim > 0 && entry->split_rows.count > 0 &&
         read_manual_split(entry->split_rows, arena, dims, err) < 0)
         return -1;
-    *out = (struct cut){(uint32_t)ndim, dims};
+    *out = (struct split_rule){(uint32_t)ndim, dims};
     return 0;
 }
 

@@ -5,7 +5,7 @@
 
 int dcp_layout_new(struct layout **out, struct error *err)
 {
-    return listed_new(LAYOUT_DCP, out, err);
+    return box_layout_new(LAYOUT_DCP, out, err);
 }
 
 static int add_tensor(struct layout *layout, uint32_t rank, const json_t *info,
@@ -14,7 +14,7 @@ static int add_tensor(struct layout *layout, uint32_t rank, const json_t *info,
     const json_t *list = json_object_get(json_object_get(info, piece->name), "saved_offsets");
     bool sound = json_is_array(list) && json_array_size(list) == piece->shape.ndim;
     uint64_t offsets[LIMIT_DIMS];
-    struct listed_tensor *tensor;
+    struct box_layout_tensor *tensor;
     const uint64_t *box;
 
     for (uint32_t dim = 0; sound && dim < piece->shape.ndim; dim++)
@@ -22,10 +22,10 @@ static int add_tensor(struct layout *layout, uint32_t rank, const json_t *info,
     if (!sound)
         return error_set(err, ERROR_BAD_FORMAT,
                          "it needs \"saved_offsets\" with a whole number for each dimension");
-    if (listed_tensor(layout, piece->name, piece->shape, &tensor, err) < 0)
+    if (box_layout_tensor(layout, piece->name, piece->shape, &tensor, err) < 0)
         return -1;
-    box = listed_box(layout, tensor, offsets, piece->shape.dims, err);
-    return box ? listed_hold(layout, tensor, rank, box, err) : -1;
+    box = box_layout_box(layout, tensor, offsets, piece->shape.dims, err);
+    return box ? box_layout_hold(layout, tensor, rank, box, err) : -1;
 }
 
 int dcp_layout_add(struct layout *layout, uint32_t rank, struct bytes info,

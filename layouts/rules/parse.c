@@ -164,7 +164,7 @@ static const json_t *item_at(const json_t *value, size_t index)
 
 /* `used` has a bit for each axis that the rule has named. */
 static int parse_split_entry(struct parser *p, const json_t *entry, uint64_t *used,
-                             struct dim_cut *out, struct error *err)
+                             struct dim_split *out, struct error *err)
 {
     size_t count = !entry || json_is_null(entry) ? 0 : item_count(entry);
     struct mesh_axis *axes =
@@ -185,7 +185,7 @@ static int parse_split_entry(struct parser *p, const json_t *entry, uint64_t *us
         *used |= (uint64_t)1 << axis;
         axes[i] = p->axes[axis];
     }
-    *out = DIM_CUT_WHOLE;
+    *out = DIM_SPLIT_WHOLE;
     out->axes = (struct mesh_axes){count, axes};
     out->shares = mesh_axes_size(out->axes);
     return 0;
@@ -209,7 +209,7 @@ static int parse_uneven(const json_t *value, enum uneven *out, struct error *err
     return value ? refuse(err, "\"uneven\" must be refuse, ceil, balanced or pad") : 0;
 }
 
-static int parse_options(struct parser *p, const json_t *rule, struct dim_cut *dim,
+static int parse_options(struct parser *p, const json_t *rule, struct dim_split *dim,
                          struct error *err)
 {
     uint64_t stated;
@@ -223,7 +223,7 @@ static int parse_options(struct parser *p, const json_t *rule, struct dim_cut *d
         return -1;
     if (dim->pad_to > 0 && dim->uneven != UNEVEN_PAD)
         return refuse(err, "\"pad_to\" needs \"uneven\": \"pad\"");
-    if (dim->size > 0 && dim_cut_stated_length(dim, &stated) && stated != dim->size)
+    if (dim->size > 0 && dim_split_stated_length(dim, &stated) && stated != dim->size)
         return refuse(err, "\"parts\" add up to %" PRIu64 ", but \"size\" is %" PRIu64, stated,
                       dim->size);
     return 0;
@@ -233,7 +233,7 @@ static int parse_cut(struct parser *p, const json_t *object, struct rule *rule, 
 {
     const json_t *split = json_object_get(object, "split");
     size_t count = max_u64(json_array_size(split), 1);
-    struct dim_cut *dims, *first;
+    struct dim_split *dims, *first;
     uint64_t used = 0, stated;
 
     if (split && (!json_is_array(split) || count > LIMIT_DIMS))
@@ -253,7 +253,7 @@ static int parse_cut(struct parser *p, const json_t *object, struct rule *rule, 
     first = &dims[rule->first_split];
     if (parse_options(p, object, first, err) < 0)
         return -1;
-    if (rule->cut.ndim == 0 && (first->pad_to > 0 || dim_cut_stated_length(first, &stated)))
+    if (rule->cut.ndim == 0 && (first->pad_to > 0 || dim_split_stated_length(first, &stated)))
         rule->cut.ndim = 1;
     /* Padding needs a size, and a rule has one size; the other two ways suit any dimension. */
     for (uint32_t i = rule->first_split + 1; first->uneven != UNEVEN_PAD && i < count; i++)
@@ -264,7 +264,7 @@ static int parse_cut(struct parser *p, const json_t *object, struct rule *rule, 
 
 static int compare_stages(const void *left, const void *right)
 {
-    const struct stage_cut *a = left, *b = right;
+    const struct stage_split *a = left, *b = right;
 
     return (a->stage > b->stage) - (a->stage < b->stage);
 }
@@ -274,7 +274,7 @@ static int parse_stages(struct parser *p, const json_t *value, struct rule *rule
     const uint32_t stage_count = p->layout->stage_count;
     size_t count = item_count(value);
     bool sound = count >= 1 && count <= stage_count;
-    struct stage_cut *stages = arena_alloc(p->arena, sound ? count : 0, sizeof *stages, err);
+    struct stage_split *stages = arena_alloc(p->arena, sound ? count : 0, sizeof *stages, err);
 
     if (!stages)
         return -1;
@@ -282,7 +282,7 @@ static int parse_stages(struct parser *p, const json_t *value, struct rule *rule
         uint64_t stage = EVERY_STAGE;
 
         sound = !value || (json_get_u64(item_at(value, i), &stage) && stage < stage_count);
-        stages[i] = (struct stage_cut){(uint32_t)stage, rule->cut};
+        stages[i] = (struct stage_split){(uint32_t)stage, rule->cut};
     }
     if (sound)
         qsort(stages, count, sizeof *stages, compare_stages);

@@ -128,7 +128,7 @@ static int resolve(const struct layout *layout, const char *name, struct shape s
 {
     const struct rule *rule = find_rule(layout->rules, name);
     struct layer_number number;
-    struct stage_cut *stage;
+    struct stage_split *stage;
     size_t run;
 
     (void)shape, (void)is_piece;
@@ -138,7 +138,7 @@ static int resolve(const struct layout *layout, const char *name, struct shape s
     stage = arena_alloc(arena, 1, sizeof *stage, err);
     if (!stage || find_run(&layout->rules->layers, number.value, &run, err) < 0)
         return -1;
-    *stage = (struct stage_cut){(uint32_t)(run % layout->stage_count), out->stages[0].cut};
+    *stage = (struct stage_split){(uint32_t)(run % layout->stage_count), out->stages[0].cut};
     *out = (struct holding){.count = 1, .stages = stage};
     return 0;
 }

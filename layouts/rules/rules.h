@@ -8,7 +8,7 @@
 
 struct rule {
     const char *match;
-    struct cut cut;
+    struct split_rule cut;
     uint32_t first_split;   /* The dimension that parts, unit and the like apply to. */
     struct holding holding; /* The cut on each stage that the rule names. */
 };

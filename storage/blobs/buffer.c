@@ -11,7 +11,7 @@
 
 enum { MAX_LENT = 24, WAIT_MS = 500 };
 
-void draft_supply_init(struct draft_supply *supply, struct budget *budget, struct folder *folder)
+void draft_supply_init(struct draft_supply *supply, struct budget *budget, struct data_dir *folder)
 {
     *supply = (struct draft_supply){.budget = budget, .folder = folder};
     pthread_mutex_init(&supply->lock, NULL);
@@ -86,14 +86,14 @@ size_t blob_draft_size(const struct blob_draft *draft)
 
 static int find_home(struct blob_draft *draft, struct error *err)
 {
-    struct folder *folder = draft->supply->folder;
+    struct data_dir *folder = draft->supply->folder;
 
     draft->memory = borrow(draft->supply);
     if (draft->memory)
         return 0;
-    if (folder_require_room(folder, BLOB_SIZE, err) < 0)
+    if (data_dir_require_room(folder, BLOB_SIZE, err) < 0)
         return -1;
-    return folder_scratch_file(folder, &draft->scratch, err);
+    return data_dir_scratch_file(folder, &draft->scratch, err);
 }
 
 static int place(struct blob_draft *draft, const void *data, size_t size, size_t offset,

@@ -14,7 +14,7 @@
 
 struct draft_supply {
     struct budget *budget;
-    struct folder *folder;
+    struct data_dir *folder;
     pthread_mutex_t lock;
     pthread_cond_t returned;
     unsigned lent;
@@ -31,7 +31,7 @@ struct blob_draft {
     struct blob_draft *next; /* Its owner's. */
 };
 
-void draft_supply_init(struct draft_supply *supply, struct budget *budget, struct folder *folder);
+void draft_supply_init(struct draft_supply *supply, struct budget *budget, struct data_dir *folder);
 void draft_supply_release(struct draft_supply *supply);
 
 /* draft_free accepts NULL. */

@@ -16,20 +16,20 @@ enum {
 
 struct disk {
     struct object_store base;
-    struct folder *folder;
+    struct data_dir *folder;
     /* The shelves whose own names are known to be durable. Only `sync` uses it, on one thread. */
     bool durable[OBJECT_SHELVES];
 };
 
 struct path {
-    char text[sizeof FOLDER_BLOBS + OBJECT_KEY_SIZE];
+    char text[sizeof DATA_DIR_BLOBS + OBJECT_KEY_SIZE];
 };
 
 static struct path object_path(const char *key)
 {
     struct path path;
 
-    snprintf(path.text, sizeof path.text, FOLDER_BLOBS "/%.*s", OBJECT_KEY_SIZE - 1, key);
+    snprintf(path.text, sizeof path.text, DATA_DIR_BLOBS "/%.*s", OBJECT_KEY_SIZE - 1, key);
     return path;
 }
 
@@ -37,7 +37,7 @@ static struct path shelf_path(const char *key)
 {
     struct path path = object_path(key);
 
-    path.text[sizeof FOLDER_BLOBS + OBJECT_SHELF_DIGITS] = '\0';
+    path.text[sizeof DATA_DIR_BLOBS + OBJECT_SHELF_DIGITS] = '\0';
     return path;
 }
 
@@ -62,7 +62,7 @@ static int ready(struct object_store *store, struct error *err)
 
 static int free_bytes(struct object_store *store, uint64_t *out, struct error *err)
 {
-    return folder_free_bytes(((struct disk *)store)->folder, out, err);
+    return data_dir_free_bytes(((struct disk *)store)->folder, out, err);
 }
 
 static int create(int root, const char *key, int *fd, struct error *err)
@@ -71,7 +71,7 @@ static int create(int root, const char *key, int *fd, struct error *err)
 
     if (fs_open(root, path.text, O_WRONLY | O_CREAT | O_EXCL, fd, err) == 0)
         return 0;
-    if (err->kind != ERROR_NOT_FOUND || fs_make_folder(root, FOLDER_BLOBS, err) < 0 ||
+    if (err->kind != ERROR_NOT_FOUND || fs_make_folder(root, DATA_DIR_BLOBS, err) < 0 ||
         fs_make_folder(root, shelf.text, err) < 0)
         return -1;
     return fs_open(root, path.text, O_WRONLY | O_CREAT | O_EXCL, fd, err);
@@ -80,7 +80,7 @@ static int create(int root, const char *key, int *fd, struct error *err)
 static int put(struct object_store *store, struct object_write *write, struct bytes bytes,
                struct error *err)
 {
-    if (folder_require_room(((struct disk *)store)->folder, bytes.size, err) < 0 ||
+    if (data_dir_require_room(((struct disk *)store)->folder, bytes.size, err) < 0 ||
         create(root_of(store), write->key, &write->fd, err) < 0)
         return -1;
     if (fs_write(write->fd, bytes.data, bytes.size, 0, err) < 0) {
@@ -101,7 +101,7 @@ static int sync_shelf(struct disk *disk, const char *key, struct error *err)
     if (fs_sync_folder(root, shelf.text, err) < 0)
         return -1;
     /* Needed even if the shelf existed: a process that died may not have synced its name. */
-    if (!*durable && (fs_sync_folder(root, FOLDER_BLOBS, err) < 0 || fs_sync(root, err) < 0))
+    if (!*durable && (fs_sync_folder(root, DATA_DIR_BLOBS, err) < 0 || fs_sync(root, err) < 0))
         return -1;
     *durable = true;
     return 0;
@@ -195,9 +195,9 @@ static int list_objects(struct object_store *store, object_fn *each, void *conte
     struct listing listing = {.each = each, .context = context};
     struct stat status;
 
-    if (fs_stat(root_of(store), FOLDER_BLOBS, &status, err) < 0)
+    if (fs_stat(root_of(store), DATA_DIR_BLOBS, &status, err) < 0)
         return err->kind == ERROR_NOT_FOUND ? 0 : -1;
-    return fs_list(root_of(store), FOLDER_BLOBS, list_shelf, &listing, err);
+    return fs_list(root_of(store), DATA_DIR_BLOBS, list_shelf, &listing, err);
 }
 
 static const struct object_ops OPS = {
@@ -213,7 +213,7 @@ static const struct object_ops OPS = {
     .list = list_objects,
 };
 
-int disk_objects_open(struct folder *folder, struct object_store **out, struct error *err)
+int disk_objects_open(struct data_dir *folder, struct object_store **out, struct error *err)
 {
     struct disk *disk = mem_alloc(1, sizeof *disk, err);
 

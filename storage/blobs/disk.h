@@ -9,6 +9,6 @@
 #include "storage/data_dir.h"
 
 /* The folder must outlive *out. */
-int disk_objects_open(struct folder *folder, struct object_store **out, struct error *err);
+int disk_objects_open(struct data_dir *folder, struct object_store **out, struct error *err);
 
 #endif

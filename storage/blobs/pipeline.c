@@ -44,7 +44,7 @@ struct pipeline {
     unsigned worker_count;
     pthread_mutex_t lock;
     pthread_cond_t published;
-    struct task *claims;
+    struct task *cleanup;
     struct task *written;
     unsigned unpublished;
     bool publishing;
@@ -53,7 +53,7 @@ struct pipeline {
 
 static struct task **claim_of(struct pipeline *pipeline, const struct digest *digest)
 {
-    struct task **at = &pipeline->claims;
+    struct task **at = &pipeline->cleanup;
 
     while (*at && !digest_equal(&(*at)->offer.digest, digest))
         at = &(*at)->next_claim;

@@ -147,7 +147,7 @@ static int store_batch(struct blob_writer *writer, struct error *err)
 
     if (!writer->batch)
         return 0;
-    if (storing && (folder_require_room(storage->folder, writer->batch_bytes, err) < 0 ||
+    if (storing && (data_dir_require_room(storage->folder, writer->batch_bytes, err) < 0 ||
                     index_blobs_offer(storage->index, writer->batch, storage->max_bytes, err) < 0))
         return -1;
     for (const struct blob_offer *offer = writer->batch; offer; offer = offer->next) {

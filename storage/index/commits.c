@@ -39,18 +39,18 @@ static int find_by_seq(struct db *db, int64_t seq, struct version_row *out, stru
 struct surveying {
     const char *run, *name, *attempt;
     struct arena *arena;
-    struct name_survey found;
+    struct name_status found;
 };
 
-static int survey_name(struct db *db, void *context, struct error *err)
+static int load_status(struct db *db, void *context, struct error *err)
 {
     struct surveying *surveying = context;
-    struct name_survey *found = &surveying->found;
+    struct name_status *found = &surveying->found;
     struct db_value run = DB_TEXT(surveying->run), name = DB_TEXT(surveying->name);
     struct db_value attempt = DB_TEXT(surveying->attempt);
     int64_t tags;
 
-    *found = (struct name_survey){0};
+    *found = (struct name_status){0};
     if (rows_query_version(db, SQL_NAMED " AND v.state = " SQL_COMMITTED, DB_ARGS(run, name),
                            &found->committed, err) < 0 ||
         rows_query_version(db, SQL_NAMED " AND v.state = " SQL_OPEN " AND v.attempt = $3",
@@ -78,12 +78,12 @@ static int survey_name(struct db *db, void *context, struct error *err)
                             &found->file_count, err);
 }
 
-int index_commit_survey(struct index *index, const char *run, const char *name, const char *attempt,
-                        struct arena *arena, struct name_survey *out, struct error *err)
+int index_commit_status(struct index *index, const char *run, const char *name, const char *attempt,
+                        struct arena *arena, struct name_status *out, struct error *err)
 {
     struct surveying surveying = {.run = run, .name = name, .attempt = attempt, .arena = arena};
 
-    if (db_transact(index, DB_READ, survey_name, &surveying, err) < 0)
+    if (db_transact(index, DB_READ, load_status, &surveying, err) < 0)
         return -1;
     *out = surveying.found;
     return 0;
@@ -101,7 +101,7 @@ static int is_as_proven(struct db *db, const struct publication *publication,
     struct surveying name = {.run = then->run, .name = then->name, .attempt = then->attempt};
     int64_t troubled;
 
-    if (survey_name(db, &name, err) < 0 ||
+    if (load_status(db, &name, err) < 0 ||
         db_query_int(db,
                      "SELECT COUNT(*) FROM files WHERE version = $1"
                      " AND (state = $2 OR (contested <> 0 AND state = " SQL_WHOLE "))",
@@ -257,7 +257,7 @@ static int reopen(struct db *db, void *context, struct error *err)
     int64_t open;
 
     *result = (struct reopen_result){.outcome = REOPENED_ALONE};
-    if (find_by_seq(db, staged->seq, &now, err) < 0 || survey_name(db, &name, err) < 0)
+    if (find_by_seq(db, staged->seq, &now, err) < 0 || load_status(db, &name, err) < 0)
         return -1;
     if (!now.seq || now.state != VERSION_STAGED)
         return 0;

@@ -6,7 +6,7 @@
 #include "storage/index/versions.h"
 
 /* What a run holds under one name, at one moment. A row that does not exist has seq 0. */
-struct name_survey {
+struct name_status {
     struct version_row committed;
     char tag[NAME_SIZE];      /* One of the committed version's tags; empty if it has none. */
     struct version_row open;  /* The attempt that was asked for. */
@@ -19,8 +19,8 @@ struct name_survey {
 };
 
 /* `attempt` is "" for the one with no name. With no arena, the files are not listed. */
-int index_commit_survey(struct index *index, const char *run, const char *name, const char *attempt,
-                        struct arena *arena, struct name_survey *out, struct error *err);
+int index_commit_status(struct index *index, const char *run, const char *name, const char *attempt,
+                        struct arena *arena, struct name_status *out, struct error *err);
 
 struct publication {
     const struct version_row *row; /* Open or staged, as it was when its files were proven. */

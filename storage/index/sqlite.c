@@ -22,7 +22,7 @@ static const char READER_SETUP[] = "PRAGMA query_only = ON; PRAGMA cache_size = 
 
 struct sqlite_driver {
     struct db_driver base;
-    struct folder *folder;
+    struct data_dir *folder;
     struct buffer uri;
     int flags;
 };
@@ -34,7 +34,7 @@ struct prepared {
 
 struct connection {
     struct db base;
-    struct folder *folder;
+    struct data_dir *folder;
     sqlite3 *handle;
     bool lazy;           /* Its commits skip the sync. */
     bool compacted;      /* This transaction gave up the last unused pages. */
@@ -62,7 +62,7 @@ static int fail(sqlite3 *handle, int code, struct error *err)
     if (primary == SQLITE_CORRUPT || primary == SQLITE_NOTADB)
         return error_set(err, ERROR_DAMAGED,
                          "the index is damaged or its disk is failing (%s); run ckptd fsck, and "
-                         "if that agrees restore " FOLDER_INDEX_FILE " from a backup",
+                         "if that agrees restore " DATA_DIR_INDEX_FILE " from a backup",
                          text);
     if (primary == SQLITE_BUSY || primary == SQLITE_LOCKED)
         return error_set(err, ERROR_UNAVAILABLE, "another program has locked the index");
@@ -224,7 +224,7 @@ static int begin(struct db *db, enum db_mode mode, struct error *err)
     if (mode == DB_READ)
         return db_run(db, "BEGIN", NULL, NULL, err);
     /* Space that the reserve gave up is for deleting; other writes wait until it is back. */
-    if (mode != DB_WRITE_FREE && folder_refill_reserve(conn->folder, err) < 0)
+    if (mode != DB_WRITE_FREE && data_dir_refill_reserve(conn->folder, err) < 0)
         return -1;
     if (lazy != conn->lazy) {
         if (run_script(db, lazy ? "PRAGMA synchronous=NORMAL" : "PRAGMA synchronous=FULL", err) <
@@ -277,7 +277,7 @@ static bool retry(struct db_driver *base, struct db *db, enum db_mode mode, unsi
         (void)sqlite3_wal_checkpoint(((struct connection *)db)->handle, NULL);
         return true;
     }
-    return folder_spend_reserve(((struct sqlite_driver *)base)->folder);
+    return data_dir_spend_reserve(((struct sqlite_driver *)base)->folder);
 }
 
 static int has_table(struct db *db, const char *name, bool *out, struct error *err)
@@ -384,7 +384,8 @@ static const struct db_ops OPS = {
     .copy = copy,
 };
 
-static int has_content(const struct folder *folder, const char *name, bool *out, struct error *err)
+static int has_content(const struct data_dir *folder, const char *name, bool *out,
+                       struct error *err)
 {
     struct stat status = {0};
 
@@ -394,11 +395,11 @@ static int has_content(const struct folder *folder, const char *name, bool *out,
     return 0;
 }
 
-static int write_uri(const struct folder *folder, struct buffer *uri, struct error *err)
+static int write_uri(const struct data_dir *folder, struct buffer *uri, struct error *err)
 {
     bool logged = true;
 
-    if (folder->read_only && has_content(folder, FOLDER_INDEX_FILE "-wal", &logged, err) < 0)
+    if (folder->read_only && has_content(folder, DATA_DIR_INDEX_FILE "-wal", &logged, err) < 0)
         return -1;
     if (buffer_append_text(uri, "file:", err) < 0)
         return -1;
@@ -407,21 +408,22 @@ static int write_uri(const struct folder *folder, struct buffer *uri, struct err
             return -1;
     }
     /* With no log to replay and no server, SQLite need not create files beside the index. */
-    return buffer_printf(uri, err, "/" FOLDER_INDEX_FILE "%s", logged ? "" : "?immutable=1");
+    return buffer_printf(uri, err, "/" DATA_DIR_INDEX_FILE "%s", logged ? "" : "?immutable=1");
 }
 
-int sqlite_driver_open(struct folder *folder, bool may_create, struct db_driver **out,
+int sqlite_driver_open(struct data_dir *folder, bool may_create, struct db_driver **out,
                        struct error *err)
 {
     struct sqlite_driver *driver;
     bool exists = false;
 
     /* Asked first, because SQLite takes an empty file for a new database and deletes its log. */
-    if (has_content(folder, FOLDER_INDEX_FILE, &exists, err) < 0)
+    if (has_content(folder, DATA_DIR_INDEX_FILE, &exists, err) < 0)
         return -1;
     if (!exists && !may_create)
         return error_set(err, ERROR_DAMAGED,
-                         "the index, " FOLDER_INDEX_FILE ", is missing or empty; restore it from a "
+                         "the index, " DATA_DIR_INDEX_FILE
+                         ", is missing or empty; restore it from a "
                          "backup, or check --data and --index");
     driver = mem_alloc(1, sizeof *driver, err);
     if (!driver)

@@ -6,7 +6,7 @@
 #include "storage/index/driver.h"
 
 /* Unless `may_create`, a missing or empty file is ERROR_DAMAGED. The folder must outlive *out. */
-int sqlite_driver_open(struct folder *folder, bool may_create, struct db_driver **out,
+int sqlite_driver_open(struct data_dir *folder, bool may_create, struct db_driver **out,
                        struct error *err);
 
 #endif

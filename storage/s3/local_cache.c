@@ -26,7 +26,7 @@ struct copy {
 };
 
 struct local_cache {
-    struct folder *folder;
+    struct data_dir *folder;
     local_fetch_fn *fetch;
     void *context;
     uint64_t limit;
@@ -164,13 +164,13 @@ static int map_copy(struct local_cache *cache, struct copy *copy, size_t size,
 static int fetch_to_disk(struct local_cache *cache, const char *key, size_t size,
                          struct object_map *out, struct error *err)
 {
-    char *scratch = folder_scratch_path(cache->folder, err);
+    char *scratch = data_dir_scratch_path(cache->folder, err);
     struct path path = path_of(key);
     struct copy *copy = NULL;
     struct error ignored;
     int fd = -1;
 
-    if (scratch && folder_require_room(cache->folder, size, err) == 0 &&
+    if (scratch && data_dir_require_room(cache->folder, size, err) == 0 &&
         fs_open(AT_FDCWD, scratch, O_WRONLY | O_CREAT | O_EXCL, &fd, err) == 0 &&
         cache->fetch(cache->context, key, size, fd, err) == 0) {
         pthread_mutex_lock(&cache->lock);
@@ -286,14 +286,14 @@ static int take_stock(struct local_cache *cache, uint64_t limit, struct error *e
 
     if (fs_make_folder(cache->folder->fd, CACHE_FOLDER, err) < 0 ||
         fs_list(cache->folder->fd, CACHE_FOLDER, adopt, cache, err) < 0 ||
-        folder_free_bytes(cache->folder, &free_bytes, err) < 0)
+        data_dir_free_bytes(cache->folder, &free_bytes, err) < 0)
         return -1;
     cache->limit = limit ? limit : (cache->used + free_bytes) / 2;
     shrink(cache, cache->limit);
     return 0;
 }
 
-int local_cache_open(struct folder *folder, uint64_t limit, local_fetch_fn *fetch_object,
+int local_cache_open(struct data_dir *folder, uint64_t limit, local_fetch_fn *fetch_object,
                      void *context, struct local_cache **out, struct error *err)
 {
     struct local_cache *cache = mem_alloc(1, sizeof *cache, err);

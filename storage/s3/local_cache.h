@@ -17,7 +17,7 @@ typedef int local_fetch_fn(void *context, const char *key, size_t size, int fd, 
 /* Keeps what an earlier process left. A `limit` of 0 means half of the space that it could have.
  * In a read-only folder, objects pass through memory instead.
  * The caller ends *out with local_cache_free, which accepts NULL. */
-int local_cache_open(struct folder *folder, uint64_t limit, local_fetch_fn *fetch_object,
+int local_cache_open(struct data_dir *folder, uint64_t limit, local_fetch_fn *fetch_object,
                      void *context, struct local_cache **out, struct error *err);
 void local_cache_free(struct local_cache *cache);
 uint64_t local_cache_limit(const struct local_cache *cache);

@@ -193,7 +193,7 @@ static const struct object_ops OPS = {
     .list = list_objects,
 };
 
-int s3_objects_open(const char *url, struct folder *folder, uint64_t cache_bytes,
+int s3_objects_open(const char *url, struct data_dir *folder, uint64_t cache_bytes,
                     struct object_store **out, struct error *err)
 {
     struct bucket *bucket = mem_alloc(1, sizeof *bucket, err);

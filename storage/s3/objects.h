@@ -7,7 +7,7 @@
 #include "storage/blobs/objects.h"
 #include "storage/data_dir.h"
 
-int s3_objects_open(const char *url, struct folder *folder, uint64_t cache_bytes,
+int s3_objects_open(const char *url, struct data_dir *folder, uint64_t cache_bytes,
                     struct object_store **out, struct error *err);
 
 #endif

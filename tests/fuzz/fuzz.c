@@ -20,24 +20,25 @@ bool fuzz_accepted(int rc, const struct error *err)
     return rc == 0;
 }
 
-static int parse(struct transcript *out, enum content content, struct bytes key, struct bytes input,
-                 struct cutting cutting, struct error *err)
+static int parse(struct transcript *out, enum file_type content, struct bytes key,
+                 struct bytes input, struct cutting cutting, struct error *err)
 {
-    if (content == CONTENT_TAR)
+    if (content == FILE_TYPE_TAR)
         return transcript_untar(out, input, cutting, err);
     return transcript_parse(out, content, key, input, cutting, err);
 }
 
-bool fuzz_parse(struct transcript *out, enum content content, struct bytes key, struct bytes input)
+bool fuzz_parse(struct transcript *out, enum file_type content, struct bytes key,
+                struct bytes input)
 {
     struct cutting cutting = {.step = 1 + input.size / 16, .seed = 1 + input.size};
     struct error err = {0}, cut_err = {0};
     struct transcript cut = {0};
     bool accepted = fuzz_accepted(parse(out, content, key, input, WHOLE, &err), &err);
     bool cut_accepted = parse(&cut, content, key, input, cutting, &cut_err) == 0;
-    enum content sniffed = sniff(input);
+    enum file_type sniffed = sniff(input);
 
-    assert(sniffed < CONTENT_COUNT && content_name(sniffed));
+    assert(sniffed < FILE_TYPE_COUNT && file_type_name(sniffed));
     assert(accepted == cut_accepted);
     assert(accepted ? transcript_equal(out, &cut) : strcmp(err.message, cut_err.message) == 0);
     transcript_release(&cut);

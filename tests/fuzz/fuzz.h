@@ -17,6 +17,7 @@ bool fuzz_accepted(int rc, const struct error *err);
 
 /* Parses the input whole and in small pushes, which must come to the same events or the same
  * refusal. Returns whether it was accepted; the caller releases *out either way. */
-bool fuzz_parse(struct transcript *out, enum content content, struct bytes key, struct bytes input);
+bool fuzz_parse(struct transcript *out, enum file_type content, struct bytes key,
+                struct bytes input);
 
 #endif

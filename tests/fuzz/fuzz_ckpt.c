@@ -17,7 +17,7 @@ static void check_rewrite(const struct transcript_tensor *kept)
     fuzz_require(ckpt_record_header(&file, &kept->tensor, 0, &err), &err);
     fuzz_require(buffer_append(&file, kept->content.data, kept->content.size, &err), &err);
     fuzz_require(
-        transcript_parse(&again, CONTENT_CKPT, (struct bytes){0}, bytes_in(&file), WHOLE, &err),
+        transcript_parse(&again, FILE_TYPE_CKPT, (struct bytes){0}, bytes_in(&file), WHOLE, &err),
         &err);
     assert(again.tensor_count == 1 && again.tensors[0].tensor.flags == kept->tensor.flags);
     assert(shape_equal(again.tensors[0].tensor.shape, kept->tensor.shape));
@@ -32,7 +32,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct transcript parsed = {0};
 
-    if (fuzz_parse(&parsed, CONTENT_CKPT, (struct bytes){0}, (struct bytes){data, size})) {
+    if (fuzz_parse(&parsed, FILE_TYPE_CKPT, (struct bytes){0}, (struct bytes){data, size})) {
         for (size_t i = 0; i < parsed.tensor_count; i++)
             check_rewrite(&parsed.tensors[i]);
     }

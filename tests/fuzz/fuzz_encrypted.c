@@ -18,10 +18,10 @@ static void check_windows(const struct transcript *parsed, struct bytes file)
 static void read_as_frames(struct bytes input)
 {
     struct transcript opened = {0}, locked = {0};
-    bool is_walked = fuzz_parse(&locked, CONTENT_ENCRYPTED, (struct bytes){0}, input);
+    bool is_walked = fuzz_parse(&locked, FILE_TYPE_ENCRYPTED, (struct bytes){0}, input);
 
     assert(locked.stream.size == 0);
-    if (fuzz_parse(&opened, CONTENT_ENCRYPTED, KEY, input)) {
+    if (fuzz_parse(&opened, FILE_TYPE_ENCRYPTED, KEY, input)) {
         assert(is_walked && locked.frame_count == opened.frame_count);
         check_windows(&opened, input);
     }
@@ -35,12 +35,12 @@ static void read_through_frames(struct bytes input)
     struct transcript plain = {0}, opened = {0};
     struct buffer file = {0};
     struct error err;
-    bool accepted = transcript_parse(&plain, CONTENT_CKPT, KEY, input, WHOLE, &err) == 0;
+    bool accepted = transcript_parse(&plain, FILE_TYPE_CKPT, KEY, input, WHOLE, &err) == 0;
     bool opens;
 
     fuzz_require(oracle_seal(&file, mode, KEY, input, 1 + input.size / 3, &err), &err);
     opens = fuzz_accepted(
-        transcript_parse(&opened, CONTENT_ENCRYPTED, KEY, bytes_in(&file), WHOLE, &err), &err);
+        transcript_parse(&opened, FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file), WHOLE, &err), &err);
     assert(opens == accepted && (!opens || transcript_equal(&plain, &opened)));
     transcript_release(&plain);
     transcript_release(&opened);

@@ -23,7 +23,7 @@ static void check_rewrite(const struct transcript *parsed)
     for (size_t i = 0; i < parsed->tensor_count; i++)
         fuzz_require(buffer_append(&file, parsed->tensors[i].content.data, tensors[i].bytes, &err),
                      &err);
-    fuzz_require(transcript_parse(&again, CONTENT_SAFETENSORS, (struct bytes){0}, bytes_in(&file),
+    fuzz_require(transcript_parse(&again, FILE_TYPE_SAFETENSORS, (struct bytes){0}, bytes_in(&file),
                                   WHOLE, &err),
                  &err);
     assert(again.tensor_count == parsed->tensor_count);
@@ -42,7 +42,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct transcript parsed = {0};
 
-    if (fuzz_parse(&parsed, CONTENT_SAFETENSORS, (struct bytes){0}, (struct bytes){data, size}))
+    if (fuzz_parse(&parsed, FILE_TYPE_SAFETENSORS, (struct bytes){0}, (struct bytes){data, size}))
         check_rewrite(&parsed);
     transcript_release(&parsed);
     return 0;

@@ -21,7 +21,7 @@ static void parse(struct bytes input)
 {
     struct transcript parsed = {0};
 
-    fuzz_parse(&parsed, CONTENT_TAR, (struct bytes){0}, input);
+    fuzz_parse(&parsed, FILE_TYPE_TAR, (struct bytes){0}, input);
     transcript_release(&parsed);
 }
 

@@ -35,7 +35,7 @@ static int fill_trailer(struct ckpt_file *file, struct error *err)
     return 0;
 }
 
-static int read_with_crc(struct content *content, uint64_t offset, uint8_t *out, size_t size,
+static int read_with_crc(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
                          struct error *err)
 {
     struct ckpt_file *file = (struct ckpt_file *)content;
@@ -90,8 +90,8 @@ static int compile(struct planned_file *file, bool crc, struct error *err)
 {
     struct byte_plan *plan = &file->plan;
 
-    for (size_t i = 0; i < file->share.count; i++) {
-        const struct output *output = &file->share.outputs[i];
+    for (size_t i = 0; i < file->set.count; i++) {
+        const struct output *output = &file->set.outputs[i];
 
         if (!is_empty_share(output) && add_records(plan, output, err) < 0)
             return -1;
@@ -105,15 +105,15 @@ static int compile(struct planned_file *file, bool crc, struct error *err)
     return planned_file_finish(file, err);
 }
 
-int ckpt_file_open(const struct recipe *recipe, struct share *share, struct content **out,
-                   struct error *err)
+int ckpt_file_open(const struct view_inputs *inputs, struct tensor_set *set,
+                   struct byte_source **out, struct error *err)
 {
-    struct planned_file *file = planned_file_new(recipe, share, sizeof(struct ckpt_file), err);
+    struct planned_file *file = planned_file_new(inputs, set, sizeof(struct ckpt_file), err);
 
     if (!file)
         return -1;
-    if (compile(file, recipe->spec.crc, err) < 0) {
-        content_close(&file->content);
+    if (compile(file, inputs->request.crc, err) < 0) {
+        byte_source_close(&file->content);
         return -1;
     }
     *out = &file->content;

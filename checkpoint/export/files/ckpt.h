@@ -5,7 +5,7 @@
 #include "checkpoint/export/byte_source.h"
 #include "checkpoint/plan/tensor_set.h"
 
-int ckpt_file_open(const struct recipe *recipe, struct share *share, struct content **out,
-                   struct error *err);
+int ckpt_file_open(const struct view_inputs *inputs, struct tensor_set *set,
+                   struct byte_source **out, struct error *err);
 
 #endif

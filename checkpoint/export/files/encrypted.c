@@ -10,9 +10,9 @@
 /* MindSpore writes frames of 64 MiB and reads any smaller size. */
 enum { FRAME_PLAIN_SIZE = 1 << 20 };
 
-struct sealed_file {
-    struct content content;
-    struct content *plain;
+struct encrypted_file {
+    struct byte_source content;
+    struct byte_source *plain;
     struct budget *budget;
     struct cipher *cipher;
     enum cipher_mode mode;
@@ -21,28 +21,28 @@ struct sealed_file {
     uint64_t frame_start, frame_end;
 };
 
-static int seal_frame(struct sealed_file *file, uint64_t index, struct error *err)
+static int seal_frame(struct encrypted_file *file, uint64_t index, struct error *err)
 {
     uint64_t offset = index * FRAME_PLAIN_SIZE;
     size_t size = min_u64(file->plain->size - offset, FRAME_PLAIN_SIZE);
 
     if (!file->frame)
-        file->frame = budget_take(file->budget, file->stride, CONTENT_BUDGET_WAIT_MS, err);
+        file->frame = budget_take(file->budget, file->stride, READ_BUDGET_WAIT_MS, err);
     if (!file->frame)
         return -1;
     file->frame_start = file->frame_end = index * file->stride;
-    if (content_read(file->plain, offset, file->frame + cipher_header_size(file->mode), size, err) <
-            0 ||
+    if (byte_source_read(file->plain, offset, file->frame + cipher_header_size(file->mode), size,
+                         err) < 0 ||
         cipher_seal(file->cipher, file->frame, size, err) < 0)
         return -1;
     file->frame_end += cipher_frame_size(file->mode, size);
     return 0;
 }
 
-static int read_sealed(struct content *content, uint64_t offset, uint8_t *out, size_t size,
+static int read_sealed(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
                        struct error *err)
 {
-    struct sealed_file *file = (struct sealed_file *)content;
+    struct encrypted_file *file = (struct encrypted_file *)content;
 
     while (size > 0) {
         if ((offset < file->frame_start || offset >= file->frame_end) &&
@@ -59,31 +59,31 @@ static int read_sealed(struct content *content, uint64_t offset, uint8_t *out, s
     return 0;
 }
 
-static void close_sealed(struct content *content)
+static void close_sealed(struct byte_source *content)
 {
-    struct sealed_file *file = (struct sealed_file *)content;
+    struct encrypted_file *file = (struct encrypted_file *)content;
 
     budget_return(file->budget, file->frame, file->stride);
     cipher_free(file->cipher);
-    content_close(file->plain);
+    byte_source_close(file->plain);
     free(file);
 }
 
-int sealed_file_open(const struct recipe *recipe, struct content *plain, struct content **out,
-                     struct error *err)
+int encrypted_file_open(const struct view_inputs *inputs, struct byte_source *plain,
+                        struct byte_source **out, struct error *err)
 {
-    struct bytes key = {recipe->spec.output_key.bytes, recipe->spec.output_key.size};
-    struct sealed_file *file = mem_alloc(1, sizeof *file, err);
+    struct bytes key = {inputs->request.output_key.bytes, inputs->request.output_key.size};
+    struct encrypted_file *file = mem_alloc(1, sizeof *file, err);
 
     if (!file) {
-        content_close(plain);
+        byte_source_close(plain);
         return -1;
     }
     file->plain = plain;
-    file->budget = recipe->store->budget;
-    file->mode = cipher_mode_from_name(recipe->spec.cipher);
+    file->budget = inputs->store->budget;
+    file->mode = cipher_mode_from_name(inputs->request.cipher);
     file->stride = cipher_frame_size(file->mode, FRAME_PLAIN_SIZE);
-    file->content = (struct content){.read = read_sealed, .close = close_sealed};
+    file->content = (struct byte_source){.read = read_sealed, .close = close_sealed};
     file->content.size = cipher_file_size(file->mode, plain->size, FRAME_PLAIN_SIZE);
     if (cipher_new(file->mode, key, &file->cipher, err) < 0) {
         close_sealed(&file->content);

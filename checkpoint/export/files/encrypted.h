@@ -7,7 +7,7 @@
 #include "checkpoint/plan/inputs.h"
 
 /* Takes over `plain`, even on failure. The recipe gives the cipher and the output key. */
-int sealed_file_open(const struct recipe *recipe, struct content *plain, struct content **out,
-                     struct error *err);
+int encrypted_file_open(const struct view_inputs *inputs, struct byte_source *plain,
+                        struct byte_source **out, struct error *err);
 
 #endif

@@ -50,7 +50,7 @@ static int add_string(struct safetensors_file *file, const struct output *output
     if (buffer_reserve(&stored, size, err) == 0 &&
         output_reader_read(&planned->plan.reader, output, 0, stored.data, size, err) == 0 &&
         utf32_to_utf8(&text, (struct bytes){stored.data, size}, err) == 0)
-        copy = arena_copy(&planned->share.arena, buffer_text(&text), text.size, err);
+        copy = arena_copy(&planned->set.arena, buffer_text(&text), text.size, err);
     file->metadata[file->metadata_count++] =
         (struct safetensors_pair){bytes_of(name, strlen(name)), bytes_of(copy, text.size)};
     buffer_release(&stored);
@@ -61,21 +61,21 @@ static int add_string(struct safetensors_file *file, const struct output *output
 /* The writer keeps the first of equal keys. */
 static int collect_metadata(struct safetensors_file *file, struct error *err)
 {
-    struct share *share = &file->planned.share;
-    size_t room = 1 + share->count - file->tensor_count + share->metadata_count;
+    struct tensor_set *set = &file->planned.set;
+    size_t room = 1 + set->count - file->tensor_count + set->metadata_count;
 
-    file->metadata = arena_alloc(&share->arena, room, sizeof *file->metadata, err);
+    file->metadata = arena_alloc(&set->arena, room, sizeof *file->metadata, err);
     if (!file->metadata)
         return -1;
-    if (share->for_torch)
+    if (set->for_torch)
         file->metadata[file->metadata_count++] =
             (struct safetensors_pair){bytes_of("format", strlen("format")), bytes_of("pt", 2)};
-    for (size_t i = file->tensor_count; i < share->count; i++) {
-        if (add_string(file, &share->outputs[i], err) < 0)
+    for (size_t i = file->tensor_count; i < set->count; i++) {
+        if (add_string(file, &set->outputs[i], err) < 0)
             return -1;
     }
-    for (size_t i = 0; i < share->metadata_count; i++) {
-        const struct file_pair *pair = &share->metadata[i];
+    for (size_t i = 0; i < set->metadata_count; i++) {
+        const struct file_pair *pair = &set->metadata[i];
 
         file->metadata[file->metadata_count++] = (struct safetensors_pair){
             bytes_of(pair->key, pair->key_size), bytes_of(pair->value, pair->value_size)};
@@ -88,7 +88,7 @@ static struct tensor *list_tensors(const struct safetensors_file *file, struct e
     struct tensor *tensors = mem_alloc(file->tensor_count, sizeof *tensors, err);
 
     for (size_t i = 0; tensors && i < file->tensor_count; i++)
-        tensors[i] = file->planned.share.outputs[i].tensor;
+        tensors[i] = file->planned.set.outputs[i].tensor;
     return tensors;
 }
 
@@ -141,7 +141,7 @@ static int fill_crc(struct safetensors_file *file, struct error *err)
     size_t header_size = planned->plan.literals_placed;
     struct crc_part *parts = mem_alloc(file->tensor_count, sizeof *parts, err);
     struct tensor *tensors = parts ? list_tensors(file, err) : NULL;
-    struct summing summing = {planned->share.outputs, parts};
+    struct summing summing = {planned->set.outputs, parts};
     uint32_t crc = 0;
     int rc = -1;
 
@@ -156,7 +156,7 @@ static int fill_crc(struct safetensors_file *file, struct error *err)
     return rc;
 }
 
-static int read_before_crc(struct content *content, uint64_t offset, uint8_t *out, size_t size,
+static int read_before_crc(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
                            struct error *err)
 {
     struct safetensors_file *file = (struct safetensors_file *)content;
@@ -188,9 +188,9 @@ static int check_crc_exists(struct planned_file *file, const struct output *outp
 static int compile(struct safetensors_file *file, struct error *err)
 {
     struct planned_file *planned = &file->planned;
-    struct output *outputs = planned->share.outputs;
+    struct output *outputs = planned->set.outputs;
 
-    for (size_t i = 0; i < planned->share.count; i++) {
+    for (size_t i = 0; i < planned->set.count; i++) {
         if (outputs[i].tensor.dtype == DTYPE_STR)
             continue;
         if (safetensors_check_tensor(&outputs[i].tensor, err) < 0)
@@ -199,7 +199,7 @@ static int compile(struct safetensors_file *file, struct error *err)
     }
     /* The reader knows an output by its address, so it must forget the one that it checked last. */
     output_reader_release(&planned->plan.reader);
-    qsort(outputs, planned->share.count, sizeof *outputs, compare_outputs);
+    qsort(outputs, planned->set.count, sizeof *outputs, compare_outputs);
     if (collect_metadata(file, err) < 0 || write_header(file, 0, err) < 0 ||
         byte_plan_add_literals(&planned->plan, err) < 0)
         return -1;
@@ -213,16 +213,16 @@ static int compile(struct safetensors_file *file, struct error *err)
     return planned_file_finish(planned, err);
 }
 
-int safetensors_file_open(const struct recipe *recipe, struct share *share, struct content **out,
-                          struct error *err)
+int safetensors_file_open(const struct view_inputs *inputs, struct tensor_set *set,
+                          struct byte_source **out, struct error *err)
 {
-    struct safetensors_file *file = planned_file_new(recipe, share, sizeof *file, err);
+    struct safetensors_file *file = planned_file_new(inputs, set, sizeof *file, err);
 
     if (!file)
         return -1;
-    file->has_crc = recipe->spec.crc;
+    file->has_crc = inputs->request.crc;
     if (compile(file, err) < 0) {
-        content_close(&file->planned.content);
+        byte_source_close(&file->planned.content);
         return -1;
     }
     *out = &file->planned.content;

@@ -7,19 +7,19 @@
 #include "formats/tar/tar.h"
 
 struct tar_file {
-    struct content content;
-    const struct folder *folder;
+    struct byte_source content;
+    const struct file_set *folder;
     uint64_t mtime;
     uint64_t *starts; /* Of each member's header, and then of the end marker. */
     /* The member in hand. */
     size_t index;
     struct buffer header;
-    struct content *member;
+    struct byte_source *member;
 };
 
 static int make_header(struct tar_file *tar, size_t index, struct error *err)
 {
-    const struct folder_file *file = &tar->folder->files[index];
+    const struct file_set_entry *file = &tar->folder->files[index];
 
     buffer_clear(&tar->header);
     return tar_header(&tar->header, file->path, file->size, tar->mtime, err);
@@ -39,12 +39,12 @@ static int enter_member(struct tar_file *tar, uint64_t offset, struct error *err
         else
             high = middle;
     }
-    content_close(tar->member);
+    byte_source_close(tar->member);
     tar->member = NULL;
     tar->index = low;
     if (make_header(tar, low, err) < 0)
         return -1;
-    return folder_open_file(tar->folder, &tar->folder->files[low], &tar->member, err);
+    return file_set_open_file(tar->folder, &tar->folder->files[low], &tar->member, err);
 }
 
 /* Reads from one of a member's header, bytes and padding, and says how much. */
@@ -52,7 +52,7 @@ static int read_member(struct tar_file *tar, uint64_t offset, uint8_t *out, size
                        struct error *err)
 {
     uint64_t data = tar->starts[tar->index] + tar->header.size;
-    struct content *member = tar->member;
+    struct byte_source *member = tar->member;
 
     if (offset < data) {
         *size = min_u64(*size, data - offset);
@@ -60,7 +60,7 @@ static int read_member(struct tar_file *tar, uint64_t offset, uint8_t *out, size
     } else if (offset < data + member->size) {
         *size = min_u64(*size, data + member->size - offset);
         member->end = min_u64(member->size, max_u64(tar->content.end, data) - data);
-        if (content_read(member, offset - data, out, *size, err) < 0)
+        if (byte_source_read(member, offset - data, out, *size, err) < 0)
             return error_wrap(err, "%s", tar->folder->files[tar->index].path);
     } else {
         *size = min_u64(*size, tar->starts[tar->index + 1] - offset);
@@ -69,7 +69,7 @@ static int read_member(struct tar_file *tar, uint64_t offset, uint8_t *out, size
     return 0;
 }
 
-static int read_tar(struct content *content, uint64_t offset, uint8_t *out, size_t size,
+static int read_tar(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
                     struct error *err)
 {
     struct tar_file *tar = (struct tar_file *)content;
@@ -87,11 +87,11 @@ static int read_tar(struct content *content, uint64_t offset, uint8_t *out, size
     return 0;
 }
 
-static void close_tar(struct content *content)
+static void close_tar(struct byte_source *content)
 {
     struct tar_file *tar = (struct tar_file *)content;
 
-    content_close(tar->member);
+    byte_source_close(tar->member);
     buffer_release(&tar->header);
     free(tar->starts);
     free(tar);
@@ -99,7 +99,7 @@ static void close_tar(struct content *content)
 
 static int lay_out(struct tar_file *tar, struct error *err)
 {
-    const struct folder *folder = tar->folder;
+    const struct file_set *folder = tar->folder;
     struct hasher hasher;
 
     tar->starts = mem_alloc(folder->count + 1, sizeof *tar->starts, err);
@@ -108,7 +108,7 @@ static int lay_out(struct tar_file *tar, struct error *err)
     hasher_init(&hasher);
     hasher_add_text(&hasher, "tar");
     for (size_t i = 0; i < folder->count; i++) {
-        const struct folder_file *file = &folder->files[i];
+        const struct file_set_entry *file = &folder->files[i];
 
         if (make_header(tar, i, err) < 0)
             return -1;
@@ -124,14 +124,14 @@ static int lay_out(struct tar_file *tar, struct error *err)
     return 0;
 }
 
-int tar_file_open(const struct folder *folder, struct content **out, struct error *err)
+int tar_file_open(const struct file_set *folder, struct byte_source **out, struct error *err)
 {
-    const struct version_row *row = &folder->recipe->version->row;
+    const struct version_row *row = &folder->inputs->version->row;
     struct tar_file *tar = mem_alloc(1, sizeof *tar, err);
 
     if (!tar)
         return -1;
-    tar->content = (struct content){.read = read_tar, .close = close_tar};
+    tar->content = (struct byte_source){.read = read_tar, .close = close_tar};
     tar->folder = folder;
     tar->mtime = (uint64_t)(row->committed_at ? row->committed_at : row->created_at) / 1000;
     if (lay_out(tar, err) < 0) {

@@ -5,6 +5,6 @@
 #include "checkpoint/export/file_set.h"
 
 /* The folder is borrowed. Every member is dated by the version's commit. */
-int tar_file_open(const struct folder *folder, struct content **out, struct error *err);
+int tar_file_open(const struct file_set *folder, struct byte_source **out, struct error *err);
 
 #endif

@@ -31,7 +31,7 @@ static int open_window(void *context, size_t source, uint64_t offset, uint64_t r
                           err);
 }
 
-static int read_slice(struct content *content, uint64_t offset, uint8_t *out, size_t size,
+static int read_slice(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
                       struct error *err)
 {
     struct tensor_file *file = (struct tensor_file *)content;
@@ -47,8 +47,8 @@ static int read_slice(struct content *content, uint64_t offset, uint8_t *out, si
 
 static int slice_share(struct tensor_file *file, struct selection box, struct error *err)
 {
-    const struct tensor *tensor = &file->planned.share.outputs->tensor;
-    struct arena *arena = &file->planned.share.arena;
+    const struct tensor *tensor = &file->planned.set.outputs->tensor;
+    struct arena *arena = &file->planned.set.arena;
     struct selection whole;
     struct gather_spec spec = {
         .whole = tensor->shape,
@@ -67,8 +67,8 @@ static int slice_share(struct tensor_file *file, struct selection box, struct er
 static int apply_slice(struct tensor_file *file, const char *text, struct tensor *tensor,
                        struct error *err)
 {
-    struct output *output = file->planned.share.outputs;
-    struct arena *arena = &file->planned.share.arena;
+    struct output *output = file->planned.set.outputs;
+    struct arena *arena = &file->planned.set.arena;
     struct selection *box = arena_alloc(arena, 1, sizeof *box, err);
 
     if (!box || slice_parse(text, output->tensor.shape, arena, box, &tensor->shape, err) < 0)
@@ -87,11 +87,11 @@ static int apply_slice(struct tensor_file *file, const char *text, struct tensor
     return output_init(tensor->name, &part, tensor->dtype, arena, output, err);
 }
 
-static int compile(struct tensor_file *file, const struct view_spec *spec, struct tensor *tensor,
-                   struct error *err)
+static int compile(struct tensor_file *file, const struct view_request *request,
+                   struct tensor *tensor, struct error *err)
 {
     struct planned_file *planned = &file->planned;
-    const struct output *output = planned->share.outputs;
+    const struct output *output = planned->set.outputs;
     struct hasher hasher;
 
     *tensor = output->tensor;
@@ -100,11 +100,11 @@ static int compile(struct tensor_file *file, const struct view_spec *spec, struc
                          "\"%s\" is kept as MindSpore's records, not as an array; fetch it with "
                          "weights.ckpt?include=",
                          tensor->name);
-    if (spec->slice && apply_slice(file, spec->slice, tensor, err) < 0)
+    if (request->slice && apply_slice(file, request->slice, tensor, err) < 0)
         return error_wrap(err, "tensor \"%s\"", output->tensor.name);
     if (output_reader_check(&planned->plan.reader, output, err) < 0)
         return -1;
-    if (spec->format == VIEW_NPY && npy_header(&planned->plan.literals, tensor, err) < 0)
+    if (request->format == VIEW_NPY && npy_header(&planned->plan.literals, tensor, err) < 0)
         return -1;
     file->header_size = planned->plan.literals.size;
     if (byte_plan_add_literals(&planned->plan, err) < 0 ||
@@ -113,7 +113,7 @@ static int compile(struct tensor_file *file, const struct view_spec *spec, struc
         return -1;
     if (file->slice) {
         hasher_init(&hasher);
-        hasher_add_text(&hasher, spec->slice);
+        hasher_add_text(&hasher, request->slice);
         hasher_add(&hasher, &planned->content.identity, sizeof(struct digest));
         planned->content.identity = hasher_finish(&hasher);
         planned->content.size = planned->content.end = file->header_size + tensor->bytes;
@@ -123,54 +123,54 @@ static int compile(struct tensor_file *file, const struct view_spec *spec, struc
 }
 
 /* Where names stay as stored, only the one tensor is looked at. */
-static int choose(struct recipe *recipe, struct error *err)
+static int choose(struct view_inputs *inputs, struct error *err)
 {
     const struct model_tensor *found = NULL;
 
-    if (recipe_load_model(recipe, err) < 0 ||
-        model_check_key(recipe->model, recipe_origin(recipe, RANK_NONE).key, err) < 0)
+    if (inputs_load_model(inputs, err) < 0 ||
+        model_check_key(inputs->model, inputs_origin(inputs, RANK_NONE).key, err) < 0)
         return -1;
-    if (!recipe_keeps_names(recipe))
-        return recipe_choose(recipe, 0, SIZE_MAX, err);
-    found = model_find(recipe->model, recipe->spec.name);
-    if (!found || !recipe_admits(recipe, found->tensor.name))
+    if (!inputs_keeps_names(inputs))
+        return inputs_choose(inputs, 0, SIZE_MAX, err);
+    found = model_find(inputs->model, inputs->request.name);
+    if (!found || !inputs_admits(inputs, found->tensor.name))
         return 0;
-    return recipe_choose(recipe, (size_t)(found - recipe->model->tensors), 1, err);
+    return inputs_choose(inputs, (size_t)(found - inputs->model->tensors), 1, err);
 }
 
-static int find_output(struct recipe *recipe, struct share *share, struct error *err)
+static int find_output(struct view_inputs *inputs, struct tensor_set *set, struct error *err)
 {
-    const struct view_spec *spec = &recipe->spec;
+    const struct view_request *request = &inputs->request;
     const struct output *found = NULL;
 
-    if (choose(recipe, err) < 0 || share_build(recipe, spec->rank, share, err) < 0)
+    if (choose(inputs, err) < 0 || tensor_set_build(inputs, request->rank, set, err) < 0)
         return -1;
-    found = share_find(share, spec->name);
+    found = tensor_set_find(set, request->name);
     if (!found)
         return error_set(err, ERROR_NOT_FOUND,
                          "there is no tensor \"%.400s\" in this view of %s/%s; tensors, with the "
                          "same parameters, lists them",
-                         spec->name, recipe->version->row.run, recipe->version->row.name);
-    share->outputs += found - share->outputs;
-    share->count = 1;
+                         request->name, inputs->version->row.run, inputs->version->row.name);
+    set->outputs += found - set->outputs;
+    set->count = 1;
     return 0;
 }
 
-int tensor_file_open(struct recipe *recipe, struct content **out, struct tensor *tensor,
+int tensor_file_open(struct view_inputs *inputs, struct byte_source **out, struct tensor *tensor,
                      struct error *err)
 {
-    struct share share = {0};
+    struct tensor_set set = {0};
     struct tensor_file *file = NULL;
 
-    if (find_output(recipe, &share, err) < 0) {
-        share_release(&share);
+    if (find_output(inputs, &set, err) < 0) {
+        tensor_set_release(&set);
         return -1;
     }
-    file = planned_file_new(recipe, &share, sizeof *file, err);
+    file = planned_file_new(inputs, &set, sizeof *file, err);
     if (!file)
         return -1;
-    if (compile(file, &recipe->spec, tensor, err) < 0) {
-        content_close(&file->planned.content);
+    if (compile(file, &inputs->request, tensor, err) < 0) {
+        byte_source_close(&file->planned.content);
         return -1;
     }
     *out = &file->planned.content;

@@ -7,7 +7,7 @@
 
 /* The recipe has no model yet; the content borrows it. *tensor describes what is delivered and
  * lasts as long as the content. */
-int tensor_file_open(struct recipe *recipe, struct content **out, struct tensor *tensor,
+int tensor_file_open(struct view_inputs *inputs, struct byte_source **out, struct tensor *tensor,
                      struct error *err);
 
 #endif

@@ -10,7 +10,7 @@
 #include "checkpoint/record/file_reader.h"
 #include "formats/weight_index.h"
 
-static const struct file_row *find_row(const struct listed_files *files, const char *path)
+static const struct file_row *find_row(const struct version_files *files, const char *path)
 {
     for (size_t i = 0; i < files->count; i++) {
         if (strcmp(files->rows[i].path, path) == 0)
@@ -41,7 +41,7 @@ static bool leads_to_weights(const struct version_record *settled, const char *c
 }
 
 /* Transformers starts from model.safetensors if there is one, and only otherwise from the index. */
-static int check_entry(const struct version *version, const struct listed_files *files,
+static int check_entry(const struct version *version, const struct version_files *files,
                        struct arena *arena, bool *loadable, struct error *err)
 {
     const struct file_row *lone = find_row(files, "model.safetensors");
@@ -52,10 +52,10 @@ static int check_entry(const struct version *version, const struct listed_files 
     int rc = 0;
 
     if (!lone && !indexed) {
-        *loadable = listed_files_have_hf_entry(files);
+        *loadable = version_files_have_hf_entry(files);
         return 0;
     }
-    if (listed_files_settled(version, arena, &settled, err) < 0)
+    if (version_files_settled(version, arena, &settled, err) < 0)
         return -1;
     if (lone)
         *loadable = leads_to_weights(&settled, &lone->path, 1);
@@ -80,25 +80,25 @@ static bool is_whole_safetensors(const struct model *model)
 
 static int fill_folder(struct view *view, struct error *err)
 {
-    struct recipe *recipe = &view->recipe;
-    struct listed_files files;
+    struct view_inputs *inputs = &view->inputs;
+    struct version_files files;
     bool loadable = false; /* Read as they are, the files give the version's tensors. */
 
-    if (version_require_committed(recipe->version, err) < 0 ||
-        listed_files_load(recipe->version, &view->folder.arena, &files, err) < 0)
+    if (version_require_committed(inputs->version, err) < 0 ||
+        version_files_load(inputs->version, &view->folder.arena, &files, err) < 0)
         return -1;
     /* A folder with no weights that we read, such as one of pickles, can only be served as it is.
      */
-    if (model_open(recipe->version, NULL, &recipe->model, err) < 0 &&
+    if (model_open(inputs->version, NULL, &inputs->model, err) < 0 &&
         strcmp(err->code, "no_weights") != 0)
         return -1;
-    if (recipe->model && is_whole_safetensors(recipe->model) &&
-        check_entry(recipe->version, &files, &view->folder.arena, &loadable, err) < 0)
+    if (inputs->model && is_whole_safetensors(inputs->model) &&
+        check_entry(inputs->version, &files, &view->folder.arena, &loadable, err) < 0)
         return -1;
-    if (recipe->model && !loadable)
-        return recipe_prepare(recipe, err) < 0 ? -1 : pack_fill(&view->folder, err);
+    if (inputs->model && !loadable)
+        return inputs_prepare(inputs, err) < 0 ? -1 : pack_fill(&view->folder, err);
     for (size_t i = 0; i < files.count; i++) {
-        if (folder_add_original(&view->folder, files.rows[i].path, &files.rows[i], err) < 0)
+        if (file_set_add_original(&view->folder, files.rows[i].path, &files.rows[i], err) < 0)
             return -1;
     }
     return 0;
@@ -106,7 +106,7 @@ static int fill_folder(struct view *view, struct error *err)
 
 static int open_folder(struct version *version, struct view **out, struct error *err)
 {
-    const struct view_spec spec = {
+    const struct view_request request = {
         .subject = VIEW_WEIGHTS_TAR,
         .pack = VIEW_PACK_HF,
         .format = VIEW_SAFETENSORS,
@@ -114,7 +114,7 @@ static int open_folder(struct version *version, struct view **out, struct error 
     };
     struct view *view = NULL;
 
-    if (view_new(version, &spec, &view, err) < 0)
+    if (view_new(version, &request, &view, err) < 0)
         return -1;
     if (fill_folder(view, err) < 0) {
         view_close(view);
@@ -129,7 +129,7 @@ static int compare_paths(const void *a, const void *b)
     return strcmp(((const struct hub_file *)a)->path, ((const struct hub_file *)b)->path);
 }
 
-static int list_files(const struct folder *folder, struct arena *arena, struct hub_file **out,
+static int list_files(const struct file_set *folder, struct arena *arena, struct hub_file **out,
                       struct error *err)
 {
     struct hub_file *files = arena_alloc(arena, folder->count, sizeof *files, err);
@@ -165,12 +165,12 @@ int hub_folder_list(struct version *version, struct arena *arena, struct hub_fil
 
 static int open_path(struct view *view, const char *path, struct error *err)
 {
-    const struct version_row *row = &view->recipe.version->row;
+    const struct version_row *row = &view->inputs.version->row;
 
     for (size_t i = 0; i < view->folder.count; i++) {
         if (strcmp(view->folder.files[i].path, path) != 0)
             continue;
-        if (folder_open_file(&view->folder, &view->folder.files[i], &view->content, err) < 0)
+        if (file_set_open_file(&view->folder, &view->folder.files[i], &view->content, err) < 0)
             return -1;
         return view_describe(view, text_base_name(path), err);
     }

@@ -16,31 +16,31 @@
 /* Each rank's file is measured before the first byte, so this bounds that wait. */
 enum { PACK_PIECES_MAX = 64 << 20 };
 
-static int open_rank(const struct recipe *recipe, const void *what, struct content **out,
+static int open_rank(const struct view_inputs *inputs, const void *what, struct byte_source **out,
                      struct error *err)
 {
-    struct share share;
+    struct tensor_set set;
 
-    if (share_build(recipe, *(const int64_t *)what, &share, err) < 0) {
-        share_release(&share);
+    if (tensor_set_build(inputs, *(const int64_t *)what, &set, err) < 0) {
+        tensor_set_release(&set);
         return -1;
     }
-    return weights_file_open(recipe, &share, recipe->spec.format, out, err);
+    return weights_file_open(inputs, &set, inputs->request.format, out, err);
 }
 
-static int pack_ranks(struct folder *folder, struct error *err)
+static int pack_ranks(struct file_set *folder, struct error *err)
 {
-    const struct recipe *recipe = folder->recipe;
-    const char *prefix = recipe->spec.prefix ? recipe->spec.prefix : "checkpoint_";
-    const char *extension = weights_file_extension(recipe->spec.format);
-    uint64_t count = recipe_rank_count(recipe);
+    const struct view_inputs *inputs = folder->inputs;
+    const char *prefix = inputs->request.prefix ? inputs->request.prefix : "checkpoint_";
+    const char *extension = weights_file_extension(inputs->request.format);
+    uint64_t count = inputs_rank_count(inputs);
     int64_t *ranks = NULL;
 
-    if (count > LIMIT_RANKS || count * recipe->chosen_count > PACK_PIECES_MAX)
+    if (count > LIMIT_RANKS || count * inputs->chosen_count > PACK_PIECES_MAX)
         return error_set(err, ERROR_TOO_LARGE,
                          "%lu ranks of %zu tensors are too many for one tar; fetch each rank's "
                          "file with rank=",
-                         count, recipe->chosen_count);
+                         count, inputs->chosen_count);
     ranks = arena_alloc(&folder->arena, count, sizeof *ranks, err);
     if (!ranks)
         return -1;
@@ -49,7 +49,7 @@ static int pack_ranks(struct folder *folder, struct error *err)
             arena_format(&folder->arena, err, "rank_%lu/%s%lu.%s", rank, prefix, rank, extension);
 
         ranks[rank] = (int64_t)rank;
-        if (folder_add(folder, path, open_rank, &ranks[rank], err) < 0)
+        if (file_set_add(folder, path, open_rank, &ranks[rank], err) < 0)
             return -1;
     }
     return 0;
@@ -57,32 +57,32 @@ static int pack_ranks(struct folder *folder, struct error *err)
 
 /* One safetensors file of some of the whole model's tensors. */
 struct shard {
-    const struct share *whole;
+    const struct tensor_set *whole;
     const struct output **outputs;
     size_t count, capacity;
     uint64_t bytes;
 };
 
 struct shards {
-    struct folder *folder;
+    struct file_set *folder;
     struct shard *items;
     size_t count, capacity;
 };
 
-static int open_shard(const struct recipe *recipe, const void *what, struct content **out,
+static int open_shard(const struct view_inputs *inputs, const void *what, struct byte_source **out,
                       struct error *err)
 {
     const struct shard *shard = what;
-    struct share share = *shard->whole;
+    struct tensor_set set = *shard->whole;
 
-    share.arena = (struct arena){0};
-    share.count = shard->count;
-    share.outputs = arena_alloc(&share.arena, shard->count, sizeof *share.outputs, err);
-    if (!share.outputs)
+    set.arena = (struct arena){0};
+    set.count = shard->count;
+    set.outputs = arena_alloc(&set.arena, shard->count, sizeof *set.outputs, err);
+    if (!set.outputs)
         return -1;
     for (size_t i = 0; i < shard->count; i++)
-        share.outputs[i] = *shard->outputs[i];
-    return weights_file_open(recipe, &share, VIEW_SAFETENSORS, out, err);
+        set.outputs[i] = *shard->outputs[i];
+    return weights_file_open(inputs, &set, VIEW_SAFETENSORS, out, err);
 }
 
 static int add_shard(struct shards *shards, struct error *err)
@@ -94,7 +94,7 @@ static int add_shard(struct shards *shards, struct error *err)
     return 0;
 }
 
-static int put_in_shard(struct folder *folder, struct shard *shard, const struct output *output,
+static int put_in_shard(struct file_set *folder, struct shard *shard, const struct output *output,
                         struct error *err)
 {
     if (arena_reserve(&folder->arena, &shard->outputs, &shard->capacity, shard->count + 1,
@@ -112,7 +112,7 @@ typedef const char *shard_name_fn(struct arena *arena, size_t index, size_t coun
 static int publish_shards(const struct shards *shards, shard_name_fn *name, const char *index_path,
                           struct error *err)
 {
-    struct folder *folder = shards->folder;
+    struct file_set *folder = shards->folder;
     json_t *weight_map = json_object();
     uint64_t total = 0;
 
@@ -120,7 +120,7 @@ static int publish_shards(const struct shards *shards, shard_name_fn *name, cons
         const struct shard *shard = &shards->items[i];
         const char *path = name(&folder->arena, i, shards->count, err);
 
-        if (folder_add(folder, path, open_shard, shard, err) < 0) {
+        if (file_set_add(folder, path, open_shard, shard, err) < 0) {
             json_decref(weight_map);
             return -1;
         }
@@ -131,7 +131,7 @@ static int publish_shards(const struct shards *shards, shard_name_fn *name, cons
         total += shard->bytes;
     }
     if (index_path)
-        return folder_add_index(folder, index_path, weight_map, total, err);
+        return file_set_add_index(folder, index_path, weight_map, total, err);
     json_decref(weight_map);
     return 0;
 }
@@ -177,9 +177,9 @@ static const char *name_part(struct arena *arena, size_t index, size_t count, st
 }
 
 /* Scalars and strings go into hyper_param.safetensors, which MindSpore copies to every rank. */
-static int pack_unified(struct folder *folder, struct error *err)
+static int pack_unified(struct file_set *folder, struct error *err)
 {
-    uint64_t wanted = folder->recipe->spec.shard_bytes;
+    uint64_t wanted = folder->inputs->request.shard_bytes;
     struct shard *values = arena_alloc(&folder->arena, 1, sizeof *values, err);
     struct shards parts = {.folder = folder};
     struct shard weights = {0};
@@ -197,7 +197,7 @@ static int pack_unified(struct folder *folder, struct error *err)
     if (balance_parts(&parts, &weights, wanted ? wanted : UNIFIED_PART_BYTES, err) < 0 ||
         publish_shards(&parts, name_part, "param_name_map.json", err) < 0)
         return -1;
-    return values->count ? folder_add(folder, "hyper_param.safetensors", open_shard, values, err)
+    return values->count ? file_set_add(folder, "hyper_param.safetensors", open_shard, values, err)
                          : 0;
 }
 
@@ -209,16 +209,16 @@ static const char *name_hf_shard(struct arena *arena, size_t index, size_t count
 }
 
 /* The config and what lies beside it, from config= if that was given. */
-static int add_companions(struct folder *folder, struct error *err)
+static int add_companions(struct file_set *folder, struct error *err)
 {
-    const struct recipe *recipe = folder->recipe;
-    const struct version *lender = recipe->config_version;
-    const struct version *owner = lender ? lender : recipe->version;
+    const struct view_inputs *inputs = folder->inputs;
+    const struct version *lender = inputs->config_version;
+    const struct version *owner = lender ? lender : inputs->version;
     const struct file_row *config = NULL;
-    struct listed_files files;
+    struct version_files files;
 
-    if (listed_files_load(owner, &folder->arena, &files, err) < 0 ||
-        listed_files_config(owner, &files, &config, err) < 0)
+    if (version_files_load(owner, &folder->arena, &files, err) < 0 ||
+        version_files_config(owner, &files, &config, err) < 0)
         return -1;
     if (lender && !config)
         return error_set_code(err, ERROR_IMPOSSIBLE, "config_required",
@@ -234,16 +234,16 @@ static int add_companions(struct folder *folder, struct error *err)
 
         if (name == path + home_size && strncmp(path, home, home_size) == 0 &&
             file_kind_from_name(files.rows[i].format) == FILE_KIND_OTHER &&
-            listed_files_is_hf_companion(name) &&
-            folder_add_original(folder, name, &files.rows[i], err) < 0)
+            version_files_is_hf_companion(name) &&
+            file_set_add_original(folder, name, &files.rows[i], err) < 0)
             return -1;
     }
     return 0;
 }
 
-static int pack_hf(struct folder *folder, struct error *err)
+static int pack_hf(struct file_set *folder, struct error *err)
 {
-    uint64_t wanted = folder->recipe->spec.shard_bytes;
+    uint64_t wanted = folder->inputs->request.shard_bytes;
     uint64_t limit = wanted ? wanted : HF_SHARD_BYTES;
     struct shards shards = {.folder = folder};
 
@@ -264,13 +264,13 @@ static int pack_hf(struct folder *folder, struct error *err)
                           shards.count > 1 ? "model.safetensors.index.json" : NULL, err);
 }
 
-int pack_fill(struct folder *folder, struct error *err)
+int pack_fill(struct file_set *folder, struct error *err)
 {
-    enum view_pack pack = folder->recipe->spec.pack;
+    enum view_pack pack = folder->inputs->request.pack;
 
     if (pack == VIEW_PACK_RANKS)
         return pack_ranks(folder, err);
-    if (share_build(folder->recipe, RANK_NONE, &folder->whole, err) < 0)
+    if (tensor_set_build(folder->inputs, RANK_NONE, &folder->whole, err) < 0)
         return -1;
     return pack == VIEW_PACK_UNIFIED ? pack_unified(folder, err) : pack_hf(folder, err);
 }

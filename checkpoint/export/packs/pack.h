@@ -6,6 +6,6 @@
 #include "checkpoint/export/file_set.h"
 
 /* Fills an empty folder, whose recipe is prepared, as its pack= says. */
-int pack_fill(struct folder *folder, struct error *err);
+int pack_fill(struct file_set *folder, struct error *err);
 
 #endif

@@ -9,14 +9,14 @@
 #include "checkpoint/plan/version_files.h"
 #include "formats/weight_index.h"
 
-static bool changes_tensors(const struct view_spec *spec)
+static bool changes_tensors(const struct view_request *request)
 {
-    return spec->name_map || spec->dtype || spec->include.count || spec->exclude.count;
+    return request->name_map || request->dtype || request->include.count || request->exclude.count;
 }
 
-static bool converts(const struct view_spec *spec)
+static bool converts(const struct view_request *request)
 {
-    return spec->format || spec->crc || changes_tensors(spec);
+    return request->format || request->crc || changes_tensors(request);
 }
 
 static enum view_format stored_format(const struct file_row *file)
@@ -25,7 +25,7 @@ static enum view_format stored_format(const struct file_row *file)
 
     if (kind == FILE_KIND_SAFETENSORS)
         return VIEW_SAFETENSORS;
-    return kind == FILE_KIND_CKPT || kind == FILE_KIND_LOCKED ? VIEW_CKPT : VIEW_FORMAT_NONE;
+    return kind == FILE_KIND_CKPT || kind == FILE_KIND_UNVERIFIED ? VIEW_CKPT : VIEW_FORMAT_NONE;
 }
 
 /* The path with the format's extension in place of the other's. */
@@ -39,30 +39,30 @@ static const char *converted_path(const char *path, enum view_format format, str
     return arena_format(arena, err, "%.*s.%s", (int)stem, path, weights_file_extension(format));
 }
 
-static int open_converted(const struct recipe *recipe, const void *what, struct content **out,
-                          struct error *err)
+static int open_converted(const struct view_inputs *inputs, const void *what,
+                          struct byte_source **out, struct error *err)
 {
-    const struct view_spec *spec = &recipe->spec;
+    const struct view_request *request = &inputs->request;
     const struct file_row *file = what;
-    enum view_format format = spec->format ? spec->format : stored_format(file);
-    struct share share;
+    enum view_format format = request->format ? request->format : stored_format(file);
+    struct tensor_set set;
 
-    if (file_kind_from_name(file->format) == FILE_KIND_LOCKED)
+    if (file_kind_from_name(file->format) == FILE_KIND_UNVERIFIED)
         return error_set_code(err, ERROR_CONFLICT, "unverified",
                               "it was uploaded without its key, so it cannot be converted; upload "
                               "it again with Checkpoint-Key");
-    if (share_of_file(recipe, file, &share, err) < 0) {
-        share_release(&share);
+    if (tensor_set_of_file(inputs, file, &set, err) < 0) {
+        tensor_set_release(&set);
         return -1;
     }
-    if (format != stored_format(file) || changes_tensors(spec) || spec->crc ||
-        spec->output_key.size || share.record->map.seal)
-        return weights_file_open(recipe, &share, format, out, err);
-    share_release(&share);
-    return content_open_original(recipe->store, file, out, err);
+    if (format != stored_format(file) || changes_tensors(request) || request->crc ||
+        request->output_key.size || set.record->map.seal)
+        return weights_file_open(inputs, &set, format, out, err);
+    tensor_set_release(&set);
+    return byte_source_open_original(inputs->store, file, out, err);
 }
 
-static int convert_weight_map(const struct recipe *recipe, const struct weight_index *index,
+static int convert_weight_map(const struct view_inputs *inputs, const struct weight_index *index,
                               struct arena *arena, json_t **out, struct error *err)
 {
     const char **names = arena_alloc(arena, index->entry_count, sizeof *names, err);
@@ -79,16 +79,16 @@ static int convert_weight_map(const struct recipe *recipe, const struct weight_i
 
         if (!is_weights) /* An index of pickles, which are not converted. */
             return 0;
-        files[i] =
-            recipe->spec.format ? converted_path(path, recipe->spec.format, arena, err) : path;
+        files[i] = inputs->request.format ? converted_path(path, inputs->request.format, arena, err)
+                                          : path;
         if (!files[i])
             return -1;
     }
     for (size_t i = 0; i < index->entry_count; i++) {
-        if (recipe_admits(recipe, index->entries[i].tensor))
+        if (inputs_admits(inputs, index->entries[i].tensor))
             names[count++] = index->entries[i].tensor;
     }
-    if (recipe_rename(recipe, names, count, arena, &renaming, err) < 0)
+    if (inputs_rename(inputs, names, count, arena, &renaming, err) < 0)
         return -1;
 
     json_t *map = json_object();
@@ -101,9 +101,10 @@ static int convert_weight_map(const struct recipe *recipe, const struct weight_i
 }
 
 /* Sets *out to the index as it must now read, or leaves it NULL if the file stays as it is. */
-static int convert_index(struct folder *folder, struct bytes text, json_t **out, struct error *err)
+static int convert_index(struct file_set *folder, struct bytes text, json_t **out,
+                         struct error *err)
 {
-    const struct view_spec *spec = &folder->recipe->spec;
+    const struct view_request *request = &folder->inputs->request;
     struct weight_index index = {0};
     json_t *document = NULL, *map = NULL;
     int rc = -1;
@@ -111,13 +112,13 @@ static int convert_index(struct folder *folder, struct bytes text, json_t **out,
     if (weight_index_parse(text, &index, err) < 0)
         return err->kind == ERROR_BAD_FORMAT ? 0 : -1; /* Some other file of such a name. */
     if (json_parse(text, &document, err) == 0 &&
-        convert_weight_map(folder->recipe, &index, &folder->arena, &map, err) == 0) {
+        convert_weight_map(folder->inputs, &index, &folder->arena, &map, err) == 0) {
         const json_t *old = json_object_get(document, "weight_map");
 
         /* The sum of the tensors' sizes is optional, and a stale one would mislead. */
-        if (old && (spec->dtype || json_object_size(old) != json_object_size(map)))
+        if (old && (request->dtype || json_object_size(old) != json_object_size(map)))
             json_object_del(json_object_get(document, "metadata"), "total_size");
-        if (!map || (!spec->dtype && json_equal(map, old ? old : document))) {
+        if (!map || (!request->dtype && json_equal(map, old ? old : document))) {
             rc = 0;
         } else if (old) {
             json_put(&document, "weight_map", json_incref(map));
@@ -132,36 +133,36 @@ static int convert_index(struct folder *folder, struct bytes text, json_t **out,
     return rc;
 }
 
-static int add_index(struct folder *folder, const struct file_row *file, struct error *err)
+static int add_index(struct file_set *folder, const struct file_row *file, struct error *err)
 {
     struct buffer text = {0};
     json_t *converted = NULL;
-    int rc = file_read_whole(folder->recipe->store, file->seq, LIMIT_DOCUMENT, &text, err);
+    int rc = file_read_whole(folder->inputs->store, file->seq, LIMIT_DOCUMENT, &text, err);
 
     if (rc == 0)
         rc = convert_index(folder, (struct bytes){text.data, text.size}, &converted, err);
     buffer_release(&text);
     if (rc < 0)
         return error_wrap(err, "%s", file->path);
-    return converted ? folder_add_json(folder, file->path, converted, err)
-                     : folder_add_original(folder, file->path, file, err);
+    return converted ? file_set_add_json(folder, file->path, converted, err)
+                     : file_set_add_original(folder, file->path, file, err);
 }
 
-static int add_file(struct folder *folder, const struct file_row *file, struct error *err)
+static int add_file(struct file_set *folder, const struct file_row *file, struct error *err)
 {
-    const struct view_spec *spec = &folder->recipe->spec;
+    const struct view_request *request = &folder->inputs->request;
     const char *path = file->path;
 
-    if (converts(spec) && weight_index_is_named(path))
+    if (converts(request) && weight_index_is_named(path))
         return add_index(folder, file, err);
-    if (!converts(spec) || !stored_format(file))
-        return folder_add_original(folder, path, file, err);
-    if (spec->format)
-        path = converted_path(path, spec->format, &folder->arena, err);
-    return folder_add(folder, path, open_converted, file, err);
+    if (!converts(request) || !stored_format(file))
+        return file_set_add_original(folder, path, file, err);
+    if (request->format)
+        path = converted_path(path, request->format, &folder->arena, err);
+    return file_set_add(folder, path, open_converted, file, err);
 }
 
-static int check_paths_distinct(const struct folder *folder, struct error *err)
+static int check_paths_distinct(const struct file_set *folder, struct error *err)
 {
     struct table seen = {0};
     int rc = 0;
@@ -179,14 +180,14 @@ static int check_paths_distinct(const struct folder *folder, struct error *err)
     return rc;
 }
 
-int uploaded_folder_fill(struct folder *folder, struct error *err)
+int uploaded_folder_fill(struct file_set *folder, struct error *err)
 {
-    const struct recipe *recipe = folder->recipe;
-    const struct view_globs *wanted = &recipe->spec.files;
-    struct listed_files files;
+    const struct view_inputs *inputs = folder->inputs;
+    const struct view_globs *wanted = &inputs->request.files;
+    struct version_files files;
 
-    if ((converts(&recipe->spec) && version_require_committed(recipe->version, err) < 0) ||
-        listed_files_load(recipe->version, &folder->arena, &files, err) < 0)
+    if ((converts(&inputs->request) && version_require_committed(inputs->version, err) < 0) ||
+        version_files_load(inputs->version, &folder->arena, &files, err) < 0)
         return -1;
     for (size_t i = 0; i < files.count; i++) {
         if ((wanted->count == 0 || view_globs_match(wanted, files.rows[i].path)) &&
@@ -198,5 +199,5 @@ int uploaded_folder_fill(struct folder *folder, struct error *err)
                               "files= matches no file; it matches whole paths, such as \"%s\", and "
                               "* stands for any text",
                               files.rows[0].path);
-    return recipe->spec.format ? check_paths_distinct(folder, err) : 0;
+    return inputs->request.format ? check_paths_distinct(folder, err) : 0;
 }

@@ -6,6 +6,6 @@
 
 /* Fills an empty folder, whose recipe needs no model. files= picks the files. One that nothing
  * changes keeps its bytes; an index of shards is rewritten to name what the folder then holds. */
-int uploaded_folder_fill(struct folder *folder, struct error *err);
+int uploaded_folder_fill(struct file_set *folder, struct error *err);
 
 #endif

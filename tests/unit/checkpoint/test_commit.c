@@ -135,19 +135,19 @@ static void test_a_load_survives_every_failed_allocation(void **state)
 static void test_files_that_changed_since_the_proof_are_not_published(void **state)
 {
     struct store *store = *state;
-    struct name_survey survey;
+    struct name_status status;
     struct publication publication = {
-        .row = &survey.open, .id = "an id", .record = {(const uint8_t *)"x", 1}};
+        .row = &status.open, .id = "an id", .record = {(const uint8_t *)"x", 1}};
     struct version_row row;
     struct error err;
 
     put_text(store, "a.txt", "proven");
-    assert_ok(index_commit_survey(store->index, "run", "v", "", NULL, &survey, &err));
+    assert_ok(index_commit_status(store->index, "run", "v", "", NULL, &status, &err));
     put_text(store, "b.txt", "late");
     assert_ok(index_commit_publish(store->index, &publication, &row, &err));
     assert_int_equal(row.seq, 0);
 
-    assert_ok(index_commit_survey(store->index, "run", "v", "", NULL, &survey, &err));
+    assert_ok(index_commit_status(store->index, "run", "v", "", NULL, &status, &err));
     /* The second call stands for a transaction run again because its answer was lost. */
     for (int call = 0; call < 2; call++) {
         assert_ok(index_commit_publish(store->index, &publication, &row, &err));
@@ -173,14 +173,14 @@ static void test_a_version_that_would_be_read_otherwise_is_refused(void **state)
     struct version_source sources[2];
     struct version_record record;
     const struct model *model = NULL;
-    struct name_survey survey;
+    struct name_status status;
     struct arena arena = {0};
     struct error err;
 
     put_job(store);
     assert_ok(commit_job(store, &err));
-    assert_ok(index_commit_survey(store->index, "run", "v", "", NULL, &survey, &err));
-    assert_ok(index_version_record(store->index, survey.committed.seq, &stored, &err));
+    assert_ok(index_commit_status(store->index, "run", "v", "", NULL, &status, &err));
+    assert_ok(index_version_record(store->index, status.committed.seq, &stored, &err));
     rewrite_record(store, &stored, "sound");
     assert_ok(open_model(store, "source", &model, &err));
     assert_length_of_t1(model, 16);

@@ -23,7 +23,7 @@ static int load(void *context, const struct model **out, struct error *err)
     struct loader *loader = context;
     struct model_order order = {loader->identity, false};
     struct model_findings findings;
-    struct draft draft = {0};
+    struct model_builder builder = {0};
     int rc = -1;
 
     loader->loads++;
@@ -31,10 +31,11 @@ static int load(void *context, const struct model **out, struct error *err)
         clock_sleep_ms(1);
     if (loader->fails)
         return error_set(err, ERROR_IO, "the disk is away");
-    if (arena_alloc(&draft.kept, 1, WEIGHT, err) &&
-        layout_new_replicated(&draft.layout, err) == 0 && draft_fit(&draft, 1, err) == 0)
-        rc = model_build(&draft, &order, out, &findings, err);
-    draft_release(&draft);
+    if (arena_alloc(&builder.kept, 1, WEIGHT, err) &&
+        layout_new_replicated(&builder.layout, err) == 0 &&
+        model_builder_fit(&builder, 1, err) == 0)
+        rc = model_build(&builder, &order, out, &findings, err);
+    model_builder_release(&builder);
     return rc;
 }
 

@@ -171,7 +171,7 @@ static void test_a_failed_clean_up_does_not_block_the_commit(void **state)
     assert_ok(upload_begin(*state, &request, &upload, &result, &err));
     fault_arm(FAULT_ALLOC, 1, true);
     upload_close(upload);
-    assert_int_equal(claim_retry(*state, &err), -1);
+    assert_int_equal(cleanup_queue_retry(*state, &err), -1);
     assert_true(fault_disarm());
 
     assert_ok(try_commit(*state, &err));

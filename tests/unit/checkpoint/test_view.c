@@ -100,16 +100,16 @@ static struct version *fill_store(struct store *store)
     return version;
 }
 
-static struct view_spec spec_of(const struct request *request)
+static struct view_request spec_of(const struct request *request)
 {
     struct view_query query = {request->subject, request->name, request->params, 0, NULL, NULL};
-    struct view_spec spec;
+    struct view_request parsed;
     struct error err;
 
     while (query.param_count < PARAMS_MAX && request->params[query.param_count].key)
         query.param_count++;
-    assert_ok(view_spec_parse(&query, &spec, &err));
-    return spec;
+    assert_ok(view_request_parse(&query, &parsed, &err));
+    return parsed;
 }
 
 /* Appends the view's bytes and its ETag, and closes it. */
@@ -125,10 +125,10 @@ static int drain(struct view *view, struct buffer *out, struct error *err)
     return rc;
 }
 
-typedef int answer_fn(struct version *version, const struct view_spec *spec, struct buffer *out,
-                      struct error *err);
+typedef int answer_fn(struct version *version, const struct view_request *request,
+                      struct buffer *out, struct error *err);
 
-static int answer(struct version *version, const struct view_spec *spec, struct buffer *out,
+static int answer(struct version *version, const struct view_request *request, struct buffer *out,
                   struct error *err)
 {
     const struct page page = {.limit = 10};
@@ -136,22 +136,22 @@ static int answer(struct version *version, const struct view_spec *spec, struct 
     json_t *reply = NULL;
     int rc;
 
-    if (spec->subject == VIEW_TENSOR_LIST)
-        rc = report_tensors(version, spec, page, &reply, err);
-    else if (spec->subject == VIEW_PLAN)
-        rc = report_plan(version, spec, page, &reply, err);
-    else if (spec->subject == VIEW_DIFF)
-        rc = report_diff(version, spec, &reply, err);
+    if (request->subject == VIEW_TENSOR_LIST)
+        rc = report_tensors(version, request, page, &reply, err);
+    else if (request->subject == VIEW_PLAN)
+        rc = report_plan(version, request, page, &reply, err);
+    else if (request->subject == VIEW_DIFF)
+        rc = report_diff(version, request, &reply, err);
     else
-        return view_open(version, spec, &view, err) < 0 ? -1 : drain(view, out, err);
+        return view_open(version, request, &view, err) < 0 ? -1 : drain(view, out, err);
     if (rc == 0)
         rc = json_append(out, reply, err);
     json_decref(reply);
     return rc;
 }
 
-static int answer_hub(struct version *version, const struct view_spec *spec, struct buffer *out,
-                      struct error *err)
+static int answer_hub(struct version *version, const struct view_request *request,
+                      struct buffer *out, struct error *err)
 {
     struct arena arena = {0};
     struct hub_file *files;
@@ -159,7 +159,7 @@ static int answer_hub(struct version *version, const struct view_spec *spec, str
     size_t count = 0;
     int rc = hub_folder_list(version, &arena, &files, &count, err);
 
-    (void)spec;
+    (void)request;
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = hub_folder_open(version, files[i].path, &view, err) < 0 ? -1 : drain(view, out, err);
     arena_release(&arena);
@@ -167,19 +167,19 @@ static int answer_hub(struct version *version, const struct view_spec *spec, str
 }
 
 static void fail_each_allocation(answer_fn *ask, struct version *version,
-                                 const struct view_spec *spec)
+                                 const struct view_request *request)
 {
     struct buffer expected = {0};
     struct error err;
     bool faulted = true;
 
-    assert_ok(ask(version, spec, &expected, &err));
+    assert_ok(ask(version, request, &expected, &err));
     for (unsigned long nth = 1; faulted; nth++) {
         struct buffer got = {0};
         int rc;
 
         fault_arm(FAULT_ALLOC, nth, false);
-        rc = ask(version, spec, &got, &err);
+        rc = ask(version, request, &got, &err);
         faulted = fault_disarm();
         assert_true(faulted || (rc == 0 && nth > 1));
         if (rc < 0) {
@@ -198,9 +198,9 @@ static void test_a_failed_allocation_gives_an_error_or_the_right_answer(void **s
     struct version *version = fill_store(*state);
 
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
-        struct view_spec spec = spec_of(&requests[i]);
+        struct view_request request = spec_of(&requests[i]);
 
-        fail_each_allocation(answer, version, &spec);
+        fail_each_allocation(answer, version, &request);
     }
     fail_each_allocation(answer_hub, version, NULL);
     version_close(version);
@@ -214,12 +214,12 @@ static void test_reads_in_any_order_give_the_same_bytes(void **state)
     struct error err;
 
     for (size_t i = 0; requests[i].subject != VIEW_TENSOR_LIST; i++) {
-        struct view_spec spec = spec_of(&requests[i]);
+        struct view_request request = spec_of(&requests[i]);
         struct buffer whole = {0};
         struct view *view;
 
-        assert_ok(answer(version, &spec, &whole, &err));
-        assert_ok(view_open(version, &spec, &view, &err));
+        assert_ok(answer(version, &request, &whole, &err));
+        assert_ok(view_open(version, &request, &view, &err));
         for (int round = 0; round < 300; round++) {
             uint64_t offset = check_random_below(&seed, view_info(view)->size);
             size_t size = min_u64(1 + check_random_below(&seed, sizeof block),

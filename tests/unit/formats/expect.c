@@ -2,15 +2,15 @@
 
 #include "base/fault.h"
 
-static int parse(struct transcript *out, enum content content, struct bytes key, struct bytes input,
-                 struct cutting cutting, struct error *err)
+static int parse(struct transcript *out, enum file_type content, struct bytes key,
+                 struct bytes input, struct cutting cutting, struct error *err)
 {
-    if (content == CONTENT_TAR)
+    if (content == FILE_TYPE_TAR)
         return transcript_untar(out, input, cutting, err);
     return transcript_parse(out, content, key, input, cutting, err);
 }
 
-static void expect_same(const struct transcript *whole, enum content content, struct bytes key,
+static void expect_same(const struct transcript *whole, enum file_type content, struct bytes key,
                         struct bytes input, struct cutting cutting)
 {
     struct transcript cut = {0};
@@ -22,7 +22,7 @@ static void expect_same(const struct transcript *whole, enum content content, st
     transcript_release(&cut);
 }
 
-struct transcript expect_parsed(enum content content, struct bytes key, struct bytes input)
+struct transcript expect_parsed(enum file_type content, struct bytes key, struct bytes input)
 {
     struct transcript whole = {0};
     struct error err;
@@ -37,7 +37,7 @@ struct transcript expect_parsed(enum content content, struct bytes key, struct b
     return whole;
 }
 
-void expect_refused(enum content content, struct bytes key, struct bytes input,
+void expect_refused(enum file_type content, struct bytes key, struct bytes input,
                     enum error_kind kind, const char *words)
 {
     for (size_t step = 0; step < 2; step++) {
@@ -51,7 +51,7 @@ void expect_refused(enum content content, struct bytes key, struct bytes input,
     }
 }
 
-void expect_clean_without_memory(enum content content, struct bytes key, struct bytes input)
+void expect_clean_without_memory(enum file_type content, struct bytes key, struct bytes input)
 {
     bool faulted = true;
 

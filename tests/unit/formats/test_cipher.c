@@ -35,7 +35,7 @@ static void test_frames_of_any_size_give_the_events_of_their_plaintext(void **st
 {
     static const size_t FRAME_SIZES[] = {5, 16, 33, 1000};
     struct buffer plain = plaintext(40);
-    struct transcript expected = expect_parsed(CONTENT_CKPT, NO_KEY, bytes_in(&plain));
+    struct transcript expected = expect_parsed(FILE_TYPE_CKPT, NO_KEY, bytes_in(&plain));
 
     (void)state;
     for (enum cipher_mode mode = CIPHER_AES_GCM; mode < CIPHER_COUNT; mode++) {
@@ -69,7 +69,8 @@ static void test_any_range_of_a_frame_decrypts_on_its_own(void **state)
         struct buffer file = sealed(mode, KEY, bytes_in(&plain), FRAME_SIZE);
         struct transcript parsed = {0};
 
-        assert_ok(transcript_parse(&parsed, CONTENT_ENCRYPTED, KEY, bytes_in(&file), WHOLE, &err));
+        assert_ok(
+            transcript_parse(&parsed, FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file), WHOLE, &err));
         assert_true(bytes_equal(bytes_in(&parsed.stream), bytes_in(&plain)));
         for (size_t round = 0; round < 300; round++) {
             size_t frame = round % parsed.frame_count, size = 1 + check_random_below(&seed, 50);
@@ -93,7 +94,7 @@ static void test_without_a_key_only_the_frames_are_seen(void **state)
     (void)state;
     for (enum cipher_mode mode = CIPHER_AES_GCM; mode < CIPHER_COUNT; mode++) {
         struct buffer file = sealed(mode, KEY, bytes_in(&plain), 64);
-        struct transcript parsed = expect_parsed(CONTENT_ENCRYPTED, NO_KEY, bytes_in(&file));
+        struct transcript parsed = expect_parsed(FILE_TYPE_ENCRYPTED, NO_KEY, bytes_in(&file));
 
         assert_int_equal(parsed.stream.size + parsed.log.size, 0);
         assert_int_equal(parsed.frame_count, 2);
@@ -101,7 +102,7 @@ static void test_without_a_key_only_the_frames_are_seen(void **state)
                          cipher_frame_size(mode, 64) + cipher_header_size(mode));
         for (size_t size = 1; size < file.size; size++) {
             if (size != cipher_frame_size(mode, 64))
-                expect_refused(CONTENT_ENCRYPTED, NO_KEY, (struct bytes){file.data, size},
+                expect_refused(FILE_TYPE_ENCRYPTED, NO_KEY, (struct bytes){file.data, size},
                                ERROR_BAD_FORMAT, "cipher frame");
         }
         transcript_release(&parsed);
@@ -120,8 +121,8 @@ static void test_a_wrong_key_is_never_taken_for_damage(void **state)
         for (size_t round = 0; round < 600; round++) {
             struct buffer file = sealed(mode, KEY, bytes_in(&plain), round % 2 ? 1000 : 40);
 
-            expect_refused(CONTENT_ENCRYPTED, round ? OTHER_KEY : LITERAL("short"), bytes_in(&file),
-                           ERROR_FORBIDDEN, "send the key that it was saved with");
+            expect_refused(FILE_TYPE_ENCRYPTED, round ? OTHER_KEY : LITERAL("short"),
+                           bytes_in(&file), ERROR_FORBIDDEN, "send the key that it was saved with");
             buffer_release(&file);
         }
     }
@@ -141,7 +142,7 @@ static void test_in_gcm_a_changed_bit_is_never_taken_for_a_wrong_key(void **stat
         if (in_frame >= 40 && in_frame < 44)
             continue;
         file.data[at] ^= 0x10;
-        expect_refused(CONTENT_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT, "damaged");
+        expect_refused(FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT, "damaged");
         file.data[at] ^= 0x10;
     }
     buffer_release(&file);
@@ -155,16 +156,16 @@ static void test_faults_behind_a_right_key_keep_their_own_words(void **state)
     (void)state;
     for (enum cipher_mode mode = CIPHER_AES_GCM; mode < CIPHER_COUNT; mode++) {
         file = sealed(mode, KEY, (struct bytes){plain.data, 64}, 32);
-        expect_refused(CONTENT_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT,
+        expect_refused(FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT,
                        "once decrypted: tensor 'w' is U8 [100]: expected 100 bytes, found 46");
         /* In CBC this turns the padding's length into one above a block. */
         file.data[file.size - 1 - CIPHER_BLOCK_SIZE] ^= 0x80;
-        expect_refused(CONTENT_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT,
+        expect_refused(FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT,
                        "the key is right, but cipher frame 2 is damaged");
         buffer_release(&file);
     }
     file = sealed(CIPHER_AES_GCM, KEY, LITERAL("<html></html>"), 100);
-    expect_refused(CONTENT_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT, "an HTML page");
+    expect_refused(FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT, "an HTML page");
     buffer_release(&file);
     buffer_release(&plain);
 }
@@ -176,11 +177,11 @@ static void test_the_empty_crc_that_mindspore_leaves_outside_is_tolerated(void *
 
     (void)state;
     put_trailer(&file, 0);
-    parsed = expect_parsed(CONTENT_ENCRYPTED, KEY, bytes_in(&file));
+    parsed = expect_parsed(FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file));
     expect_logged(&parsed, "warning crc_outside_encryption");
-    expect_clean_without_memory(CONTENT_ENCRYPTED, KEY, bytes_in(&file));
+    expect_clean_without_memory(FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file));
     put(&file, LITERAL("x"));
-    expect_refused(CONTENT_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT, "cipher frame 2");
+    expect_refused(FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT, "cipher frame 2");
     transcript_release(&parsed);
     buffer_release(&file);
     buffer_release(&plain);
@@ -193,9 +194,9 @@ static void test_the_tagless_frames_of_mindspore_1_are_walked_but_not_opened(voi
 
     (void)state;
     file.data[0] = file.data[file.size / 2] = 0xd8;
-    parsed = expect_parsed(CONTENT_ENCRYPTED, NO_KEY, bytes_in(&file));
+    parsed = expect_parsed(FILE_TYPE_ENCRYPTED, NO_KEY, bytes_in(&file));
     assert_int_equal(parsed.frame_count, 2);
-    expect_refused(CONTENT_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT, "1.3 to 1.6");
+    expect_refused(FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file), ERROR_BAD_FORMAT, "1.3 to 1.6");
     transcript_release(&parsed);
     buffer_release(&file);
 }

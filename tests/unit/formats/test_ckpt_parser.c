@@ -37,9 +37,9 @@ static const struct {
 /* Each of these uses up the file. */
 static struct transcript parsed_from(struct buffer *file)
 {
-    struct transcript parsed = expect_parsed(CONTENT_CKPT, NO_KEY, bytes_in(file));
+    struct transcript parsed = expect_parsed(FILE_TYPE_CKPT, NO_KEY, bytes_in(file));
 
-    assert_int_equal(sniff(bytes_in(file)), CONTENT_CKPT);
+    assert_int_equal(sniff(bytes_in(file)), FILE_TYPE_CKPT);
     assert_true(oracle_protobuf_agrees(&parsed));
     buffer_release(file);
     return parsed;
@@ -55,7 +55,7 @@ static void gives(struct buffer *file, const char *events)
 
 static void is_refused(struct buffer *file, enum error_kind kind, const char *words)
 {
-    expect_refused(CONTENT_CKPT, NO_KEY, bytes_in(file), kind, words);
+    expect_refused(FILE_TYPE_CKPT, NO_KEY, bytes_in(file), kind, words);
     buffer_release(file);
 }
 
@@ -163,7 +163,7 @@ static void test_packed_dims_and_unknown_fields_are_read(void **state)
     put(&file, LITERAL("\x0a\x22\x0a\x01w\x20\x07\x12\x18\x0a\x02\x01\x02\x08\x01\x12\x04Int8"
                        "\x25name\x1a\x02xy\x2a\x01?\x22\x01!"));
     file.data[1] = (uint8_t)(file.size - 2);
-    struct transcript parsed = expect_parsed(CONTENT_CKPT, NO_KEY, bytes_in(&file));
+    struct transcript parsed = expect_parsed(FILE_TYPE_CKPT, NO_KEY, bytes_in(&file));
 
     assert_true(oracle_protobuf_agrees(&parsed));
     expect_logged(&parsed, "tensor w I8 [1, 2, 1] flags=0 bytes=2");
@@ -285,15 +285,15 @@ static void test_a_file_cut_anywhere_inside_a_tensor_or_the_trailer_is_refused(v
 
     (void)state;
     put_record(&file, "w", "Int16", SHAPE(3), LITERAL("abcd"));
-    expect_refused(CONTENT_CKPT, NO_KEY, bytes_in(&file), ERROR_BAD_FORMAT,
+    expect_refused(FILE_TYPE_CKPT, NO_KEY, bytes_in(&file), ERROR_BAD_FORMAT,
                    "tensor 'w' is I16 [3]: expected 6 bytes, found 4");
     put_record(&file, "w", "Int16", SHAPE(3), LITERAL("ef"));
     records_end = file.size;
     put_trailer(&file, 0);
     for (size_t size = 1; size < file.size; size++) {
         if (size != records_end)
-            expect_refused(CONTENT_CKPT, NO_KEY, (struct bytes){file.data, size}, ERROR_BAD_FORMAT,
-                           "cut short");
+            expect_refused(FILE_TYPE_CKPT, NO_KEY, (struct bytes){file.data, size},
+                           ERROR_BAD_FORMAT, "cut short");
     }
     put(&file, LITERAL("\n"));
     is_refused(&file, ERROR_BAD_FORMAT,
@@ -347,7 +347,7 @@ static void test_malformed_framing_is_refused(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(cases); i++)
-        expect_refused(CONTENT_CKPT, NO_KEY, cases[i].file, ERROR_BAD_FORMAT, cases[i].words);
+        expect_refused(FILE_TYPE_CKPT, NO_KEY, cases[i].file, ERROR_BAD_FORMAT, cases[i].words);
 }
 
 static void test_names_and_dimensions_stop_at_their_limits(void **state)
@@ -377,7 +377,7 @@ static void test_a_failed_allocation_is_reported(void **state)
     put_record(&file, "w", "Int8", SCALAR, LITERAL("x"));
     put_table(&file, 1, FULL, 3);
     put_record(&file, "w", "str", SCALAR, LITERAL("abcd"));
-    expect_clean_without_memory(CONTENT_CKPT, NO_KEY, bytes_in(&file));
+    expect_clean_without_memory(FILE_TYPE_CKPT, NO_KEY, bytes_in(&file));
     buffer_release(&file);
 }
 

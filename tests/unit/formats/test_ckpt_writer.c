@@ -97,7 +97,7 @@ static void test_a_tensor_above_4_gib_is_written_and_read_back(void **state)
     struct error err;
 
     (void)state;
-    assert_ok(parser_new(CONTENT_CKPT, NO_KEY,
+    assert_ok(parser_new(FILE_TYPE_CKPT, NO_KEY,
                          &(struct parser_sink){.context = &size, .end = note_size}, &parser, &err));
     for (uint64_t record = 0; record < ckpt_record_count(&tensor); record++) {
         uint64_t span = ckpt_record_span(&tensor, record).size;

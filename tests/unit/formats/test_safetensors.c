@@ -28,10 +28,10 @@ static struct buffer file_of(const char *header, struct bytes data)
 static enum crc_state gives(const char *header, struct bytes data, const char *events)
 {
     struct buffer file = file_of(header, data);
-    struct transcript parsed = expect_parsed(CONTENT_SAFETENSORS, NO_KEY, bytes_in(&file));
+    struct transcript parsed = expect_parsed(FILE_TYPE_SAFETENSORS, NO_KEY, bytes_in(&file));
     enum crc_state crc = parsed.summary.crc;
 
-    assert_int_equal(sniff(bytes_in(&file)), CONTENT_SAFETENSORS);
+    assert_int_equal(sniff(bytes_in(&file)), FILE_TYPE_SAFETENSORS);
     expect_logged(&parsed, events);
     transcript_release(&parsed);
     buffer_release(&file);
@@ -43,7 +43,7 @@ static void is_refused(const char *header, struct bytes data, enum error_kind ki
 {
     struct buffer file = file_of(header, data);
 
-    expect_refused(CONTENT_SAFETENSORS, NO_KEY, bytes_in(&file), kind, words);
+    expect_refused(FILE_TYPE_SAFETENSORS, NO_KEY, bytes_in(&file), kind, words);
     buffer_release(&file);
 }
 
@@ -109,9 +109,9 @@ static void test_each_fault_of_a_header_has_its_own_message(void **state)
     (void)state;
     for (size_t i = 0; i < COUNT_OF(CASES); i++)
         is_refused(CASES[i][0], LITERAL("abcd"), ERROR_BAD_FORMAT, CASES[i][1]);
-    expect_refused(CONTENT_SAFETENSORS, NO_KEY, LITERAL("\0\0\0\0\0\0\0\x10{}"), ERROR_BAD_FORMAT,
+    expect_refused(FILE_TYPE_SAFETENSORS, NO_KEY, LITERAL("\0\0\0\0\0\0\0\x10{}"), ERROR_BAD_FORMAT,
                    "declares a header of 1152921504606846976 bytes");
-    expect_refused(CONTENT_SAFETENSORS, NO_KEY, LITERAL("\0\0\0\x05\0\0\0\0{}"), ERROR_BAD_FORMAT,
+    expect_refused(FILE_TYPE_SAFETENSORS, NO_KEY, LITERAL("\0\0\0\x05\0\0\0\0{}"), ERROR_BAD_FORMAT,
                    "cut short in its header");
 }
 
@@ -207,7 +207,7 @@ static void test_random_files_are_aligned_and_read_back_however_they_are_pushed(
         for (size_t i = 0; i < COUNT; i++)
             put_random(&file, &seed, tensors[i].bytes);
 
-        struct transcript parsed = expect_parsed(CONTENT_SAFETENSORS, NO_KEY, bytes_in(&file));
+        struct transcript parsed = expect_parsed(FILE_TYPE_SAFETENSORS, NO_KEY, bytes_in(&file));
 
         for (size_t i = 0; i < COUNT; i++) {
             assert_string_equal(parsed.tensors[i].tensor.name, tensors[i].name);
@@ -267,7 +267,7 @@ static void test_a_failed_allocation_is_reported(void **state)
         file_of("{'__metadata__':{'crc_num':'1'}," ENTRY("a", "U8", "1", "0,1") "}", LITERAL("x"));
 
     (void)state;
-    expect_clean_without_memory(CONTENT_SAFETENSORS, NO_KEY, bytes_in(&file));
+    expect_clean_without_memory(FILE_TYPE_SAFETENSORS, NO_KEY, bytes_in(&file));
     buffer_release(&file);
 }
 

@@ -45,9 +45,9 @@ static void gives(struct buffer *tar, const char *events, const char *data)
     struct transcript parsed;
 
     put_end(tar);
-    assert_int_equal(sniff(bytes_in(tar)), CONTENT_TAR);
-    parsed = expect_parsed(CONTENT_TAR, NO_KEY, bytes_in(tar));
-    expect_clean_without_memory(CONTENT_TAR, NO_KEY, bytes_in(tar));
+    assert_int_equal(sniff(bytes_in(tar)), FILE_TYPE_TAR);
+    parsed = expect_parsed(FILE_TYPE_TAR, NO_KEY, bytes_in(tar));
+    expect_clean_without_memory(FILE_TYPE_TAR, NO_KEY, bytes_in(tar));
     assert_string_equal(buffer_text(&parsed.log), events);
     assert_string_equal(buffer_text(&parsed.stream), data);
     transcript_release(&parsed);
@@ -57,7 +57,7 @@ static void gives(struct buffer *tar, const char *events, const char *data)
 static void is_refused(struct buffer *tar, enum error_kind kind, const char *words)
 {
     put_end(tar);
-    expect_refused(CONTENT_TAR, NO_KEY, bytes_in(tar), kind, words);
+    expect_refused(FILE_TYPE_TAR, NO_KEY, bytes_in(tar), kind, words);
     buffer_release(tar);
 }
 
@@ -146,7 +146,7 @@ static void test_an_archive_must_be_whole_and_single(void **state)
     put_member(&tar, '0', "a", LITERAL("abc"));
     put_end(&tar);
     for (size_t size = 0; size < tar.size; size++)
-        expect_refused(CONTENT_TAR, NO_KEY, (struct bytes){tar.data, size}, ERROR_BAD_FORMAT,
+        expect_refused(FILE_TYPE_TAR, NO_KEY, (struct bytes){tar.data, size}, ERROR_BAD_FORMAT,
                        size >= 512 && size < 515 ? "cut short in 'a'" : "no end marker");
     put_member(&tar, '0', "b", LITERAL("abc"));
     is_refused(&tar, ERROR_BAD_FORMAT, "two archives joined");

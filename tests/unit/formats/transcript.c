@@ -121,7 +121,7 @@ static uint8_t *next_push(struct bytes *input, struct cutting *cutting, size_t *
     return copy;
 }
 
-int transcript_parse(struct transcript *out, enum content content, struct bytes key,
+int transcript_parse(struct transcript *out, enum file_type content, struct bytes key,
                      struct bytes input, struct cutting cutting, struct error *err)
 {
     struct parser_sink sink = {out,    on_stream,   on_begin, on_data,
@@ -140,7 +140,7 @@ int transcript_parse(struct transcript *out, enum content content, struct bytes 
         rc = parser_finish(parser, &out->summary, err);
     parser_free(parser);
     assert(rc < 0 || !out->is_open);
-    assert(rc < 0 || content == CONTENT_ENCRYPTED || bytes_equal(bytes_in(&out->stream), input));
+    assert(rc < 0 || content == FILE_TYPE_ENCRYPTED || bytes_equal(bytes_in(&out->stream), input));
     return rc;
 }
 

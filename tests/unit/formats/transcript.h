@@ -35,7 +35,7 @@ struct transcript {
     uint64_t member_end;
 };
 
-int transcript_parse(struct transcript *out, enum content content, struct bytes key,
+int transcript_parse(struct transcript *out, enum file_type content, struct bytes key,
                      struct bytes input, struct cutting cutting, struct error *err);
 /* Logs "file PATH SIZE" and "link PATH TARGET". */
 int transcript_untar(struct transcript *out, struct bytes input, struct cutting cutting,
