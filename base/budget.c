@@ -70,7 +70,7 @@ int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct er
         budget->used += size;
     pthread_mutex_unlock(&budget->lock);
     if (!fits)
-        return error_set_code(err, ERROR_UNAVAILABLE, "busy",
+        return error_set_code(err, CODE_BUSY,
                               "the server's memory budget is in use; try again shortly");
     return 0;
 }

@@ -5,22 +5,32 @@
 #include <stdio.h>
 #include <string.h>
 
-static const char *const KIND_CODES[] = {
-    [ERROR_NONE] = "none",
-    [ERROR_BAD_REQUEST] = "bad_request",
-    [ERROR_UNAUTHORIZED] = "unauthorized",
-    [ERROR_FORBIDDEN] = "forbidden",
-    [ERROR_NOT_FOUND] = "not_found",
-    [ERROR_CONFLICT] = "conflict",
-    [ERROR_TOO_LARGE] = "too_large",
-    [ERROR_BAD_FORMAT] = "bad_format",
-    [ERROR_IMPOSSIBLE] = "impossible",
-    [ERROR_UNAVAILABLE] = "unavailable",
-    [ERROR_NO_SPACE] = "no_space",
-    [ERROR_NO_MEMORY] = "no_memory",
-    [ERROR_IO] = "io_error",
-    [ERROR_DAMAGED] = "damaged",
-};
+#define CODE_ROW(name, text, kind) [CODE_##name] = {text, ERROR_##kind},
+static const struct {
+    const char *text;
+    enum error_kind kind;
+} CODES[] = {[CODE_NONE] = {"none", ERROR_NONE}, ERROR_CODES(CODE_ROW)};
+
+const char *error_code_text(enum error_code code)
+{
+    return CODES[code].text;
+}
+
+/* A kind's own code is the first of that kind. */
+enum error_code error_code_of(enum error_kind kind)
+{
+    enum error_code code = CODE_NONE;
+
+    while (CODES[code].kind != kind)
+        code++;
+    return code;
+}
+
+void error_recode(struct error *err, enum error_code code)
+{
+    err->kind = CODES[code].kind;
+    err->code = code;
+}
 
 /* A message begins with what failed and ends with the way out, so one that is too long, through
  * a user's long name, loses its middle. */
@@ -52,16 +62,14 @@ static void compose(struct error *err, const char *cause, const char *format, va
     set_message(err, text);
 }
 
-void error_record(struct error *err, enum error_kind kind, const char *code, const char *format,
-                  ...)
+void error_record(struct error *err, enum error_code code, const char *format, ...)
 {
     va_list args;
 
     va_start(args, format);
     compose(err, "", format, args);
     va_end(args);
-    err->kind = kind;
-    err->code = code ? code : KIND_CODES[kind];
+    error_recode(err, code);
 }
 
 void error_prefix(struct error *err, const char *format, ...)
@@ -82,8 +90,7 @@ void error_record_errno(struct error *err, int number, const char *format, ...)
     compose(err, strerror_r(number, room, sizeof room), format, args);
     va_end(args);
     if (number == ENOSPC || number == EDQUOT)
-        err->kind = ERROR_NO_SPACE;
+        error_recode(err, CODE_NO_SPACE);
     else
-        err->kind = number == ENOMEM ? ERROR_NO_MEMORY : ERROR_IO;
-    err->code = KIND_CODES[err->kind];
+        error_recode(err, number == ENOMEM ? CODE_NO_MEMORY : CODE_IO);
 }

@@ -5,6 +5,8 @@
 #ifndef BASE_ERROR_H
 #define BASE_ERROR_H
 
+#include "base/error_codes.h"
+
 #define PRINTF_LIKE(format_arg, first_arg) __attribute__((format(printf, format_arg, first_arg)))
 
 enum error_kind {
@@ -24,16 +26,26 @@ enum error_kind {
     ERROR_DAMAGED, /* Stored bytes are missing or fail their checksum. */
 };
 
+#define ERROR_CODE_ENUM(name, text, kind) CODE_##name,
+enum error_code { CODE_NONE, ERROR_CODES(ERROR_CODE_ENUM) CODE_COUNT };
+
 enum { ERROR_MESSAGE_SIZE = 1024 };
 
 struct error {
     enum error_kind kind;
-    const char *code; /* A string literal that clients may match on. */
+    enum error_code code;
     char message[ERROR_MESSAGE_SIZE];
 };
 
-void error_record(struct error *err, enum error_kind kind, const char *code, const char *format,
-                  ...) PRINTF_LIKE(4, 5);
+/* The code as clients see it. */
+const char *error_code_text(enum error_code code);
+/* The code that has the kind's own name. */
+enum error_code error_code_of(enum error_kind kind);
+/* Gives the error another code, with that code's kind, and keeps its message. */
+void error_recode(struct error *err, enum error_code code);
+
+void error_record(struct error *err, enum error_code code, const char *format, ...)
+    PRINTF_LIKE(3, 4);
 void error_prefix(struct error *err, const char *format, ...) PRINTF_LIKE(2, 3);
 void error_record_errno(struct error *err, int number, const char *format, ...) PRINTF_LIKE(3, 4);
 
@@ -45,8 +57,9 @@ static inline int error_failure(void)
 /* These are macros so that the compiler and the analyser see that each one yields -1. */
 
 /* error_set(err, kind, format, ...) records a cause under the kind's own code. */
-#define error_set(err, kind, ...) (error_record(err, kind, 0, __VA_ARGS__), error_failure())
-/* error_set_code(err, kind, "code", format, ...) records a cause under a more exact code. */
+#define error_set(err, kind, ...)                                                                  \
+    (error_record(err, error_code_of(kind), __VA_ARGS__), error_failure())
+/* error_set_code(err, code, format, ...) records a cause under a more exact code. */
 #define error_set_code(...) (error_record(__VA_ARGS__), error_failure())
 /* error_wrap(err, format, ...) keeps the kind and code, and puts "context: " in front. */
 #define error_wrap(...) (error_prefix(__VA_ARGS__), error_failure())

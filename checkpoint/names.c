@@ -24,7 +24,7 @@ static int check_characters(const char *what, const char *name, const char *allo
     size_t size = strlen(name);
 
     if (size == 0 || size > LIMIT_NAME || strspn(name, allowed) != size)
-        return error_set_code(err, ERROR_BAD_REQUEST, "bad_name",
+        return error_set_code(err, CODE_BAD_NAME,
                               "'%.200s' cannot name a %s: use 1 to %d letters, digits, '.', '_' "
                               "and '-'",
                               name, what, LIMIT_NAME);
@@ -35,7 +35,7 @@ static int check_unreserved(const char *what, const char *name, struct error *er
 {
     if (strcmp(name, "latest") == 0 || strcmp(name, "main") == 0 || is_dots(name, strlen(name)) ||
         names_is_id(name))
-        return error_set_code(err, ERROR_BAD_REQUEST, "reserved_name",
+        return error_set_code(err, CODE_RESERVED_NAME,
                               "'%s' cannot name a %s: 'latest', 'main', '.', '..' and 40 hex "
                               "digits are reserved",
                               name, what);
@@ -69,7 +69,7 @@ int names_parse_run(const char *text, char run[LIMIT_NAME + 1], struct error *er
         return -1;
     if (text[first] && (first == 0 || !*second || strpbrk(second, "/~") || is_dots(text, first) ||
                         is_dots(second, strlen(second))))
-        return error_set_code(err, ERROR_BAD_REQUEST, "bad_name",
+        return error_set_code(err, CODE_BAD_NAME,
                               "'%s' cannot name a run: it may hold one slash, written '~', "
                               "between two names",
                               text);
@@ -86,8 +86,8 @@ int names_parse_run_version(const char *text, char run[LIMIT_NAME + 1],
     char first[LIMIT_NAME + 2];
 
     if (last == text)
-        return error_set_code(err, ERROR_BAD_REQUEST, "bad_name",
-                              "'%.200s' names no version: write RUN/VERSION", text);
+        return error_set_code(err, CODE_BAD_NAME, "'%.200s' names no version: write RUN/VERSION",
+                              text);
     snprintf(first, sizeof first, "%.*s", (int)(last - text - 1), text);
     if (names_check_reference(last, err) < 0 || names_parse_run(first, run, err) < 0)
         return -1;
@@ -97,7 +97,7 @@ int names_parse_run_version(const char *text, char run[LIMIT_NAME + 1],
 
 static int refuse_path(const char *text, const char *cause, struct error *err)
 {
-    return error_set_code(err, ERROR_BAD_REQUEST, "bad_path", "the path '%s' %s", text, cause);
+    return error_set_code(err, CODE_BAD_PATH, "the path '%s' %s", text, cause);
 }
 
 int names_parse_path(const char *text, char path[LIMIT_PATH + 1], struct error *err)

@@ -59,7 +59,7 @@ static int refuse_family(const char *model_type, struct error *err)
     for (const struct family *family = families; family->model_type && rc == 0; family++)
         rc = buffer_printf(&known, err, "%s%s", known.size ? ", " : "", family->model_type);
     if (rc == 0)
-        error_record(err, ERROR_IMPOSSIBLE, "unknown_model",
+        error_record(err, CODE_UNKNOWN_MODEL,
                      "there is no built-in plan for model type \"%.100s\", only for %s; "
                      "describe the cut in a layout and use layout=",
                      model_type, buffer_text(&known));
@@ -82,7 +82,7 @@ static int read_family(const json_t *root, struct engine_config *config, struct 
         return refuse_family(model_type, err);
     /* vLLM picks its class by this name, and another class holds other tensors. */
     if (architecture && strcmp(architecture, family->architecture) != 0)
-        return error_set_code(err, ERROR_IMPOSSIBLE, "unknown_model",
+        return error_set_code(err, CODE_UNKNOWN_MODEL,
                               "the built-in plan for model type \"%s\" is for %s, not %.100s; "
                               "describe the cut in a layout and use layout=",
                               model_type, family->architecture, architecture);
@@ -223,7 +223,7 @@ static int read_quantization(const json_t *root, struct engine_config *config, s
         ((is_text(name, "awq") && read_awq(method, config)) ||
          (is_text(name, "fp8") && read_block_fp8(method, config))))
         return 0;
-    return error_set_code(err, ERROR_IMPOSSIBLE, "unknown_quantization",
+    return error_set_code(err, CODE_UNKNOWN_QUANTIZATION,
                           "this engine has no built-in plan for %s with this \"%.100s\" "
                           "quantization; engine=vllm has one for llama in 4-bit GEMM AWQ with "
                           "groups and zero points, or in block FP8 with dynamic activations; "

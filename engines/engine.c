@@ -202,7 +202,7 @@ static int drop_copy_of_embedding(struct sources *sources, size_t embedding, siz
         return -1;
     if (!same)
         return error_set_code(
-            err, ERROR_IMPOSSIBLE, "config_mismatch",
+            err, CODE_CONFIG_MISMATCH,
             "config.json ties " HEAD ".weight to the embedding, but their values "
             "differ and vLLM would keep only one; use a config with "
             "\"tie_word_embeddings\": false, or leave the head out with exclude=");

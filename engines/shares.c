@@ -79,7 +79,7 @@ static int refuse_size(const struct engine_config *config, uint64_t tp, struct o
         if (!find_obstacle(config, size).what)
             rc = buffer_printf(&fitting, err, "%s%" PRIu64, fitting.size ? ", " : "", size);
     if (rc == 0)
-        error_record(err, ERROR_IMPOSSIBLE, NULL,
+        error_record(err, CODE_IMPOSSIBLE,
                      "tp=%" PRIu64 " does not divide the %" PRIu64 " %s; sizes that fit: %s", tp,
                      obstacle.count, obstacle.what, fitting.size ? buffer_text(&fitting) : "none");
     buffer_release(&fitting);

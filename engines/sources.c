@@ -57,14 +57,14 @@ int sources_use(struct sources *sources, size_t index, enum dtype dtype, struct 
     char wants[SHAPE_TEXT_SIZE];
 
     if (!right_dtype || tensor_is_opaque(tensor))
-        return error_set_code(err, ERROR_IMPOSSIBLE, "config_mismatch",
+        return error_set_code(err, CODE_CONFIG_MISMATCH,
                               "tensor %s is %s, but config.json makes it %s; "
                               "name the model's own config with config=",
                               tensor->name,
                               tensor_is_opaque(tensor) ? "no array" : dtype_name(tensor->dtype),
                               dtype ? dtype_name(dtype) : "unquantized floating point");
     if (!shape_equal(tensor->shape, shape))
-        return error_set_code(err, ERROR_IMPOSSIBLE, "config_mismatch",
+        return error_set_code(err, CODE_CONFIG_MISMATCH,
                               "tensor %s has shape %s, but config.json makes it %s; "
                               "check config=, name_map= and the source layout",
                               tensor->name, shape_text(tensor->shape, has),
@@ -96,7 +96,7 @@ int sources_check_order(const struct sources *sources, size_t index, uint32_t ax
     if (source->part_count == count && source->parts_axis == axis &&
         memcmp(source->parts, lengths, count * sizeof *lengths) == 0)
         return 0;
-    return error_set_code(err, ERROR_IMPOSSIBLE, "fused_order",
+    return error_set_code(err, CODE_FUSED_ORDER,
                           "tensor %s is fused, and trainers fuse in different orders; it can stand "
                           "for %s only if its source layout gives it \"parts\": %s in dimension "
                           "%u; if it is those parts end to end, name such a layout with from=",
@@ -112,7 +112,7 @@ int sources_note_missing(struct sources *sources, const char *name, struct error
 {
     if (!sources->request->list_missing || sources->missing_count == MAX_MISSING)
         return error_set_code(
-            err, ERROR_IMPOSSIBLE, "missing_tensor",
+            err, CODE_MISSING_TENSOR,
             "the engine needs tensor %s, which this view lacks; if it is stored "
             "under another name, use name_map=; the plan lists all that is missing",
             name);
@@ -174,7 +174,7 @@ int sources_settle(struct sources *sources, struct engine_plan *plan, struct err
         if (!reason && sources->missing_count > 0)
             reason = "unknown to the engine; it needs name_map= or exclude=";
         if (!reason)
-            return error_set_code(err, ERROR_IMPOSSIBLE, "unknown_tensor",
+            return error_set_code(err, CODE_UNKNOWN_TENSOR,
                                   "the model that config.json describes has no place for tensor "
                                   "%.400s; if it can run without, leave it out with exclude=%.400s",
                                   source->tensor.name, stored_name(source));

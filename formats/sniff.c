@@ -87,9 +87,8 @@ const char *file_type_name(enum file_type content)
 
 int file_type_refuse(enum file_type content, struct error *err)
 {
-    return error_set_code(err, ERROR_BAD_FORMAT, "not_weights",
-                          "expected weights, but it is %s; %s", CONTENTS[content].name,
-                          CONTENTS[content].advice);
+    return error_set_code(err, CODE_NOT_WEIGHTS, "expected weights, but it is %s; %s",
+                          CONTENTS[content].name, CONTENTS[content].advice);
 }
 
 static bool take_byte(struct bytes *rest, uint8_t byte)

@@ -51,7 +51,6 @@ int layout_finish(struct layout *layout, int rc, struct layout **out);
 /* Refuses a name that no tensor can have. */
 int layout_check_name(const char *name, struct error *err);
 
-#define layout_mismatch(err, ...)                                                                  \
-    error_set_code(err, ERROR_CONFLICT, "layout_mismatch", __VA_ARGS__)
+#define layout_mismatch(err, ...) error_set_code(err, CODE_LAYOUT_MISMATCH, __VA_ARGS__)
 
 #endif

@@ -288,10 +288,8 @@ int layout_place(const struct layout *layout, const struct layout_pieces *in, st
             return blame(in->name, err);
     if (layout->ops->place(layout, in, arena, &placement, err) < 0) {
         /* A cut that cannot exist is, for a source, a layout at odds with the files. */
-        if (err->kind == ERROR_IMPOSSIBLE) {
-            err->kind = ERROR_CONFLICT;
-            err->code = "layout_mismatch";
-        }
+        if (err->kind == ERROR_IMPOSSIBLE)
+            error_recode(err, CODE_LAYOUT_MISMATCH);
         return blame(in->name, err);
     }
     *out = placement;

@@ -65,7 +65,7 @@ static int refuse_absent_share(const struct placer *p, const struct dim_split *d
 
     while (dim_split_index(dim, place) != share)
         place++;
-    return error_set_code(err, ERROR_CONFLICT, "incomplete",
+    return error_set_code(err, CODE_INCOMPLETE,
                           "no file holds the share of rank %" PRIu32
                           ", and the length of an uneven cut depends on every share; "
                           "upload it, or give the rule a \"size\" if that share is empty",

@@ -152,7 +152,7 @@ static int check_distinct(const char *const *names, const char **renamed, size_t
 
     for (size_t i = 0; rc == 0 && i < count; i++) {
         if (table_get_text(&taken, renamed[i], &other))
-            rc = error_set_code(err, ERROR_CONFLICT, "name_clash",
+            rc = error_set_code(err, CODE_NAME_CLASH,
                                 "the name map would call both '%.250s' and '%.250s' '%.250s'; "
                                 "change the map, or leave one out with exclude=",
                                 names[other], names[i], renamed[i]);

@@ -116,7 +116,7 @@ static int add_band(struct compiler *c, uint32_t depth, uint64_t indices, bool p
     const struct sweep *sweep = &level->sweep;
 
     if (!padding && sweep->active_count == 0)
-        return error_set_code(err, ERROR_CONFLICT, "incomplete",
+        return error_set_code(err, CODE_INCOMPLETE,
                               "no stored slice holds a part that was asked for");
     if (depth + 1 == c->gather->levels) {
         band.source = GATHER_ZEROS;

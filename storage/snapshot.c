@@ -92,7 +92,7 @@ static int take(struct snapshot *snapshot, const char *since, struct error *err)
     struct stat status;
 
     if (!index_driver(storage->index)->ops->copy)
-        return error_set_code(err, ERROR_CONFLICT, "external_index",
+        return error_set_code(err, CODE_EXTERNAL_INDEX,
                               "this store's index is in a database server; back it up with "
                               "pg_dump, and the blobs with the object store's own tools");
     if ((since && parse_mark(snapshot, since, err) < 0) || require_room(storage, err) < 0)

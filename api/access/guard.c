@@ -47,12 +47,12 @@ static int admit_anonymous(struct http_request *req, struct error *err)
 
     /* A page's own name can be made to resolve to 127.0.0.1, but it still arrives as Host. */
     if (req->server->options.loopback_only && host && !guard_host_is_local(host))
-        return error_set_code(err, ERROR_FORBIDDEN, "foreign_host",
+        return error_set_code(err, CODE_FOREIGN_HOST,
                               "without tokens this server answers only as localhost, not as "
                               "'%.100s'; start it with --tokens or --allow-anonymous",
                               host);
     if (req->route->scope != SCOPE_NONE && comes_from_another_site(req, host))
-        return error_set_code(err, ERROR_FORBIDDEN, "foreign_origin",
+        return error_set_code(err, CODE_FOREIGN_ORIGIN,
                               "a web page from another origin may not use this server; open the "
                               "URL directly");
     req->grant = (struct grant){.scope = SCOPE_OPERATOR};

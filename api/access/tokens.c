@@ -212,7 +212,7 @@ int tokens_open(const char *path, struct tokens **out, struct error *err)
     if (replace_list(tokens, &content, err) < 0)
         goto out;
     if (tokens->list.count == 0) {
-        error_record(err, ERROR_BAD_FORMAT, NULL,
+        error_record(err, CODE_BAD_FORMAT,
                      "%s has no token; write one TOKEN SCOPE [RUN-GLOB] per line", path);
         goto out;
     }

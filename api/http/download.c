@@ -80,7 +80,7 @@ static int refuse_range(struct http_request *req, const char *range, uint64_t si
     snprintf(text, sizeof text, "bytes */%" PRIu64, size);
     if (http_reply_lasting_header(req, "Content-Range", text, err) < 0)
         return -1;
-    return error_set_code(err, ERROR_BAD_REQUEST, "range_not_satisfiable",
+    return error_set_code(err, CODE_RANGE_NOT_SATISFIABLE,
                           "Range: %.80s names no byte of this file of %" PRIu64 " bytes", range,
                           size);
 }
@@ -88,7 +88,7 @@ static int refuse_range(struct http_request *req, const char *range, uint64_t si
 static int refuse_unpinned(struct http_request *req, const char *id, struct error *err)
 {
     http_reply_problem_member(req, "id", json_string(id));
-    return error_set_code(err, ERROR_CONFLICT, "moving_name",
+    return error_set_code(err, CODE_MOVING_NAME,
                           "a tag or 'latest' in this URL may have moved since the download began, "
                           "and the range would join two versions; use ids (this version's is %s), "
                           "or send If-Range with the first reply's ETag",
@@ -119,7 +119,7 @@ int http_reply_download(struct http_request *req, const struct http_download *do
     case OUTCOME_NOT_MODIFIED:
         return http_reply_empty(req, 304);
     case OUTCOME_PRECONDITION_FAILED:
-        return error_set_code(err, ERROR_CONFLICT, "precondition_failed",
+        return error_set_code(err, CODE_PRECONDITION_FAILED,
                               "this URL no longer gives the bytes that If-Match names; download "
                               "it from the start, or use the earlier version's id");
     case OUTCOME_UNSATISFIABLE:

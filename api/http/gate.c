@@ -16,12 +16,11 @@ int gate_enter(struct gate *gate, enum http_load load, struct ticket *ticket, st
     gate->in_flight++;
     if (gate->draining) {
         gate->in_flight--;
-        return error_set_code(err, ERROR_UNAVAILABLE, "draining",
-                              "the server is shutting down; try again shortly");
+        return error_set_code(err, CODE_DRAINING, "the server is shutting down; try again shortly");
     }
     ticket->in_flight = true;
     if (load != LOAD_LIGHT && !take_place(gate, load))
-        return error_set_code(err, ERROR_UNAVAILABLE, "busy",
+        return error_set_code(err, CODE_BUSY,
                               "the server is at its limit of %u %s requests at once; try again "
                               "shortly",
                               gate->places[load], gate_load_name(load));

@@ -87,12 +87,12 @@ void http_reply_problem_member(struct http_request *req, const char *key, json_t
 static unsigned status_of(const struct error *problem)
 {
     static const struct {
-        const char *code;
+        enum error_code code;
         unsigned status;
     } BY_CODE[] = {
-        {"method_not_allowed", 405},
-        {"precondition_failed", 412},
-        {"range_not_satisfiable", 416},
+        {CODE_METHOD_NOT_ALLOWED, 405},
+        {CODE_PRECONDITION_FAILED, 412},
+        {CODE_RANGE_NOT_SATISFIABLE, 416},
     };
     static const unsigned BY_KIND[] = {
         [ERROR_NONE] = 500,        [ERROR_BAD_REQUEST] = 400, [ERROR_UNAUTHORIZED] = 401,
@@ -103,7 +103,7 @@ static unsigned status_of(const struct error *problem)
     };
 
     for (size_t i = 0; i < COUNT_OF(BY_CODE); i++)
-        if (!strcmp(problem->code, BY_CODE[i].code))
+        if (problem->code == BY_CODE[i].code)
             return BY_CODE[i].status;
     return BY_KIND[problem->kind];
 }
@@ -132,8 +132,8 @@ void http_reply_problem(struct http_request *req, const struct error *problem)
     unsigned status = status_of(problem);
     json_t *body =
         json_pack("{s:s, s:i, s:s, s:o, s:s}", "title", MHD_get_reason_phrase_for(status), "status",
-                  (int)status, "code", problem->code, "detail", json_lossy_string(problem->message),
-                  "request_id", req->id);
+                  (int)status, "code", error_code_text(problem->code), "detail",
+                  json_lossy_string(problem->message), "request_id", req->id);
     struct error err;
 
     drop_body(reply);

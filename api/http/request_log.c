@@ -88,7 +88,8 @@ void request_log_write(const struct http_request *req, bool complete)
     if (req->grant.line)
         *field++ = (struct log_field){"token_line", NULL, req->grant.line};
     if (req->failure.kind || !complete)
-        *field++ = (struct log_field){"code", req->failure.kind ? req->failure.code : "cut_off", 0};
+        *field++ = (struct log_field){
+            "code", req->failure.kind ? error_code_text(req->failure.code) : "cut_off", 0};
     /* A client's own mistake is told to the client alone: its text may quote what was sent. */
     if (level != LOG_INFO)
         *field++ = (struct log_field){"detail", req->failure.message, 0};

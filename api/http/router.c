@@ -115,9 +115,9 @@ int router_match(const struct http_route *const *tables, const char *method,
         }
     }
     if (*out->allow)
-        return error_set_code(err, ERROR_BAD_REQUEST, "method_not_allowed",
-                              "this path takes %s, not %s", out->allow, method);
-    return error_set_code(err, ERROR_NOT_FOUND, "no_route",
+        return error_set_code(err, CODE_METHOD_NOT_ALLOWED, "this path takes %s, not %s",
+                              out->allow, method);
+    return error_set_code(err, CODE_NO_ROUTE,
                           "no route has this path; /openapi.json lists them. Write a slash in a "
                           "run's name as ~, and put a version's files under files/");
 }
@@ -153,7 +153,7 @@ static int refuse_parameter(const struct http_route *route, const char *name, st
         if (*at != '*')
             known[size++] = *at;
     }
-    return error_set_code(err, ERROR_BAD_REQUEST, "unknown_parameter",
+    return error_set_code(err, CODE_UNKNOWN_PARAMETER,
                           "unknown parameter '%.100s'; this route takes %s", name,
                           size ? known : "none");
 }
@@ -167,7 +167,7 @@ int router_check_query(const struct http_route *route, struct http_pairs query, 
         if (!after && !(route->flags & ROUTE_ANY_QUERY))
             return refuse_parameter(route, name, err);
         if (after && *after != '*' && pairs_find((struct http_pairs){query.items, i}, name))
-            return error_set_code(err, ERROR_BAD_REQUEST, "repeated_parameter",
+            return error_set_code(err, CODE_REPEATED_PARAMETER,
                                   "the parameter '%s' is given twice; give it once", name);
     }
     return 0;

@@ -18,12 +18,12 @@ static int get_health(struct http_request *req, struct error *err)
 static int get_readiness(struct http_request *req, struct error *err)
 {
     if (req->server->gate.draining)
-        return error_set_code(err, ERROR_UNAVAILABLE, "draining", "the server is shutting down");
+        return error_set_code(err, CODE_DRAINING, "the server is shutting down");
     if (readiness_check(req->store, err) == 0)
         return get_health(req, err);
     /* The cause may name hosts and paths, and this route needs no token. */
     log_message(LOG_WARN, "not ready: %s", err->message);
-    return error_set_code(err, ERROR_UNAVAILABLE, "not_ready",
+    return error_set_code(err, CODE_NOT_READY,
                           "the index or the blob store does not answer; the server's log says why");
 }
 

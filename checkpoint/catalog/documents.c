@@ -23,7 +23,7 @@ static int check_name(enum document_kind kind, const char *name, struct error *e
     if (names_check(document_kind_name(kind), name, err) < 0)
         return -1;
     if (kind == DOCUMENT_LAYOUT && (!strcmp(name, "replicated") || !strcmp(name, "source")))
-        return error_set_code(err, ERROR_BAD_REQUEST, "reserved_name",
+        return error_set_code(err, CODE_RESERVED_NAME,
                               "the layout '%s' is built in; a stored one needs another name", name);
     return 0;
 }

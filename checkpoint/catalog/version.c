@@ -65,7 +65,7 @@ int version_require_committed(const struct version *version, struct error *err)
 {
     if (version->row.state == VERSION_COMMITTED)
         return 0;
-    return error_set_code(err, ERROR_CONFLICT, "not_committed",
+    return error_set_code(err, CODE_NOT_COMMITTED,
                           "version '%s' of run '%s' is still open, so it has files but no views; "
                           "POST its /commit first",
                           version->row.name, version->row.run);

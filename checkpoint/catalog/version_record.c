@@ -101,7 +101,7 @@ static int unpack(struct bytes encoded, struct arena *arena, Settled__VersionRec
     if (!*out)
         return unpacking.starved ? -1 : refuse_damaged(err);
     if ((*out)->revision > REVISION || (*out)->readiness >= VERSION_READINESS_COUNT)
-        return error_set_code(err, ERROR_CONFLICT, "newer_format",
+        return error_set_code(err, CODE_NEWER_FORMAT,
                               "a newer ckptd committed this version; upgrade this server");
     return 0;
 }

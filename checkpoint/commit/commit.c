@@ -76,7 +76,7 @@ static int check_name(const struct name_status *status, const char *run, const c
 static int check_untagged(const struct name_status *status, struct error *err)
 {
     if (status->tag[0])
-        return error_set_code(err, ERROR_CONFLICT, "tagged",
+        return error_set_code(err, CODE_TAGGED,
                               "version '%s' has the tag '%s', so it cannot be replaced; move or "
                               "delete the tag, or use another name",
                               status->committed.name, status->tag);
@@ -169,7 +169,7 @@ static int check_latest(const struct commit *commit, struct error *err)
 
     if (!wanted || strcasecmp(wanted, latest) == 0)
         return 0;
-    return error_set_code(err, ERROR_CONFLICT, "latest_moved",
+    return error_set_code(err, CODE_LATEST_MOVED,
                           "the latest commit of run '%s' is %s, not %s as if_latest= expects; "
                           "version '%s' stays open",
                           commit->run, latest, wanted, commit->name);
@@ -228,7 +228,7 @@ out:
 
 static int refuse_committed(const struct commit *commit, struct error *err)
 {
-    return error_set_code(err, ERROR_CONFLICT, "already_committed",
+    return error_set_code(err, CODE_ALREADY_COMMITTED,
                           "version '%s' is already committed with other files, and never changes; "
                           "use another name, or say replace=true",
                           commit->name);
@@ -245,14 +245,14 @@ static int answer_without_attempt(struct commit *commit, struct error *err)
         (own || (!options->attempt && !(options->replace && status->other.seq))))
         return reply_committed(commit, err);
     if (status->other.seq && !options->attempt)
-        return error_set_code(err, ERROR_CONFLICT, "attempt_required",
+        return error_set_code(err, CODE_ATTEMPT_REQUIRED,
                               "the files of version '%s' were uploaded under an attempt; "
                               "name it, as in attempt=%s",
                               commit->name, status->other.attempt);
     if (status->committed.seq || status->other.seq)
         return error_set_code(
-            err, ERROR_CONFLICT, "other_attempt", "version '%s' has no files of attempt '%s'; %s",
-            commit->name, commit->attempt,
+            err, CODE_OTHER_ATTEMPT, "version '%s' has no files of attempt '%s'; %s", commit->name,
+            commit->attempt,
             status->committed.seq ? "another attempt was committed, which drops the rest"
                                   : "give the uploads the same attempt= as the commit");
     return error_set(err, ERROR_NOT_FOUND,
@@ -362,7 +362,7 @@ static int keep_trying(struct commit *commit, struct error *err)
         if (!commit->again)
             return rc;
     }
-    return error_set_code(err, ERROR_CONFLICT, "version_changing",
+    return error_set_code(err, CODE_VERSION_CHANGING,
                           "version '%s' kept changing while it was being committed; "
                           "commit again when its uploads have ended",
                           commit->name);
@@ -404,7 +404,7 @@ static int keep_staged_files(struct commit *commit, const struct version_row *st
         return keep_trying(commit, err);
     }
     if (kept.outcome == REFUSED_CLASH || kept.outcome == REFUSED_APART)
-        return error_set_code(err, ERROR_CONFLICT, "mixed_attempts",
+        return error_set_code(err, CODE_MIXED_ATTEMPTS,
                               "these files were not kept, as the open version '%s' has %s %.200s, "
                               "perhaps from another save; DELETE the version, or give each save's "
                               "uploads one attempt=ID. By themselves they fail to commit: %.500s",

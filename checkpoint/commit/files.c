@@ -65,7 +65,7 @@ static bool may_go_without(const struct proof *proof, const char *path)
 static int check_finished(struct proof *proof, const struct file_row *row, struct error *err)
 {
     if (row->state == FILE_ARRIVING)
-        return error_set_code(err, ERROR_CONFLICT, "upload_in_progress",
+        return error_set_code(err, CODE_UPLOAD_IN_PROGRESS,
                               "%s is still arriving; commit again when its upload has ended",
                               row->path);
     if (row->state != FILE_INTERRUPTED || proof_find_row(proof, row->path))
@@ -74,7 +74,7 @@ static int check_finished(struct proof *proof, const struct file_row *row, struc
         return proof_warn(proof, err, "upload_dropped",
                           "the upload of %s was interrupted, and the version goes without it",
                           row->path);
-    return error_set_code(err, ERROR_CONFLICT, "upload_interrupted",
+    return error_set_code(err, CODE_UPLOAD_INTERRUPTED,
                           "the upload of %s was interrupted after %" PRIu64 " bytes; continue it "
                           "with curl -C, send it again, or DELETE the file",
                           row->path, row->received);
@@ -84,7 +84,7 @@ int proof_check_uploads(struct proof *proof, struct error *err)
 {
     for (size_t i = 0; i < proof->row_count; i++) {
         if (proof->rows[i].contested)
-            return error_set_code(err, ERROR_CONFLICT, "mixed_attempts",
+            return error_set_code(err, CODE_MIXED_ATTEMPTS,
                                   "other bytes were offered for %s, so two launches may be writing "
                                   "this version; give each its own attempt=ID, or DELETE the file "
                                   "or the version and upload again",
@@ -183,13 +183,13 @@ int proof_choose_files(struct proof *proof, struct error *err)
     if (glob && proof->file_count == 0)
         gather_files(proof, true);
     if (glob && proof->file_count == 0)
-        return error_set_code(err, ERROR_CONFLICT, "no_files_match",
+        return error_set_code(err, CODE_NO_FILES_MATCH,
                               "files=%s matches no weights file; the manifest lists the paths, "
                               "and * also matches slashes",
                               glob);
     if (!glob && proof->file_count > 0 &&
         count_files(proof, is_in_unfinished_folder) == proof->file_count)
-        return error_set_code(err, ERROR_CONFLICT, "unfinished_save",
+        return error_set_code(err, CODE_UNFINISHED_SAVE,
                               "%s lies in a _tmp folder, which MindSpore renames once a save is "
                               "complete; upload a finished save, or vouch for this one with "
                               "files=GLOB",

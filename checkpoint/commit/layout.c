@@ -49,7 +49,7 @@ int proof_extend_layout(struct proof *proof, const struct proof_file *file,
     if (layout_kind(proof->builder.layout) != LAYOUT_DCP || file->source.rank == RANK_NONE)
         return 0;
     if (!info)
-        return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
+        return error_set_code(err, CODE_LAYOUT_MISMATCH,
                               "%s has PyTorch's sharding metadata but %s has none; choose the "
                               "files of one save with files=GLOB",
                               proof->layout_path, file->source.path);
@@ -170,7 +170,7 @@ static int merge_strategies(struct proof *proof, struct strategy_list *list, str
         /* Files with no rank need no strategy, and are not refused for the faults of one. */
         if (!proof->ranked)
             return proof_warn(proof, err, "strategy_ignored", "%s", cause.message);
-        return error_set_code(err, ERROR_CONFLICT, "bad_strategy",
+        return error_set_code(err, CODE_BAD_STRATEGY,
                               "%.800s; or name the source layout with layout=NAME", cause.message);
     }
     if (rc == 0)
@@ -209,7 +209,7 @@ int proof_find_layout(struct proof *proof, struct error *err)
     if (*layout)
         return 0;
     if (proof->ranked && !proof->options->ranks)
-        return error_set_code(err, ERROR_CONFLICT, "layout_required",
+        return error_set_code(err, CODE_LAYOUT_REQUIRED,
                               "%s is one rank's file, and nothing says how the tensors are cut; "
                               "upload the job's strategy files, or say layout=NAME (replicated if "
                               "every rank holds whole tensors) and ranks=N",

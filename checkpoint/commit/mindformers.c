@@ -29,7 +29,7 @@ static int assign_ranks(struct proof *proof, const char *metadata, struct error 
             mindformers_storage_rank(proof->builder.layout, file->row->path, &rank))
             file->rank = rank;
         else if (file->rank != RANK_NONE || mindformers_file_rank(file->row->path, &rank, &world))
-            return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
+            return error_set_code(err, CODE_LAYOUT_MISMATCH,
                                   "%s is no file of the save that %s describes; choose the files "
                                   "of one save with files=GLOB",
                                   file->row->path, metadata);
@@ -67,7 +67,7 @@ int proof_read_mindformers(struct proof *proof, struct error *err)
     }
     /* Even with ranks=: the ranks may all have uploaded before rank 0 has sent the metadata. */
     if (several)
-        return error_set_code(err, ERROR_CONFLICT, "layout_required",
+        return error_set_code(err, CODE_LAYOUT_REQUIRED,
                               "%s is one rank's part of a MindFormers save, which only its %s "
                               "explains; upload that file, or name a layout with layout=NAME",
                               first, metadata);

@@ -14,7 +14,7 @@ static int set_aside_repeat(struct proof *proof, struct proof_file *file, const 
                             struct error *err)
 {
     if (proof->layout_assumed)
-        return error_set_code(err, ERROR_CONFLICT, "duplicate_tensor",
+        return error_set_code(err, CODE_DUPLICATE_TENSOR,
                               "tensor '%s' is both in the ranks' files and in %s, which has no "
                               "rank; choose one or the other with files=GLOB",
                               tensor, file->source.path);
@@ -193,7 +193,7 @@ static int take_steps(struct proof *proof, struct error *err)
         (options->ranks && proof_check_job(proof, options->ranks, err) < 0))
         return -1;
     if (proof->row_count == 0 || (proof->file_count == 0 && options->layout))
-        return error_set_code(err, ERROR_CONFLICT, "incomplete",
+        return error_set_code(err, CODE_INCOMPLETE,
                               "the version has no %sfiles yet; upload them and commit again",
                               proof->row_count ? ".ckpt or .safetensors " : "");
     if (proof->file_count ? prove_weights(proof, &record, err) < 0

@@ -60,7 +60,7 @@ int proof_check_job(struct proof *proof, uint32_t ranks, struct error *err)
         const struct version_source *source = &proof->files[i].source;
 
         if (source->rank >= ranks)
-            return error_set_code(err, ERROR_CONFLICT, "unexpected_rank",
+            return error_set_code(err, CODE_UNEXPECTED_RANK,
                                   "%s is rank %" PRId64 "'s, but the job has %" PRIu32
                                   " ranks, counted from 0; correct ranks=, or DELETE the file",
                                   source->path, source->rank, ranks);
@@ -75,7 +75,7 @@ int proof_check_job(struct proof *proof, uint32_t ranks, struct error *err)
                           "the version has no file of %s; a tensor that no other rank saved is "
                           "noticed only if the layout names it",
                           text);
-    return error_set_code(err, ERROR_CONFLICT, "missing_ranks",
+    return error_set_code(err, CODE_MISSING_RANKS,
                           "of %" PRIu32 " ranks, the version has no weights file of %s; %s", ranks,
                           text,
                           proof->ranked ? "commit again when all have uploaded, or say "
@@ -100,7 +100,7 @@ int proof_check_stages(struct proof *proof, struct error *err)
     }
     if (next >= stages)
         return 0;
-    return error_set_code(err, ERROR_CONFLICT, "missing_ranks",
+    return error_set_code(err, CODE_MISSING_RANKS,
                           "no rank of pipeline stage %" PRId64 " (ranks %" PRId64 " to %" PRId64
                           ") has uploaded, and no other stage holds its tensors",
                           next, next * per_stage, (next + 1) * per_stage - 1);
@@ -130,7 +130,7 @@ static int judge_shard_counts(struct proof *proof, const struct table *counts, s
         if (!table_get_text(counts, shard_suffix(path), &count) || count >= model->rank_count)
             continue;
         if (tensor->slice_count > 1)
-            return error_set_code(err, ERROR_CONFLICT, "missing_files",
+            return error_set_code(err, CODE_MISSING_FILES,
                                   "only %zu of %" PRIu32 " ranks have a file like %s, which holds "
                                   "slices of '%s'; upload the others or, if they wrote none, "
                                   "commit without ranks=",
@@ -154,7 +154,7 @@ int proof_check_pytorch_files(struct proof *proof, struct error *err)
     if (layout_kind(model->layout) != LAYOUT_DCP || !proof->options->ranks)
         return 0;
     if (proof->missing_ranks)
-        return error_set_code(err, ERROR_CONFLICT, "missing_ranks",
+        return error_set_code(err, CODE_MISSING_RANKS,
                               "PyTorch records no whole shapes, so nothing shows that other ranks "
                               "hold the slices of %s; upload them or, if they wrote nothing, "
                               "commit without ranks=",

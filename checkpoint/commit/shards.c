@@ -102,7 +102,7 @@ static int report_absent(struct proof *proof, const struct shard_index *index,
     if (proof->options->allow_missing_tensors)
         return proof_warn(proof, err, "tensors_missing", "%s names files that are absent: %s",
                           index->path, text);
-    return error_set_code(err, ERROR_CONFLICT, "missing_files",
+    return error_set_code(err, CODE_MISSING_FILES,
                           "%s names files that the version lacks: %s; upload them and commit again",
                           index->path, text);
 }
@@ -209,7 +209,7 @@ static int check_neighbours(const struct proof *proof, const char *path, struct 
     if ((shard.number <= 1 || has_shard(proof, path, &shard, shard.number - 1, sibling)) &&
         (shard.number >= last || has_shard(proof, path, &shard, shard.number + 1, sibling)))
         return 0;
-    return error_set_code(err, ERROR_CONFLICT, "missing_files",
+    return error_set_code(err, CODE_MISSING_FILES,
                           "the version has %s but lacks %s; upload it, or say "
                           "allow_missing=tensors",
                           path, sibling);
@@ -235,7 +235,7 @@ static int check_parts(const struct proof *proof, const char *path, struct error
     if (number == 0 || !has_part(proof, path, 0, sibling) ||
         has_part(proof, path, number - 1, sibling))
         return 0;
-    return error_set_code(err, ERROR_CONFLICT, "missing_files",
+    return error_set_code(err, CODE_MISSING_FILES,
                           "the version has %s but lacks %s; upload it with " UNIFIED_INDEX
                           ", or say allow_missing=tensors",
                           path, sibling);
@@ -289,7 +289,7 @@ static int report_lacking(struct proof *proof, const struct proof_file *file,
     if (proof->options->allow_missing_tensors)
         return proof_warn(proof, err, "tensors_missing", "%s lacks %s, which %s puts there",
                           file->source.path, text, file->index->path);
-    return error_set_code(err, ERROR_CONFLICT, "missing_tensors",
+    return error_set_code(err, CODE_MISSING_TENSORS,
                           "%s lacks %s, which %s puts there; upload the file that belongs to this "
                           "index, or say allow_missing=tensors",
                           file->source.path, text, file->index->path);

@@ -104,7 +104,7 @@ static int check_names(const struct proof *proof, step_reader *read, struct erro
         }
         if (name.major != first.major || name.minor != first.minor)
             return error_set_code(
-                err, ERROR_CONFLICT, "mixed_steps",
+                err, CODE_MIXED_STEPS,
                 "by their names, %s and %s were saved at different steps; " WAY_OUT, first_path,
                 path);
     }
@@ -133,11 +133,11 @@ static int refuse_steps(const char *counter, const struct step_witness *a,
                         const struct step_witness *b, struct error *err)
 {
     if (json_is_number(a->value) && json_is_number(b->value))
-        return error_set_code(
-            err, ERROR_CONFLICT, "mixed_steps", "%s is %.17g in %s but %.17g in %s; " WAY_OUT,
-            counter, json_number_value(a->value), a->path, json_number_value(b->value), b->path);
-    return error_set_code(err, ERROR_CONFLICT, "mixed_steps",
-                          "%s differs between %s and %s; " WAY_OUT, counter, a->path, b->path);
+        return error_set_code(err, CODE_MIXED_STEPS, "%s is %.17g in %s but %.17g in %s; " WAY_OUT,
+                              counter, json_number_value(a->value), a->path,
+                              json_number_value(b->value), b->path);
+    return error_set_code(err, CODE_MIXED_STEPS, "%s differs between %s and %s; " WAY_OUT, counter,
+                          a->path, b->path);
 }
 
 /* A rank counts epochs by its own share of the data, so they can differ within one save. */

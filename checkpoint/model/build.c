@@ -15,7 +15,7 @@ static int check_ranks_fit(const struct model_builder *builder, struct error *er
 
     for (size_t i = 0; i < builder->file_count; i++) {
         if (builder->files[i].rank >= ranks)
-            return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
+            return error_set_code(err, CODE_LAYOUT_MISMATCH,
                                   "%s is rank %" PRId64 "'s, but the layout has only %" PRIu32
                                   " ranks; name the job's own layout, with every stage, or leave "
                                   "the file out with files=GLOB",
@@ -117,7 +117,7 @@ static int list_missing(const struct layout *layout, struct model_private *own, 
         name_sample_add(&sample, name);
     }
     if (sample.count > 0 && !allowed)
-        return error_set_code(err, ERROR_CONFLICT, "missing_tensors",
+        return error_set_code(err, CODE_MISSING_TENSORS,
                               "the layout names tensors that no file has: %s; upload them, or say "
                               "allow_missing=tensors if the job did not save them",
                               name_sample_text(&sample, text, sizeof text));

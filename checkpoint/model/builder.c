@@ -131,7 +131,7 @@ static int check_repeat(const struct model_builder *builder, const char *name,
     if (equal && (tensor_is_value(&builder->forms[first->form]) ||
                   may_be_second_copy(builder, first->file, second->file)))
         return 0;
-    return error_set_code(err, ERROR_CONFLICT, "duplicate_tensor",
+    return error_set_code(err, CODE_DUPLICATE_TENSOR,
                           "tensor '%s' is in both %s and %s%s, and no index says which counts; "
                           "choose the files with files=GLOB or, if they are different ranks', "
                           "upload them into rank_N folders",

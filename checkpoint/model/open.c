@@ -19,12 +19,12 @@ static int check_readiness(const struct version_row *row, enum version_readiness
                            struct error *err)
 {
     if (readiness == VERSION_NO_WEIGHTS)
-        return error_set_code(err, ERROR_CONFLICT, "no_weights",
+        return error_set_code(err, CODE_NO_WEIGHTS,
                               "version '%s' has no .ckpt or safetensors weights; "
                               "fetch its files from files/ or files.tar",
                               row->name);
     if (readiness == VERSION_UNVERIFIED)
-        return error_set_code(err, ERROR_CONFLICT, "unverified",
+        return error_set_code(err, CODE_UNVERIFIED,
                               "version '%s' has encrypted files that were uploaded without their "
                               "key, so it has no views; fetch its files as they are, or upload "
                               "them as a new version with Checkpoint-Key",
@@ -151,7 +151,7 @@ int model_open(const struct version *version, const char *from, const struct mod
     if (!from && model->own->undecided) {
         model_close(model);
         return error_set_code(
-            err, ERROR_CONFLICT, "looks_unsplit",
+            err, CODE_LOOKS_UNSPLIT,
             "the strategy in version '%s' describes slices, but its files look "
             "like whole tensors, as integrated_save writes them; say "
             "from=replicated if they are whole, or from=source if they are slices",

@@ -76,7 +76,7 @@ static int describe_whole(const struct placer *placer, const struct group *group
         shape_bytes(out->shape, out->flags & TENSOR_WIDE_BF16 ? DTYPE_F32 : out->dtype,
                     &out->bytes))
         return 0;
-    return error_set_code(err, ERROR_CONFLICT, "layout_mismatch",
+    return error_set_code(err, CODE_LAYOUT_MISMATCH,
                           "the layout makes tensor '%s' %s of %s, which no file could hold",
                           out->name, shape_text(out->shape, shape), dtype_name(out->dtype));
 }
@@ -215,7 +215,7 @@ static int check_one_type(const struct placer *placer, const struct builder_tens
 
         if (form->dtype != first->dtype || form->flags != first->flags)
             return error_set_code(
-                err, ERROR_CONFLICT, "layout_mismatch",
+                err, CODE_LAYOUT_MISMATCH,
                 "tensor '%s' is %s in %s but %s%s in %s, so the slices cannot be joined; "
                 "choose the files of one save with files=GLOB",
                 from->name, dtype_name(first->dtype), file_of(placer, from->pieces)->path,
@@ -381,7 +381,7 @@ static int place_rankless(struct placer *placer, const struct builder_tensor *fr
                           err) < 0)
         return -1;
     if (split)
-        return error_set_code(err, ERROR_CONFLICT, "rank_required",
+        return error_set_code(err, CODE_RANK_REQUIRED,
                               "%s has no rank, yet the layout cuts its tensor '%s'; upload it into "
                               "a rank_N folder or with ?rank=N, or leave it out with files=GLOB",
                               file_of(placer, from->pieces)->path, from->name);

@@ -84,7 +84,7 @@ static int load_config(struct view_inputs *inputs, struct error *err)
         version_files_config(owner, &files, &config, err) < 0)
         return -1;
     if (!config)
-        return error_set_code(err, ERROR_IMPOSSIBLE, "config_required",
+        return error_set_code(err, CODE_CONFIG_REQUIRED,
                               "engine= reads the model's config.json, and %s/%s has none; borrow "
                               "one with config=RUN/VERSION",
                               owner->row.run, owner->row.name);
@@ -153,7 +153,7 @@ int inputs_prepare(struct view_inputs *inputs, struct error *err)
     /* A mistyped pattern would otherwise give a well-formed file of no weights. */
     if (inputs->chosen_count == 0 && inputs->model->tensor_count > 0 &&
         inputs->request.subject != VIEW_PLAN)
-        return error_set_code(err, ERROR_IMPOSSIBLE, "nothing_selected",
+        return error_set_code(err, CODE_NOTHING_SELECTED,
                               "include= and exclude= leave no tensor; they match whole stored "
                               "names, such as \"%s\", and * stands for any text",
                               inputs->model->tensors[0].tensor.name);

@@ -126,7 +126,7 @@ int output_reader_check(struct output_reader *reader, const struct output *outpu
 {
     for (size_t i = 0; i < output->part_count; i++) {
         if (output->parts[i].unsettled)
-            return error_set_code(err, ERROR_CONFLICT, "replicas_differ",
+            return error_set_code(err, CODE_REPLICAS_DIFFER,
                                   "the copies of tensor \"%s\" differ between ranks; take the "
                                   "lowest rank's with replicas=first, name the layout that cut it "
                                   "with from=, or fetch each rank's own with layout=source",

@@ -265,7 +265,7 @@ static int refuse_unknown(enum view_subject subject, const char *key, struct err
             used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
                                      parameters[i].key);
     }
-    return error_set_code(err, ERROR_BAD_REQUEST, "unknown_parameter",
+    return error_set_code(err, CODE_UNKNOWN_PARAMETER,
                           "this request has no parameter \"%.100s\"; it takes %s", key,
                           used ? known : "none");
 }

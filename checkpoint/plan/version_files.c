@@ -93,7 +93,7 @@ static int topmost_config(const struct version_files *files, const struct file_r
         }
     }
     if (rival)
-        return error_set_code(err, ERROR_CONFLICT, "config_ambiguous",
+        return error_set_code(err, CODE_CONFIG_AMBIGUOUS,
                               "\"%s\" and \"%s\" could both be the model's config; name a version "
                               "that has one with config=RUN/VERSION",
                               best->path, rival->path);

@@ -54,12 +54,12 @@ int file_map_check_key(const struct file_map *map, struct bytes key, struct erro
     if (!map->seal)
         return 0;
     if (key.size == 0)
-        return error_set_code(err, ERROR_FORBIDDEN, "key_required",
+        return error_set_code(err, CODE_KEY_REQUIRED,
                               "the weights are encrypted; send their key in hex as Checkpoint-Key");
     if (cipher_key_check(key, &check, err) < 0)
         return -1;
     if (!digest_equal(&check, &map->seal->key_check))
-        return error_set_code(err, ERROR_FORBIDDEN, "wrong_key",
+        return error_set_code(err, CODE_WRONG_KEY,
                               "Checkpoint-Key is not the key that the weights were uploaded with");
     return 0;
 }

@@ -57,7 +57,7 @@ static int describe(const struct view_inputs *ours, const struct view_inputs *th
 static int load_theirs(struct view_inputs *theirs, struct error *err)
 {
     if (model_open(theirs->version, NULL, &theirs->model, err) < 0 &&
-        (!theirs->request.from || strcmp(err->code, "looks_unsplit") != 0))
+        (!theirs->request.from || err->code != CODE_LOOKS_UNSPLIT))
         return -1;
     return inputs_load_model(theirs, err);
 }

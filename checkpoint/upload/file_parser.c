@@ -144,7 +144,7 @@ static int refuse_content(const struct file_parser *file_parser, struct error *e
         return -1;
     if (rank == RANK_NONE || (head.size > 0 && !only_trailer))
         return file_type_refuse(file_parser->content, err);
-    return error_set_code(err, ERROR_BAD_FORMAT, "not_weights",
+    return error_set_code(err, CODE_NOT_WEIGHTS,
                           "expected weights, but it is empty; either its save did not finish or, "
                           "as under remove_redundancy, the rank had nothing to save: then leave "
                           "the file out and commit with allow_missing=ranks");
@@ -234,7 +234,7 @@ static int judge_crc(struct file_parser *file_parser, const struct parser_summar
     if (summary->crc != CRC_MISMATCH)
         return 0;
     if (!file_parser->request->ignore_crc && !path_is_unified_part(file_parser->path))
-        return error_set_code(err, ERROR_BAD_FORMAT, "crc_mismatch",
+        return error_set_code(err, CODE_CRC_MISMATCH,
                               "%s; copy or save the file again, or pass ignore_crc=true if it is "
                               "intact, as files from MindSpore's converters can be",
                               detail);

@@ -114,7 +114,7 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
         return -1;
     if (index_upload_begin(upload->store->index, &target, &upload->claim, start, &received, err) <
         0)
-        return strcmp(err->code, "cannot_resume") == 0 ? refuse_range(received, result, err) : -1;
+        return err->code == CODE_CANNOT_RESUME ? refuse_range(received, result, err) : -1;
     if (blob_writer_open(upload->store->storage, upload->claim.file, &upload->writer, err) < 0 ||
         file_parser_new(upload->store->budget, request, request->path, upload->writer,
                         upload->writer, &upload->file_parser, err) < 0)
@@ -125,7 +125,7 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
         return -1;
     log_message(LOG_WARN, "the start of an upload is damaged: %s", err->message);
     upload->saved = 0;
-    error_record(err, ERROR_CONFLICT, "cannot_resume",
+    error_record(err, CODE_CANNOT_RESUME,
                  "the stored start of '%.300s' is damaged; send the file from its first byte",
                  request->path);
     return refuse_range(0, result, err);

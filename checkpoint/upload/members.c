@@ -11,7 +11,7 @@ enum { MOST_PATHS = 4 * LIMIT_FILES };
 
 static int refuse_clash(const char *path, size_t size, struct error *err)
 {
-    return error_set_code(err, ERROR_BAD_FORMAT, "path_clash",
+    return error_set_code(err, CODE_PATH_CLASH_IN_TAR,
                           "the tar has '%.*s' both as a file and as a folder; pack one folder "
                           "afresh",
                           (int)size, path);

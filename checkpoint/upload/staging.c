@@ -109,7 +109,7 @@ static int add_entry(struct staging *staging, struct waiting_file *file, struct 
     if (member->has_row) {
         if (digest_equal(&member->digest, &entry->digest))
             return 0;
-        return error_set_code(err, ERROR_BAD_FORMAT, "repeated_path",
+        return error_set_code(err, CODE_REPEATED_PATH,
                               "the tar holds '%.300s' twice with different bytes, as tar -r and -u "
                               "leave it; pack the folder afresh",
                               member->path);

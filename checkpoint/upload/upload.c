@@ -140,7 +140,7 @@ static int check_body(struct upload *upload, struct error *err)
     if (!request->content_digest || digest_equal(&actual, request->content_digest))
         return 0;
     digest_to_hex(&actual, hex);
-    return error_set_code(err, ERROR_BAD_FORMAT, "digest_mismatch",
+    return error_set_code(err, CODE_DIGEST_MISMATCH,
                           "%.300s: the %" PRIu64 " bytes of this request have the SHA-256 %s, not "
                           "the one in Content-Digest; send the file again",
                           request->path ? request->path : "the body", upload->fed, hex);

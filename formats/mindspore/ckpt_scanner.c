@@ -9,7 +9,7 @@
 
 static int malformed(const struct ckpt_scanner *scanner, const char *cause, struct error *err)
 {
-    error_record(err, ERROR_BAD_FORMAT, NULL,
+    error_record(err, CODE_BAD_FORMAT,
                  "the record at byte %" PRIu64 " %s; the file is damaged, so save or copy it again",
                  scanner->sound_size, cause);
     return scanner->has_tag ? error_wrap(err, "tensor '%s'", scanner->head.tag) : -1;

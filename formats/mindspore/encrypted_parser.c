@@ -31,7 +31,7 @@ struct encrypted_parser {
 
 static int wrong_key(const struct encrypted_parser *parser, struct error *err)
 {
-    return error_set_code(err, ERROR_FORBIDDEN, "wrong_key",
+    return error_set_code(err, CODE_WRONG_KEY,
                           "the key does not open this %s file, or else its first bytes are "
                           "damaged; send the key that it was saved with, in hex, as Checkpoint-Key",
                           cipher_mode_name(parser->scanner.mode));
@@ -64,8 +64,7 @@ static int report_held(const struct encrypted_parser *parser, struct error *err)
     else if (content == FILE_TYPE_UNKNOWN)
         file_type_refuse(content, err);
     else
-        error_record(err, ERROR_BAD_FORMAT, "not_weights",
-                     "it is %s, but only a .ckpt can be read through a key",
+        error_record(err, CODE_NOT_WEIGHTS, "it is %s, but only a .ckpt can be read through a key",
                      file_type_name(content));
     return error_wrap(err, "once decrypted");
 }
@@ -103,7 +102,7 @@ static int make_cipher(struct encrypted_parser *parser, struct error *err)
             "without a key to have it merely kept");
     if (!cipher_key_fits(parser->scanner.mode, parser->key_size))
         return error_set_code(
-            err, ERROR_FORBIDDEN, "wrong_key",
+            err, CODE_WRONG_KEY,
             "the file is encrypted with %s, which takes no key of %zu bytes; send "
             "the key that it was saved with, in hex, as Checkpoint-Key",
             cipher_mode_name(parser->scanner.mode), parser->key_size);

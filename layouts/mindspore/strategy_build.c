@@ -268,7 +268,7 @@ int strategy_finish(struct layout *layout, struct error *err)
                          "whole, use the layout 'replicated'");
     for (uint32_t stage = 0; stage < layout->stage_count; stage++)
         if (!s->has_stage[stage])
-            return error_set_code(err, ERROR_BAD_FORMAT, "missing_stage",
+            return error_set_code(err, CODE_MISSING_STAGE,
                                   "the strategy has pipeline stage %" PRIu32
                                   " but not stage %" PRIu32
                                   "; give a strategy file of every stage, or their merged file",

@@ -113,7 +113,7 @@ static void finish(struct task *task, const struct error *failure)
 int pipeline_account(struct storage *storage, const struct blob_offer *offer, struct error *err)
 {
     if (offer->result == OFFER_FILE_ENDED)
-        return error_set_code(err, ERROR_CONFLICT, "upload_ended",
+        return error_set_code(err, CODE_UPLOAD_ENDED,
                               "the upload was ended by a newer one of the same path, or its "
                               "version was deleted or expired");
     if (offer->result == OFFER_PAST_CAP)

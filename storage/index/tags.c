@@ -48,11 +48,11 @@ static int put_tag(struct db *db, void *context, struct error *err)
                      DB_ARGS(run, tag), 0, &namesakes, err) < 0)
         return -1;
     if (tagging->version.state != VERSION_COMMITTED)
-        return error_set_code(err, ERROR_CONFLICT, "not_committed",
+        return error_set_code(err, CODE_NOT_COMMITTED,
                               "version '%s' is still open; commit it before tagging it",
                               tagging->version.name);
     if (namesakes)
-        return error_set_code(err, ERROR_CONFLICT, "name_taken",
+        return error_set_code(err, CODE_NAME_TAKEN,
                               "run '%s' has a version named '%s'; give the tag another name",
                               tagging->run, tagging->tag);
     if (remove_tag(db, tagging, err) < 0)

@@ -93,7 +93,7 @@ static int check_nesting(struct db *db, int64_t version, const char *path, struc
                          DB_ARGS(DB_INT(version), DB_TEXT(low)), 0, &clash, err) < 0)
             return -1;
         if (clash)
-            return error_set_code(err, ERROR_CONFLICT, "path_clash",
+            return error_set_code(err, CODE_PATH_CLASH,
                                   "'%.300s' would be both a file and a folder; end the path with "
                                   "the file's own name, or delete what is in its way",
                                   low);
@@ -127,7 +127,7 @@ static int find_source(struct db *db, struct beginning *begin, struct error *err
     begin->source = source->seq;
     if (found)
         return 0;
-    return error_set_code(err, ERROR_CONFLICT, "cannot_resume",
+    return error_set_code(err, CODE_CANNOT_RESUME,
                           "'%.300s' cannot continue at byte %" PRIu64 ": this attempt has %" PRIu64
                           " bytes of a file of %" PRId64 " under that path; continue from there",
                           target->path, target->start, begin->received, target->bytes);

@@ -12,7 +12,7 @@ int upload_rows_check_name(struct db *db, const char *run, const char *name, str
                      DB_ARGS(DB_TEXT(run), DB_TEXT(name)), 0, &tagged, err) < 0)
         return -1;
     if (tagged)
-        return error_set_code(err, ERROR_BAD_REQUEST, "bad_name",
+        return error_set_code(err, CODE_BAD_NAME,
                               "'%s' is a tag of run '%s', and nothing is written through a tag; "
                               "use a version's own name",
                               name, run);
@@ -67,13 +67,13 @@ int upload_rows_contest(struct db *db, const struct version_row *version,
                         const struct file_row *whole, struct error *verdict, struct error *err)
 {
     if (version->state == VERSION_COMMITTED) {
-        error_record(verdict, ERROR_CONFLICT, "already_committed",
+        error_record(verdict, CODE_ALREADY_COMMITTED,
                      "%s/%s is committed with other bytes in '%.300s' and never changes; use "
                      "another version name, or " NEW_ATTEMPT,
                      version->run, version->name, whole->path);
         return 0;
     }
-    error_record(verdict, ERROR_CONFLICT, "other_bytes",
+    error_record(verdict, CODE_OTHER_BYTES,
                  "%s/%s already has other bytes in '%.300s', so two saves may be mixed in it, and "
                  "it will not commit until that file or the version is deleted; give each launch "
                  "its own attempt=",
@@ -87,7 +87,7 @@ int upload_rows_contest(struct db *db, const struct version_row *version,
 int upload_rows_refuse_committed(const struct version_row *version, const char *path,
                                  struct error *err)
 {
-    return error_set_code(err, ERROR_CONFLICT, "already_committed",
+    return error_set_code(err, CODE_ALREADY_COMMITTED,
                           "%s/%s is committed and never changes, so '%.300s' cannot be added or "
                           "taken out; use another version name, or " NEW_ATTEMPT,
                           version->run, version->name, path);

@@ -13,7 +13,7 @@ static struct db_value rank_value(int64_t rank)
 
 static int refuse_ended(struct error *err)
 {
-    return error_set_code(err, ERROR_CONFLICT, "upload_ended",
+    return error_set_code(err, CODE_UPLOAD_ENDED,
                           "the upload was ended by a newer request for its path, or its version "
                           "was committed, deleted or expired meanwhile; look at the version, and "
                           "send it again if it is still wanted");
@@ -278,7 +278,7 @@ static int find_removal_version(struct db *db, struct removal *removal, struct v
                                         &rows, &count, err) < 0)
         return -1;
     if (count > 1)
-        return error_set_code(err, ERROR_CONFLICT, "attempt_required",
+        return error_set_code(err, CODE_ATTEMPT_REQUIRED,
                               "%s/%s has several open attempts, such as '%s' and '%s'; name one "
                               "with attempt=",
                               run, name, rows[0].attempt, rows[1].attempt);

@@ -161,7 +161,7 @@ struct removal {
 static int refuse_tagged(const struct db_row *row, void *context, struct error *err)
 {
     (void)context;
-    return error_set_code(err, ERROR_CONFLICT, "tagged",
+    return error_set_code(err, CODE_TAGGED,
                           "version '%s' is protected by the tag '%s'; delete the tag first",
                           db_row_text(row, 0), db_row_text(row, 1));
 }
@@ -177,7 +177,7 @@ static int refuse_missing(struct db *db, const struct version_target *target, st
         return -1;
     if (via == VIA_ID)
         return error_set(err, ERROR_NOT_FOUND, "version '%s' comes from another attempt", row.name);
-    return error_set_code(err, ERROR_BAD_REQUEST, "moving_name",
+    return error_set_code(err, CODE_MOVING_NAME_WRITTEN,
                           "'%s' can move, so nothing is deleted through it; it now means '%s'",
                           target->name, row.name);
 }

@@ -36,7 +36,7 @@ static int first_line(const char *text)
 static int lose(struct pg_connection *connection, const char *cause, struct error *err)
 {
     connection->base.broken = true;
-    return error_set_code(err, ERROR_UNAVAILABLE, POSTGRES_AWAY, "PostgreSQL does not answer: %.*s",
+    return error_set_code(err, CODE_INDEX_UNAVAILABLE, "PostgreSQL does not answer: %.*s",
                           first_line(cause), cause);
 }
 

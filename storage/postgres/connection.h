@@ -7,8 +7,6 @@
 
 #include "storage/index/driver.h"
 
-#define POSTGRES_AWAY "index_unavailable"
-
 struct pg_connection {
     struct db base;
     PGconn *handle;

@@ -101,7 +101,7 @@ static int settle(struct session *session, struct error *err)
     while (read_receipt(session, &serial, err) < 0) {
         session->connection.base.broken = true;
         if (clock_steady_us() > give_up)
-            return error_set_code(err, ERROR_UNAVAILABLE, "outcome_unknown",
+            return error_set_code(err, CODE_OUTCOME_UNKNOWN,
                                   "PostgreSQL went away during a commit, which may have happened; "
                                   "repeat the request: %s",
                                   err->message);
@@ -109,7 +109,7 @@ static int settle(struct session *session, struct error *err)
     }
     if (serial == session->postgres->serial)
         return 0;
-    return error_set_code(err, ERROR_UNAVAILABLE, POSTGRES_AWAY,
+    return error_set_code(err, CODE_INDEX_UNAVAILABLE,
                           "PostgreSQL went away before a commit; repeat the request");
 }
 
@@ -135,7 +135,7 @@ static int commit(struct db *db, struct error *err)
 static bool retry(struct db_driver *driver, struct db *db, enum db_mode mode, unsigned attempt,
                   struct error *err)
 {
-    bool again = attempt == 1 && strcmp(err->code, POSTGRES_AWAY) == 0;
+    bool again = attempt == 1 && err->code == CODE_INDEX_UNAVAILABLE;
 
     (void)driver;
     (void)db;

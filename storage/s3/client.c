@@ -283,7 +283,7 @@ static int judge(const struct s3_client *client, struct exchange *exchange, CURL
     if (exchange->failed)
         return -1;
     if (outcome != CURLE_OK)
-        return error_set_code(err, ERROR_UNAVAILABLE, "blobs_unavailable",
+        return error_set_code(err, CODE_BLOBS_UNAVAILABLE,
                               "the object store of %s does not answer: %s", where,
                               curl_easy_strerror(outcome));
     curl_easy_getinfo(exchange->handle, CURLINFO_RESPONSE_CODE, &status);
@@ -299,7 +299,7 @@ static int judge(const struct s3_client *client, struct exchange *exchange, CURL
         return error_set(err, ERROR_NO_SPACE, "the object store of %s is full: %s", where, message);
     *passing = status >= 500 || status == 429 || !strcmp(code, "RequestTimeout") ||
                !strcmp(code, "XAmzContentSHA256Mismatch");
-    return error_set_code(err, ERROR_UNAVAILABLE, "blobs_unavailable",
+    return error_set_code(err, CODE_BLOBS_UNAVAILABLE,
                           "the object store of %s answered %ld %s: %s%s", where, status, code,
                           message, *passing ? "" : "; check --blobs and the AWS_* variables");
 }

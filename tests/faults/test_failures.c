@@ -73,7 +73,8 @@ static bool try_point(const struct plan *plan, unsigned long nth, const char *fo
     }
     reached = fault_disarm();
     if (rc < 0 && (!reached || !is_truthful(plan, &first)))
-        check_fail("point %lu, step %d gave %s: %s", nth, progress.done, first.code, first.message);
+        check_fail("point %lu, step %d gave %s: %s", nth, progress.done,
+                   error_code_text(first.code), first.message);
     if (recover(folder, store, progress, &err) < 0)
         check_fail("point %lu, step %d (%s): %s", nth, progress.done, first.message, err.message);
     return reached;

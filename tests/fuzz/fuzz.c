@@ -7,7 +7,7 @@
 void fuzz_require(int rc, const struct error *err)
 {
     if (rc < 0) {
-        fprintf(stderr, "unexpected %s: %s\n", err->code, err->message);
+        fprintf(stderr, "unexpected %s: %s\n", error_code_text(err->code), err->message);
         abort();
     }
 }

@@ -33,7 +33,7 @@
         if ((call) == 0)                                                                           \
             check_fail("%s succeeded", #call);                                                     \
         if (err.kind != (error_kind) || !strstr(err.message, words))                               \
-            check_fail("%s gave %s: %s", #call, err.code, err.message);                            \
+            check_fail("%s gave %s: %s", #call, error_code_text(err.code), err.message);           \
     } while (0)
 
 /* SplitMix64. */

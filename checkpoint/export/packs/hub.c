@@ -89,8 +89,7 @@ static int fill_folder(struct view *view, struct error *err)
         return -1;
     /* A folder with no weights that we read, such as one of pickles, can only be served as it is.
      */
-    if (model_open(inputs->version, NULL, &inputs->model, err) < 0 &&
-        strcmp(err->code, "no_weights") != 0)
+    if (model_open(inputs->version, NULL, &inputs->model, err) < 0 && err->code != CODE_NO_WEIGHTS)
         return -1;
     if (inputs->model && is_whole_safetensors(inputs->model) &&
         check_entry(inputs->version, &files, &view->folder.arena, &loadable, err) < 0)

@@ -221,7 +221,7 @@ static int add_companions(struct file_set *folder, struct error *err)
         version_files_config(owner, &files, &config, err) < 0)
         return -1;
     if (lender && !config)
-        return error_set_code(err, ERROR_IMPOSSIBLE, "config_required",
+        return error_set_code(err, CODE_CONFIG_REQUIRED,
                               "config= names %s/%s, which has no config.json", lender->row.run,
                               lender->row.name);
 

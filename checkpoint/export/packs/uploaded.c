@@ -48,7 +48,7 @@ static int open_converted(const struct view_inputs *inputs, const void *what,
     struct tensor_set set;
 
     if (file_kind_from_name(file->format) == FILE_KIND_UNVERIFIED)
-        return error_set_code(err, ERROR_CONFLICT, "unverified",
+        return error_set_code(err, CODE_UNVERIFIED,
                               "it was uploaded without its key, so it cannot be converted; upload "
                               "it again with Checkpoint-Key");
     if (tensor_set_of_file(inputs, file, &set, err) < 0) {
@@ -195,7 +195,7 @@ int uploaded_folder_fill(struct file_set *folder, struct error *err)
             return -1;
     }
     if (folder->count == 0 && files.count > 0)
-        return error_set_code(err, ERROR_IMPOSSIBLE, "nothing_selected",
+        return error_set_code(err, CODE_NOTHING_SELECTED,
                               "files= matches no file; it matches whole paths, such as \"%s\", and "
                               "* stands for any text",
                               files.rows[0].path);

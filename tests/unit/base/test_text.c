@@ -157,11 +157,11 @@ static void test_a_long_message_keeps_its_cause_and_its_way_out(void **state)
 
     (void)state;
     memset(name, 'x', sizeof name - 1);
-    (void)error_set_code(&err, ERROR_CONFLICT, "exact", "tensor %s differs; pass replicas=", name);
+    (void)error_set_code(&err, CODE_TAGGED, "tensor %s differs; pass replicas=", name);
     (void)error_wrap(&err, "file %d", 3);
     assert_true(text_starts_with(err.message, "file 3: tensor xxx"));
     assert_true(text_ends_with(err.message, "xxx differs; pass replicas="));
-    assert_string_equal(err.code, "exact");
+    assert_int_equal(err.code, CODE_TAGGED);
 }
 
 int main(void)

@@ -140,7 +140,7 @@ static void test_a_newer_request_ends_the_older_one(void **state)
     request = sample_request("a.ckpt", &newer);
     assert_ok(sample_upload(*state, &request, &newer, newer.size, 0, NULL, &err));
     assert_int_equal(upload_finish(upload, &result, &err), -1);
-    assert_string_equal(err.code, "upload_ended");
+    assert_int_equal(err.code, CODE_UPLOAD_ENDED);
     upload_close(upload);
     collect(*state);
     assert_stored(*state, "a.ckpt", &newer);
