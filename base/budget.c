@@ -23,6 +23,9 @@ struct budget {
     pthread_mutex_t lock;
     pthread_cond_t refunded;
     size_t limit, used;
+    uint64_t wakes; /* Counts the broadcasts of `refunded`, so that none is missed. */
+    bool (*reclaim)(void *context);
+    void *reclaim_context;
     struct spare spares[SPARE_COUNT]; /* The oldest first. */
     size_t spare_count, spare_bytes;
 };
@@ -52,6 +55,26 @@ void budget_free(struct budget *budget)
     free(budget);
 }
 
+void budget_set_reclaim(struct budget *budget, bool (*reclaim)(void *context), void *context)
+{
+    budget->reclaim = reclaim;
+    budget->reclaim_context = context;
+}
+
+/* Called and left with the lock held. Returns whether it is worth looking for room again. */
+static bool reclaim_some(struct budget *budget)
+{
+    uint64_t wakes = budget->wakes;
+    bool freed;
+
+    if (!budget->reclaim)
+        return false;
+    pthread_mutex_unlock(&budget->lock);
+    freed = budget->reclaim(budget->reclaim_context);
+    pthread_mutex_lock(&budget->lock);
+    return freed || budget->wakes != wakes;
+}
+
 int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct error *err)
 {
     struct timespec deadline = clock_deadline(wait_ms);
@@ -63,8 +86,13 @@ int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct er
                          "this needs %zu bytes of memory and the server's budget is %zu", size,
                          budget->limit);
     pthread_mutex_lock(&budget->lock);
-    while (size > budget->limit - budget->used && may_wait)
+    while (size > budget->limit - budget->used) {
+        if (reclaim_some(budget))
+            continue;
+        if (!may_wait)
+            break;
         may_wait = pthread_cond_timedwait(&budget->refunded, &budget->lock, &deadline) == 0;
+    }
     fits = size <= budget->limit - budget->used;
     if (fits)
         budget->used += size;
@@ -80,8 +108,14 @@ void budget_refund(struct budget *budget, size_t size)
     pthread_mutex_lock(&budget->lock);
     assert(size <= budget->used);
     budget->used -= size;
+    budget->wakes++;
     pthread_cond_broadcast(&budget->refunded);
     pthread_mutex_unlock(&budget->lock);
+}
+
+void budget_wake(struct budget *budget)
+{
+    budget_refund(budget, 0);
 }
 
 int budget_hold_raise(struct budget_hold *hold, size_t size, struct error *err)

@@ -4,6 +4,7 @@
 #ifndef BASE_BUDGET_H
 #define BASE_BUDGET_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -36,6 +37,13 @@ struct budget_hold {
  * that even an idle budget could not cover is ERROR_TOO_LARGE. */
 int budget_hold_raise(struct budget_hold *hold, size_t size, struct error *err);
 void budget_hold_release(struct budget_hold *hold);
+
+/* Names a function that frees and refunds some memory that is merely cached, and returns false if
+ * it has none. A charge that does not fit calls it before waiting. Set it while no other thread
+ * uses the budget. */
+void budget_set_reclaim(struct budget *budget, bool (*reclaim)(void *context), void *context);
+/* Tells waiting charges that there may be more to reclaim. */
+void budget_wake(struct budget *budget);
 
 size_t budget_used(struct budget *budget);
 

@@ -12,9 +12,10 @@
 struct store {
     struct budget *budget;
     struct storage *storage;
-    struct index *index; /* The storage's. */
-    struct model_cache *models;
-    struct document_cache *documents;
+    struct index *index;             /* The storage's. */
+    struct cache *cache;             /* Models, parsed documents, compiled views and the like. */
+    struct keyed_lock *commits;      /* By a version's row number, while it is proven. */
+    struct keyed_lock *view_digests; /* By ETag, while a view's SHA-256 is computed. */
     struct cleanup_queue *cleanup;
     struct upkeep *upkeep;
     int64_t open_ttl_ms;

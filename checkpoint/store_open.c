@@ -1,14 +1,17 @@
 #include "checkpoint/store_open.h"
 
 #include "base/budget.h"
+#include "base/cache.h"
+#include "base/keyed_lock.h"
 #include "base/mem.h"
 #include "checkpoint/catalog/cleanup_queue.h"
-#include "checkpoint/catalog/document_cache.h"
-#include "checkpoint/model/cache.h"
 #include "checkpoint/upkeep/upkeep.h"
 #include "storage/storage.h"
 
 enum { DEFAULT_MEMORY_BYTES = 1 << 30, DEFAULT_OPEN_TTL_MS = 24 * 60 * 60 * 1000 };
+
+/* The cache takes at most a quarter of the memory budget. */
+enum { CACHE_DIVISOR = 4 };
 
 static int open_storage(struct store *store, const struct store_options *options, struct error *err)
 {
@@ -36,9 +39,10 @@ int store_open(const struct store_options *options, struct store **out, struct e
     if (!store)
         return -1;
     store->open_ttl_ms = options->open_ttl_ms ? options->open_ttl_ms : DEFAULT_OPEN_TTL_MS;
-    if (budget_new(memory, &store->budget, err) < 0 || open_storage(store, options, err) < 0 ||
-        model_cache_new(0, &store->models, err) < 0 ||
-        document_cache_new(&store->documents, err) < 0 ||
+    if (budget_new(memory, &store->budget, err) < 0 ||
+        cache_new(store->budget, memory / CACHE_DIVISOR, &store->cache, err) < 0 ||
+        open_storage(store, options, err) < 0 || keyed_lock_new(&store->commits, err) < 0 ||
+        keyed_lock_new(&store->view_digests, err) < 0 ||
         cleanup_queue_new(&store->cleanup, err) < 0 || upkeep_new(&store->upkeep, err) < 0) {
         store_close(store);
         return -1;
@@ -53,9 +57,10 @@ void store_close(struct store *store)
         return;
     upkeep_free(store->upkeep);
     cleanup_queue_free(store->cleanup);
-    document_cache_free(store->documents);
-    model_cache_free(store->models);
+    keyed_lock_free(store->view_digests);
+    keyed_lock_free(store->commits);
     storage_close(store->storage);
+    cache_free(store->cache);
     budget_free(store->budget);
     free(store);
 }

@@ -48,6 +48,12 @@ void layout_free(struct layout *layout)
     free(layout);
 }
 
+size_t layout_memory(const struct layout *layout)
+{
+    /* Hash tables of names lie outside the arena. */
+    return layout->arena.bytes + layout->name_count * 64;
+}
+
 int layout_check_name(const char *name, struct error *err)
 {
     size_t size = strlen(name);

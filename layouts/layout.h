@@ -28,6 +28,8 @@ int layout_new_replicated(struct layout **out, struct error *err);
  * For several strategy files see layouts/mindspore/strategy.h. A bad body is ERROR_BAD_FORMAT. */
 int layout_parse(struct bytes body, struct layout **out, struct error *err);
 void layout_free(struct layout *layout);
+/* About how many bytes of memory it takes. */
+size_t layout_memory(const struct layout *layout);
 
 /* Appends the form that a version stores. It holds what layout_fit settled, equal layouts give
  * equal bytes, and every later build reads it the same way. */

@@ -10,6 +10,7 @@
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
 #include "base/budget.h"
+#include "base/cache.h"
 #include "base/checked.h"
 #include "base/json.h"
 #include "base/log.h"
@@ -59,8 +60,16 @@ static int report_process(const struct http_request *req, struct buffer *out, st
         prometheus_gauge(out, "ckptd_http_connections", "Open connections.",
                          connections_count(server->connections), err) < 0)
         return -1;
-    return prometheus_gauge(out, "ckptd_buffer_bytes", "Bytes taken from the memory budget.",
-                            budget_used(req->store->budget), err);
+
+    size_t used = budget_used(req->store->budget), cached = cache_charged(req->store->cache);
+
+    if (prometheus_gauge(out, "ckptd_memory_cache_bytes",
+                         "Bytes of the memory budget that cached models and views take.", cached,
+                         err) < 0)
+        return -1;
+    return prometheus_gauge(out, "ckptd_buffer_bytes",
+                            "Bytes of the memory budget that requests take.",
+                            used > cached ? used - cached : 0, err);
 }
 
 /* The last result of "collection" or "scrub"; NULL if there is none. */

@@ -4,14 +4,18 @@
 
 #include "base/budget.h"
 #include "base/json.h"
+#include "base/mem.h"
 #include "checkpoint/catalog/layout_archive.h"
 #include "checkpoint/names.h"
 #include "formats/sniff.h"
 #include "layouts/mindspore/strategy.h"
 #include "layouts/name_map.h"
+#include "storage/index/document_digests.h"
 
 /* Bytes of memory that parsing takes for each byte of a document, apart from that byte. */
 enum { PARSE_COST = 7 };
+/* Bytes of memory that a parsed name map keeps for each byte of its document. */
+enum { NAME_MAP_COST = 3 };
 
 static struct bytes bytes_of(const struct buffer *buf)
 {
@@ -95,45 +99,132 @@ int documents_put(struct store *store, enum document_kind kind, const char *name
     return 0;
 }
 
-static int load_body(struct store *store, enum document_kind kind, const char *name,
-                     struct buffer *body, struct digest *digest, struct error *err)
+static bool is_built_in(enum document_kind kind, const char *name)
 {
+    return kind == DOCUMENT_LAYOUT && strcmp(name, "replicated") == 0;
+}
+
+static int load_body(struct store *store, enum document_kind kind, const char *name,
+                     const struct digest *expected, struct buffer *body, struct error *err)
+{
+    struct digest found;
+
     if (check_name(kind, name, err) < 0 ||
         index_document_get(store->index, kind, name, body, err) < 0)
         return -1;
-    if (digest)
-        *digest = digest_of(body->data, body->size);
+    if (!expected)
+        return 0;
+    found = digest_of(body->data, body->size);
+    if (!digest_equal(&found, expected))
+        return error_set_code(err, CODE_BUSY, "%s '%s' was replaced while it was read; try again",
+                              document_kind_name(kind), name);
     return 0;
 }
 
-int documents_load_layout(struct store *store, const char *name, struct layout **out,
-                          struct digest *digest, struct error *err)
+int documents_digest(struct store *store, enum document_kind kind, const char *name,
+                     struct digest *out, struct error *err)
+{
+    struct document_digest stored;
+    struct buffer body = {0};
+    int rc;
+
+    if (is_built_in(kind, name)) {
+        *out = digest_of(name, strlen(name));
+        return 0;
+    }
+    if (index_document_digest(store->index, kind, name, &stored, err) < 0)
+        return -1;
+    if (stored.found) {
+        *out = stored.digest;
+        return 0;
+    }
+    /* Loading says what is wrong with the name, unless the document has just arrived. */
+    rc = load_body(store, kind, name, NULL, &body, err);
+    if (rc == 0)
+        *out = digest_of(body.data, body.size);
+    buffer_release(&body);
+    return rc;
+}
+
+int documents_load_layout(struct store *store, const char *name, const struct digest *expected,
+                          struct layout **out, struct error *err)
 {
     struct buffer body = {0};
     int rc;
 
-    if (strcmp(name, "replicated") == 0) {
-        if (digest)
-            *digest = digest_of(name, strlen(name));
+    if (is_built_in(DOCUMENT_LAYOUT, name))
         return layout_new_replicated(out, err);
-    }
-    rc = load_body(store, DOCUMENT_LAYOUT, name, &body, digest, err);
+    rc = load_body(store, DOCUMENT_LAYOUT, name, expected, &body, err);
     if (rc == 0)
         rc = parse_layout(bytes_of(&body), out, err);
     buffer_release(&body);
     return rc;
 }
 
-int documents_load_name_map(struct store *store, const char *name, struct name_map **out,
-                            struct digest *digest, struct error *err)
-{
-    struct buffer body = {0};
-    int rc = load_body(store, DOCUMENT_NAME_MAP, name, &body, digest, err);
+struct document_load {
+    struct store *store;
+    enum document_kind kind;
+    const char *name;
+    struct digest digest;
+};
 
-    if (rc == 0)
-        rc = name_map_parse(bytes_of(&body), out, err);
+static void destroy_document(struct cached *cached)
+{
+    struct parsed_document *document = CACHED_OWNER(cached, struct parsed_document, cached);
+
+    layout_free(document->layout);
+    name_map_free(document->name_map);
+    free(document);
+}
+
+static int load_document(void *context, struct cached **out, struct error *err)
+{
+    const struct document_load *load = context;
+    struct parsed_document *document = mem_alloc(1, sizeof *document, err);
+    struct buffer body = {0};
+    int rc;
+
+    if (!document)
+        return -1;
+    cached_init(&document->cached, destroy_document);
+    document->digest = load->digest;
+    if (load->kind == DOCUMENT_LAYOUT) {
+        rc = documents_load_layout(load->store, load->name, &load->digest, &document->layout, err);
+        document->cached.bytes = rc == 0 ? layout_memory(document->layout) : 0;
+    } else {
+        rc = load_body(load->store, load->kind, load->name, &load->digest, &body, err);
+        if (rc == 0)
+            rc = name_map_parse(bytes_of(&body), &document->name_map, err);
+        document->cached.bytes = NAME_MAP_COST * body.size;
+    }
     buffer_release(&body);
+    if (rc == 0)
+        *out = &document->cached;
+    else
+        documents_close(document);
     return rc;
+}
+
+int documents_open(struct store *store, enum document_kind kind, const char *name,
+                   struct parsed_document **out, struct error *err)
+{
+    struct document_load load = {.store = store, .kind = kind, .name = name};
+    struct cached *cached;
+    struct digest key;
+
+    if (documents_digest(store, kind, name, &load.digest, err) < 0)
+        return -1;
+    key = cache_key(document_kind_name(kind), &load.digest);
+    if (cache_get(store->cache, &key, load_document, &load, &cached, err) < 0)
+        return -1;
+    *out = CACHED_OWNER(cached, struct parsed_document, cached);
+    return 0;
+}
+
+void documents_close(struct parsed_document *document)
+{
+    if (document)
+        cached_release(&document->cached);
 }
 
 static int write_strategy(struct store *store, const char *name, const char *format,
@@ -147,7 +238,7 @@ static int write_strategy(struct store *store, const char *name, const char *for
         return error_set(err, ERROR_BAD_REQUEST,
                          "format=%.80s is unknown; a layout comes as ckpt or strategy-json",
                          format);
-    if (documents_load_layout(store, name, &layout, NULL, err) < 0)
+    if (documents_load_layout(store, name, NULL, &layout, err) < 0)
         return -1;
     rc = strategy_write(layout, json ? STRATEGY_JSON : STRATEGY_PROTOBUF, out, err);
     layout_free(layout);
@@ -165,7 +256,7 @@ int documents_get(struct store *store, enum document_kind kind, const char *name
         return error_set(err, ERROR_BAD_REQUEST, "a name map has one form; leave out format=");
     if (format)
         return write_strategy(store, name, format, out, content_type, err);
-    if (load_body(store, kind, name, out, NULL, err) < 0)
+    if (load_body(store, kind, name, NULL, out, err) < 0)
         return -1;
     content = sniff(bytes_of(out));
     *content_type = content == FILE_TYPE_JSON  ? "application/json"

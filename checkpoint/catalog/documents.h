@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "base/buffer.h"
+#include "base/cache.h"
 #include "base/digest.h"
 #include "checkpoint/catalog/listing.h"
 #include "checkpoint/store.h"
@@ -29,11 +30,27 @@ int documents_delete(struct store *store, enum document_kind kind, const char *n
 int documents_list(struct store *store, enum document_kind kind, struct page page, json_t **out,
                    struct error *err);
 
-/* Each gives a parsed document that the caller owns, and a digest of its content for ETags, which
- * may be NULL. The layout "replicated" is built in. An unknown name is ERROR_NOT_FOUND. */
-int documents_load_layout(struct store *store, const char *name, struct layout **out,
-                          struct digest *digest, struct error *err);
-int documents_load_name_map(struct store *store, const char *name, struct name_map **out,
-                            struct digest *digest, struct error *err);
+/* The digest of what the name holds now. The layout "replicated" is built in. An unknown name is
+ * ERROR_NOT_FOUND. */
+int documents_digest(struct store *store, enum document_kind kind, const char *name,
+                     struct digest *out, struct error *err);
+/* Parses a layout that the caller owns and may change. `expected` is NULL, or the result of
+ * documents_digest; if the name has come to hold another body since, the code is "busy". */
+int documents_load_layout(struct store *store, const char *name, const struct digest *expected,
+                          struct layout **out, struct error *err);
+
+/* A document from the store's cache. Threads may share it. */
+struct parsed_document {
+    struct layout *layout;     /* For DOCUMENT_LAYOUT. */
+    struct name_map *name_map; /* For DOCUMENT_NAME_MAP. */
+    struct digest digest;
+    struct cached cached;
+};
+
+/* Each call asks the index what the name holds now, so replicas never see a stale document.
+ * The caller ends *out with documents_close, which accepts NULL. */
+int documents_open(struct store *store, enum document_kind kind, const char *name,
+                   struct parsed_document **out, struct error *err);
+void documents_close(struct parsed_document *document);
 
 #endif

@@ -4,6 +4,7 @@
 #include <strings.h>
 
 #include "base/json.h"
+#include "base/keyed_lock.h"
 #include "base/log.h"
 #include "base/metrics.h"
 #include "checkpoint/catalog/cleanup_queue.h"
@@ -11,7 +12,6 @@
 #include "checkpoint/catalog/manifest.h"
 #include "checkpoint/catalog/retention.h"
 #include "checkpoint/commit/proof.h"
-#include "checkpoint/model/cache.h"
 #include "checkpoint/names.h"
 #include "layouts/layout.h"
 #include "storage/index/commits.h"
@@ -92,7 +92,7 @@ int commit_precheck(struct store *store, const char *run, const char *version,
     if (index_commit_status(store->index, run, version, "", NULL, &status, err) < 0 ||
         check_name(&status, run, version, err) < 0 ||
         (options->replace && check_untagged(&status, err) < 0) ||
-        (options->layout && documents_load_layout(store, options->layout, &layout, NULL, err) < 0))
+        (options->layout && documents_load_layout(store, options->layout, NULL, &layout, err) < 0))
         return -1;
     layout_free(layout);
     return 0;
@@ -141,7 +141,7 @@ static int publish(struct commit *commit, const struct proof *proof,
     result->created = true;
     metrics_add(COUNTER_COMMITS, 1);
     if (proof->model)
-        model_cache_put(commit->store->models, proof->model);
+        model_keep(commit->store, proof->model);
     rc = manifest_build(commit->store, &result->row, publication->record, &result->manifest, err);
     if (retention_apply(commit->store, commit->run, &trouble) < 0)
         log_message(LOG_WARN, "retention of run '%s' waits for its next commit: %s", commit->run,
@@ -295,16 +295,19 @@ static int commit_in_turn(struct commit *commit, struct error *err)
 
 static int try_open(struct commit *commit, struct error *err)
 {
-    struct model_turn turn;
+    struct keyed_hold hold;
+    int64_t seq;
     int rc;
 
     if (load_status(commit, false, err) < 0)
         return -1;
     if (!commit->status.open.seq)
         return answer_without_attempt(commit, err);
-    model_cache_begin_turn(commit->store->models, commit->status.open.seq, &turn);
+    /* The ranks of a job commit together, and only the first should build the model. */
+    seq = commit->status.open.seq;
+    keyed_lock_acquire(commit->store->commits, &seq, sizeof seq, &hold);
     rc = commit_in_turn(commit, err);
-    model_cache_end_turn(commit->store->models, &turn);
+    keyed_lock_release(commit->store->commits, &hold);
     return rc;
 }
 

@@ -201,7 +201,7 @@ int proof_find_layout(struct proof *proof, struct error *err)
     struct layout **layout = &proof->builder.layout;
 
     if (proof->options->layout)
-        return documents_load_layout(proof->store, proof->options->layout, layout, NULL, err);
+        return documents_load_layout(proof->store, proof->options->layout, NULL, layout, err);
     if (proof->mindformers)
         return 0;
     if (find_pytorch(proof, err) < 0 || (!*layout && find_strategy(proof, err) < 0))

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "base/endian.h"
+#include "base/keyed_lock.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
@@ -13,7 +13,6 @@
 #include "checkpoint/export/packs/uploaded.h"
 #include "checkpoint/export/view_parts.h"
 #include "checkpoint/export/weights_file.h"
-#include "checkpoint/model/cache.h"
 #include "checkpoint/names.h"
 #include "storage/index/view_digests.h"
 
@@ -230,8 +229,8 @@ static int find_or_compute_sha256(struct view *view, struct digest *out, struct 
 
 int view_sha256(struct view *view, struct digest *out, struct error *err)
 {
-    struct model_cache *turns = view->inputs.store->models;
-    struct model_turn turn;
+    struct keyed_lock *lock = view->inputs.store->view_digests;
+    struct keyed_hold hold;
     int rc;
 
     if (!view->info.etag[0])
@@ -240,10 +239,9 @@ int view_sha256(struct view *view, struct digest *out, struct error *err)
     /* The digest of a small plaintext would give it away, so it never reaches the disk. */
     if (view->inputs.request.key.size)
         return compute_sha256(view, out, err);
-    /* The pods of a job ask together. Versions take their turns under positive numbers. */
-    model_cache_begin_turn(
-        turns, -(int64_t)(endian_load_u64le(view->content->identity.bytes) >> 1) - 1, &turn);
+    /* The pods of a job ask together. */
+    keyed_lock_acquire(lock, view->info.etag, sizeof view->info.etag, &hold);
     rc = find_or_compute_sha256(view, out, err);
-    model_cache_end_turn(turns, &turn);
+    keyed_lock_release(lock, &hold);
     return rc;
 }

@@ -137,7 +137,7 @@ int model_build(struct model_builder *builder, const struct model_order *order,
     own = mem_alloc(1, sizeof *own, err);
     if (!own)
         return -1;
-    atomic_init(&own->references, 1);
+    cached_init(&own->cached, model_destroy);
     own->arena = builder->kept;
     builder->kept = (struct arena){0};
     own->model.own = own;
@@ -150,6 +150,7 @@ int model_build(struct model_builder *builder, const struct model_order *order,
     }
     own->model.layout = own->layout = builder->layout;
     builder->layout = NULL;
+    own->cached.bytes = own->arena.bytes + layout_memory(own->layout);
     *out = &own->model;
     return 0;
 }

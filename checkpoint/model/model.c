@@ -9,16 +9,20 @@
 
 const struct model *model_retain(const struct model *model)
 {
-    atomic_fetch_add(&model->own->references, 1);
+    cached_retain(&model->own->cached);
     return model;
 }
 
 void model_close(const struct model *model)
 {
-    struct model_private *own = model ? model->own : NULL;
+    if (model)
+        cached_release(&model->own->cached);
+}
 
-    if (!own || atomic_fetch_sub(&own->references, 1) > 1)
-        return;
+void model_destroy(struct cached *cached)
+{
+    struct model_private *own = CACHED_OWNER(cached, struct model_private, cached);
+
     layout_free(own->layout);
     arena_release(&own->arena);
     free(own);

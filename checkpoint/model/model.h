@@ -24,6 +24,7 @@
 #include "storage/index/files.h"
 
 struct layout;
+struct store;
 struct version;
 
 /* A file that holds weights. Any other file of the version is merely kept. */
@@ -92,6 +93,8 @@ struct model {
  * as a commit under it would. The caller ends *out with model_close, which accepts NULL. */
 int model_open(const struct version *version, const char *from, const struct model **out,
                struct error *err);
+/* Offers the cache a model that a commit has just built, so that model_open finds it. */
+void model_keep(struct store *store, const struct model *model);
 /* Adds a reference and returns `model`. */
 const struct model *model_retain(const struct model *model);
 void model_close(const struct model *model);

@@ -4,15 +4,14 @@
 #include "checkpoint/catalog/documents.h"
 #include "checkpoint/catalog/version.h"
 #include "checkpoint/model/build.h"
-#include "checkpoint/model/cache.h"
 #include "checkpoint/model/private.h"
 #include "layouts/layout.h"
 
 struct loading {
     const struct version *version;
     struct digest identity;
-    const char *from;      /* NULL for the committed layout. */
-    struct layout *layout; /* The one of `from`, until a builder takes it over. */
+    const char *from;     /* NULL for the committed layout. */
+    struct digest layout; /* Of the document that `from` names. */
 };
 
 static int check_readiness(const struct version_row *row, enum version_readiness readiness,
@@ -101,25 +100,38 @@ static int build_from(const struct loading *loading, const struct version_record
     return 0;
 }
 
-static int load_model(void *context, const struct model **out, struct error *err)
+/* The model gets a layout of its own, since fitting it to the files changes it. */
+static int load_layout(const struct loading *loading, const struct version_record *settled,
+                       struct layout **out, struct error *err)
+{
+    if (!loading->from)
+        return layout_deserialize(settled->layout, out, err);
+    return documents_load_layout(loading->version->store, loading->from, &loading->layout, out,
+                                 err);
+}
+
+static int load_model(void *context, struct cached **out, struct error *err)
 {
     struct loading *loading = context;
     const struct version *version = loading->version;
-    struct model_builder builder = {.layout = loading->layout};
+    struct model_builder builder = {0};
+    const struct model *model = NULL;
     struct version_record settled;
     struct buffer encoded = {0};
     struct arena arena = {0};
     int rc = -1;
 
-    loading->layout = NULL;
     if (index_version_record(version->store->index, version->row.seq, &encoded, err) < 0 ||
         version_record_decode((struct bytes){encoded.data, encoded.size}, &arena, &settled, err) <
             0 ||
         check_readiness(&version->row, settled.readiness, err) < 0 ||
-        (!loading->from && layout_deserialize(settled.layout, &builder.layout, err) < 0) ||
+        load_layout(loading, &settled, &builder.layout, err) < 0 ||
         add_sources(version, &settled, &arena, &builder, err) < 0)
         goto out;
-    rc = (loading->from ? build_from : build_as_committed)(loading, &settled, &builder, out, err);
+    rc =
+        (loading->from ? build_from : build_as_committed)(loading, &settled, &builder, &model, err);
+    if (rc == 0)
+        *out = &model->own->cached;
 out:
     model_builder_release(&builder);
     arena_release(&arena);
@@ -127,27 +139,33 @@ out:
     return rc;
 }
 
+void model_keep(struct store *store, const struct model *model)
+{
+    struct digest key = cache_key("model", &model->identity);
+
+    cache_put(store->cache, &key, &model->own->cached);
+}
+
 int model_open(const struct version *version, const char *from, const struct model **out,
                struct error *err)
 {
     struct loading loading = {.version = version};
     const struct model *model;
-    struct digest layout;
-    int rc;
+    struct cached *cached;
+    struct digest key;
 
     if (version_require_committed(version, err) < 0)
         return -1;
     if (from && strcmp(from, "source") != 0) {
         loading.from = from;
-        if (documents_load_layout(version->store, from, &loading.layout, &layout, err) < 0)
+        if (documents_digest(version->store, DOCUMENT_LAYOUT, from, &loading.layout, err) < 0)
             return -1;
     }
-    loading.identity = model_identity(version->row.id, loading.from ? &layout : NULL);
-    rc = model_cache_get(version->store->models, &loading.identity, load_model, &loading, &model,
-                         err);
-    layout_free(loading.layout);
-    if (rc < 0)
+    loading.identity = model_identity(version->row.id, loading.from ? &loading.layout : NULL);
+    key = cache_key("model", &loading.identity);
+    if (cache_get(version->store->cache, &key, load_model, &loading, &cached, err) < 0)
         return -1;
+    model = &CACHED_OWNER(cached, struct model_private, cached)->model;
     if (!from && model->own->undecided) {
         model_close(model);
         return error_set_code(

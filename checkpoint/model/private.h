@@ -2,17 +2,19 @@
 #ifndef CHECKPOINT_MODEL_PRIVATE_H
 #define CHECKPOINT_MODEL_PRIVATE_H
 
-#include <stdatomic.h>
-
+#include "base/cache.h"
 #include "checkpoint/model/model.h"
 
 struct model_private {
     struct model model;
-    atomic_uint references;
+    struct cached cached;
     struct arena arena; /* Owns all that the model points to, but for the layout. */
     struct layout *layout;
     bool undecided; /* See VERSION_UNDECIDED. */
 };
+
+/* The `destroy` of a model's `cached`. */
+void model_destroy(struct cached *cached);
 
 /* Which files hold which slices of a tensor of some shape. Tensors share it. */
 struct model_placement {

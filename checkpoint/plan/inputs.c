@@ -4,7 +4,7 @@
 
 #include "base/checked.h"
 #include "base/glob.h"
-#include "checkpoint/catalog/document_cache.h"
+#include "checkpoint/catalog/documents.h"
 #include "checkpoint/plan/version_files.h"
 #include "layouts/source.h"
 
@@ -47,8 +47,8 @@ int inputs_init(struct view_inputs *inputs, struct version *version,
     if (own_spec(&inputs->request, &inputs->arena, err) < 0)
         return -1;
     if (request->name_map) {
-        if (document_cache_open(store, DOCUMENT_NAME_MAP, request->name_map,
-                                &inputs->name_map_document, err) < 0)
+        if (documents_open(store, DOCUMENT_NAME_MAP, request->name_map, &inputs->name_map_document,
+                           err) < 0)
             return -1;
         inputs->name_map = inputs->name_map_document->name_map;
     }
@@ -64,8 +64,8 @@ int inputs_init(struct view_inputs *inputs, struct version *version,
 void inputs_release(struct view_inputs *inputs)
 {
     view_request_release(&inputs->request);
-    document_cache_close(inputs->name_map_document);
-    document_cache_close(inputs->layout_document);
+    documents_close(inputs->name_map_document);
+    documents_close(inputs->layout_document);
     model_close(inputs->model);
     buffer_release(&inputs->config);
     arena_release(&inputs->arena);
@@ -99,8 +99,8 @@ int inputs_load_model(struct view_inputs *inputs, struct error *err)
         return -1;
     inputs->source_layout = request->layout && strcmp(request->layout, "source") == 0;
     if (request->layout && !inputs->source_layout) {
-        if (document_cache_open(inputs->store, DOCUMENT_LAYOUT, request->layout,
-                                &inputs->layout_document, err) < 0)
+        if (documents_open(inputs->store, DOCUMENT_LAYOUT, request->layout,
+                           &inputs->layout_document, err) < 0)
             return -1;
         inputs->layout = inputs->layout_document->layout;
     }
