@@ -18,6 +18,7 @@ struct store {
     struct keyed_lock *view_digests; /* By ETag, while a view's SHA-256 is computed. */
     struct cleanup_queue *cleanup;
     struct upkeep *upkeep;
+    struct checksum_queue *checksums;
     int64_t open_ttl_ms;
 };
 

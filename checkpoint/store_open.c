@@ -5,6 +5,7 @@
 #include "base/keyed_lock.h"
 #include "base/mem.h"
 #include "checkpoint/catalog/cleanup_queue.h"
+#include "checkpoint/export/packs/checksums.h"
 #include "checkpoint/upkeep/upkeep.h"
 #include "storage/storage.h"
 
@@ -43,7 +44,8 @@ int store_open(const struct store_options *options, struct store **out, struct e
         cache_new(store->budget, memory / CACHE_DIVISOR, &store->cache, err) < 0 ||
         open_storage(store, options, err) < 0 || keyed_lock_new(&store->commits, err) < 0 ||
         keyed_lock_new(&store->view_digests, err) < 0 ||
-        cleanup_queue_new(&store->cleanup, err) < 0 || upkeep_new(&store->upkeep, err) < 0) {
+        cleanup_queue_new(&store->cleanup, err) < 0 || upkeep_new(&store->upkeep, err) < 0 ||
+        checksum_queue_new(&store->checksums, err) < 0) {
         store_close(store);
         return -1;
     }
@@ -55,6 +57,7 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
+    checksum_queue_free(store->checksums);
     upkeep_free(store->upkeep);
     cleanup_queue_free(store->cleanup);
     keyed_lock_free(store->view_digests);

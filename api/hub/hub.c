@@ -2,26 +2,43 @@
 
 #include <string.h>
 
+#include "api/hub/history.h"
 #include "api/hub/tree.h"
 #include "api/routes/common.h"
 #include "base/clock.h"
 #include "base/json.h"
+#include "base/text.h"
+#include "checkpoint/export/packs/checksums.h"
 #include "checkpoint/names.h"
 
 typedef int answer_fn(struct http_request *req, struct version *version, struct error *err);
+
+/* What a header can carry as it is, beside letters and digits. */
+static const char PLAIN_MARKS[] = " !\"#$&'()*+,/:;<=>?@[]`";
 
 /* The client picks its exception by X-Error-Code, and takes a bare 404 for a broken connection. */
 static int refuse(struct http_request *req, const char *hub_code, struct error *err)
 {
     struct error ignored;
-    const char *message =
-        target_escape(err->message, " !#$&'()*+,/:;=?@[]`", &req->arena, &ignored);
+    const char *message = target_escape(err->message, PLAIN_MARKS, &req->arena, &ignored);
 
     if (hub_code)
         http_reply_lasting_header(req, "X-Error-Code", hub_code, &ignored);
     if (message)
         http_reply_lasting_header(req, "X-Error-Message", message, &ignored);
     return -1;
+}
+
+/* The client logs this, once for each topic. */
+static void warn(struct http_request *req, const char *topic, const char *text)
+{
+    struct error ignored;
+    const char *escaped = target_escape(text, PLAIN_MARKS, &req->arena, &ignored);
+    const char *warning =
+        escaped ? arena_format(&req->arena, &ignored, "%s; %s", topic, escaped) : NULL;
+
+    if (warning)
+        http_reply_lasting_header(req, "X-HF-Warning", warning, &ignored);
 }
 
 static bool run_has_commit(const struct http_request *req)
@@ -62,8 +79,12 @@ static int answer_with(answer_fn *answer, struct http_request *req, struct error
     /* A missing file's reply names the commit too: the client remembers its absence by that. */
     if (rc == 0 && (http_reply_lasting_header(req, "X-Repo-Commit", version->row.id, err) < 0 ||
                     route_name_version(req, version->row.name, version->row.id, err) < 0 ||
-                    answer(req, version, err) < 0))
+                    answer(req, version, err) < 0)) {
+        /* Loaders report these as a broken connection, which would hide the reason. */
+        if (err->kind == ERROR_CONFLICT || err->kind == ERROR_IMPOSSIBLE)
+            warn(req, version->row.id, err->message);
         rc = refuse(req, err->kind == ERROR_NOT_FOUND ? "EntryNotFound" : NULL, err);
+    }
     version_close(version);
     return rc;
 }
@@ -93,23 +114,41 @@ static int answer_model(struct http_request *req, struct version *version, struc
                            err);
 }
 
+static int add_checksums(struct http_request *req, struct version *version, struct hub_tree *tree,
+                         struct error *err)
+{
+    bool lacking = false;
+
+    if (checksums_fill(version, tree->files, tree->count, err) < 0)
+        return -1;
+    for (size_t i = 0; i < tree->count; i++)
+        lacking |= !*tree->files[i].sha256;
+    if (lacking)
+        warn(req, "checksums",
+             "ckptd is still computing the checksums of this version's large files. Downloads do "
+             "not need them. If `hf cache verify` reports such a file, run it again later.");
+    return 0;
+}
+
 static int answer_tree(struct http_request *req, struct version *version, struct error *err)
 {
-    const char *folder = http_request_capture(req, "path");
+    const char *path = http_request_capture(req, "path");
+    const char *folder = path ? path : "";
     bool recursive = false;
     struct hub_tree tree;
 
     if (http_request_flag(req, "recursive", &recursive, err) < 0 ||
         load_tree(req, version, &tree, err) < 0)
         return -1;
-    json_t *entries = json_array();
-
-    hub_tree_list(&tree, folder ? folder : "", recursive, &entries);
-    if (folder && entries && json_array_size(entries) == 0) {
-        json_decref(entries);
+    tree = hub_tree_folder(&tree, folder);
+    if (path && tree.count == 0)
         return error_set(err, ERROR_NOT_FOUND, "version '%s' has no folder '%s'", version->row.name,
                          folder);
-    }
+    if (add_checksums(req, version, &tree, err) < 0)
+        return -1;
+    json_t *entries = json_array();
+
+    hub_tree_list(&tree, folder, recursive, &entries);
     return http_reply_json(req, 200, entries, err);
 }
 
@@ -119,7 +158,7 @@ static int answer_paths(struct http_request *req, struct version *version, struc
     struct hub_tree tree;
 
     if (target_parse_pairs(buffer_text(&req->body), &req->arena, &form, err) < 0 ||
-        load_tree(req, version, &tree, err) < 0)
+        load_tree(req, version, &tree, err) < 0 || add_checksums(req, version, &tree, err) < 0)
         return -1;
     json_t *entries = json_array();
 
@@ -129,13 +168,41 @@ static int answer_paths(struct http_request *req, struct version *version, struc
     return http_reply_json(req, 200, entries, err);
 }
 
+static int answer_refs(struct http_request *req, struct version *version, struct error *err)
+{
+    json_t *refs = NULL;
+
+    return hub_history_refs(version, &refs, err) < 0 ? -1 : http_reply_json(req, 200, refs, err);
+}
+
+static int answer_commits(struct http_request *req, struct version *version, struct error *err)
+{
+    json_t *commits = NULL;
+
+    if (hub_history_commits(version, &commits, err) < 0)
+        return -1;
+    return http_reply_json(req, 200, commits, err);
+}
+
+/* A request that has come this far may read a run that exists. */
+static int answer_access(struct http_request *req, struct version *version, struct error *err)
+{
+    (void)version;
+    return http_reply_json(req, 200, json_object(), err);
+}
+
+static bool is_from_hub_client(const struct http_request *req)
+{
+    const char *agent = http_request_header(req, "User-Agent");
+
+    return agent && strstr(agent, "hf_hub/");
+}
+
 /* huggingface_hub fetches, and later resumes, from wherever its HEAD ended, with no If-Range.
  * Sending that HEAD on to the id keeps it on one version even if the name moves meanwhile. */
 static bool should_pin(const struct http_request *req, const struct version *version)
 {
-    const char *agent = http_request_header(req, "User-Agent");
-
-    return version->moving && http_request_is_head(req) && agent && strstr(agent, "hf_hub/");
+    return version->moving && http_request_is_head(req) && is_from_hub_client(req);
 }
 
 static int redirect_to_id(struct http_request *req, const struct version *version, const char *path,
@@ -160,6 +227,11 @@ static int answer_file(struct http_request *req, struct version *version, struct
         return redirect_to_id(req, version, path, err);
     if (hub_folder_open(version, path, &view, err) < 0)
         return -1;
+    /* Whoever downloads with huggingface_hub may verify next, without having listed anything. */
+    if (is_from_hub_client(req) && checksums_prepare(version, view_info(view)->etag, err) < 0) {
+        view_close(view);
+        return -1;
+    }
     /* Hub clients read ranges of "main" as a matter of course, so those are not refused. */
     return route_reply_view(req, view, NULL, err);
 }
@@ -184,6 +256,42 @@ static int get_file(struct http_request *req, struct error *err)
     return answer_with(answer_file, req, err);
 }
 
+static int get_refs(struct http_request *req, struct error *err)
+{
+    return answer_with(answer_refs, req, err);
+}
+
+static int get_commits(struct http_request *req, struct error *err)
+{
+    return answer_with(answer_commits, req, err);
+}
+
+static int get_access(struct http_request *req, struct error *err)
+{
+    return answer_with(answer_access, req, err);
+}
+
+static int refuse_write(struct http_request *req, struct error *err)
+{
+    if (http_reply_lasting_header(req, "Allow", "GET, HEAD", err) == 0)
+        error_record(err, CODE_METHOD_NOT_ALLOWED,
+                     "ckptd's hub is read-only. Upload a folder with `ckptctl push FOLDER "
+                     "RUN/VERSION`; `ckptctl tag` sets a tag, and `ckptctl rm` deletes");
+    return refuse(req, NULL, err);
+}
+
+/* Clients ask for the right to write, and for a token to write with, by GET. */
+static int get_other(struct http_request *req, struct error *err)
+{
+    const char *path = http_request_capture(req, "path");
+
+    if (text_ends_with_nocase(path, "/auth-check/write") || strstr(path, "/xet-write-token/"))
+        return refuse_write(req, err);
+    error_record(err, CODE_NO_ROUTE,
+                 "ckptd's hub has no such route; it lists and downloads the files of models");
+    return refuse(req, NULL, err);
+}
+
 enum { FORM_MAX = 64 << 10 };
 
 #define HUB .scope = SCOPE_READ, .flags = ROUTE_ANY_QUERY
@@ -191,6 +299,9 @@ enum { FORM_MAX = 64 << 10 };
 /* clang-format off */
 #define REPOSITORY(repo) \
     {"GET", "/hub/api/models/" repo, get_model, HUB, .load = LOAD_WORK}, \
+    {"GET", "/hub/api/models/" repo "/refs", get_refs, HUB, .load = LOAD_WORK}, \
+    {"GET", "/hub/api/models/" repo "/commits/{version}", get_commits, HUB, .load = LOAD_WORK}, \
+    {"GET", "/hub/api/models/" repo "/auth-check", get_access, HUB}, \
     {"GET", "/hub/api/models/" repo "/revision/{version}", get_model, HUB, .load = LOAD_WORK}, \
     {"GET", "/hub/api/models/" repo "/tree/{version}", get_tree, "recursive", HUB, \
      .load = LOAD_WORK}, \
@@ -201,4 +312,19 @@ enum { FORM_MAX = 64 << 10 };
     {"GET", "/hub/" repo "/resolve/{version}/{path*}", get_file, HUB, .load = LOAD_DOWNLOAD}
 /* clang-format on */
 
-const struct http_route hub_routes[] = {REPOSITORY("{run}"), REPOSITORY("{owner}/{run}"), {0}};
+/* A write is refused before its body is read, and whoever sends it. */
+#define WRITE(method)                                                                              \
+    {                                                                                              \
+        method, "/hub/{path*}", refuse_write, .flags = ROUTE_ANY_QUERY | ROUTE_STREAMS_BODY        \
+    }
+
+const struct http_route hub_routes[] = {
+    REPOSITORY("{run}"),
+    REPOSITORY("{owner}/{run}"),
+    {"GET", "/hub/{path*}", get_other, .flags = ROUTE_ANY_QUERY},
+    WRITE("POST"),
+    WRITE("PUT"),
+    WRITE("PATCH"),
+    WRITE("DELETE"),
+    {0},
+};

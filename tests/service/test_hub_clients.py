@@ -3,6 +3,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from support import llms, st, tar
 from support.hub import run_client
 from support.tensors import assert_identical
@@ -69,3 +71,22 @@ def test_the_client_sends_its_token_and_understands_each_refusal(launch, tmp_pat
     assert (revision, repo) == ("RevisionNotFoundError", "RepositoryNotFoundError")
     assert all(name.endswith("Error") for name in denied)
     assert allowed == "{}"
+
+
+def test_hf_cache_verify_accepts_a_download_and_finds_a_changed_byte(server, tmp_path):
+    server.put("uploaded/v", tar.dumps(FILES | {"empty": b""}))
+    llms.upload_as_ranks(server, "merged/v", CONFIG, 2)
+    for run in ("uploaded", "merged"):
+        run_client(server, tmp_path, *HF, "download", run)
+        run_client(server, tmp_path, *HF, "cache", "verify", run, "--fail-on-missing-files")
+    [config] = tmp_path.glob("hub/models--merged/snapshots/*/config.json")
+    config.resolve().chmod(0o600)
+    config.write_bytes(config.read_bytes().replace(b"mistral", b"Mistral"))
+    with pytest.raises(AssertionError, match=r"config\.json"):
+        run_client(server, tmp_path, *HF, "cache", "verify", "merged")
+
+
+def test_hf_upload_names_ckptctl(server, tmp_path):
+    (tmp_path / "config.json").write_bytes(b"{}")
+    with pytest.raises(AssertionError, match="ckptctl push"):
+        run_client(server, tmp_path / "hf", *HF, "upload", "team/new", tmp_path / "config.json")

@@ -1,10 +1,12 @@
 """The routes under /hub, through the stock huggingface_hub client."""
 
+import hashlib
 import os
 
 import pytest
 
 from support import st, tar
+from support.server import wait_until
 from support.tensors import patterned_model
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -112,3 +114,74 @@ def test_tokens(launch, tmp_path):
         assert refusal.value.response.status_code == status
     api.hf_hub_download("team/net", "config.json", token="pod-2", local_dir=tmp_path / "m")
     assert read_folder(tmp_path / "m") == {"config.json": b"{}"}
+    api.auth_check("team/net", token="pod-2")
+    with pytest.raises(errors.HfHubHTTPError, match="403"):
+        api.auth_check("team/net", token="pod-3")
+    with pytest.raises(errors.HfHubHTTPError, match="ckptctl push"):
+        api.create_repo("team/net", exist_ok=True, token="pod-2")
+
+
+@pytest.mark.parametrize("repo", ["history", "team/history"])
+def test_refs_and_commits_follow_the_run(api, server, repo):
+    run = repo.replace("/", "~")
+    a, b, c = (server.put(f"{run}/{name}", tar.dumps(FOLDER)).json()["id"] for name in "abc")
+    server.put(f"{run}/open/files/config.json", b"{}")
+    server.put(f"/v1/tags/{run}/best", json={"version": "b"})
+    refs = api.list_repo_refs(repo, include_pull_requests=True)
+    assert [(ref.name, ref.ref, ref.target_commit) for ref in refs.branches + refs.tags] == [
+        ("main", "refs/heads/main", c),
+        ("best", "refs/tags/best", b),
+    ]
+    assert [commit.commit_id for commit in api.list_repo_commits(repo)] == [c, b, a]
+    assert [commit.title for commit in api.list_repo_commits(repo, revision="best")] == ["b", "a"]
+    api.auth_check(repo)
+    for call in (api.auth_check, api.list_repo_refs, api.list_repo_commits):
+        with pytest.raises(errors.RepositoryNotFoundError):
+            call(repo + "-absent")
+
+
+WRITES = {
+    "create_repo": lambda api, _: api.create_repo("team/net", exist_ok=True),
+    "upload_folder": lambda api, path: api.upload_folder(repo_id="team/net", folder_path=path),
+    "upload_file": lambda api, _: api.upload_file(
+        repo_id="solo", path_or_fileobj=b"x" * 100_000, path_in_repo="model.safetensors"
+    ),
+    "upload_card": lambda api, _: api.upload_file(
+        repo_id="solo", path_or_fileobj=b"---\nlicense: mit\n---\n", path_in_repo="README.md"
+    ),
+    "delete_file": lambda api, _: api.delete_file("config.json", "team/net"),
+    "create_tag": lambda api, _: api.create_tag("team/net", tag="new"),
+    "delete_tag": lambda api, _: api.delete_tag("team/net", tag="prod"),
+    "create_branch": lambda api, _: api.create_branch("team/net", branch="new", exist_ok=True),
+    "settings": lambda api, _: api.update_repo_settings("team/net", private=True),
+    "delete_repo": lambda api, _: api.delete_repo("team/net", missing_ok=True),
+    "auth_check": lambda api, _: api.auth_check("team/net", write=True),
+}
+
+
+@pytest.mark.parametrize("write", WRITES)
+def test_a_write_is_told_to_use_ckptctl(api, tmp_path, write):
+    (tmp_path / "model.safetensors").write_bytes(FOLDER["model.safetensors"])
+    with pytest.raises(errors.HfHubHTTPError, match="ckptctl push FOLDER RUN/VERSION") as refusal:
+        WRITES[write](api, tmp_path)
+    assert refusal.value.response.status_code == 405
+
+
+def test_an_unknown_read_is_not_taken_for_a_write(server):
+    assert server.get("/hub/api/datasets/team/net", 404).json()["code"] == "no_route"
+
+
+def test_a_listing_does_not_wait_for_the_checksum_of_a_large_file(api, server):
+    large = bytes(257 << 20)
+    server.put("large/v/files/data.bin", large)
+    server.put("large/v/files/config.json", b"{}")
+    server.post("large/v/commit")
+    first = server.get("/hub/api/models/large/tree/main")
+    assert ["lfs" in entry for entry in first.json()] == [True, False]
+    assert "hf cache verify" in first.headers["X-HF-Warning"]
+
+    found = wait_until(lambda: api.get_paths_info("large", "data.bin")[0].lfs)
+    assert (found.sha256, found.size) == (hashlib.sha256(large).hexdigest(), len(large))
+    later = server.get("/hub/api/models/large/tree/main")
+    assert "X-HF-Warning" not in later.headers
+    assert [entry["oid"] for entry in later.json()] == [entry["oid"] for entry in first.json()]

@@ -19,5 +19,5 @@ def run_client(server, home, *arguments, token=None):
         env["HF_TOKEN"] = token
     command = [sys.executable, *arguments]
     done = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr[-3000:]
+    assert done.returncode == 0, done.stdout[-1000:] + done.stderr[-3000:]
     return done.stdout.rstrip().rpartition("\n")[2]

@@ -9,7 +9,8 @@
 struct hub_file {
     const char *path;
     uint64_t size;
-    char etag[DIGEST_HEX_SIZE]; /* That of the file's view. */
+    char etag[DIGEST_HEX_SIZE];   /* That of the file's view. */
+    char sha256[DIGEST_HEX_SIZE]; /* Empty until checksums_fill finds it. */
 };
 
 /* Every file, ordered by path, in `arena`. */
