@@ -71,7 +71,7 @@ static bool is_too_deep(struct bytes text)
     return depth > LIMIT_JSON_DEPTH;
 }
 
-int json_parse(struct bytes text, json_t **out, struct error *err)
+int json_parse_with(struct bytes text, size_t flags, json_t **out, struct error *err)
 {
     json_error_t problem = {0};
     json_t *value;
@@ -87,12 +87,17 @@ int json_parse(struct bytes text, json_t **out, struct error *err)
     if (is_too_deep(text))
         return error_set(err, ERROR_TOO_LARGE, "the JSON is nested deeper than the limit of %d",
                          LIMIT_JSON_DEPTH);
-    if (json_load(text, JSON_REJECT_DUPLICATES | JSON_DECODE_ANY, &value, &problem, err) < 0)
+    if (json_load(text, flags | JSON_DECODE_ANY, &value, &problem, err) < 0)
         return -1;
     if (value)
         return json_take(value, out, err);
     return error_set(err, ERROR_BAD_FORMAT, "bad JSON at line %d, column %d: %s", problem.line,
                      problem.column, problem.text);
+}
+
+int json_parse(struct bytes text, json_t **out, struct error *err)
+{
+    return json_parse_with(text, JSON_REJECT_DUPLICATES, out, err);
 }
 
 static int append_text(const char *text, size_t size, void *out)

@@ -11,6 +11,9 @@
 /* Skips a byte order mark. A repeated key or bad syntax is ERROR_BAD_FORMAT with the line; size
  * and depth past the limits are ERROR_TOO_LARGE. The caller ends *out with json_decref. */
 int json_parse(struct bytes text, json_t **out, struct error *err);
+/* The same with jansson's flags: without JSON_REJECT_DUPLICATES, the last of a repeated key counts.
+ */
+int json_parse_with(struct bytes text, size_t flags, json_t **out, struct error *err);
 /* Parses with jansson's flags and no limits. It fails only for lack of memory; on bad syntax *out
  * is NULL and *problem says why. */
 int json_load(struct bytes text, size_t flags, json_t **out, json_error_t *problem,

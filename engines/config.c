@@ -4,7 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/json.h"
+#include "base/python_json.h"
 
 /* AWQ packs this many 4-bit values into each 32-bit word. */
 enum { AWQ_BITS = 4, AWQ_PER_WORD = 8 };
@@ -239,7 +239,7 @@ int engine_config_parse(struct bytes text, enum engine engine, struct engine_con
     json_t *root = NULL;
     int rc = -1;
 
-    if (json_parse(text, &root, err) < 0 || read_family(root, &config, err) < 0 ||
+    if (python_json_parse(text, &root, err) < 0 || read_family(root, &config, err) < 0 ||
         read_quantization(root, &config, err) < 0 || read_attention(root, &config, err) < 0 ||
         read_layers(root, &config, err) < 0 || read_biases(root, &config, err) < 0 ||
         read_length(root, "vocab_size", 0, &config.lengths[LENGTH_VOCABULARY], err) < 0 ||
