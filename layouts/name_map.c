@@ -4,13 +4,13 @@
 #include <string.h>
 
 #include "base/glob.h"
+#include "base/glob_index.h"
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/table.h"
 #include "layouts/kind.h"
 
-/* Every pattern is tried on every name, so their number bounds the cost of a view. */
-enum { LIMIT_PATTERNS = 10000 };
+enum { LIMIT_PATTERNS = 100000 };
 
 struct name_rule {
     const char *from, *to;
@@ -23,6 +23,7 @@ struct name_map {
     struct table exact; /* From a key with no star to its rule. */
     size_t *patterns;   /* The other rules. */
     size_t pattern_count;
+    struct glob_index index; /* Of their keys. */
 };
 
 static int add_rule(struct name_map *map, const char *from, const json_t *value, struct error *err)
@@ -53,6 +54,17 @@ static int add_rule(struct name_map *map, const char *from, const json_t *value,
     return 0;
 }
 
+static int index_patterns(struct name_map *map, struct error *err)
+{
+    const char **keys = arena_alloc(&map->arena, map->pattern_count, sizeof *keys, err);
+
+    if (!keys)
+        return -1;
+    for (size_t i = 0; i < map->pattern_count; i++)
+        keys[i] = map->rules[map->patterns[i]].from;
+    return glob_index_build(keys, map->pattern_count, &map->arena, &map->index, err);
+}
+
 static int read_rules(struct name_map *map, json_t *document, struct error *err)
 {
     size_t count = json_object_size(document);
@@ -69,7 +81,7 @@ static int read_rules(struct name_map *map, json_t *document, struct error *err)
     json_object_foreach (document, from, to)
         if (add_rule(map, from, to, err) < 0)
             return error_wrap(err, "key '%.300s'", from);
-    return 0;
+    return index_patterns(map, err);
 }
 
 int name_map_parse(struct bytes body, struct name_map **out, struct error *err)
@@ -112,10 +124,11 @@ static size_t find_rule(const struct name_map *map, const char *name, struct glo
     stars->count = 0;
     if (table_get_text(&map->exact, name, &index))
         return index;
-    for (size_t i = 0; i < map->pattern_count; i++)
-        if (glob_capture(map->rules[map->patterns[i]].from, name, stars))
-            return map->patterns[i];
-    return map->count;
+    index = glob_index_find(map->index, name);
+    if (index == GLOB_INDEX_NONE)
+        return map->count;
+    glob_capture(map->rules[map->patterns[index]].from, name, stars);
+    return map->patterns[index];
 }
 
 static int fill_stars(const char *to, const char *name, const struct glob_captures *stars,

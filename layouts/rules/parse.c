@@ -309,6 +309,7 @@ static int parse_rule(struct parser *p, json_t *object, struct rule *rule, struc
 static int parse_rules(struct parser *p, const json_t *list, struct error *err)
 {
     size_t count = json_array_size(list);
+    const char **patterns;
     struct rule *rules;
 
     if (list && !json_is_array(list))
@@ -316,15 +317,17 @@ static int parse_rules(struct parser *p, const json_t *list, struct error *err)
     if (count > LIMIT_RULES)
         return error_set(err, ERROR_TOO_LARGE, "a layout has at most %d rules", LIMIT_RULES);
     rules = arena_alloc(p->arena, count, sizeof *rules, err);
-    if (!rules)
+    patterns = arena_alloc(p->arena, count, sizeof *patterns, err);
+    if (!rules || !patterns)
         return -1;
-    for (size_t i = 0; i < count; i++)
+    for (size_t i = 0; i < count; i++) {
         if (parse_rule(p, json_array_get(list, i), &rules[i], err) < 0)
             return error_wrap(err, "rule %zu ('%.80s')", i + 1,
                               rules[i].match ? rules[i].match : "?");
+        patterns[i] = rules[i].match;
+    }
     p->layout->rules->list = rules;
-    p->layout->rules->count = count;
-    return 0;
+    return glob_index_build(patterns, count, p->arena, &p->layout->rules->index, err);
 }
 
 static int parse_layer_pattern(struct parser *p, const json_t *object, struct error *err)

@@ -10,10 +10,9 @@
 
 static const struct rule *find_rule(const struct rules *rules, const char *name)
 {
-    for (size_t i = 0; i < rules->count; i++)
-        if (glob_match(rules->list[i].match, name))
-            return &rules->list[i];
-    return NULL;
+    size_t found = glob_index_find(rules->index, name);
+
+    return found == GLOB_INDEX_NONE ? NULL : &rules->list[found];
 }
 
 /* Where a name holds its layer's number. */

@@ -4,6 +4,7 @@
 
 #include <jansson.h>
 
+#include "base/glob_index.h"
 #include "layouts/mesh.h"
 
 struct rule {
@@ -30,7 +31,7 @@ struct layers {
 struct rules {
     const char *text; /* The document in a canonical form. */
     const struct rule *list;
-    size_t count;
+    struct glob_index index; /* Of each rule's pattern. */
     struct layers layers;
 };
 
