@@ -22,40 +22,28 @@ struct role_word {
     enum role_kind kind;
     enum role_evidence evidence;
     const char *companion;
+    enum role_factor factor;
 };
 
 #define WORD(text)                                                                                 \
     {                                                                                              \
         text, sizeof(text) - 1                                                                     \
     }
-#define STATE(text, evidence)                                                                      \
+#define ROW(text, kind, evidence, companion)                                                       \
     {                                                                                              \
-        WORD(text), ROLE_OPTIMIZER_STATE, evidence, NULL                                           \
+        WORD(text), kind, evidence, companion, ROLE_UNFACTORED                                     \
     }
-#define STATE_BESIDE(text, companion)                                                              \
+#define STATE(text, evidence) ROW(text, ROLE_OPTIMIZER_STATE, evidence, NULL)
+#define STATE_BESIDE(text, companion) ROW(text, ROLE_OPTIMIZER_STATE, BY_COMPANION, companion)
+#define FACTORED(text, evidence, factor)                                                           \
     {                                                                                              \
-        WORD(text), ROLE_OPTIMIZER_STATE, BY_COMPANION, companion                                  \
+        WORD(text), ROLE_OPTIMIZER_STATE, evidence, NULL, factor                                   \
     }
-#define SCALE(text)                                                                                \
-    {                                                                                              \
-        WORD(text), ROLE_QUANTIZATION, BY_NAME, NULL                                               \
-    }
-#define SCALE_BESIDE(text, companion)                                                              \
-    {                                                                                              \
-        WORD(text), ROLE_QUANTIZATION, BY_COMPANION, companion                                     \
-    }
-#define STEP(text)                                                                                 \
-    {                                                                                              \
-        WORD(text), ROLE_STEP_COUNTER, BY_NAME, NULL                                               \
-    }
-#define EPOCH(text)                                                                                \
-    {                                                                                              \
-        WORD(text), ROLE_EPOCH_COUNTER, BY_NAME, NULL                                              \
-    }
-#define TRAINING(text)                                                                             \
-    {                                                                                              \
-        WORD(text), ROLE_TRAINING_STATE, BY_NAME, NULL                                             \
-    }
+#define SCALE(text) ROW(text, ROLE_QUANTIZATION, BY_NAME, NULL)
+#define SCALE_BESIDE(text, companion) ROW(text, ROLE_QUANTIZATION, BY_COMPANION, companion)
+#define STEP(text) ROW(text, ROLE_STEP_COUNTER, BY_NAME, NULL)
+#define EPOCH(text) ROW(text, ROLE_EPOCH_COUNTER, BY_NAME, NULL)
+#define TRAINING(text) ROW(text, ROLE_TRAINING_STATE, BY_NAME, NULL)
 
 /* What stands before a weight's name. A word comes before the shorter ones that it begins with. */
 static const struct role_word prefixes[] = {
@@ -90,10 +78,10 @@ static const struct role_word prefixes[] = {
     STATE_BESIDE("step_size.", "prev."),
     STATE("vhat.", BY_NAME),
     /* Adafactor and MindFormers' CAME, which join the two names with no dot. */
-    STATE("exp_avg_insta_col_", BY_NAME),
-    STATE("exp_avg_insta_row_", BY_NAME),
-    STATE("exp_avg_sq_col_", BY_NAME),
-    STATE("exp_avg_sq_row_", BY_NAME),
+    FACTORED("exp_avg_insta_col_", BY_NAME, ROLE_BY_COLUMNS),
+    FACTORED("exp_avg_insta_row_", BY_NAME, ROLE_BY_ROWS),
+    FACTORED("exp_avg_sq_col_", BY_NAME, ROLE_BY_COLUMNS),
+    FACTORED("exp_avg_sq_row_", BY_NAME, ROLE_BY_ROWS),
     STATE("exp_avg_sq_", BY_NAME),
     /* MindFormers' Muon and PMA. */
     STATE("muon_m.", BY_NAME),
@@ -115,12 +103,12 @@ static const struct role_word last_words[] = {
     /* The keys of the state that PyTorch's optimizers keep for each weight. */
     STATE("acc_delta", BY_NAME),
     STATE("ax", BY_WEIGHT),
-    STATE("col_var", BY_WEIGHT),
+    FACTORED("col_var", BY_WEIGHT, ROLE_BY_COLUMNS),
     STATE("eta", BY_WEIGHT),
     STATE("exp_avg", BY_NAME),
     STATE("exp_avg_sq", BY_NAME),
-    STATE("exp_avg_sq_col", BY_NAME),
-    STATE("exp_avg_sq_row", BY_NAME),
+    FACTORED("exp_avg_sq_col", BY_NAME, ROLE_BY_COLUMNS),
+    FACTORED("exp_avg_sq_row", BY_NAME, ROLE_BY_ROWS),
     STATE("exp_inf", BY_NAME),
     STATE("grad_avg", BY_WEIGHT),
     STATE("max_exp_avg_sq", BY_NAME),
@@ -128,12 +116,12 @@ static const struct role_word last_words[] = {
     STATE("mu", BY_WEIGHT),
     STATE("mu_product", BY_WEIGHT),
     STATE("prev", BY_WEIGHT),
-    STATE("row_var", BY_WEIGHT),
+    FACTORED("row_var", BY_WEIGHT, ROLE_BY_ROWS),
     STATE("square_avg", BY_NAME),
     STATE("step_size", BY_WEIGHT),
     STATE("sum", BY_WEIGHT),
     STATE("variance", BY_WEIGHT),
-    {WORD("step"), ROLE_STEP_COUNTER, BY_WEIGHT, NULL},
+    ROW("step", ROLE_STEP_COUNTER, BY_WEIGHT, NULL),
     /* Master weights. */
     STATE("fp32_param", BY_NAME),
     STATE("main_param", BY_WEIGHT),
@@ -264,8 +252,7 @@ static const struct name_part settings = WORD("param_groups.");
 static const struct name_part outer_words[] = {WORD("app."), WORD("train_state."),
                                                WORD("trainer.")};
 
-/* A longer name than this has no companion. */
-enum { COMPANION_MAX = 2048 };
+static const struct name_part weight_scopes[] = {WORD("model."), WORD("app.model.")};
 
 static bool in_table(const void *context, const char *name, size_t size)
 {
@@ -295,7 +282,7 @@ static bool exists(struct role_lookup lookup, struct name_part name)
 
 static bool joined_exists(struct role_lookup lookup, struct name_part head, struct name_part tail)
 {
-    char name[COMPANION_MAX];
+    char name[LIMIT_TENSOR_NAME];
 
     if (!lookup.exists || head.size + tail.size > sizeof name)
         return false;
@@ -354,7 +341,7 @@ static struct role by_prefix(struct name_part name, struct role_lookup lookup)
         if (p->evidence != BY_NAME && !exists(lookup, weight))
             return (struct role){.resembles_state = p->evidence == BY_WEIGHT};
         if (p->evidence != BY_COMPANION || joined_exists(lookup, part_of(p->companion), weight))
-            return (struct role){p->kind, p->word.size, weight.size, false};
+            return (struct role){p->kind, p->word.size, weight.size, .factor = p->factor};
     }
     return (struct role){0};
 }
@@ -370,7 +357,8 @@ static struct role by_last_word(struct name_part name, struct role_lookup lookup
             (w->evidence == BY_WEIGHT && (weight.size == 0 || !exists(lookup, weight))) ||
             (w->evidence == BY_COMPANION && !joined_exists(lookup, stem, part_of(w->companion))))
             continue;
-        return (struct role){w->kind, 0, w->kind == ROLE_QUANTIZATION ? 0 : weight.size, false};
+        return (struct role){w->kind, 0, w->kind == ROLE_QUANTIZATION ? 0 : weight.size,
+                             .factor = w->factor};
     }
     return (struct role){0};
 }
@@ -400,7 +388,8 @@ static struct role by_spelling(struct name_part name, struct role_lookup lookup)
     /* An optimizer's own state_dict() has "state.NAME.exp_avg". */
     if (last.weight_size > per_weight.size && begins(name, per_weight) &&
         !exists(lookup, (struct name_part){name.text, last.weight_size}))
-        return (struct role){last.kind, per_weight.size, last.weight_size - per_weight.size, false};
+        return (struct role){last.kind, per_weight.size, last.weight_size - per_weight.size,
+                             .factor = last.factor};
     return last.kind != ROLE_WEIGHT ? last : first;
 }
 
@@ -445,10 +434,8 @@ static struct role by_group(struct name_part name, struct role_lookup lookup)
     return shifted(in_optimizer(after(name, skipped), group->evidence, lookup), skipped);
 }
 
-struct role role_of(const char *name, struct role_lookup lookup)
+static struct role by_whole_name(struct name_part whole, struct role_lookup lookup)
 {
-    struct name_part whole = part_of(name);
-
     /* A trainer may gather the model and its state under one more word. */
     for (size_t i = 0; i < COUNT_OF(outer_words); i++) {
         if (begins(whole, outer_words[i])) {
@@ -459,6 +446,32 @@ struct role role_of(const char *name, struct role_lookup lookup)
         }
     }
     return by_group(whole, lookup);
+}
+
+struct role role_of(const char *name, struct role_lookup lookup)
+{
+    struct role role = by_whole_name(part_of(name), lookup);
+    struct name_part weight = {name + role.weight_start, role.weight_size};
+
+    if (!memmem(name, role.weight_start, per_weight.text, per_weight.size) ||
+        exists(lookup, weight))
+        return role;
+    for (size_t i = 0; !role.weight_scope && i < COUNT_OF(weight_scopes); i++)
+        if (joined_exists(lookup, weight_scopes[i], weight))
+            role.weight_scope = weight_scopes[i].text;
+    return role;
+}
+
+const char *role_weight_name(struct role role, const char *name, char text[ROLE_NAME_SIZE])
+{
+    struct name_part scope = part_of(role.weight_scope ? role.weight_scope : "");
+
+    if (role.weight_size == 0 || scope.size + role.weight_size >= ROLE_NAME_SIZE)
+        return NULL;
+    memcpy(text, scope.text, scope.size);
+    memcpy(text + scope.size, name + role.weight_start, role.weight_size);
+    text[scope.size + role.weight_size] = '\0';
+    return text;
 }
 
 struct role role_of_tensor(const struct tensor *tensor, struct role_lookup lookup)

@@ -9,6 +9,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
+#include "base/limits.h"
 #include "base/table.h"
 #include "base/tensor.h"
 
@@ -21,6 +22,9 @@ enum role_kind {
     ROLE_TRAINING_STATE, /* A learning rate, a loss scale, random state, a data loader's place. */
 };
 
+/* Factored optimizer state has one value for each of its weight's rows, or each of its columns. */
+enum role_factor { ROLE_UNFACTORED, ROLE_BY_ROWS, ROLE_BY_COLUMNS };
+
 struct role {
     enum role_kind kind;
     /* Where the name of the weight that it belongs to lies inside its own name. The size is 0 if
@@ -29,6 +33,10 @@ struct role {
     /* It counts as a weight, but begins as optimizer state does, with "moments." for example. Only
      * a caller that has found all of the model's weights elsewhere may leave it out. */
     bool resembles_state;
+    enum role_factor factor;
+    /* NULL, or what the weight's name has in front of that part. A distributed PyTorch save calls
+     * a weight "model.fc.weight", and its state "optimizer.state.fc.weight.exp_avg". */
+    const char *weight_scope;
 };
 
 /* Says whether the model has a tensor of that name, which is `size` bytes and has no NUL after
@@ -46,6 +54,11 @@ struct role_lookup role_lookup_any(void);
 struct role role_of(const char *name, struct role_lookup lookup);
 /* The same, helped by the shape and flags: a tensor "step" of many elements is no counter. */
 struct role role_of_tensor(const struct tensor *tensor, struct role_lookup lookup);
+
+enum { ROLE_NAME_SIZE = LIMIT_TENSOR_NAME + 1 };
+
+/* The name of the weight that the tensor `name` belongs to, written to `text`; NULL if none. */
+const char *role_weight_name(struct role role, const char *name, char text[ROLE_NAME_SIZE]);
 
 /* Whether only training needs it: true of all but weights and their quantization. */
 bool role_is_state(struct role role);

@@ -1,24 +1,14 @@
 #include "engines/sources.h"
 
 #include <string.h>
-#include <strings.h>
 
-#include "base/checked.h"
+#include "base/role.h"
 #include "base/text.h"
 
 /* A config chooses how many tensors are looked for, so the list of absent ones needs an end. */
 enum { MAX_MISSING = 100000 };
 
 static const char used[] = "used";
-
-/* A name that has a word beginning with one of these, between its dots or slashes. */
-static const char *const optimizer_words[] = {
-    "accum",   "adam",   "exp_avg",     "fp32_param", "fp32_weight", "lamb_",
-    "master_", "moment", "max_exp_avg", "mean_grad",  "mean_square", "muon",
-    "optim",   "opt.",   "opt_",        "square_avg", "vhat",
-};
-static const char *const progress_words[] = {"data_loader", "dataloader", "lr_scheduler",
-                                             "random_",     "rng",        "learning_rate"};
 
 int sources_init(struct sources *sources, const struct engine_request *request, struct arena *arena,
                  struct error *err)
@@ -126,32 +116,22 @@ int sources_note_missing(struct sources *sources, const char *name, struct error
     return 0;
 }
 
-static bool has_word(const char *name, const char *const *words, size_t count)
-{
-    for (const char *at = name; *at; at += strspn(at, "./")) {
-        for (size_t i = 0; i < count; i++)
-            if (strncasecmp(at, words[i], strlen(words[i])) == 0)
-                return true;
-        at += strcspn(at, "./");
-    }
-    return false;
-}
-
 /* NULL if the tensor might bear on what the model computes. */
-static const char *reason_to_drop(const struct tensor *tensor)
+static const char *reason_to_drop(const struct sources *sources, const struct tensor *tensor)
 {
+    struct role role = role_of_tensor(tensor, role_lookup_in(&sources->by_name));
     const char *name = tensor->name;
     bool in_model = text_starts_with(name, "model.layers.") || text_starts_with(name, "lm_head.");
 
-    if (has_word(name, optimizer_words, COUNT_OF(optimizer_words)))
+    /* The config accounts for every weight, so what is left and looks like state is state. */
+    if (role.kind == ROLE_OPTIMIZER_STATE || role.resembles_state)
         return "optimizer state";
     if (text_ends_with(name, "rotary_emb.inv_freq") ||
         text_ends_with(name, "rotary_emb.cos_cached") ||
         text_ends_with(name, "rotary_emb.sin_cached"))
         return "the engine computes it";
     /* Inside a layer, a lone number is a quantization scale. */
-    if ((tensor_is_value(tensor) && !in_model) || (tensor->flags & TENSOR_RANDOM_OP) ||
-        has_word(name, progress_words, COUNT_OF(progress_words)))
+    if ((tensor_is_value(tensor) && !in_model) || role_is_state(role))
         return "training state";
     return NULL;
 }
@@ -166,7 +146,7 @@ int sources_settle(struct sources *sources, struct engine_plan *plan, struct err
     for (size_t i = 0; i < request->source_count; i++) {
         const struct engine_source *source = &request->sources[i];
         const char *reason =
-            sources->fates[i] ? sources->fates[i] : reason_to_drop(&source->tensor);
+            sources->fates[i] ? sources->fates[i] : reason_to_drop(sources, &source->tensor);
 
         if (reason == used)
             continue;

@@ -50,10 +50,10 @@ int box_layout_finish(struct layout *layout, struct error *err);
 int box_layout_restore(const StoredLayout__Layout *stored, struct layout **out, struct error *err);
 
 /* For struct layout_ops. */
-int box_layout_share(const struct layout *layout, uint32_t rank, const char *name,
-                     struct shape whole, struct arena *arena, struct layout_share *out,
-                     struct error *err);
-int box_layout_groups(const struct layout *layout, const char *name, struct shape whole,
+int box_layout_share(const struct layout *layout, uint32_t rank,
+                     const struct layout_subject *subject, struct arena *arena,
+                     struct layout_share *out, struct error *err);
+int box_layout_groups(const struct layout *layout, const struct layout_subject *subject,
                       uint32_t ranks, uint32_t *groups, struct arena *arena, struct error *err);
 int box_layout_place(const struct layout *layout, const struct layout_pieces *in,
                      struct arena *arena, struct layout_placement *out, struct error *err);

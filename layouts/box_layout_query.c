@@ -53,16 +53,16 @@ static int check_whole(const struct box_layout_tensor *tensor, struct shape whol
                      shape_text(whole, text[0]), shape_text(listed, text[1]));
 }
 
-int box_layout_share(const struct layout *layout, uint32_t rank, const char *name,
-                     struct shape whole, struct arena *arena, struct layout_share *out,
-                     struct error *err)
+int box_layout_share(const struct layout *layout, uint32_t rank,
+                     const struct layout_subject *subject, struct arena *arena,
+                     struct layout_share *out, struct error *err)
 {
-    const struct box_layout_tensor *tensor = find_tensor(layout, name);
+    const struct box_layout_tensor *tensor = find_tensor(layout, subject->name);
     const struct box_layout_holder *holder;
 
     if (is_everywhere(layout, tensor))
-        return mesh_share(layout, rank, name, whole, arena, out, err);
-    if (check_whole(tensor, whole, err) < 0)
+        return mesh_share(layout, rank, subject, arena, out, err);
+    if (check_whole(tensor, subject->shape, err) < 0)
         return -1;
     holder = find_holder(tensor, rank);
     if (!holder && layout->kind == LAYOUT_DCP)
@@ -74,16 +74,16 @@ int box_layout_share(const struct layout *layout, uint32_t rank, const char *nam
     return holder ? selection_box(holder->box, box_shape(holder), arena, &out->selection, err) : 0;
 }
 
-int box_layout_groups(const struct layout *layout, const char *name, struct shape whole,
+int box_layout_groups(const struct layout *layout, const struct layout_subject *subject,
                       uint32_t ranks, uint32_t *groups, struct arena *arena, struct error *err)
 {
-    const struct box_layout_tensor *tensor = find_tensor(layout, name);
+    const struct box_layout_tensor *tensor = find_tensor(layout, subject->name);
     uint32_t *after_first; /* For each slice, its lowest holder plus one. */
 
     if (is_everywhere(layout, tensor))
-        return mesh_groups(layout, name, whole, ranks, groups, arena, err);
+        return mesh_groups(layout, subject, ranks, groups, arena, err);
     after_first = arena_alloc(arena, tensor->slice_count, sizeof *after_first, err);
-    if (!after_first || check_whole(tensor, whole, err) < 0)
+    if (!after_first || check_whole(tensor, subject->shape, err) < 0)
         return -1;
     for (uint32_t rank = 0; rank < ranks; rank++)
         groups[rank] = LAYOUT_NOT_HELD;

@@ -107,6 +107,12 @@ int layout_parse(struct bytes body, struct layout **out, struct error *err)
     return rc;
 }
 
+/* The other kinds say where each tensor lies, or cut none. */
+static bool knows_state(const struct layout *layout)
+{
+    return layout->kind == LAYOUT_RULES || layout->kind == LAYOUT_STRATEGY;
+}
+
 int layout_serialize(const struct layout *layout, struct buffer *out, struct error *err)
 {
     StoredLayout__Layout stored = STORED_LAYOUT__LAYOUT__INIT;
@@ -116,6 +122,8 @@ int layout_serialize(const struct layout *layout, struct buffer *out, struct err
     stored.kind = layout->kind;
     stored.stage_size = layout->stage_size;
     stored.stage_count = layout->stage_count;
+    if (rc == 0 && knows_state(layout))
+        rc = state_store(layout, &arena, &stored, err);
     if (rc == 0)
         rc = message_append(out, &stored.base, err);
     arena_release(&arena);
@@ -140,20 +148,23 @@ static int restore(const StoredLayout__Layout *stored, struct layout **out, stru
         return strategy_restore(stored, out, err);
     if (sound && (stored->kind == LAYOUT_DCP || stored->kind == LAYOUT_MINDFORMERS))
         return box_layout_restore(stored, out, err);
-    return error_set(err, ERROR_DAMAGED, "the stored layout cannot be decoded");
+    return layout_undecodable(err);
 }
 
 int layout_deserialize(struct bytes stored, struct layout **out, struct error *err)
 {
     StoredLayout__Layout *message = NULL;
+    struct layout *layout = NULL;
     struct arena arena = {0};
     int rc =
         message_unpack(&stored_layout__layout__descriptor, stored, SIZE_MAX, &arena, &message, err);
 
     if (rc == 0)
-        rc = restore(message, out, err);
+        rc = restore(message, &layout, err);
+    if (rc == 0 && knows_state(layout))
+        rc = state_restore(layout, message, err);
     arena_release(&arena);
-    return rc;
+    return layout_finish(layout, rc, out);
 }
 
 enum layout_kind layout_kind(const struct layout *layout)
@@ -222,30 +233,37 @@ static int blame(const char *name, struct error *err)
 }
 
 int layout_share(const struct layout *layout, uint32_t rank, const char *name, struct shape whole,
-                 struct arena *arena, struct layout_share *out, struct error *err)
+                 const struct tensor *weight, struct arena *arena, struct layout_share *out,
+                 struct error *err)
 {
+    struct layout_subject subject = {.name = name, .shape = whole};
     struct layout_share share = {.name = name};
 
-    if (check_target_rank(layout, rank, err) < 0)
+    if (check_target_rank(layout, rank, err) < 0 ||
+        state_link_find(layout, name, whole, weight, arena, &subject.link, err) < 0)
         return -1;
-    if (layout->ops->share(layout, rank, name, whole, arena, &share, err) < 0)
+    if (layout->ops->share(layout, rank, &subject, arena, &share, err) < 0)
         return blame(name, err);
     if (share.held && layout_renames(layout) &&
-        rules_local_name(layout, name, arena, &share.name, err) < 0)
+        rules_local_name(layout, name, subject.link, arena, &share.name, err) < 0)
         return blame(name, err);
     *out = share;
     return 0;
 }
 
 int layout_replica_groups(const struct layout *layout, const char *name, struct shape whole,
-                          uint32_t ranks, uint32_t *groups, struct error *err)
+                          const struct tensor *weight, uint32_t ranks, uint32_t *groups,
+                          struct error *err)
 {
+    struct layout_subject subject = {.name = name, .shape = whole};
     struct arena arena = {0};
     int rc;
 
     if (ranks > 0 && check_target_rank(layout, ranks - 1, err) < 0)
         return -1;
-    rc = layout->ops->groups(layout, name, whole, ranks, groups, &arena, err);
+    rc = state_link_find(layout, name, whole, weight, &arena, &subject.link, err);
+    if (rc == 0)
+        rc = layout->ops->groups(layout, &subject, ranks, groups, &arena, err);
     arena_release(&arena);
     return rc < 0 ? blame(name, err) : 0;
 }
@@ -272,7 +290,8 @@ int layout_fit(struct layout *layout, const struct layout_job *job, struct error
 {
     if (job->ranks > LIMIT_RANKS)
         return error_set(err, ERROR_TOO_LARGE, "a job has at most %d ranks", LIMIT_RANKS);
-    if (layout->ops->fit && layout->ops->fit(layout, job, err) < 0)
+    if ((knows_state(layout) && state_learn(layout, job, err) < 0) ||
+        (layout->ops->fit && layout->ops->fit(layout, job, err) < 0))
         return -1;
     if (job->ranks > 0 && job->ranks != layout_rank_count(layout))
         return layout_mismatch(err,

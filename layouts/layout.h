@@ -57,16 +57,21 @@ struct layout_share {
 
 /* Rank `rank`'s share, in the arena. A rank past the count is ERROR_BAD_REQUEST. A cut that does
  * not fit is ERROR_IMPOSSIBLE on every rank that holds the tensor, naming it and the sizes that
- * fit. Pass strings and other tensors that cannot be cut with shape []: a scalar is never cut. */
+ * fit. Pass strings and other tensors that cannot be cut with shape []: a scalar is never cut.
+ *
+ * Optimizer state follows its weight. For such a tensor pass the `weight`, with its whole shape
+ * and under the name that the layout sees; otherwise NULL. A fitted source knows it already. */
 int layout_share(const struct layout *layout, uint32_t rank, const char *name, struct shape whole,
-                 struct arena *arena, struct layout_share *out, struct error *err);
+                 const struct tensor *weight, struct arena *arena, struct layout_share *out,
+                 struct error *err);
 
 #define LAYOUT_NOT_HELD UINT32_MAX
 
 /* Replica groups, in a few nanoseconds a rank. Sets groups[r], for each r below `ranks`, to
  * LAYOUT_NOT_HELD or to the lowest rank that holds the same share as r. */
 int layout_replica_groups(const struct layout *layout, const char *name, struct shape whole,
-                          uint32_t ranks, uint32_t *groups, struct error *err);
+                          const struct tensor *weight, uint32_t ranks, uint32_t *groups,
+                          struct error *err);
 
 struct layout_parts {
     uint32_t dim;

@@ -7,6 +7,19 @@ struct holding holding_everywhere(void)
     return (struct holding){.count = 1, .stages = &uncut};
 }
 
+int holding_recut(struct holding *holding, struct split_rule cut, struct arena *arena,
+                  struct error *err)
+{
+    struct stage_split *stages = arena_alloc(arena, holding->count, sizeof *stages, err);
+
+    if (!stages)
+        return -1;
+    for (size_t i = 0; i < holding->count; i++)
+        stages[i] = (struct stage_split){holding->stages[i].stage, cut};
+    holding->stages = stages;
+    return 0;
+}
+
 size_t holding_find(const struct holding *holding, const struct layout *layout, uint32_t rank)
 {
     size_t low = 0, high = holding->count;
@@ -59,25 +72,25 @@ int holding_fit(const struct holding *holding, struct shape whole, struct arena 
     return 0;
 }
 
-int mesh_share(const struct layout *layout, uint32_t rank, const char *name, struct shape whole,
+int mesh_share(const struct layout *layout, uint32_t rank, const struct layout_subject *subject,
                struct arena *arena, struct layout_share *out, struct error *err)
 {
     struct holding holding;
     struct fitted_split fitted;
     size_t index;
 
-    if (layout->ops->resolve(layout, name, whole, false, arena, &holding, err) < 0)
+    if (layout->ops->resolve(layout, subject, arena, &holding, err) < 0)
         return -1;
     index = holding_find(&holding, layout, rank);
     out->held = index < holding.count;
     if (!out->held)
         return 0;
-    if (split_rule_fit(holding.stages[index].cut, whole, &fitted, err) < 0)
+    if (split_rule_fit(holding.stages[index].cut, subject->shape, &fitted, err) < 0)
         return -1;
     return split_rule_select(&fitted, mesh_place_of(layout, rank), arena, &out->selection, err);
 }
 
-int mesh_groups(const struct layout *layout, const char *name, struct shape whole, uint32_t ranks,
+int mesh_groups(const struct layout *layout, const struct layout_subject *subject, uint32_t ranks,
                 uint32_t *groups, struct arena *arena, struct error *err)
 {
     const uint32_t stage_size = layout->stage_size > 0 ? layout->stage_size : ranks;
@@ -85,8 +98,8 @@ int mesh_groups(const struct layout *layout, const char *name, struct shape whol
     struct holding holding;
     uint32_t *after_first; /* For each slice, its lowest holder plus one. */
 
-    if (layout->ops->resolve(layout, name, whole, false, arena, &holding, err) < 0 ||
-        holding_fit(&holding, whole, arena, &fitted, err) < 0)
+    if (layout->ops->resolve(layout, subject, arena, &holding, err) < 0 ||
+        holding_fit(&holding, subject->shape, arena, &fitted, err) < 0)
         return -1;
     after_first = arena_alloc(arena, fitted.slice_count, sizeof *after_first, err);
     if (!after_first)
@@ -109,10 +122,10 @@ int mesh_groups(const struct layout *layout, const char *name, struct shape whol
     return 0;
 }
 
-int mesh_resolve_whole(const struct layout *layout, const char *name, struct shape shape,
-                       bool is_piece, struct arena *arena, struct holding *out, struct error *err)
+int mesh_resolve_whole(const struct layout *layout, const struct layout_subject *subject,
+                       struct arena *arena, struct holding *out, struct error *err)
 {
-    (void)layout, (void)name, (void)shape, (void)is_piece, (void)arena, (void)err;
+    (void)layout, (void)subject, (void)arena, (void)err;
     *out = holding_everywhere();
     return 0;
 }

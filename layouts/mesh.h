@@ -23,6 +23,9 @@ struct holding {
 
 /* Whole on every rank. */
 struct holding holding_everywhere(void);
+/* Gives every stage of a holding the same cut. */
+int holding_recut(struct holding *holding, struct split_rule cut, struct arena *arena,
+                  struct error *err);
 /* The index of the cut that a rank's stage uses, or `count` if that stage has none. */
 size_t holding_find(const struct holding *holding, const struct layout *layout, uint32_t rank);
 uint32_t mesh_place_of(const struct layout *layout, uint32_t rank);
@@ -38,11 +41,11 @@ int holding_fit(const struct holding *holding, struct shape whole, struct arena 
                 struct fitted_holding *out, struct error *err);
 
 /* For struct layout_ops. */
-int mesh_resolve_whole(const struct layout *layout, const char *name, struct shape shape,
-                       bool is_piece, struct arena *arena, struct holding *out, struct error *err);
-int mesh_share(const struct layout *layout, uint32_t rank, const char *name, struct shape whole,
+int mesh_resolve_whole(const struct layout *layout, const struct layout_subject *subject,
+                       struct arena *arena, struct holding *out, struct error *err);
+int mesh_share(const struct layout *layout, uint32_t rank, const struct layout_subject *subject,
                struct arena *arena, struct layout_share *out, struct error *err);
-int mesh_groups(const struct layout *layout, const char *name, struct shape whole, uint32_t ranks,
+int mesh_groups(const struct layout *layout, const struct layout_subject *subject, uint32_t ranks,
                 uint32_t *groups, struct arena *arena, struct error *err);
 int mesh_place(const struct layout *layout, const struct layout_pieces *in, struct arena *arena,
                struct layout_placement *out, struct error *err);

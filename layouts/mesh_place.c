@@ -254,12 +254,13 @@ int mesh_place(const struct layout *layout, const struct layout_pieces *in, stru
                struct layout_placement *out, struct error *err)
 {
     struct placer p = {.layout = layout, .in = in, .arena = arena};
-    struct shape sample = lowest_piece(in)->shape;
+    struct layout_subject subject = {in->name, lowest_piece(in)->shape, .is_piece = true};
     size_t guide = 0;
 
     p.cut_of = arena_alloc(arena, in->count, sizeof *p.cut_of, err);
     if (!p.cut_of ||
-        layout->ops->resolve(layout, in->name, sample, true, arena, &p.holding, err) < 0)
+        state_link_find(layout, in->name, subject.shape, NULL, arena, &subject.link, err) < 0 ||
+        layout->ops->resolve(layout, &subject, arena, &p.holding, err) < 0)
         return -1;
     if (assign_cuts(&p, &guide, err) < 0 || find_whole(&p, guide, &out->whole, err) < 0 ||
         holding_fit(&p.holding, out->whole, arena, &p.fitted, err) < 0)

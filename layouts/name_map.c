@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/table.h"
+#include "base/text.h"
 #include "layouts/kind.h"
 
 enum { LIMIT_PATTERNS = 100000 };
@@ -131,6 +132,16 @@ static size_t find_rule(const struct name_map *map, const char *name, struct glo
     return map->patterns[index];
 }
 
+static int take_name(const char *name, const char *renamed, const char **out, struct error *err)
+{
+    if (!*renamed || strlen(renamed) > LIMIT_TENSOR_NAME)
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "the name map gives '%.300s' a name that is empty or longer than %d bytes",
+                         name, LIMIT_TENSOR_NAME);
+    *out = strcmp(renamed, name) == 0 ? name : renamed;
+    return 0;
+}
+
 static int fill_stars(const char *to, const char *name, const struct glob_captures *stars,
                       struct arena *arena, const char **out, struct error *err)
 {
@@ -148,12 +159,53 @@ static int fill_stars(const char *to, const char *name, const struct glob_captur
             text[used++] = *to;
         }
     }
-    if (used == 0 || used > LIMIT_TENSOR_NAME)
-        return error_set(err, ERROR_IMPOSSIBLE,
-                         "the name map gives '%.300s' a name that is empty or longer than %d bytes",
-                         name, LIMIT_TENSOR_NAME);
-    *out = strcmp(text, name) == 0 ? name : text;
-    return 0;
+    return take_name(name, text, out, err);
+}
+
+/* Puts the weight's new name in the place of its old one. */
+static int rename_state(const char *name, struct role role, const char *weight, struct arena *arena,
+                        const char **out, struct error *err)
+{
+    const char *renamed;
+
+    if (role.weight_scope && text_starts_with(weight, role.weight_scope))
+        weight += strlen(role.weight_scope);
+    renamed = arena_format(arena, err, "%.*s%s%s", (int)role.weight_start, name, weight,
+                           name + role.weight_start + role.weight_size);
+    if (!renamed)
+        return -1;
+    return take_name(name, renamed, out, err);
+}
+
+/* Sets *rule as find_rule does. */
+static int rename_one(const struct name_map *map, const char *name, struct role_lookup model,
+                      struct arena *arena, const char **out, size_t *rule, struct error *err)
+{
+    struct role role = role_of(name, model);
+    char text[ROLE_NAME_SIZE];
+    const char *weight = role_weight_name(role, name, text);
+    struct glob_captures stars;
+    const char *renamed = weight;
+
+    *out = name;
+    *rule = find_rule(map, name, &stars);
+    if (*rule < map->count && !(weight && glob_match(map->rules[*rule].from, weight)))
+        return fill_stars(map->rules[*rule].to, name, &stars, arena, out, err);
+    if (weight)
+        *rule = find_rule(map, weight, &stars);
+    if (!weight || *rule == map->count)
+        return 0;
+    if (fill_stars(map->rules[*rule].to, weight, &stars, arena, &renamed, err) < 0)
+        return -1;
+    return rename_state(name, role, renamed, arena, out, err);
+}
+
+int name_map_rename(const struct name_map *map, const char *name, struct role_lookup model,
+                    struct arena *arena, const char **out, struct error *err)
+{
+    size_t rule;
+
+    return rename_one(map, name, model, arena, out, &rule, err);
 }
 
 static int check_distinct(const char *const *names, const char **renamed, size_t count,
@@ -177,7 +229,8 @@ static int check_distinct(const char *const *names, const char **renamed, size_t
 }
 
 int name_map_apply(const struct name_map *map, const char *const *names, size_t count,
-                   struct arena *arena, struct renaming *out, struct error *err)
+                   struct role_lookup model, struct arena *arena, struct renaming *out,
+                   struct error *err)
 {
     const char **renamed = arena_alloc(arena, count, sizeof *renamed, err);
     const char **unused = arena_alloc(arena, map->count, sizeof *unused, err);
@@ -187,14 +240,11 @@ int name_map_apply(const struct name_map *map, const char *const *names, size_t 
     if (!renamed || !unused || !used)
         return -1;
     for (size_t i = 0; i < count; i++) {
-        struct glob_captures stars;
-        size_t rule = find_rule(map, names[i], &stars);
+        size_t rule;
 
-        renamed[i] = names[i];
-        used[rule] = true;
-        if (rule < map->count &&
-            fill_stars(map->rules[rule].to, names[i], &stars, arena, &renamed[i], err) < 0)
+        if (rename_one(map, names[i], model, arena, &renamed[i], &rule, err) < 0)
             return -1;
+        used[rule] = true;
     }
     for (size_t rule = 0; rule < map->count; rule++) {
         if (used[rule])

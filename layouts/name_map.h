@@ -1,12 +1,14 @@
 /* A name map renames tensors. Each `*` in a key fills the same-numbered `*` in its value.
  *
  * A key with no `*` wins over patterns; among patterns the first in the document wins. A name that
- * no rule matches stays. Threads may share a map. */
+ * no rule matches stays. Optimizer state with no key of its own is renamed with its weight; a key
+ * that matches the weight too is not its own. Threads may share a map. */
 #ifndef LAYOUTS_NAME_MAP_H
 #define LAYOUTS_NAME_MAP_H
 
 #include "base/arena.h"
 #include "base/buffer.h"
+#include "base/role.h"
 
 struct name_map;
 
@@ -22,8 +24,13 @@ struct renaming {
     size_t unused_count;
 };
 
-/* Renames a set of distinct names. Two that end up equal are ERROR_CONFLICT, "name_clash". */
+/* Renames a set of distinct names. Two that end up equal are ERROR_CONFLICT, "name_clash".
+ * `model` knows all of the model's names, of which these may be only some. */
 int name_map_apply(const struct name_map *map, const char *const *names, size_t count,
-                   struct arena *arena, struct renaming *out, struct error *err);
+                   struct role_lookup model, struct arena *arena, struct renaming *out,
+                   struct error *err);
+/* The new name of one tensor: `name` itself if it stays, or a copy in the arena. */
+int name_map_rename(const struct name_map *map, const char *name, struct role_lookup model,
+                    struct arena *arena, const char **out, struct error *err);
 
 #endif

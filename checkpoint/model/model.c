@@ -39,6 +39,32 @@ const struct model_tensor *model_find(const struct model *model, const char *nam
                    compare_with_name);
 }
 
+static bool has_tensor(const void *model, const char *name, size_t size)
+{
+    char text[ROLE_NAME_SIZE];
+
+    if (size >= sizeof text)
+        return false;
+    memcpy(text, name, size);
+    text[size] = '\0';
+    return model_find(model, text) != NULL;
+}
+
+struct role_lookup model_role_lookup(const struct model *model)
+{
+    return (struct role_lookup){has_tensor, model};
+}
+
+const struct model_tensor *model_weight_of(const struct model *model,
+                                           const struct model_tensor *tensor)
+{
+    const char *name = tensor->tensor.name;
+    char text[ROLE_NAME_SIZE];
+    const char *weight = role_weight_name(role_of(name, model_role_lookup(model)), name, text);
+
+    return weight ? model_find(model, weight) : NULL;
+}
+
 int model_check_key(const struct model *model, struct bytes key, struct error *err)
 {
     for (size_t i = 0; i < model->file_count; i++) {
@@ -171,7 +197,7 @@ static int expected_share(const struct model *model, const struct model_tensor *
     bool uncut = tensor->tensor.dtype == DTYPE_STR || tensor_is_opaque(&tensor->tensor);
 
     if (layout_share(model->layout, rank, tensor->tensor.name,
-                     uncut ? (struct shape){0} : tensor->tensor.shape, arena, out, err) < 0)
+                     uncut ? (struct shape){0} : tensor->tensor.shape, NULL, arena, out, err) < 0)
         return -1;
     if (uncut)
         out->selection = tensor->slices[0].selection;

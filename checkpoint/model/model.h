@@ -18,6 +18,7 @@
 
 #include "base/arena.h"
 #include "base/digest.h"
+#include "base/role.h"
 #include "base/tensor.h"
 #include "checkpoint/record/file_record.h"
 #include "reshard/selection.h"
@@ -101,6 +102,11 @@ void model_close(const struct model *model);
 
 /* NULL if there is none of that name. */
 const struct model_tensor *model_find(const struct model *model, const char *name);
+/* The model's names, for role_of. It borrows the model. */
+struct role_lookup model_role_lookup(const struct model *model);
+/* The weight that a tensor is optimizer state of; NULL if it is none, or the model lacks it. */
+const struct model_tensor *model_weight_of(const struct model *model,
+                                           const struct model_tensor *tensor);
 /* Succeeds if `key`, which may be empty, opens every file; else fails as file_map_check_key. */
 int model_check_key(const struct model *model, struct bytes key, struct error *err);
 

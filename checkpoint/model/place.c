@@ -359,7 +359,7 @@ int place_would_split(const struct layout *layout, const char *name, struct shap
     for (uint32_t i = 0; rc == 0 && !*out && per_stage > 0 && i < 2 * stages; i++) {
         uint32_t rank = i / 2 * per_stage + i % 2 * (per_stage - 1);
 
-        if (layout_share(layout, rank, name, whole, &arena, &share, &cause) == 0)
+        if (layout_share(layout, rank, name, whole, NULL, &arena, &share, &cause) == 0)
             *out = share.held && !selection_is_whole(share.selection, whole);
         else if (cause.kind == ERROR_NO_MEMORY)
             rc = error_no_memory(err);

@@ -186,9 +186,26 @@ int inputs_rename(const struct view_inputs *inputs, const char *const *names, si
                   struct arena *arena, struct renaming *out, struct error *err)
 {
     if (inputs->name_map)
-        return name_map_apply(inputs->name_map, names, count, arena, out, err);
+        return name_map_apply(inputs->name_map, names, count, model_role_lookup(inputs->model),
+                              arena, out, err);
     *out = (struct renaming){.names = (const char **)names};
     return 0;
+}
+
+int inputs_weight_of(const struct view_inputs *inputs, const struct model_tensor *tensor,
+                     struct arena *arena, const struct tensor **out, struct error *err)
+{
+    const struct model_tensor *stored = model_weight_of(inputs->model, tensor);
+    struct tensor *renamed;
+
+    *out = stored ? &stored->tensor : NULL;
+    if (!stored || !inputs->name_map)
+        return 0;
+    *out = renamed = arena_copy(arena, &stored->tensor, sizeof *renamed, err);
+    if (!renamed)
+        return -1;
+    return name_map_rename(inputs->name_map, renamed->name, model_role_lookup(inputs->model), arena,
+                           &renamed->name, err);
 }
 
 uint64_t inputs_rank_count(const struct view_inputs *inputs)

@@ -50,6 +50,9 @@ bool inputs_settles(const struct view_inputs *inputs, const char *name);
 /* Applies the name map, if there is one. */
 int inputs_rename(const struct view_inputs *inputs, const char *const *names, size_t count,
                   struct arena *arena, struct renaming *out, struct error *err);
+/* For the target layout: the weight that a tensor is optimizer state of, renamed; or NULL. */
+int inputs_weight_of(const struct view_inputs *inputs, const struct model_tensor *tensor,
+                     struct arena *arena, const struct tensor **out, struct error *err);
 /* The ranks of the layout or the engine. */
 uint64_t inputs_rank_count(const struct view_inputs *inputs);
 struct output_origin inputs_origin(const struct view_inputs *inputs, int64_t rank);

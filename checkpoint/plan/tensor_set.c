@@ -42,10 +42,12 @@ static int add_cut(const struct view_inputs *inputs, size_t index, struct tensor
     const struct tensor *whole = &source->tensor;
     struct layout_share cut = {.held = true, .name = inputs->renaming.names[index]};
     struct shape shape = tensor_is_opaque(whole) ? (struct shape){0} : whole->shape;
+    const struct tensor *weight;
     struct output_part part;
 
-    if (inputs->layout && layout_share(inputs->layout, (uint32_t)set->rank, cut.name, shape,
-                                       &set->arena, &cut, err) < 0)
+    if (inputs->layout && (inputs_weight_of(inputs, source, &set->arena, &weight, err) < 0 ||
+                           layout_share(inputs->layout, (uint32_t)set->rank, cut.name, shape,
+                                        weight, &set->arena, &cut, err) < 0))
         return -1;
     if (!cut.held)
         return 0;

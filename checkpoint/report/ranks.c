@@ -155,14 +155,17 @@ static int find_leaders(struct groupings *all, size_t index, struct error *err)
     const struct model_tensor *tensor = inputs->chosen[index];
     struct shape shape =
         tensor_is_opaque(&tensor->tensor) ? (struct shape){0} : tensor->tensor.shape;
+    const struct tensor *weight = NULL;
 
+    if (inputs->layout && inputs_weight_of(inputs, tensor, &all->arena, &weight, err) < 0)
+        return -1;
     if (inputs->layout)
-        return layout_replica_groups(inputs->layout, inputs->renaming.names[index], shape,
+        return layout_replica_groups(inputs->layout, inputs->renaming.names[index], shape, weight,
                                      all->ranks, all->leaders, err);
     /* The layout also knows the replicas that saved nothing. */
     if (inputs->model->layout && tensor->slice_count > 1)
-        return layout_replica_groups(inputs->model->layout, tensor->tensor.name, shape, all->ranks,
-                                     all->leaders, err);
+        return layout_replica_groups(inputs->model->layout, tensor->tensor.name, shape, NULL,
+                                     all->ranks, all->leaders, err);
     memset(all->leaders, 0xff, all->ranks * sizeof *all->leaders);
     for (size_t i = 0; i < tensor->slice_count; i++) {
         const struct model_slice *slice = &tensor->slices[i];

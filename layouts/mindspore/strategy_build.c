@@ -25,7 +25,6 @@ void strategy_release(struct layout *layout)
     table_release(&layout->strategy->entry_keys);
     table_release(&layout->strategy->operator_keys);
     table_release(&layout->strategy->by_name);
-    table_release(&layout->strategy->habits);
 }
 
 /* The length of a leading "STAGE-", or 0. */

@@ -42,14 +42,6 @@ struct strategy_part {
     size_t operator_count;
 };
 
-/* How a tensor that accompanies a parameter is cut. The values are stored. */
-enum strategy_habit {
-    HABIT_WHOLE,        /* Not at all. */
-    HABIT_AS_PARAMETER, /* Optimizer sharding included. */
-    HABIT_UNOPTIMIZED,  /* As the parameter, but without optimizer sharding. */
-    HABIT_COUNT,
-};
-
 struct strategy {
     struct strategy_entry *entries; /* By name and stage, once finished. */
     size_t entry_count, entry_capacity;
@@ -59,10 +51,6 @@ struct strategy {
     struct table by_name;                   /* To the name's first entry. */
     bool *has_stage;
     size_t stage_capacity;
-    /* Where a job departs from the usual habit. Names are in the order of `habit_names`. */
-    struct table habits;
-    const char **habit_names;
-    size_t habit_count, habit_capacity;
     bool unsized; /* No entry has a device matrix. */
 };
 
@@ -78,7 +66,7 @@ int strategy_add(struct layout *layout, const struct strategy_part *part, uint32
 int strategy_finish(struct layout *layout, struct error *err);
 void strategy_release(struct layout *layout);
 
-/* strategy_cut.c */
+/* strategy_split.c */
 /* Checks an entry's numbers, and gives the product of its device matrix. */
 int strategy_entry_check(const struct strategy_entry *entry, uint32_t *devices, struct error *err);
 /* The cut of a checked entry whose map is grouped by `nesting`. */
@@ -92,8 +80,6 @@ int strategy_entry_nest(const struct strategy_entry *entry, struct shape shape, 
 
 /* strategy_resolve.c */
 bool strategy_is_accumulator(const char *name);
-int strategy_set_habit(struct layout *layout, const char *name, enum strategy_habit habit,
-                       struct error *err);
 
 /* strategy_protobuf.c. A part lives in the arena. */
 /* Whether the bytes begin like a strategy or a group file, as no JSON object does. */

@@ -310,21 +310,8 @@ int strategy_write_protobuf(const struct layout *layout, struct buffer *out, str
 int strategy_store(const struct layout *layout, struct arena *arena, StoredLayout__Layout *out,
                    struct error *err)
 {
-    const struct strategy *s = layout->strategy;
-
     out->strategy = write_file(layout, true, arena, err);
-    out->n_habits = s->habit_count;
-    out->habits = message_array(&stored_layout__habit__descriptor, s->habit_count, arena, err);
-    if (!out->strategy || !out->habits)
-        return -1;
-    for (size_t i = 0; i < s->habit_count; i++) {
-        size_t habit = 0;
-
-        table_get_text(&s->habits, s->habit_names[i], &habit);
-        out->habits[i]->name = (char *)s->habit_names[i];
-        out->habits[i]->habit = (uint32_t)habit;
-    }
-    return 0;
+    return out->strategy ? 0 : -1;
 }
 
 static int restore(struct layout *layout, const StoredLayout__Layout *stored, struct arena *arena,
@@ -343,14 +330,6 @@ static int restore(struct layout *layout, const StoredLayout__Layout *stored, st
         return -1;
     if (layout->strategy->unsized && stored->stage_size > 0)
         layout->stage_size = stored->stage_size;
-    for (size_t i = 0; i < stored->n_habits; i++) {
-        const StoredLayout__Habit *habit = stored->habits[i];
-
-        if (habit->habit >= HABIT_COUNT)
-            return error_set(err, ERROR_DAMAGED, "the stored layout cannot be decoded");
-        if (strategy_set_habit(layout, habit->name, (enum strategy_habit)habit->habit, err) < 0)
-            return -1;
-    }
     return 0;
 }
 

@@ -1,42 +1,10 @@
 /* Which entries of a strategy govern a tensor, and how they apply to it. */
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/text.h"
 #include "layouts/mindspore/strategy_model.h"
-
-#define ACCUMULATOR_PREFIX "accu_grads."
-
-/* What MindSpore's optimizers put before a parameter's name to name state of the same shape. */
-static const char *const state_prefixes[] = {
-    ACCUMULATOR_PREFIX,
-    "accum.",
-    "accum_update.",
-    "adam_m.",
-    "adam_v.",
-    "exp_avg.",
-    "exp_avg_sq.",
-    "lamb_m.",
-    "lamb_v.",
-    "linear.",
-    "max_exp_avg_sq.",
-    "mean_grad.",
-    "mean_square.",
-    "moment.",
-    "moment1.",
-    "moment2.",
-    "moments.",
-    "stat.",
-    "vhat.",
-    "ax.",
-    "ax_.",
-    "exp_inf.",
-    "momentum_buf.",
-    "prev.",
-    "step_size.",
-};
 
 struct entries {
     const struct strategy_entry *first;
@@ -45,16 +13,7 @@ struct entries {
 
 bool strategy_is_accumulator(const char *name)
 {
-    return text_starts_with(name, ACCUMULATOR_PREFIX);
-}
-
-/* The name of the parameter that the tensor would accompany, or NULL. */
-static const char *parameter_of(const char *name)
-{
-    for (size_t i = 0; i < COUNT_OF(state_prefixes); i++)
-        if (text_starts_with(name, state_prefixes[i]))
-            return name + strlen(state_prefixes[i]);
-    return NULL;
+    return text_starts_with(name, "accu_grads.");
 }
 
 static struct entries find_entries(const struct strategy *s, const char *name)
@@ -66,12 +25,6 @@ static struct entries find_entries(const struct strategy *s, const char *name)
     while (first + count < s->entry_count && strcmp(s->entries[first + count].name, name) == 0)
         count++;
     return (struct entries){&s->entries[first], count};
-}
-
-/* An accumulator's entry copies its parameter's optimizer sharding, but its data seldom has it. */
-static enum strategy_habit usual_habit(const char *name)
-{
-    return strategy_is_accumulator(name) ? HABIT_UNOPTIMIZED : HABIT_AS_PARAMETER;
 }
 
 /* The whole shape that the JSON form records; no dimensions if it records none of use. */
@@ -157,42 +110,50 @@ static int cut_entries(struct entries entries, struct request request, struct ar
     return 0;
 }
 
-static int resolve(const struct layout *layout, const char *name, struct shape shape, bool is_piece,
-                   struct arena *arena, struct holding *out, struct error *err)
+static bool has_one_element(struct shape shape)
 {
-    const struct strategy *s = layout->strategy;
-    struct entries entries = find_entries(s, name);
-    size_t habit = usual_habit(name);
-    uint64_t elements = 0;
+    uint64_t count;
 
-    table_get_text(&s->habits, name, &habit);
-    /* A counter or a placeholder may be named like state. */
-    if (entries.count == 0 && shape.ndim > 0 &&
-        (is_piece || !shape_elements(shape, &elements) || elements != 1))
-        entries = find_entries(s, parameter_of(name));
-    if (entries.count == 0 || habit == HABIT_WHOLE) {
-        *out = holding_everywhere();
-        return 0;
-    }
-    return cut_entries(entries, (struct request){shape, is_piece, habit == HABIT_AS_PARAMETER},
-                       arena, out, err);
+    return shape_elements(shape, &count) && count == 1;
 }
 
-int strategy_set_habit(struct layout *layout, const char *name, enum strategy_habit habit,
-                       struct error *err)
+/* Whole on the stages of the entries. */
+static int hold_whole(struct entries entries, struct arena *arena, struct holding *out,
+                      struct error *err)
 {
-    struct strategy *s = layout->strategy;
-    bool is_new = !table_get_text(&s->habits, name, NULL);
-    char *kept = arena_strdup(&layout->arena, name, err);
+    struct stage_split *stages = arena_alloc(arena, entries.count, sizeof *stages, err);
 
-    if (!kept ||
-        arena_reserve(&layout->arena, &s->habit_names, &s->habit_capacity, s->habit_count + 1,
-                      sizeof *s->habit_names, err) < 0 ||
-        table_put_text(&s->habits, kept, habit, err) < 0)
+    if (!stages)
         return -1;
-    if (is_new)
-        s->habit_names[s->habit_count++] = kept;
+    for (size_t i = 0; i < entries.count; i++)
+        stages[i].stage = entries.first[i].stage;
+    *out = (struct holding){.count = entries.count, .stages = stages};
     return 0;
+}
+
+static int resolve(const struct layout *layout, const struct layout_subject *subject,
+                   struct arena *arena, struct holding *out, struct error *err)
+{
+    const struct state_link *link = &subject->link;
+    struct entries entries = find_entries(layout->strategy, subject->name);
+    /* An accumulator's entry copies its weight's optimizer sharding, but its data seldom has it. */
+    bool optimized =
+        link->observed ? link->cut != STATE_UNOPTIMIZED : !strategy_is_accumulator(subject->name);
+    struct request request = {subject->shape, subject->is_piece, optimized};
+    bool is_cut = link->cut == STATE_AS_WEIGHT || link->cut == STATE_UNOPTIMIZED;
+
+    if (entries.count > 0)
+        return cut_entries(entries, request, arena, out, err);
+    *out = holding_everywhere();
+    entries = find_entries(layout->strategy, link->weight);
+    if (entries.count == 0 || (subject->is_piece && (!is_cut || subject->shape.ndim == 0)))
+        return 0;
+    /* The first reading recorded no shapes for counters and placeholders that are named like
+     * state, and put them on every stage. */
+    if (layout->job_state.first_reading && !subject->is_piece && has_one_element(subject->shape))
+        return 0;
+    return is_cut ? cut_entries(entries, request, arena, out, err)
+                  : hold_whole(entries, arena, out, err);
 }
 
 /* Whether `piece` is like `parameter` but for having `times` its rows. Under a manual split two
@@ -211,55 +172,29 @@ static bool is_like(const struct dim_split *rows, struct shape piece, struct sha
     return same_rows || (piece.dims[0] % times == 0 && piece.dims[0] / times == parameter.dims[0]);
 }
 
-static enum strategy_habit observe_habit(const struct strategy *s, const struct tensor *tensor,
-                                         const struct tensor *parameter)
+static enum state_cut observe(const struct layout *layout, const struct tensor *piece,
+                              const struct tensor *weight)
 {
-    struct entries own = find_entries(s, tensor->name);
-    struct entries entries = own.count > 0 ? own : find_entries(s, parameter->name);
+    const struct strategy *s = layout->strategy;
+    struct entries own = find_entries(s, piece->name);
+    struct entries entries = own.count > 0 || !weight ? own : find_entries(s, weight->name);
     const struct dim_split *rows = entries.count > 0 ? entries.first->cut.dims : NULL;
-    enum strategy_habit usual = usual_habit(tensor->name);
+    enum state_cut usual =
+        strategy_is_accumulator(piece->name) ? STATE_UNOPTIMIZED : STATE_AS_WEIGHT;
 
-    if (!rows || entries.first->cut.ndim == 0 || (own.count > 0 && usual == HABIT_AS_PARAMETER))
+    if (!weight || !rows || entries.first->cut.ndim == 0 ||
+        (own.count > 0 && usual == STATE_AS_WEIGHT))
         return usual;
-    if (is_like(rows, tensor->shape, parameter->shape, 1))
-        return rows->subshares > 1 ? HABIT_AS_PARAMETER : usual;
-    if (own.count > 0 || is_like(rows, tensor->shape, parameter->shape, rows->subshares))
-        return HABIT_UNOPTIMIZED;
-    return HABIT_WHOLE;
-}
-
-static int observe_habits(struct layout *layout, const struct layout_job *job,
-                          struct table *samples, struct error *err)
-{
-    for (size_t i = 0; i < job->sample_count; i++)
-        if (table_put_text(samples, job->samples[i].name, i, err) < 0)
-            return -1;
-    for (size_t i = 0; i < job->sample_count; i++) {
-        const struct tensor *tensor = &job->samples[i];
-        const char *name = parameter_of(tensor->name);
-        enum strategy_habit habit;
-        size_t parameter;
-
-        if (!name || !table_get_text(samples, name, &parameter))
-            continue;
-        habit = observe_habit(layout->strategy, tensor, &job->samples[parameter]);
-        if (habit != usual_habit(tensor->name) &&
-            strategy_set_habit(layout, tensor->name, habit, err) < 0)
-            return -1;
-    }
-    return 0;
-}
-
-static int compare_names(const void *left, const void *right)
-{
-    return strcmp(*(const char *const *)left, *(const char *const *)right);
+    if (is_like(rows, piece->shape, weight->shape, 1))
+        return rows->subshares > 1 ? STATE_AS_WEIGHT : usual;
+    if (own.count > 0 || is_like(rows, piece->shape, weight->shape, rows->subshares))
+        return STATE_UNOPTIMIZED;
+    return STATE_WHOLE;
 }
 
 static int fit(struct layout *layout, const struct layout_job *job, struct error *err)
 {
-    struct strategy *s = layout->strategy;
-    struct table samples = {0};
-    int rc;
+    const struct strategy *s = layout->strategy;
 
     if (s->unsized && job->ranks % layout->stage_count != 0)
         return layout_mismatch(err,
@@ -268,11 +203,7 @@ static int fit(struct layout *layout, const struct layout_job *job, struct error
                                job->ranks, layout->stage_count);
     if (s->unsized && job->ranks > 0)
         layout->stage_size = job->ranks / layout->stage_count;
-    rc = observe_habits(layout, job, &samples, err);
-    table_release(&samples);
-    if (s->habit_count > 0)
-        qsort(s->habit_names, s->habit_count, sizeof *s->habit_names, compare_names);
-    return rc;
+    return 0;
 }
 
 const struct layout_ops strategy_ops = {
@@ -283,5 +214,6 @@ const struct layout_ops strategy_ops = {
     .resolve = resolve,
     .fit = fit,
     .store = strategy_store,
+    .observe = observe,
     .release = strategy_release,
 };

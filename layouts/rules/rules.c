@@ -52,6 +52,30 @@ static bool find_layer(const struct layers *layers, const char *name, struct lay
     return false;
 }
 
+/* Optimizer state that the pattern does not match is in its weight's layer. The size is 0 if its
+ * own name does not hold that number. */
+static bool find_layer_of(const struct layers *layers, const char *name, struct state_link link,
+                          struct layer_number *out)
+{
+    const char *weight = link.weight;
+
+    if (find_layer(layers, name, out))
+        return true;
+    if (!weight || !find_layer(layers, weight, out))
+        return false;
+    /* The state's name holds the weight's, perhaps without its first words. */
+    for (size_t skipped = 0; skipped <= out->start; skipped += strcspn(weight + skipped, ".") + 1) {
+        const char *found = strstr(name, weight + skipped);
+
+        if (found) {
+            out->start = (size_t)(found - name) + out->start - skipped;
+            return true;
+        }
+    }
+    out->size = 0;
+    return true;
+}
+
 static int find_run(const struct layers *layers, uint64_t layer, size_t *out, struct error *err)
 {
     const struct layer_run *last = &layers->runs[layers->run_count - 1];
@@ -81,15 +105,15 @@ static int renumber(const char *name, struct layer_number number, uint64_t value
     return 0;
 }
 
-int rules_local_name(const struct layout *layout, const char *name, struct arena *arena,
-                     const char **out, struct error *err)
+int rules_local_name(const struct layout *layout, const char *name, struct state_link link,
+                     struct arena *arena, const char **out, struct error *err)
 {
     const struct layers *layers = &layout->rules->layers;
     struct layer_number number;
     size_t run;
 
     *out = name;
-    if (!find_layer(layers, name, &number))
+    if (!find_layer_of(layers, name, link, &number) || number.size == 0)
         return 0;
     if (find_run(layers, number.value, &run, err) < 0)
         return -1;
@@ -98,15 +122,42 @@ int rules_local_name(const struct layout *layout, const char *name, struct arena
                     out, err);
 }
 
+static bool is_in_a_layer(const void *layers, const char *name, size_t size)
+{
+    char text[LIMIT_TENSOR_NAME + 1];
+    struct layer_number number;
+    struct role role;
+
+    if (size >= sizeof text)
+        return false;
+    memcpy(text, name, size);
+    text[size] = '\0';
+    role = role_of(text, role_lookup_any());
+    return find_layer(layers, text + role.weight_start, &number);
+}
+
+/* Layers are renumbered before the job's names are known, so until then any name in a layer is
+ * taken to exist. `fit` checks that this was right. */
+static int presume_link(const struct layers *layers, const char *name, struct arena *arena,
+                        struct state_link *out, struct error *err)
+{
+    return state_link_by_name(name, (struct role_lookup){is_in_a_layer, layers}, arena, out, err);
+}
+
 int rules_global_name(const struct layout *layout, uint32_t stage, const char *name,
                       struct arena *arena, const char **out, struct error *err)
 {
     const struct layers *layers = &layout->rules->layers;
     struct layer_number number;
+    struct state_link link;
     uint64_t held = 0;
 
     *out = name;
-    if (!find_layer(layers, name, &number))
+    if ((layout->job_state.known
+             ? state_link_find(layout, name, (struct shape){0}, NULL, arena, &link, err)
+             : presume_link(layers, name, arena, &link, err)) < 0)
+        return -1;
+    if (!find_layer_of(layers, name, link, &number))
         return 0;
     for (size_t i = stage; i < layers->run_count; i += layout->stage_count) {
         const struct layer_run *run = &layers->runs[i];
@@ -122,24 +173,106 @@ int rules_global_name(const struct layout *layout, uint32_t stage, const char *n
                            stage, held);
 }
 
-static int resolve(const struct layout *layout, const char *name, struct shape shape, bool is_piece,
+/* A weight's cut, for state that lacks one of its dimensions or has a length of 1 there. */
+static int reduce_cut(struct split_rule *cut, uint32_t reduced, bool lacks, struct arena *arena,
+                      struct error *err)
+{
+    struct dim_split *dims;
+
+    if (reduced >= cut->ndim)
+        return 0;
+    dims = arena_copy(arena, cut->dims, cut->ndim * sizeof *dims, err);
+    if (!dims)
+        return -1;
+    dims[reduced] = DIM_SPLIT_WHOLE;
+    if (lacks)
+        memmove(dims + reduced, dims + reduced + 1, (--cut->ndim - reduced) * sizeof *dims);
+    cut->dims = dims;
+    return 0;
+}
+
+/* Turns a weight's holding into its state's. */
+static int follow(const struct layout_subject *subject, struct arena *arena,
+                  struct holding *holding, struct error *err)
+{
+    enum state_cut how = subject->link.cut;
+    bool lacks = how == STATE_LACKS_LAST || how == STATE_LACKS_NEXT_TO_LAST;
+    bool last = how == STATE_LACKS_LAST || how == STATE_ONE_IN_LAST;
+    struct split_rule cut = holding->stages[0].cut;
+
+    if (how == STATE_AS_WEIGHT)
+        return 0;
+    if (how == STATE_WHOLE) {
+        holding->strays_are_copies = true;
+        cut = (struct split_rule){0};
+    } else if (reduce_cut(&cut, subject->shape.ndim + lacks - (last ? 1 : 2), lacks, arena, err) <
+               0) {
+        return -1;
+    }
+    return holding_recut(holding, cut, arena, err);
+}
+
+static int resolve(const struct layout *layout, const struct layout_subject *subject,
                    struct arena *arena, struct holding *out, struct error *err)
 {
-    const struct rule *rule = find_rule(layout->rules, name);
+    const struct rules *rules = layout->rules;
+    const struct rule *rule = find_rule(rules, subject->name);
+    const char *weight = subject->link.weight;
+    /* A rule that matches the weight too, as "*" does, is not the state's own. */
+    bool follows = weight && (!rule || glob_match(rule->match, weight));
     struct layer_number number;
     struct stage_split *stage;
     size_t run;
 
-    (void)shape, (void)is_piece;
+    if (follows)
+        rule = find_rule(rules, weight);
     *out = rule ? rule->holding : holding_everywhere();
-    if (!find_layer(&layout->rules->layers, name, &number))
+    if (follows && follow(subject, arena, out, err) < 0)
+        return -1;
+    if (!find_layer_of(&rules->layers, subject->name, subject->link, &number))
         return 0;
     stage = arena_alloc(arena, 1, sizeof *stage, err);
-    if (!stage || find_run(&layout->rules->layers, number.value, &run, err) < 0)
+    if (!stage || find_run(&rules->layers, number.value, &run, err) < 0)
         return -1;
     *stage = (struct stage_split){(uint32_t)(run % layout->stage_count), out->stages[0].cut};
     *out = (struct holding){.count = 1, .stages = stage};
     return 0;
+}
+
+static int check_presumed(const struct layout *layout, const char *name, struct arena *arena,
+                          struct error *err)
+{
+    const struct layers *layers = &layout->rules->layers;
+    struct layer_number presumed_number, known_number;
+    struct state_link presumed, known;
+    bool renumbered;
+
+    if (presume_link(layers, name, arena, &presumed, err) < 0 ||
+        state_link_find(layout, name, (struct shape){0}, NULL, arena, &known, err) < 0)
+        return -1;
+    renumbered = find_layer_of(layers, name, presumed, &presumed_number);
+    if (renumbered == find_layer_of(layers, name, known, &known_number) &&
+        (!renumbered || presumed_number.start == known_number.start))
+        return 0;
+    return layout_mismatch(
+        err,
+        "tensor '%.300s' is named like the optimizer state of a layer, but no "
+        "file has its weight, so its layer number is in doubt; if it counts from "
+        "0 on each stage, begin the \"match\" of \"layers\" with a *",
+        name);
+}
+
+static int fit(struct layout *layout, const struct layout_job *job, struct error *err)
+{
+    struct arena scratch = {0};
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && layout_renames(layout) && i < job->sample_count; i++) {
+        arena_reset(&scratch);
+        rc = check_presumed(layout, job->samples[i].name, &scratch, err);
+    }
+    arena_release(&scratch);
+    return rc;
 }
 
 bool layout_parts(const struct layout *layout, const char *name, struct layout_parts *out)
@@ -168,5 +301,6 @@ const struct layout_ops rules_ops = {
     .groups = mesh_groups,
     .place = mesh_place,
     .resolve = resolve,
+    .fit = fit,
     .store = store,
 };

@@ -42,8 +42,8 @@ bool rules_recognise(const json_t *document);
 int rules_parse(json_t *document, struct layout **out, struct error *err);
 
 /* Between a layer's number in the model and in its stage. Other names come back as they are. */
-int rules_local_name(const struct layout *layout, const char *name, struct arena *arena,
-                     const char **out, struct error *err);
+int rules_local_name(const struct layout *layout, const char *name, struct state_link link,
+                     struct arena *arena, const char **out, struct error *err);
 int rules_global_name(const struct layout *layout, uint32_t stage, const char *name,
                       struct arena *arena, const char **out, struct error *err);
 

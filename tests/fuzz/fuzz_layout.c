@@ -35,12 +35,12 @@ static void cut_and_place(const struct layout *layout, const char *name, struct 
     uint32_t groups[MOST_RANKS];
     struct error err;
 
-    if (!succeeded(layout_replica_groups(layout, name, whole, ranks, groups, &err), &err))
+    if (!succeeded(layout_replica_groups(layout, name, whole, NULL, ranks, groups, &err), &err))
         return;
     for (uint32_t rank = 0; rank < ranks; rank++) {
         struct layout_share share;
 
-        if (!succeeded(layout_share(layout, rank, name, whole, arena, &share, &err), &err))
+        if (!succeeded(layout_share(layout, rank, name, whole, NULL, arena, &share, &err), &err))
             return;
         assert(share.held == (groups[rank] != LAYOUT_NOT_HELD));
         if (!share.held)
@@ -130,7 +130,9 @@ static void read_as_maps(struct bytes input)
     struct error err;
 
     if (succeeded(name_map_parse(input, &map, &err), &err))
-        succeeded(name_map_apply(map, names, COUNT_OF(names), &arena, &renaming, &err), &err);
+        succeeded(name_map_apply(map, names, COUNT_OF(names), (struct role_lookup){0}, &arena,
+                                 &renaming, &err),
+                  &err);
     if (succeeded(weight_index_parse(input, &index, &err), &err))
         assert(weight_index_file(&index, index.entries[0].tensor));
     weight_index_release(&index);

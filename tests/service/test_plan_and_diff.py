@@ -76,7 +76,7 @@ def test_replica_groups_are_the_ranks_with_equal_shares(store):
 def test_padding_and_packs_show_in_a_plan(store):
     rule = {"match": "rows", "split": ["tp"], "uneven": "pad", "pad_to": 9}
     store.put_layout("padded", {"mesh": [["tp", 3]], "rules": [rule]})
-    for rank, padded in ((1, []), (2, ["rows"])):
+    for rank, padded in ((1, []), (2, ["adam_m.rows", "rows"])):
         assert store.get(f"job/v1/plan?layout=padded&rank={rank}").json()["padded"] == padded
     plan = store.get("job/v1/plan?pack=ranks&layout=padded").json()
     archive = store.get("job/v1/weights.tar?pack=ranks&layout=padded").content

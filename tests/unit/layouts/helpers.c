@@ -89,7 +89,7 @@ const char *shares_text(const struct layout *layout, const char *name, struct sh
         char own[SELECTION_TEXT_SIZE];
         struct layout_share share;
 
-        assert_ok(layout_share(layout, rank, name, whole, &arena, &share, &err));
+        assert_ok(layout_share(layout, rank, name, whole, NULL, &arena, &share, &err));
         text = must(arena_format(&arena, &err, "%s%s%s", text, rank > 0 ? " " : "",
                                  share.held ? selection_text(share.selection, own) : "-"));
     }
@@ -127,9 +127,9 @@ void check_round_trip(const struct layout *layout, const char *name, struct shap
     struct layout_placement placed;
     size_t count = 0;
 
-    assert_ok(layout_replica_groups(layout, name, whole, ranks, groups, &err));
+    assert_ok(layout_replica_groups(layout, name, whole, NULL, ranks, groups, &err));
     for (uint32_t rank = ranks; rank-- > 0;) {
-        assert_ok(layout_share(layout, rank, name, whole, &arena, &shares[rank], &err));
+        assert_ok(layout_share(layout, rank, name, whole, NULL, &arena, &shares[rank], &err));
         assert_int_equal(shares[rank].held, groups[rank] != LAYOUT_NOT_HELD);
         if (!shares[rank].held)
             continue;

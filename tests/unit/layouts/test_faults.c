@@ -21,8 +21,8 @@ static int use(struct life *life, struct error *err)
     uint32_t groups[2];
 
     if (layout_place(layout, &pieces, &life->arena, &placed, err) < 0 ||
-        layout_share(layout, 1, "h.0.w", SHAPE(4), &life->arena, &share, err) < 0 ||
-        layout_replica_groups(layout, "h.0.w", SHAPE(4), 2, groups, err) < 0)
+        layout_share(layout, 1, "h.0.w", SHAPE(4), NULL, &life->arena, &share, err) < 0 ||
+        layout_replica_groups(layout, "h.0.w", SHAPE(4), NULL, 2, groups, err) < 0)
         return -1;
     assert_int_equal(placed.whole.dims[0], 4);
     assert_int_equal(share.selection.axes[0].intervals[0].start, 2);

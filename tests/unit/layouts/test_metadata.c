@@ -30,7 +30,7 @@ static void test_pytorch_shards_may_be_uneven_empty_or_written_once(void **state
     assert_string_equal(shares_text(layout, "step", (struct shape){0}), "[] [] []");
     check_round_trip(layout, "w", SHAPE(3));
     assert_ok(layout_fit(layout, &(struct layout_job){.ranks = 4}, &err));
-    assert_refused(layout_share(layout, 3, "w", SHAPE(3), helpers_arena(), &share, &err),
+    assert_refused(layout_share(layout, 3, "w", SHAPE(3), NULL, helpers_arena(), &share, &err),
                    ERROR_IMPOSSIBLE, "rank 3 saved no slice");
 }
 

@@ -11,7 +11,7 @@ static int rename_all(const char *map_text, struct renaming *out, struct error *
 
     if (name_map_parse(json_text("%s", map_text), &map, err) < 0)
         return -1;
-    rc = name_map_apply(map, names, 4, helpers_arena(), out, err);
+    rc = name_map_apply(map, names, 4, (struct role_lookup){0}, helpers_arena(), out, err);
     name_map_free(map);
     return rc;
 }

@@ -73,7 +73,7 @@ static void test_random_rules_agree_in_both_directions(void **state)
                       1 + n[6], 1 + n[7], splits[n[8]], unit, ways[n[4]],
                       n[5] == 0 ? "true" : "false", (const char *)extra.data)));
 
-        if (layout_share(layout, 0, "w", whole, helpers_arena(), &share, &err) == 0) {
+        if (layout_share(layout, 0, "w", whole, NULL, helpers_arena(), &share, &err) == 0) {
             check_round_trip(layout, "w", whole);
             fitted++;
         } else {
@@ -88,7 +88,7 @@ static int share_of(struct layout *layout, uint32_t rank, struct shape whole, st
 {
     struct layout_share share;
 
-    return layout_share(layout, rank, "w", whole, helpers_arena(), &share, err);
+    return layout_share(layout, rank, "w", whole, NULL, helpers_arena(), &share, err);
 }
 
 static void test_a_refused_cut_lists_the_sizes_that_fit(void **state)
@@ -158,14 +158,14 @@ static void test_interleaved_layers_are_numbered_within_their_stage(void **state
 
         assert_string_equal(shares_text(layout, name, SHAPE(1)),
                             stages[layer] ? "- [0:1]" : "[0:1] -");
-        assert_ok(
-            layout_share(layout, stages[layer], name, SHAPE(1), helpers_arena(), &share, &err));
+        assert_ok(layout_share(layout, stages[layer], name, SHAPE(1), NULL, helpers_arena(), &share,
+                               &err));
         assert_string_equal(share.name, json_text("m1.h.%u.e.7.w", locals[layer]).data);
         assert_ok(
             layout_global_name(layout, stages[layer], share.name, helpers_arena(), &back, &err));
         assert_string_equal(back, name);
     }
-    assert_refused(layout_share(layout, 0, "h.6.w", SHAPE(1), helpers_arena(), &share, &err),
+    assert_refused(layout_share(layout, 0, "h.6.w", SHAPE(1), NULL, helpers_arena(), &share, &err),
                    ERROR_IMPOSSIBLE, "only 6 layers");
     assert_refused(layout_global_name(layout, 1, "h.3.w", helpers_arena(), &back, &err),
                    ERROR_CONFLICT, "3 layers");
