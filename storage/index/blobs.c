@@ -5,6 +5,7 @@
 
 #include "base/clock.h"
 #include "storage/index/db.h"
+#include "storage/index/states.h"
 
 /* A file's and its version's `updated_at` may be this much behind its last write. */
 enum { TOUCH_MS = 200 };
@@ -180,7 +181,7 @@ static int touch_file(struct offering *offering, int64_t file, bool *arriving, s
         return 0;
     if (db_query_int(db,
                      "SELECT f.updated_at FROM files f JOIN versions v ON v.seq = f.version "
-                     "WHERE f.seq = $1 AND f.state = 0 AND v.state <> 3",
+                     "WHERE f.seq = $1 AND f.state = " SQL_ARRIVING " AND v.state <> " SQL_DELETED,
                      DB_ARGS(DB_INT(file)), -1, &updated_at, err) < 0)
         return -1;
     if (updated_at < 0)
@@ -191,10 +192,11 @@ static int touch_file(struct offering *offering, int64_t file, bool *arriving, s
         return 0;
     if (db_run(db, "UPDATE files SET updated_at = $2 WHERE seq = $1", args, NULL, err) < 0)
         return -1;
-    return db_run(db,
-                  "UPDATE versions SET updated_at = $2 "
-                  "WHERE seq = (SELECT version FROM files WHERE seq = $1) AND state < 2",
-                  args, NULL, err);
+    return db_run(
+        db,
+        "UPDATE versions SET updated_at = $2 "
+        "WHERE seq = (SELECT version FROM files WHERE seq = $1) AND state < " SQL_COMMITTED,
+        args, NULL, err);
 }
 
 /* Following the clock keeps generations rising even after an older index was restored. */

@@ -9,11 +9,9 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/digest.h"
+#include "storage/index/states.h"
 
 struct index;
-
-/* The values are stored. */
-enum file_state { FILE_ARRIVING, FILE_INTERRUPTED, FILE_WHOLE, FILE_DROPPED };
 
 enum { RANK_NONE = -1 };
 

@@ -7,38 +7,22 @@
 #include "base/mem.h"
 #include "storage/index/blobs.h"
 #include "storage/index/driver.h"
+#include "storage/index/rows.h"
 
 /* Rows per transaction: few enough that uploads hardly wait, and that the reserve has room. */
 enum { REMOVAL_BATCH = 256 };
 
-struct question {
-    const char *sql;
-    const struct db_value *args;
-    int64_t answer;
-};
-
-static int ask(struct db *db, void *context, struct error *err)
-{
-    struct question *question = context;
-
-    return db_query_int(db, question->sql, question->args, 0, &question->answer, err);
-}
-
-static int order(struct db *db, void *context, struct error *err)
-{
-    struct question *question = context;
-
-    return db_run(db, question->sql, question->args, &question->answer, err);
-}
+/* The first test is needless, but it lets SQLite use the index of unfinished files. */
+#define FILE_IS(table, state) table ".state <> " SQL_WHOLE " AND " table ".state = " state
 
 int index_version_is_live(struct index *index, int64_t version, bool *out, struct error *err)
 {
-    struct question live = {"SELECT 1 FROM versions WHERE seq = $1 AND state <> 3",
-                            DB_ARGS(DB_INT(version)), 0};
+    int64_t live;
 
-    if (db_transact(index, DB_READ, ask, &live, err) < 0)
+    if (rows_load_int(index, "SELECT 1 FROM versions WHERE seq = $1 AND state <> " SQL_DELETED,
+                      DB_ARGS(DB_INT(version)), &live, err) < 0)
         return -1;
-    *out = live.answer != 0;
+    *out = live != 0;
     return 0;
 }
 
@@ -50,15 +34,15 @@ int index_version_is_live(struct index *index, int64_t version, bool *out, struc
 static int settle_dead(struct db *db, void *args, struct error *err)
 {
     if (db_run(db,
-               "UPDATE versions SET state = 3 WHERE state = 0 AND EXISTS (SELECT 1 FROM files "
+               "UPDATE versions SET state = " SQL_DELETED " WHERE state = " SQL_STAGED
+               " AND EXISTS (SELECT 1 FROM files "
                "WHERE files.version = versions.seq AND files.owner <> '' AND " OWNER_IS_DEAD ")",
                args, NULL, err) < 0)
         return -1;
-    /* "state <> 2" lets SQLite use the index of unfinished files. */
     return db_run(
         db,
-        "UPDATE files SET state = CASE WHEN bytes >= 0 AND received > 0 THEN 1 ELSE 3 END "
-        "WHERE state <> 2 AND state = 0 AND " OWNER_IS_DEAD,
+        "UPDATE files SET state = CASE WHEN bytes >= 0 AND received > 0 THEN " SQL_INTERRUPTED
+        " ELSE " SQL_DROPPED " END WHERE " FILE_IS("files", SQL_ARRIVING) " AND " OWNER_IS_DEAD,
         args, NULL, err);
 }
 
@@ -69,24 +53,28 @@ int index_settle_dead(struct index *index, const char *owner, bool alone, struct
     return db_transact(index, DB_WRITE_FREE, settle_dead, args, err);
 }
 
+#define IS_IDLE "state IN (" SQL_STAGED ", " SQL_OPEN ") AND updated_at < $1"
+
 int index_expire(struct index *index, int64_t before, int64_t *count, struct error *err)
 {
-    struct question idle = {
-        "SELECT 1 FROM versions WHERE state IN (0, 1) AND updated_at < $1 LIMIT 1",
-        DB_ARGS(DB_INT(before)), 0};
+    const struct db_value *args = DB_ARGS(DB_INT(before));
 
-    if (db_transact(index, DB_READ, ask, &idle, err) < 0)
+    if (rows_load_int(index, "SELECT 1 FROM versions WHERE " IS_IDLE " LIMIT 1", args, count, err) <
+        0)
         return -1;
-    idle.sql = "UPDATE versions SET state = 3 WHERE state IN (0, 1) AND updated_at < $1";
-    if (idle.answer != 0 && db_transact(index, DB_WRITE_FREE, order, &idle, err) < 0)
-        return -1;
-    *count = idle.answer;
-    return 0;
+    if (*count == 0)
+        return 0;
+    return rows_change(index, DB_WRITE_FREE,
+                       "UPDATE versions SET state = " SQL_DELETED " WHERE " IS_IDLE, args, count,
+                       err);
 }
 
 /* $1 is the time. */
 #define UNLEASED(version)                                                                          \
     "NOT EXISTS (SELECT 1 FROM leases l WHERE l.version = " version " AND l.expires_at > $1)"
+#define F_IS_UNLEASED UNLEASED("f.version")
+#define V_IS_UNLEASED UNLEASED("v.seq")
+#define F_IS_DROPPED FILE_IS("f", SQL_DROPPED)
 
 static int add_garbage(const struct db_row *row, void *context, struct error *err)
 {
@@ -101,10 +89,9 @@ static int add_garbage(const struct db_row *row, void *context, struct error *er
 static int list_garbage(struct db *db, void *context, struct error *err)
 {
     static const char SQL[] =
-        "SELECT f.version, f.seq FROM files f WHERE f.state <> 2 AND f.state = 3 "
-        "AND " UNLEASED(
-            "f.version") " UNION ALL "
-                         "SELECT v.seq, 0 FROM versions v WHERE v.state = 3 AND " UNLEASED("v.seq");
+        "SELECT f.version, f.seq FROM files f WHERE " F_IS_DROPPED " AND " F_IS_UNLEASED
+        " UNION ALL SELECT v.seq, 0 FROM versions v WHERE v.state = " SQL_DELETED
+        " AND " V_IS_UNLEASED;
 
     ((struct garbage_list *)context)->count = 0;
     return db_query(db, SQL, DB_ARGS(DB_INT(clock_now_ms())), add_garbage, context, err);
@@ -144,16 +131,13 @@ static int measure_reference(const struct db_row *row, void *context, struct err
 static int measure_garbage(struct db *db, void *context, struct error *err)
 {
     static const char SQL[] =
-        "SELECT b.seq, b.size, v.seq, "
-        "CASE WHEN (f.state = 3 OR v.state = 3) AND " UNLEASED(
-            "v.seq") " THEN 1 ELSE 0 END "
-                     "FROM blobs b JOIN refs r ON r.blob = b.seq JOIN files f ON f.seq = r.file "
-                     "JOIN versions v ON v.seq = f.version "
-                     "WHERE b.seq IN (SELECT blob FROM refs WHERE file IN ("
-                     "SELECT seq FROM files WHERE state <> 2 AND state = 3 UNION ALL "
-                     "SELECT seq FROM files WHERE version IN (SELECT seq FROM versions WHERE state "
-                     "= 3))) "
-                     "ORDER BY b.seq";
+        "SELECT b.seq, b.size, v.seq, CASE WHEN (f.state = " SQL_DROPPED
+        " OR v.state = " SQL_DELETED ") AND " V_IS_UNLEASED " THEN 1 ELSE 0 END"
+        " FROM blobs b JOIN refs r ON r.blob = b.seq JOIN files f ON f.seq = r.file"
+        " JOIN versions v ON v.seq = f.version WHERE b.seq IN (SELECT blob FROM refs WHERE file IN"
+        " (SELECT f.seq FROM files f WHERE " F_IS_DROPPED " UNION ALL SELECT seq FROM files"
+        " WHERE version IN (SELECT seq FROM versions WHERE state = " SQL_DELETED
+        "))) ORDER BY b.seq";
     struct measure *measure = context;
 
     measure->total = 0;

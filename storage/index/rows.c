@@ -166,7 +166,7 @@ struct statement {
     const struct db_value *args;
     struct row_list *list;
     db_row_fn *add;
-    int64_t *changed;
+    int64_t *result;
 };
 
 static int load_list(struct db *db, void *context, struct error *err)
@@ -210,11 +210,27 @@ int rows_load_files(struct index *index, const char *sql, const struct db_value 
     return 0;
 }
 
+static int load_int(struct db *db, void *context, struct error *err)
+{
+    struct statement *statement = context;
+
+    return db_query_int(db, statement->sql, statement->args, 0, statement->result, err);
+}
+
+int rows_load_int(struct index *index, const char *sql, const struct db_value *args, int64_t *out,
+                  struct error *err)
+{
+    struct statement statement = {.sql = sql, .args = args};
+
+    statement.result = out;
+    return db_transact(index, DB_READ, load_int, &statement, err);
+}
+
 static int run_statement(struct db *db, void *context, struct error *err)
 {
     struct statement *statement = context;
 
-    return db_run(db, statement->sql, statement->args, statement->changed, err);
+    return db_run(db, statement->sql, statement->args, statement->result, err);
 }
 
 int rows_change(struct index *index, enum db_mode mode, const char *sql,
@@ -222,6 +238,6 @@ int rows_change(struct index *index, enum db_mode mode, const char *sql,
 {
     struct statement statement = {.sql = sql, .args = args};
 
-    statement.changed = changed;
+    statement.result = changed;
     return db_transact(index, mode, run_statement, &statement, err);
 }

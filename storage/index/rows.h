@@ -16,13 +16,6 @@
 
 enum { VERSION_COLUMN_COUNT = 15 };
 
-/* States are written out, not bound, so that the planner can use the schema's partial indexes. */
-#define SQL_OPEN "1"
-#define SQL_COMMITTED "2"
-#define SQL_DELETED "3"
-#define SQL_WHOLE "2"
-#define SQL_DROPPED "3"
-
 /* The size of the blobs that these versions use and no other live one does: what deleting them
  * would free. `versions` is a parenthesised list or query of their keys. CROSS JOIN keeps SQLite
  * to the order written, in which the search for another user ends at the first one found. */
@@ -73,6 +66,9 @@ int rows_load_files(struct index *index, const char *sql, const struct db_value 
                     struct arena *arena, struct file_row **rows, size_t *count, struct error *err);
 int rows_load_bytes(struct index *index, const char *sql, const struct db_value *args,
                     struct buffer *out, bool *found, struct error *err);
+/* As db_query_int, with 0 for no row. */
+int rows_load_int(struct index *index, const char *sql, const struct db_value *args, int64_t *out,
+                  struct error *err);
 int rows_change(struct index *index, enum db_mode mode, const char *sql,
                 const struct db_value *args, int64_t *changed, struct error *err);
 

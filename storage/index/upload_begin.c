@@ -34,7 +34,7 @@ static int insert_file(struct db *db, int64_t version, const char *path, int64_t
 {
     return db_query_int(db,
                         "INSERT INTO files (version, path, state, bytes, owner, updated_at)"
-                        " VALUES ($1, $2, " SQL_UPLOAD_ARRIVING ", $3, $4, $5) RETURNING seq",
+                        " VALUES ($1, $2, " SQL_ARRIVING ", $3, $4, $5) RETURNING seq",
                         DB_ARGS(DB_INT(version), DB_TEXT(path), DB_INT(bytes), DB_TEXT(owner),
                                 DB_INT(clock_now_ms())),
                         0, out, err);

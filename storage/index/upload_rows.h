@@ -5,10 +5,6 @@
 #include "storage/index/rows.h"
 #include "storage/index/uploads.h"
 
-#define SQL_UPLOAD_STAGED "0"
-#define SQL_UPLOAD_ARRIVING "0"
-#define SQL_UPLOAD_INTERRUPTED "1"
-
 /* ERROR_BAD_REQUEST if the name is a tag's. */
 int upload_rows_check_name(struct db *db, const char *run, const char *name, struct error *err);
 /* In these, out->seq is 0 if there is no such row. */

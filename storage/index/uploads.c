@@ -25,7 +25,7 @@ static int require_arriving(struct db *db, int64_t file, struct error *err)
 
     if (db_query_int(db,
                      "SELECT f.seq FROM files f JOIN versions v ON v.seq = f.version"
-                     " WHERE f.seq = $1 AND f.state = " SQL_UPLOAD_ARRIVING
+                     " WHERE f.seq = $1 AND f.state = " SQL_ARRIVING
                      " AND v.state < " SQL_COMMITTED,
                      DB_ARGS(DB_INT(file)), 0, &found, err) < 0)
         return -1;
@@ -230,14 +230,14 @@ static int abandon_claim(struct db *db, void *context, struct error *err)
 
     if (db_run(db,
                "UPDATE files SET state = CASE WHEN received > 0 AND CAST($2 AS BIGINT) = 1"
-               " THEN " SQL_UPLOAD_INTERRUPTED " ELSE " SQL_DROPPED " END"
-               " WHERE seq = $1 AND state = " SQL_UPLOAD_ARRIVING,
+               " THEN " SQL_INTERRUPTED " ELSE " SQL_DROPPED " END"
+               " WHERE seq = $1 AND state = " SQL_ARRIVING,
                DB_ARGS(DB_INT(claim->file), DB_INT(abandon->keep)), NULL, err) < 0)
         return -1;
     if (claim->staged)
         return db_run(db,
                       "UPDATE versions SET state = " SQL_DELETED
-                      " WHERE seq = $1 AND state = " SQL_UPLOAD_STAGED,
+                      " WHERE seq = $1 AND state = " SQL_STAGED,
                       DB_ARGS(DB_INT(claim->staged)), NULL, err);
     return db_run(db,
                   "UPDATE versions SET state = " SQL_DELETED " WHERE seq = $1"

@@ -185,12 +185,13 @@ static int refuse_missing(struct db *db, const struct version_target *target, st
 static int check_targets(struct db *db, const struct version_target *target,
                          const struct db_value *args, struct error *err)
 {
+    enum { NO_ROW = -1 };
     int64_t furthest;
 
-    if (db_query_int(db, "SELECT MAX(state) FROM versions WHERE seq IN " TARGETS, args, 0,
+    if (db_query_int(db, "SELECT MAX(state) FROM versions WHERE seq IN " TARGETS, args, NO_ROW,
                      &furthest, err) < 0)
         return -1;
-    if (furthest == 0)
+    if (furthest == NO_ROW)
         return refuse_missing(db, target, err);
     if (furthest == VERSION_COMMITTED && target->open_only)
         return error_set(err, ERROR_FORBIDDEN,

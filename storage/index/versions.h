@@ -9,11 +9,9 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/limits.h"
+#include "storage/index/states.h"
 
 struct index;
-
-/* The values are stored. */
-enum version_state { VERSION_STAGED, VERSION_OPEN, VERSION_COMMITTED, VERSION_DELETED };
 
 enum { NAME_SIZE = LIMIT_NAME + 1, VERSION_ID_DIGITS = 40, VERSION_ID_SIZE = 41 };
 
