@@ -7,7 +7,8 @@
 
 #include "api/http/server.h"
 
-bool guard_host_is_local(const char *host)
+/* Whether a Host header is localhost or a loopback address, with any port. */
+static bool guard_host_is_local(const char *host)
 {
     bool bracketed = *host == '[';
     size_t size = strcspn(host + bracketed, bracketed ? "]" : ": \t");

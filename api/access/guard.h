@@ -10,7 +10,4 @@
 /* Sets req->grant and checks it against the scope of req->route. */
 int guard_admit(struct http_request *req, struct error *err);
 
-/* Whether a Host header is localhost or a loopback address, with any port. */
-bool guard_host_is_local(const char *host);
-
 #endif

@@ -23,7 +23,8 @@ static const char *name_tail(const char *name)
     return name;
 }
 
-char *download_disposition(const char *file_name, struct arena *arena, struct error *err)
+/* The value of Content-Disposition for a file name of any bytes. NULL on failure. */
+static char *download_disposition(const char *file_name, struct arena *arena, struct error *err)
 {
     const char *name = name_tail(file_name);
     char *plain = arena_strdup(arena, name, err);

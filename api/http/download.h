@@ -18,7 +18,4 @@ struct http_download {
 int http_reply_download(struct http_request *req, const struct http_download *download,
                         struct error *err);
 
-/* The value of Content-Disposition for a file name of any bytes. NULL on failure. */
-char *download_disposition(const char *file_name, struct arena *arena, struct error *err);
-
 #endif

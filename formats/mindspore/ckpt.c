@@ -35,7 +35,8 @@ static const char *const OLD_TYPE_NAMES[DTYPE_COUNT] = {
     [DTYPE_U64] = "Uint64",
 };
 
-const char *ckpt_type_name(enum dtype dtype, uint32_t flags)
+/* MindSpore's name for the tensor's type, or NULL if it has none. */
+static const char *ckpt_type_name(enum dtype dtype, uint32_t flags)
 {
     return dtype == DTYPE_I8 && flags & TENSOR_INT4 ? INT4_NAME : TYPE_NAMES[dtype];
 }

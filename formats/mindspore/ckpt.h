@@ -25,8 +25,6 @@ struct ckpt_span {
     uint64_t offset, size;
 };
 
-/* MindSpore's name for the tensor's type, or NULL if it has none. */
-const char *ckpt_type_name(enum dtype dtype, uint32_t flags);
 /* The inverse; DTYPE_NONE if the name is unknown. Adds TENSOR_INT4 to *flags where it applies. */
 enum dtype ckpt_type_parse(struct bytes name, uint32_t *flags);
 

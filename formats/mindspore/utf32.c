@@ -1,7 +1,6 @@
 #include "formats/mindspore/utf32.h"
 
 #include "base/endian.h"
-#include "base/text.h"
 
 enum { UNIT = 4, REPLACEMENT = 0xfffd };
 
@@ -29,27 +28,6 @@ int utf32_to_utf8(struct buffer *out, struct bytes utf32, struct error *err)
     for (size_t i = 0; i < count; i++) {
         if (append_utf8(out, endian_load_u32le(utf32.data + i * UNIT), err) < 0)
             return -1;
-    }
-    return 0;
-}
-
-int utf32_from_utf8(struct buffer *out, struct bytes utf8, struct error *err)
-{
-    if (utf8.size == 0)
-        return buffer_append_fill(out, 0, UNIT, err);
-    for (size_t at = 0; at < utf8.size;) {
-        size_t size = text_utf8_length(utf8.data + at, utf8.size - at);
-        uint32_t point = size == 1 ? utf8.data[at] : utf8.data[at] & 0x7fU >> size;
-        uint8_t unit[UNIT];
-
-        if (size == 0)
-            return error_set(err, ERROR_BAD_FORMAT, "the text is not UTF-8 at byte %zu", at);
-        for (size_t i = 1; i < size; i++)
-            point = point << 6 | (utf8.data[at + i] & 0x3fU);
-        endian_store_u32le(unit, point);
-        if (buffer_append(out, unit, UNIT, err) < 0)
-            return -1;
-        at += size;
     }
     return 0;
 }

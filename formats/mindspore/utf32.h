@@ -7,8 +7,5 @@
 /* Appends the text. Trailing NULs are dropped, as MindSpore drops them; one inside is kept. What is
  * no Unicode scalar value becomes U+FFFD. */
 int utf32_to_utf8(struct buffer *out, struct bytes utf32, struct error *err);
-/* Appends the tensor's bytes; for an empty text, the one NUL that MindSpore needs. Text that is not
- * UTF-8 is ERROR_BAD_FORMAT. */
-int utf32_from_utf8(struct buffer *out, struct bytes utf8, struct error *err);
 
 #endif

@@ -249,25 +249,6 @@ struct bytes blob_bytes(const struct blob *blob)
     return blob->loaded.bytes;
 }
 
-int blob_read(struct storage *storage, const struct digest *digest, size_t offset, void *out,
-              size_t size, struct error *err)
-{
-    struct blob *blob = NULL;
-    struct bytes bytes;
-    int rc;
-
-    if (blob_open(storage, digest, &blob, err) < 0)
-        return -1;
-    bytes = blob_bytes(blob);
-    if (offset > bytes.size || size > bytes.size - offset)
-        rc = error_set(err, ERROR_DAMAGED, "a blob of %zu bytes has no %zu bytes at offset %zu",
-                       bytes.size, size, offset);
-    else
-        rc = blob_guarded_copy(out, bytes.data + offset, size, err);
-    let_go(blob, rc < 0);
-    return rc;
-}
-
 int blob_verify(struct storage *storage, const struct digest *digest, struct error *err)
 {
     struct loaded_blob blob;

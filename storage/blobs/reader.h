@@ -28,10 +28,6 @@ struct bytes blob_bytes(const struct blob *blob);
 int blob_guard(int (*body)(void *context, struct error *err), void *context, struct error *err);
 int blob_guarded_copy(void *to, const void *from, size_t size, struct error *err);
 
-/* Open, guarded copy and close in one. A range past the blob's end is ERROR_DAMAGED. */
-int blob_read(struct storage *storage, const struct digest *digest, size_t offset, void *out,
-              size_t size, struct error *err);
-
 /* Reads the blob from the disk again, past every cache, and checks its SHA-256. The index remembers
  * the outcome. It needs no lease: a blob that was collected is ERROR_NOT_FOUND. */
 int blob_verify(struct storage *storage, const struct digest *digest, struct error *err);

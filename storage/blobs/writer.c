@@ -12,7 +12,7 @@ enum { BATCH_BYTES = 256 << 10, BATCH_COUNT = 256 };
 
 struct entry {
     struct digest digest;
-    bool settled;
+    bool stored;
 };
 
 struct small_blob {
@@ -31,7 +31,7 @@ struct blob_writer {
     pthread_mutex_t lock; /* For the rest, which the pipeline's threads change. */
     pthread_cond_t changed;
     struct entry *entries;
-    size_t count, capacity, settled;
+    size_t count, capacity;
     unsigned holding, unfinished; /* Tasks that still have their draft, and all tasks. */
     struct error failure;         /* The first. */
 };
@@ -209,10 +209,6 @@ static int start_task(struct blob_writer *writer, struct blob_draft **draft, siz
         return -1;
     }
     *draft = NULL;
-    /* A small blob that waited for a full batch would hold back the count of settled ones. */
-    if (writer->batch && number - ((struct small_blob *)writer->batch)->number >= 16 &&
-        store_batch(writer, err) < 0)
-        return -1;
     return wait_below(writer, &writer->holding, pipeline_depth(pipeline), err);
 }
 
@@ -271,24 +267,12 @@ int blob_writer_flush(struct blob_writer *writer, struct error *err)
     return 0;
 }
 
-size_t blob_writer_settled(struct blob_writer *writer)
-{
-    size_t settled;
-
-    pthread_mutex_lock(&writer->lock);
-    while (writer->settled < writer->count && writer->entries[writer->settled].settled)
-        writer->settled++;
-    settled = writer->settled;
-    pthread_mutex_unlock(&writer->lock);
-    return settled;
-}
-
 struct digest blob_writer_digest(struct blob_writer *writer, size_t number)
 {
     struct digest digest;
 
     pthread_mutex_lock(&writer->lock);
-    assert(number < writer->count && writer->entries[number].settled);
+    assert(number < writer->count && writer->entries[number].stored);
     digest = writer->entries[number].digest;
     pthread_mutex_unlock(&writer->lock);
     return digest;

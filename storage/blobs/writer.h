@@ -53,9 +53,7 @@ int blob_writer_put(struct blob_writer *writer, const void *data, size_t size, s
  * are. The bytes are then durable, and the references become so with the caller's next DB_WRITE
  * that changes a row. It drains the pipeline, so call it rarely: every 64 MiB or more. */
 int blob_writer_flush(struct blob_writer *writer, struct error *err);
-/* How many blobs, counted from number 0, are already as a flush leaves them. Never waits. */
-size_t blob_writer_settled(struct blob_writer *writer);
-/* The SHA-256 of a blob that is settled or flushed. */
+/* The SHA-256 of a blob that was submitted before the last flush. */
 struct digest blob_writer_digest(struct blob_writer *writer, size_t number);
 
 #endif

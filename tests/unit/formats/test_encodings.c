@@ -50,18 +50,11 @@ static void test_text_converts_both_ways(void **state)
     struct error err;
 
     (void)state;
-    assert_ok(utf32_from_utf8(&out, narrow, &err));
-    assert_true(bytes_equal(bytes_in(&out), wide));
-    buffer_clear(&out);
     assert_ok(utf32_to_utf8(&out, wide, &err));
     assert_true(bytes_equal(bytes_in(&out), narrow));
     buffer_clear(&out);
     assert_ok(utf32_to_utf8(&out, LITERAL("\0\xd8\0\0\0\0\x11\0\0\0\0\0\0\0\0\0"), &err));
     assert_true(bytes_equal(bytes_in(&out), LITERAL("\xef\xbf\xbd\xef\xbf\xbd")));
-    buffer_clear(&out);
-    assert_ok(utf32_from_utf8(&out, LITERAL(""), &err));
-    assert_true(bytes_equal(bytes_in(&out), LITERAL("\0\0\0\0")));
-    assert_refused(utf32_from_utf8(&out, LITERAL("a\xc3"), &err), ERROR_BAD_FORMAT, "at byte 1");
     buffer_release(&out);
 }
 

@@ -124,8 +124,14 @@ int fixture_read(struct fixture *fx, uint64_t seed, size_t size, struct error *e
 {
     uint8_t *wanted = seeded_bytes(seed, size), *got = seeded_bytes(~seed, size);
     struct digest digest = digest_of(wanted, size);
-    int rc = blob_read(fx->storage, &digest, 0, got, size, err);
+    struct blob *blob = NULL;
+    int rc = blob_open(fx->storage, &digest, &blob, err);
 
+    if (rc == 0 && blob_bytes(blob).size != size)
+        rc = error_set(err, ERROR_CONFLICT, "a blob of the wrong size was served as good");
+    if (rc == 0)
+        rc = blob_guarded_copy(got, blob_bytes(blob).data, size, err);
+    blob_close(blob);
     if (rc == 0 && memcmp(got, wanted, size) != 0)
         rc = error_set(err, ERROR_CONFLICT, "wrong bytes were served as good");
     free(wanted);

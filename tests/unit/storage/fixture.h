@@ -34,7 +34,7 @@ int fixture_delete(struct fixture *fx, struct holder holder, struct error *err);
 /* Stores the bytes of `seed` for the holder, and flushes. */
 int fixture_put(struct fixture *fx, struct holder holder, uint64_t seed, size_t size,
                 struct error *err);
-/* Fails as blob_read does, or with ERROR_CONFLICT if it gives other bytes than those of `seed`. */
+/* Fails as blob_open does, or with ERROR_CONFLICT if it gives other bytes than those of `seed`. */
 int fixture_read(struct fixture *fx, uint64_t seed, size_t size, struct error *err);
 int fixture_collect(struct fixture *fx, uint64_t *freed_bytes, struct error *err);
 struct digest fixture_digest(uint64_t seed, size_t size);

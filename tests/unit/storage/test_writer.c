@@ -37,7 +37,6 @@ static void check_every_size_comes_back(struct fixture *fx)
         assert_int_equal(number, i);
     }
     assert_ok(blob_writer_flush(writer, &err));
-    assert_int_equal(blob_writer_settled(writer), COUNT_OF(SIZES));
     for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
         struct digest got = blob_writer_digest(writer, i), wanted = fixture_digest(i, SIZES[i]);
 
