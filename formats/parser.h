@@ -30,7 +30,7 @@ struct parser_sink {
     /* Never empty. */
     int (*skeleton)(void *context, struct bytes bytes, struct error *err);
     /* The descriptor is final, except for strings and opaque tensors: their `bytes` is 0 here, and
-     * their shape and flags are settled at `end`. `replaces` is PARSER_NO_TENSOR, or the number,
+     * their shape and flags are known only at `end`. `replaces` is PARSER_NO_TENSOR, or the number,
      * counting `begin` events from 0, of an earlier tensor of this name. MindSpore loads only the
      * later one, so the earlier one's bytes now merely belong to the file. */
     int (*begin)(void *context, const struct tensor *tensor, size_t replaces, struct error *err);

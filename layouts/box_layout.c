@@ -1,4 +1,4 @@
-/* Building, storing and restoring a listed layout. */
+/* Building, storing and restoring a layout of boxes. */
 #include "layouts/box_layout.h"
 
 #include <inttypes.h>
@@ -12,23 +12,23 @@
 int box_layout_tensor(struct layout *layout, const char *name, struct shape least,
                       struct box_layout_tensor **out, struct error *err)
 {
-    struct box_layout *listed = layout->listed;
-    size_t index = listed->tensor_count;
+    struct box_layout *boxes = layout->boxes;
+    size_t index = boxes->tensor_count;
     struct box_layout_tensor *tensor;
 
-    if (!table_get_text(&listed->by_name, name, &index)) {
+    if (!table_get_text(&boxes->by_name, name, &index)) {
         struct box_layout_tensor fresh = {.name = arena_strdup(&layout->arena, name, err),
                                           .ndim = least.ndim};
 
         fresh.whole = arena_alloc(&layout->arena, least.ndim, sizeof *fresh.whole, err);
         if (!fresh.name || !fresh.whole || layout_check_name(name, err) < 0 ||
-            arena_reserve(&layout->arena, &listed->tensors, &listed->tensor_capacity, index + 1,
+            arena_reserve(&layout->arena, &boxes->tensors, &boxes->tensor_capacity, index + 1,
                           sizeof fresh, err) < 0 ||
-            table_put_text(&listed->by_name, fresh.name, index, err) < 0)
+            table_put_text(&boxes->by_name, fresh.name, index, err) < 0)
             return -1;
-        listed->tensors[listed->tensor_count++] = fresh;
+        boxes->tensors[boxes->tensor_count++] = fresh;
     }
-    tensor = &listed->tensors[index];
+    tensor = &boxes->tensors[index];
     if (tensor->ndim != least.ndim)
         return layout_mismatch(err,
                                "it has %" PRIu32 " dimensions here and %" PRIu32
@@ -75,23 +75,23 @@ int box_layout_hold(struct layout *layout, struct box_layout_tensor *tensor, uin
 
 int box_layout_add_file(struct layout *layout, const char *name, uint32_t rank, struct error *err)
 {
-    struct box_layout *listed = layout->listed;
-    size_t index = listed->file_count;
+    struct box_layout *boxes = layout->boxes;
+    size_t index = boxes->file_count;
     char *kept;
 
-    if (table_get_text(&listed->by_file, name, &index)) {
-        if (listed->files[index].rank == rank)
+    if (table_get_text(&boxes->by_file, name, &index)) {
+        if (boxes->files[index].rank == rank)
             return 0;
         return error_set(err, ERROR_BAD_FORMAT, "two ranks are said to have written '%.300s'",
                          name);
     }
     kept = arena_strdup(&layout->arena, name, err);
     if (!kept ||
-        arena_reserve(&layout->arena, &listed->files, &listed->file_capacity, index + 1,
-                      sizeof *listed->files, err) < 0 ||
-        table_put_text(&listed->by_file, kept, index, err) < 0)
+        arena_reserve(&layout->arena, &boxes->files, &boxes->file_capacity, index + 1,
+                      sizeof *boxes->files, err) < 0 ||
+        table_put_text(&boxes->by_file, kept, index, err) < 0)
         return -1;
-    listed->files[listed->file_count++] = (struct box_layout_file){kept, rank};
+    boxes->files[boxes->file_count++] = (struct box_layout_file){kept, rank};
     return 0;
 }
 
@@ -149,20 +149,20 @@ static int finish_tensor(struct box_layout_tensor *tensor, struct error *err)
 
 int box_layout_finish(struct layout *layout, struct error *err)
 {
-    struct box_layout *listed = layout->listed;
+    struct box_layout *boxes = layout->boxes;
 
-    layout->names = arena_alloc(&layout->arena, listed->tensor_count, sizeof *layout->names, err);
+    layout->names = arena_alloc(&layout->arena, boxes->tensor_count, sizeof *layout->names, err);
     if (!layout->names)
         return -1;
-    if (listed->tensor_count > 0)
-        qsort(listed->tensors, listed->tensor_count, sizeof *listed->tensors, compare_tensors);
-    for (size_t i = 0; i < listed->tensor_count; i++) {
-        layout->names[i] = listed->tensors[i].name;
-        if (finish_tensor(&listed->tensors[i], err) < 0 ||
-            table_put_text(&listed->by_name, layout->names[i], i, err) < 0)
+    if (boxes->tensor_count > 0)
+        qsort(boxes->tensors, boxes->tensor_count, sizeof *boxes->tensors, compare_tensors);
+    for (size_t i = 0; i < boxes->tensor_count; i++) {
+        layout->names[i] = boxes->tensors[i].name;
+        if (finish_tensor(&boxes->tensors[i], err) < 0 ||
+            table_put_text(&boxes->by_name, layout->names[i], i, err) < 0)
             return -1;
     }
-    layout->name_count = listed->tensor_count;
+    layout->name_count = boxes->tensor_count;
     layout->stage_size = (uint32_t)max_u64(layout->stage_size, 1);
     return 0;
 }
@@ -198,20 +198,20 @@ static int store_tensor(const struct box_layout_tensor *tensor, struct arena *ar
 static int store(const struct layout *layout, struct arena *arena, StoredLayout__Layout *out,
                  struct error *err)
 {
-    const struct box_layout *listed = layout->listed;
+    const struct box_layout *boxes = layout->boxes;
 
-    out->n_tensors = listed->tensor_count;
+    out->n_tensors = boxes->tensor_count;
     out->tensors = message_array(&stored_layout__tensor__descriptor, out->n_tensors, arena, err);
-    out->n_files = listed->file_count;
+    out->n_files = boxes->file_count;
     out->files = message_array(&stored_layout__file__descriptor, out->n_files, arena, err);
     if (!out->tensors || !out->files)
         return -1;
     for (size_t i = 0; i < out->n_tensors; i++)
-        if (store_tensor(&listed->tensors[i], arena, out->tensors[i], err) < 0)
+        if (store_tensor(&boxes->tensors[i], arena, out->tensors[i], err) < 0)
             return -1;
     for (size_t i = 0; i < out->n_files; i++) {
-        out->files[i]->name = (char *)listed->files[i].name;
-        out->files[i]->rank = listed->files[i].rank;
+        out->files[i]->name = (char *)boxes->files[i].name;
+        out->files[i]->rank = boxes->files[i].rank;
     }
     return 0;
 }
@@ -255,8 +255,8 @@ int box_layout_restore(const StoredLayout__Layout *stored, struct layout **out, 
 
 static void release(struct layout *layout)
 {
-    table_release(&layout->listed->by_name);
-    table_release(&layout->listed->by_file);
+    table_release(&layout->boxes->by_name);
+    table_release(&layout->boxes->by_file);
 }
 
 int box_layout_new(enum layout_kind kind, struct layout **out, struct error *err)
@@ -281,10 +281,10 @@ int box_layout_new(enum layout_kind kind, struct layout **out, struct error *err
         .release = release,
     };
     const struct layout_ops *ops = kind == LAYOUT_DCP ? &dcp : &mindformers;
-    void *listed;
+    void *boxes;
 
-    if (layout_new(kind, ops, sizeof(struct box_layout), &listed, out, err) < 0)
+    if (layout_new(kind, ops, sizeof(struct box_layout), &boxes, out, err) < 0)
         return -1;
-    (*out)->listed = listed;
+    (*out)->boxes = boxes;
     return 0;
 }

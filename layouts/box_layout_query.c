@@ -1,4 +1,4 @@
-/* Asking a listed layout. A tensor that it does not list is whole on every rank. */
+/* Asking a layout of boxes. A tensor that it does not list is whole on every rank. */
 #include <inttypes.h>
 
 #include "layouts/box_layout.h"
@@ -8,8 +8,8 @@ static const struct box_layout_tensor *find_tensor(const struct layout *layout, 
 {
     size_t index;
 
-    return table_get_text(&layout->listed->by_name, name, &index) ? &layout->listed->tensors[index]
-                                                                  : NULL;
+    return table_get_text(&layout->boxes->by_name, name, &index) ? &layout->boxes->tensors[index]
+                                                                 : NULL;
 }
 
 static const struct box_layout_holder *find_holder(const struct box_layout_tensor *tensor,
@@ -44,13 +44,13 @@ static bool is_everywhere(const struct layout *layout, const struct box_layout_t
 static int check_whole(const struct box_layout_tensor *tensor, struct shape whole,
                        struct error *err)
 {
-    struct shape listed = {tensor->ndim, tensor->whole};
+    struct shape recorded = {tensor->ndim, tensor->whole};
     char text[2][SHAPE_TEXT_SIZE];
 
-    if (shape_equal(listed, whole))
+    if (shape_equal(recorded, whole))
         return 0;
     return error_set(err, ERROR_IMPOSSIBLE, "its shape is %s, but the sharding metadata has %s",
-                     shape_text(whole, text[0]), shape_text(listed, text[1]));
+                     shape_text(whole, text[0]), shape_text(recorded, text[1]));
 }
 
 int box_layout_share(const struct layout *layout, uint32_t rank,

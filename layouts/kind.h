@@ -53,7 +53,7 @@ struct layout {
     union {
         struct rules *rules;
         struct strategy *strategy;
-        struct box_layout *listed;
+        struct box_layout *boxes;
     };
 };
 

@@ -31,7 +31,7 @@ void layout_free(struct layout *layout);
 /* About how many bytes of memory it takes. */
 size_t layout_memory(const struct layout *layout);
 
-/* Appends the form that a version stores. It holds what layout_fit settled, equal layouts give
+/* Appends the form that a version stores. It holds what layout_fit found, equal layouts give
  * equal bytes, and every later build reads it the same way. */
 int layout_serialize(const struct layout *layout, struct buffer *out, struct error *err);
 int layout_deserialize(struct bytes stored, struct layout **out, struct error *err);

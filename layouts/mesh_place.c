@@ -58,12 +58,12 @@ static int assign_cuts(struct placer *p, size_t *guide, struct error *err)
     return at_home ? 0 : refuse_stray(p, pieces[0].rank, err);
 }
 
-static int refuse_absent_share(const struct placer *p, const struct dim_split *dim, uint32_t share,
-                               struct error *err)
+static int refuse_absent_share(const struct placer *p, const struct dim_split *dim,
+                               uint32_t share_number, struct error *err)
 {
     uint32_t stage = p->holding.stages[0].stage, place = 0;
 
-    while (dim_split_index(dim, place) != share)
+    while (dim_split_index(dim, place) != share_number)
         place++;
     return error_set_code(err, CODE_INCOMPLETE,
                           "no file holds the share of rank %" PRIu32
@@ -87,10 +87,10 @@ static int add_up_shares(const struct placer *p, const struct dim_split *dim, ui
         return -1;
     for (size_t i = 0; i < p->in->count; i++) {
         const struct layout_piece *piece = &p->in->pieces[i];
-        uint32_t share = dim_split_index(dim, mesh_place_of(p->layout, piece->rank));
+        uint32_t share_number = dim_split_index(dim, mesh_place_of(p->layout, piece->rank));
 
         if (index < piece->shape.ndim)
-            lengths[share] = &piece->shape.dims[index];
+            lengths[share_number] = &piece->shape.dims[index];
     }
     *out = 0;
     for (uint32_t i = 0; i < count; i++) {

@@ -21,7 +21,7 @@ struct layout_job {
     size_t sample_count;
 };
 
-/* Settles what a layout leaves to the job: the size of `replicated`, of PyTorch metadata and of a
+/* Works out what a layout leaves to the job: the size of `replicated`, of PyTorch metadata and of a
  * pipeline-only strategy, and which tensors are optimizer state that is cut like its
  * weight. A size that the layout does not account for is ERROR_CONFLICT. */
 int layout_fit(struct layout *layout, const struct layout_job *job, struct error *err);

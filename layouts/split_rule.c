@@ -28,16 +28,17 @@ static uint32_t coordinate(struct mesh_axes axes, uint32_t place)
 
 uint32_t dim_split_count(const struct dim_split *dim)
 {
-    return dim->shares * dim->subshares;
+    return dim->share_count * dim->subshare_count;
 }
 
 uint32_t dim_split_index(const struct dim_split *dim, uint32_t place)
 {
-    uint32_t share = coordinate(dim->axes, place);
+    uint32_t share_number = coordinate(dim->axes, place);
 
-    if (dim->subshares == 1)
-        return share;
-    return share * dim->subshares + coordinate(dim->replica_axes, place) % dim->subshares;
+    if (dim->subshare_count == 1)
+        return share_number;
+    return share_number * dim->subshare_count +
+           coordinate(dim->replica_axes, place) % dim->subshare_count;
 }
 
 static uint64_t sum(const uint64_t *values, size_t count)
@@ -102,42 +103,42 @@ static uint64_t part_length(const struct dim_split *dim, uint64_t length, size_t
 }
 
 /* How many neighbouring shares hold each unit of a part. */
-static uint32_t part_copies(const struct dim_split *dim, uint64_t length, uint32_t shares)
+static uint32_t part_copies(const struct dim_split *dim, uint64_t length, uint32_t share_count)
 {
     uint64_t units = div_ceil_u64(length, dim->unit);
 
-    return dim->repeat && units > 0 && units < shares ? shares / (uint32_t)units : 1;
+    return dim->repeat && units > 0 && units < share_count ? share_count / (uint32_t)units : 1;
 }
 
 /* False if the padded length is past any tensor's. */
-static bool pad(const struct dim_split *dim, uint64_t length, uint32_t shares, uint64_t *out)
+static bool pad(const struct dim_split *dim, uint64_t length, uint32_t share_count, uint64_t *out)
 {
     uint64_t step = dim->pad_to;
 
-    if (step == 0 && !checked_mul(dim->unit, shares, &step))
+    if (step == 0 && !checked_mul(dim->unit, share_count, &step))
         return false;
     return checked_mul(div_ceil_u64(length, step), step, out) && *out <= INT64_MAX / LIMIT_PARTS;
 }
 
-static bool part_fits(const struct dim_split *dim, uint64_t length, uint32_t shares)
+static bool part_fits(const struct dim_split *dim, uint64_t length, uint32_t share_count)
 {
     uint64_t units = div_ceil_u64(length, dim->unit);
 
-    if (dim->repeat && units > 0 && units < shares)
-        return shares % units == 0 && length % dim->unit == 0;
+    if (dim->repeat && units > 0 && units < share_count)
+        return share_count % units == 0 && length % dim->unit == 0;
     if (dim->uneven == UNEVEN_CEIL || dim->uneven == UNEVEN_BALANCED)
         return true;
-    if (dim->uneven == UNEVEN_PAD && !pad(dim, length, shares, &length))
+    if (dim->uneven == UNEVEN_PAD && !pad(dim, length, share_count, &length))
         return false;
-    return shares == 1 || (length % dim->unit == 0 && length / dim->unit % shares == 0);
+    return share_count == 1 || (length % dim->unit == 0 && length / dim->unit % share_count == 0);
 }
 
 /* The first part that cannot be cut into that many shares, or the number of parts. */
-static size_t first_misfit(const struct dim_split *dim, uint64_t length, uint32_t shares)
+static size_t first_misfit(const struct dim_split *dim, uint64_t length, uint32_t share_count)
 {
     size_t part = 0;
 
-    while (part < part_count(dim) && part_fits(dim, part_length(dim, length, part), shares))
+    while (part < part_count(dim) && part_fits(dim, part_length(dim, length, part), share_count))
         part++;
     return part;
 }
@@ -148,15 +149,15 @@ static const char *list_fits(const struct dim_split *dim, uint64_t length,
     size_t used = 0, listed = 0;
 
     memcpy(text, "none", sizeof "none");
-    for (uint32_t shares = 1; shares <= FITS_TRIED; shares++) {
-        if (first_misfit(dim, length, shares) < part_count(dim))
+    for (uint32_t share_count = 1; share_count <= FITS_TRIED; share_count++) {
+        if (first_misfit(dim, length, share_count) < part_count(dim))
             continue;
         if (listed++ == FITS_LISTED) {
             memcpy(text + used, ", ...", sizeof ", ...");
             break;
         }
         used += (size_t)snprintf(text + used, FITS_TEXT_SIZE - used, "%s%" PRIu32,
-                                 used > 0 ? ", " : "", shares);
+                                 used > 0 ? ", " : "", share_count);
     }
     return text;
 }
@@ -212,7 +213,7 @@ static void count_copies(struct fitted_split *fitted, uint32_t index)
 
     for (size_t part = 0; dim->repeat && part < part_count(dim); part++) {
         uint64_t length = part_length(dim, fitted->whole.dims[index], part);
-        uint32_t copies = part_copies(dim, length, dim->shares);
+        uint32_t copies = part_copies(dim, length, dim->share_count);
 
         common = gcd(copies, common);
         most = (uint32_t)max_u64(most, copies);
@@ -260,37 +261,39 @@ uint32_t split_rule_slice(const struct fitted_split *fitted, uint32_t place)
 }
 
 /* A share of one part, counted from the part's start. Only padding reaches past its end. */
-static struct interval part_share(const struct dim_split *dim, uint64_t length, uint32_t share)
+static struct interval part_share(const struct dim_split *dim, uint64_t length,
+                                  uint32_t share_number)
 {
-    uint32_t shares = dim_split_count(dim), copies = part_copies(dim, length, shares);
+    uint32_t share_count = dim_split_count(dim), copies = part_copies(dim, length, share_count);
     uint64_t units = div_ceil_u64(length, dim->unit), first, count, padded = 0;
 
-    if (copies == 1 && dim->uneven == UNEVEN_PAD && pad(dim, length, shares, &padded))
-        return (struct interval){padded / shares * share, padded / shares * (share + 1)};
+    if (copies == 1 && dim->uneven == UNEVEN_PAD && pad(dim, length, share_count, &padded))
+        return (struct interval){padded / share_count * share_number,
+                                 padded / share_count * (share_number + 1)};
     if (copies > 1) {
-        first = share / copies;
+        first = share_number / copies;
         count = 1;
     } else if (dim->uneven == UNEVEN_BALANCED) {
-        first = units / shares * share + min_u64(share, units % shares);
-        count = units / shares + (share < units % shares);
+        first = units / share_count * share_number + min_u64(share_number, units % share_count);
+        count = units / share_count + (share_number < units % share_count);
     } else {
-        count = div_ceil_u64(units, shares);
-        first = count * share;
+        count = div_ceil_u64(units, share_count);
+        first = count * share_number;
     }
     return (struct interval){first < units ? first * dim->unit : length,
                              first + count < units ? (first + count) * dim->unit : length};
 }
 
-static struct interval manual_share(const struct dim_split *dim, uint32_t share)
+static struct interval manual_share(const struct dim_split *dim, uint32_t share_number)
 {
-    uint32_t major = share / dim->subshares;
-    uint64_t length = dim->manual.values[major] / dim->subshares;
-    uint64_t start = sum(dim->manual.values, major) + share % dim->subshares * length;
+    uint32_t major = share_number / dim->subshare_count;
+    uint64_t length = dim->manual.values[major] / dim->subshare_count;
+    uint64_t start = sum(dim->manual.values, major) + share_number % dim->subshare_count * length;
 
     return (struct interval){start, start + length};
 }
 
-static int select_dim(const struct dim_split *dim, uint64_t length, uint32_t share,
+static int select_dim(const struct dim_split *dim, uint64_t length, uint32_t share_number,
                       struct arena *arena, struct selection_axis *out, struct error *err)
 {
     size_t room = part_count(dim) * (dim->uneven == UNEVEN_PAD ? 2 : 1), count = 0;
@@ -301,8 +304,8 @@ static int select_dim(const struct dim_split *dim, uint64_t length, uint32_t sha
         return -1;
     for (size_t part = 0; part < part_count(dim); part++) {
         uint64_t size = part_length(dim, length, part);
-        struct interval own =
-            dim->manual.count > 0 ? manual_share(dim, share) : part_share(dim, size, share);
+        struct interval own = dim->manual.count > 0 ? manual_share(dim, share_number)
+                                                    : part_share(dim, size, share_number);
         uint64_t real_end = max_u64(own.start, min_u64(own.end, size));
 
         count = selection_append(list, count, (struct interval){base + own.start, base + real_end});
@@ -326,9 +329,9 @@ int split_rule_select(const struct fitted_split *fitted, uint32_t place, struct 
         return -1;
     for (uint32_t i = 0; i < fitted->whole.ndim; i++) {
         const struct dim_split *dim = i < fitted->cut.ndim ? &fitted->cut.dims[i] : &uncut;
-        uint32_t share = dim_split_index(dim, place);
+        uint32_t share_number = dim_split_index(dim, place);
 
-        if (select_dim(dim, fitted->whole.dims[i], share, arena, &axes[i], err) < 0)
+        if (select_dim(dim, fitted->whole.dims[i], share_number, arena, &axes[i], err) < 0)
             return -1;
     }
     *out = (struct selection){fitted->whole.ndim, axes};

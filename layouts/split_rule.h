@@ -29,11 +29,11 @@ struct lengths {
 
 struct dim_split {
     struct mesh_axes axes;
-    uint32_t shares; /* The product of their sizes. */
-    /* Optimizer sharding: each share is cut again into `subshares`, picked by the rank's number
-     * among its replicas. */
+    uint32_t share_count; /* The product of their sizes. */
+    /* Optimizer sharding: each share is cut again into `subshare_count`, picked by the rank's
+     * number among its replicas. */
     struct mesh_axes replica_axes;
-    uint32_t subshares;
+    uint32_t subshare_count;
     enum uneven uneven;
     bool repeat;
     uint64_t unit;
@@ -46,7 +46,7 @@ struct dim_split {
     struct lengths manual;
 };
 
-#define DIM_SPLIT_WHOLE ((struct dim_split){.shares = 1, .subshares = 1, .unit = 1})
+#define DIM_SPLIT_WHOLE ((struct dim_split){.share_count = 1, .subshare_count = 1, .unit = 1})
 
 struct split_rule {
     uint32_t ndim; /* Later dimensions are whole. */

@@ -13,7 +13,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "server/commands.h"
-#include "server/maintenance.h"
+#include "server/upkeep_thread.h"
 
 enum {
     DRAIN_POLL_NS = 10 * 1000 * 1000,
@@ -28,7 +28,7 @@ struct service {
     struct buffer tls_cert, tls_key;
     struct listener listener;
     struct store *store;
-    struct maintenance *maintenance;
+    struct upkeep_thread *upkeep;
     struct http_server *http;
 };
 
@@ -96,14 +96,14 @@ static int service_start(struct service *service, const struct settings *setting
         return error_wrap(err, "--tls-key");
     if (listener_open(settings->listen, loopback_only, &service->listener, err) < 0 ||
         store_open(&settings->store, &service->store, err) < 0 ||
-        maintenance_start(service->store, &service->maintenance, err) < 0)
+        upkeep_thread_start(service->store, &service->upkeep, err) < 0)
         return -1;
     return start_http(service, settings, loopback_only, err);
 }
 
 static void service_release(struct service *service)
 {
-    maintenance_stop(service->maintenance);
+    upkeep_thread_stop(service->upkeep);
     http_server_stop(service->http);
     store_close(service->store);
     if (service->listener.socket >= 0)

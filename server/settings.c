@@ -181,7 +181,7 @@ static int set_field(const struct flag *flag, const char *given, struct settings
     return 0;
 }
 
-static int settle_serving(struct settings *settings, struct error *err)
+static int check_serving(struct settings *settings, struct error *err)
 {
     enum { SPARE_CONNECTIONS = 640 };
     unsigned heavy = settings->max_downloads + settings->max_uploads;
@@ -211,7 +211,7 @@ int settings_parse(unsigned groups, char *const *arguments, struct settings *out
     for (size_t i = 0; i < COUNT_OF(FLAGS); i++)
         if ((FLAGS[i].group & groups) && set_field(&FLAGS[i], texts[i], &settings, err) < 0)
             return -1;
-    if ((groups & FLAGS_SERVE) && settle_serving(&settings, err) < 0)
+    if ((groups & FLAGS_SERVE) && check_serving(&settings, err) < 0)
         return -1;
     *out = settings;
     return 0;

@@ -39,8 +39,8 @@ static int pair(const struct storage_options *options, struct index *index, stru
     return rc;
 }
 
-int backends_open_sharing(const struct storage_options *options, struct index *index,
-                          const char *owner, struct sharing **out, struct error *err)
+int backends_open_cluster(const struct storage_options *options, struct index *index,
+                          const char *owner, struct cluster **out, struct error *err)
 {
     *out = NULL;
     if (pair(options, index, err) < 0)

@@ -14,7 +14,7 @@ int backends_open_driver(const struct storage_options *options, struct data_dir 
                          bool may_create, struct db_driver **out, struct error *err);
 /* Called once the schema is there; refuses an index that belongs with other objects.
  * *out is NULL if no other process can use the index, or if this one only reads. */
-int backends_open_sharing(const struct storage_options *options, struct index *index,
-                          const char *owner, struct sharing **out, struct error *err);
+int backends_open_cluster(const struct storage_options *options, struct index *index,
+                          const char *owner, struct cluster **out, struct error *err);
 
 #endif

@@ -13,7 +13,7 @@
 struct collector {
     struct storage *storage;
     const struct collection *collection;
-    struct key_batch listed; /* Objects that the sweep has yet to look up. */
+    struct key_batch found; /* Objects that the sweep has yet to look up. */
 };
 
 static int check_stop(const struct collector *collector, struct error *err)
@@ -94,13 +94,13 @@ static int remove_garbage(const struct collector *collector, struct error *err)
     return rc;
 }
 
-static int look_up_listed(struct collector *collector, struct error *err)
+static int look_up_found(struct collector *collector, struct error *err)
 {
-    if (collector->listed.count == 0)
+    if (collector->found.count == 0)
         return 0;
-    if (index_doom_orphans(collector->storage->index, &collector->listed, err) < 0)
+    if (index_doom_orphans(collector->storage->index, &collector->found, err) < 0)
         return -1;
-    collector->listed.count = 0;
+    collector->found.count = 0;
     return check_stop(collector, err);
 }
 
@@ -113,12 +113,12 @@ static int consider_object(const char *key, int64_t written_at, void *context, s
 
     if (!object_key_parse(key, storage->store_id, &digest))
         return 0;
-    if (storage->sharing && clock_now_ms() - written_at < SHARING_GRACE_MS)
+    if (storage->cluster && clock_now_ms() - written_at < CLUSTER_GRACE_MS)
         return 0;
     if (pipeline_is_storing(storage->pipeline, &digest))
         return 0;
-    memcpy(collector->listed.keys[collector->listed.count++], key, OBJECT_KEY_SIZE);
-    return collector->listed.count == KEY_BATCH ? look_up_listed(collector, err) : 0;
+    memcpy(collector->found.keys[collector->found.count++], key, OBJECT_KEY_SIZE);
+    return collector->found.count == KEY_BATCH ? look_up_found(collector, err) : 0;
 }
 
 static int sweep(struct collector *collector, struct error *err)
@@ -129,7 +129,7 @@ static int sweep(struct collector *collector, struct error *err)
     if (!suspected && !collector->collection->sweep)
         return 0;
     if (storage->objects->ops->list(storage->objects, consider_object, collector, err) < 0 ||
-        look_up_listed(collector, err) < 0) {
+        look_up_found(collector, err) < 0) {
         storage->has_orphans = true;
         return -1;
     }
@@ -152,7 +152,7 @@ int collector_run(struct storage *storage, const struct collection *collection, 
     struct collector collector = {.storage = storage, .collection = collection};
 
     storage->ran_out = false;
-    if (index_settle_dead(storage->index, storage->owner, !storage->sharing, err) < 0 ||
+    if (index_end_dead_uploads(storage->index, storage->owner, !storage->cluster, err) < 0 ||
         remove_garbage(&collector, err) < 0 || sweep(&collector, err) < 0 ||
         remove_doomed(&collector, err) < 0)
         return -1;
@@ -174,10 +174,11 @@ bool collector_is_needed(const struct storage *storage)
     return storage->ran_out;
 }
 
-int collector_tidy(struct storage *storage, int64_t idle_since, int64_t *expired, struct error *err)
+int collector_expire(struct storage *storage, int64_t idle_since, int64_t *expired,
+                     struct error *err)
 {
     blob_cache_trim(storage->cache);
-    if (storage->sharing && index_settle_dead(storage->index, storage->owner, false, err) < 0)
+    if (storage->cluster && index_end_dead_uploads(storage->index, storage->owner, false, err) < 0)
         return -1;
     return index_expire(storage->index, idle_since, expired, err);
 }

@@ -22,8 +22,8 @@ int collector_measure(struct storage *storage, uint64_t *out, struct error *err)
 /* Whether an upload was refused for want of space since the last collection began. */
 bool collector_is_needed(const struct storage *storage);
 /* The cheap chores of every tick: it expires versions that were last written before `idle_since`,
- * settles the uploads of replicas that died, and unmaps blobs that nobody reads. */
-int collector_tidy(struct storage *storage, int64_t idle_since, int64_t *expired,
-                   struct error *err);
+ * ends the uploads of replicas that died, and unmaps blobs that nobody reads. */
+int collector_expire(struct storage *storage, int64_t idle_since, int64_t *expired,
+                     struct error *err);
 
 #endif

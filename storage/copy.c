@@ -144,7 +144,7 @@ int storage_copy(struct storage *source, const char *blobs_url, const char *inde
         goto out;
     /* Until the rows are copied, the new index has an id of its own. */
     if (strcmp(store_id, source->store_id) != 0 &&
-        s3_claim_prefix(blobs_url, source->store_id, store_id, err) < 0)
+        s3_mark_owner(blobs_url, source->store_id, store_id, err) < 0)
         goto out;
     if (copy_objects(&copy, err) < 0 ||
         index_transfer(source->index, index, config.location, err) < 0)

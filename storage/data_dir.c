@@ -20,7 +20,7 @@
 
 enum {
     RESERVE_BYTES = 32 << 20,
-    RESERVE_SHARE = 16, /* A small disk gives up one part in this many. */
+    RESERVE_DIVISOR = 16, /* A small disk gives up one part in this many. */
     RESERVE_LAST_STEP = 256 << 10,
 };
 
@@ -75,7 +75,7 @@ static int open_reserve(struct data_dir *folder, struct error *err)
 
     if (fs_space(folder->fd, &space, err) < 0)
         return -1;
-    folder->reserve_target = min_u64(RESERVE_BYTES, space.total / RESERVE_SHARE);
+    folder->reserve_target = min_u64(RESERVE_BYTES, space.total / RESERVE_DIVISOR);
     if (fs_open(folder->fd, RESERVE_FILE, O_RDWR | O_CREAT, &folder->reserve_fd, err) < 0)
         return err->kind == ERROR_NO_SPACE ? 0 : -1;
     if (fs_stat(folder->reserve_fd, "", &status, err) < 0)

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "storage/fs.h"
 
-struct output {
+struct export_file {
     char *path;
     const char *name; /* The end of `path`. */
     char partial[48]; /* Its name while it is written; empty once there is no such file. */
@@ -17,32 +17,32 @@ struct output {
     uint64_t size;
 };
 
-static int open_parent(struct output *output, struct error *err)
+static int open_parent(struct export_file *file, struct error *err)
 {
-    char *parent = mem_format(err, "%.*s", (int)(output->name - output->path), output->path);
+    char *parent = mem_format(err, "%.*s", (int)(file->name - file->path), file->path);
     int rc = -1;
 
     if (parent && fs_make_path(AT_FDCWD, parent, err) == 0)
-        rc = fs_open(AT_FDCWD, parent, O_RDONLY | O_DIRECTORY, &output->dir, err);
+        rc = fs_open(AT_FDCWD, parent, O_RDONLY | O_DIRECTORY, &file->dir, err);
     free(parent);
     return rc;
 }
 
-static int begin(struct output *output, struct error *err)
+static int begin(struct export_file *file, struct error *err)
 {
     struct stat status;
 
-    output->name = text_base_name(output->path);
-    if (open_parent(output, err) < 0)
+    file->name = text_base_name(file->path);
+    if (open_parent(file, err) < 0)
         return -1;
-    if (fs_stat(output->dir, output->name, &status, err) == 0)
+    if (fs_stat(file->dir, file->name, &status, err) == 0)
         return error_set(err, ERROR_CONFLICT, "%s exists already; choose an empty folder",
-                         output->path);
+                         file->path);
     if (err->kind != ERROR_NOT_FOUND)
         return -1;
-    snprintf(output->partial, sizeof output->partial, ".ckptd-partial-%ld", (long)getpid());
-    return fs_open(output->dir, output->partial, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW,
-                   &output->fd, err);
+    snprintf(file->partial, sizeof file->partial, ".ckptd-partial-%ld", (long)getpid());
+    return fs_open(file->dir, file->partial, O_WRONLY | O_CREAT | O_TRUNC | O_NOFOLLOW, &file->fd,
+                   err);
 }
 
 static bool climbs(const char *path)
@@ -51,53 +51,53 @@ static bool climbs(const char *path)
            text_ends_with(path, "/..");
 }
 
-int output_open(const char *folder, const char *path, struct output **out, struct error *err)
+int export_file_open(const char *folder, const char *path, struct export_file **out,
+                     struct error *err)
 {
-    struct output *output;
+    struct export_file *file;
 
     if (!folder[0] || climbs(path))
         return error_set(err, ERROR_BAD_REQUEST, "%s is not inside the folder \"%s\"", path,
                          folder);
-    output = mem_alloc(1, sizeof *output, err);
-    if (!output)
+    file = mem_alloc(1, sizeof *file, err);
+    if (!file)
         return -1;
-    output->dir = output->fd = -1;
-    output->path = mem_format(err, "%s/%s", folder, path);
-    if (!output->path || begin(output, err) < 0) {
-        output_close(output);
+    file->dir = file->fd = -1;
+    file->path = mem_format(err, "%s/%s", folder, path);
+    if (!file->path || begin(file, err) < 0) {
+        export_file_close(file);
         return -1;
     }
-    *out = output;
+    *out = file;
     return 0;
 }
 
-int output_write(struct output *output, const void *data, size_t size, struct error *err)
+int export_file_write(struct export_file *file, const void *data, size_t size, struct error *err)
 {
-    if (fs_write(output->fd, data, size, output->size, err) < 0)
-        return error_wrap(err, "%s", output->path);
-    output->size += size;
+    if (fs_write(file->fd, data, size, file->size, err) < 0)
+        return error_wrap(err, "%s", file->path);
+    file->size += size;
     return 0;
 }
 
-int output_finish(struct output *output, struct error *err)
+int export_file_finish(struct export_file *file, struct error *err)
 {
-    if (fs_sync(output->fd, err) < 0 ||
-        fs_rename(output->dir, output->partial, output->name, err) < 0)
-        return error_wrap(err, "%s", output->path);
-    output->partial[0] = '\0';
-    return fs_sync(output->dir, err) < 0 ? error_wrap(err, "%s", output->path) : 0;
+    if (fs_sync(file->fd, err) < 0 || fs_rename(file->dir, file->partial, file->name, err) < 0)
+        return error_wrap(err, "%s", file->path);
+    file->partial[0] = '\0';
+    return fs_sync(file->dir, err) < 0 ? error_wrap(err, "%s", file->path) : 0;
 }
 
-void output_close(struct output *output)
+void export_file_close(struct export_file *file)
 {
     struct error ignored;
 
-    if (!output)
+    if (!file)
         return;
-    if (output->partial[0])
-        (void)fs_remove(output->dir, output->partial, &ignored);
-    fs_close(&output->fd);
-    fs_close(&output->dir);
-    free(output->path);
-    free(output);
+    if (file->partial[0])
+        (void)fs_remove(file->dir, file->partial, &ignored);
+    fs_close(&file->fd);
+    fs_close(&file->dir);
+    free(file->path);
+    free(file);
 }

@@ -6,15 +6,16 @@
 
 #include "base/error.h"
 
-struct output;
+struct export_file;
 
 /* Begins `folder`/`path`, making the folders on the way. `path` is relative and has no "..".
- * A file that is already there is ERROR_CONFLICT. output_close accepts NULL, and leaves no file
- * unless output_finish succeeded. */
-int output_open(const char *folder, const char *path, struct output **out, struct error *err);
-int output_write(struct output *output, const void *data, size_t size, struct error *err);
+ * A file that is already there is ERROR_CONFLICT. export_file_close accepts NULL, and leaves no
+ * file unless export_file_finish succeeded. */
+int export_file_open(const char *folder, const char *path, struct export_file **out,
+                     struct error *err);
+int export_file_write(struct export_file *file, const void *data, size_t size, struct error *err);
 /* Makes the file durable and gives it its name. */
-int output_finish(struct output *output, struct error *err);
-void output_close(struct output *output);
+int export_file_finish(struct export_file *file, struct error *err);
+void export_file_close(struct export_file *file);
 
 #endif

@@ -29,8 +29,8 @@ static int confirm(struct lease *lease, struct error *err)
     struct storage *storage = lease->storage;
     bool live = false;
 
-    if (storage->sharing) {
-        if (storage->sharing->hold(storage->sharing, lease->version, err) < 0)
+    if (storage->cluster) {
+        if (storage->cluster->hold(storage->cluster, lease->version, err) < 0)
             return -1;
         lease->shared = true;
     }
@@ -64,7 +64,7 @@ void lease_release(struct lease *lease)
         return;
     storage = lease->storage;
     if (lease->shared)
-        storage->sharing->release(storage->sharing, lease->version);
+        storage->cluster->release(storage->cluster, lease->version);
     pthread_mutex_lock(&storage->leases_lock);
     *lease->link = lease->next;
     if (lease->next)

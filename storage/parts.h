@@ -18,7 +18,7 @@ struct storage {
     struct data_dir *folder;
     struct object_store *objects;
     struct index *index;
-    struct sharing *sharing; /* NULL if this process has the index to itself. */
+    struct cluster *cluster; /* NULL if this process has the index to itself. */
     struct blob_cache *cache;
     struct pipeline *pipeline; /* NULL if read-only. */
     struct budget *budget;

@@ -53,7 +53,7 @@ static int open_index(struct storage *storage, const struct storage_options *opt
     if (index_open(driver, storage->read_only, &storage->index, err) < 0 ||
         index_migrate(storage->index, mode, storage->store_id, err) < 0)
         return -1;
-    return backends_open_sharing(options, storage->index, storage->owner, &storage->sharing, err);
+    return backends_open_cluster(options, storage->index, storage->owner, &storage->cluster, err);
 }
 
 static int prepare_writing(struct storage *storage, const struct storage_options *options,
@@ -62,7 +62,7 @@ static int prepare_writing(struct storage *storage, const struct storage_options
     if (!options->index_url && data_dir_stamp(storage->folder, err) < 0)
         return -1;
     /* The barrier covers what a killed process committed and had not yet synced. */
-    if (index_settle_dead(storage->index, storage->owner, !storage->sharing, err) < 0 ||
+    if (index_end_dead_uploads(storage->index, storage->owner, !storage->cluster, err) < 0 ||
         index_barrier(storage->index, err) < 0) {
         if (err->kind != ERROR_NO_SPACE)
             return -1;
@@ -113,8 +113,8 @@ void storage_close(struct storage *storage)
     assert(!storage->leases);
     pipeline_free(storage->pipeline);
     blob_cache_free(storage->cache);
-    if (storage->sharing)
-        storage->sharing->free(storage->sharing);
+    if (storage->cluster)
+        storage->cluster->free(storage->cluster);
     index_close(storage->index);
     if (storage->objects)
         storage->objects->ops->free(storage->objects);

@@ -32,7 +32,7 @@ struct storage_space {
     uint64_t max_bytes;  /* 0 for no cap. */
 };
 
-/* Creates the store if there is none, and settles the uploads that a dead process left arriving.
+/* Creates the store if there is none, and ends the uploads that a dead process left arriving.
  * The caller owns *out and ends it with storage_close, which accepts NULL, after every writer,
  * blob and lease. */
 int storage_open(const struct storage_options *options, struct storage **out, struct error *err);

@@ -17,7 +17,7 @@
 
 /* Two writes can leave a file with one size and time, so it is also read again this often. A file
  * that is empty and younger than this is taken to be in the middle of a rewrite. */
-enum { SETTLE_MS = 1000 };
+enum { REREAD_MS = 1000 };
 
 static const char *const SCOPE_NAMES[] = {
     [SCOPE_NONE] = "none",   [SCOPE_READ] = "read",      [SCOPE_WRITE] = "write",
@@ -154,7 +154,7 @@ static bool is_being_rewritten(const struct tokens *tokens, const struct buffer 
 
     return content->size == 0 && stat(tokens->path, &now) == 0 &&
            llabs(clock_now_ms() - (now.st_ctim.tv_sec * 1000 + now.st_ctim.tv_nsec / 1000000)) <
-               SETTLE_MS;
+               REREAD_MS;
 }
 
 static void reload(struct tokens *tokens)
@@ -188,7 +188,7 @@ static void refresh(struct tokens *tokens)
     if (now.st_ino == seen->st_ino && now.st_size == seen->st_size &&
         now.st_ctim.tv_sec == seen->st_ctim.tv_sec &&
         now.st_ctim.tv_nsec == seen->st_ctim.tv_nsec &&
-        now_us - tokens->read_at_us < SETTLE_MS * 1000)
+        now_us - tokens->read_at_us < REREAD_MS * 1000)
         return;
     tokens->seen = now;
     tokens->read_at_us = now_us;

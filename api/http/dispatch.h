@@ -1,4 +1,4 @@
-/* Everything that a request's head settles: its route, its rights, its query and its place. */
+/* Everything that a request's head decides: its route, its rights, its query and its place. */
 #ifndef API_HTTP_DISPATCH_H
 #define API_HTTP_DISPATCH_H
 

@@ -1,6 +1,6 @@
 /* The life of one request, as libmicrohttpd's three callbacks. Each `context` is the server.
  *
- * A client always gets the reason for a refusal. What the head settles is answered at once, before
+ * A client always gets the reason for a refusal. What the head decides is answered at once, before
  * any 100 Continue, and what the client sends regardless is read and dropped before the connection
  * closes. A fault in the body is answered once the rest of the body has been dropped. */
 #ifndef API_HTTP_EXCHANGE_H

@@ -12,7 +12,7 @@ enum {
      * being filled and being sent. Each download owns one, so they shrink in a crowd. */
     BLOCK_BEST = 512 << 10,
     BLOCK_MIN = 64 << 10,
-    BLOCKS_SHARED = 32 << 20, /* A new block is at most its share of this; older ones stay. */
+    BLOCKS_SHARED = 32 << 20, /* Divided among the downloads, it caps the size of a new block. */
 };
 
 static const char RETRY_SECONDS[] = "1";

@@ -9,7 +9,7 @@
 enum { FIRST_CAPACITY = 256 };
 
 struct leftover {
-    struct upload_claim claim;
+    struct upload_rows rows;
     bool keep;
 };
 
@@ -67,14 +67,14 @@ static bool take_next(struct cleanup_queue *backlog, struct leftover *out)
     return found;
 }
 
-void cleanup_queue_abandon(struct store *store, const struct upload_claim *claim, bool keep)
+void cleanup_queue_abandon(struct store *store, const struct upload_rows *rows, bool keep)
 {
     struct error err;
 
-    if (!claim->file || index_upload_abandon(store->index, claim, keep, &err) == 0)
+    if (!rows->file || index_upload_abandon(store->index, rows, keep, &err) == 0)
         return;
     log_message(LOG_WARN, "cleaning up after an upload will be tried again: %s", err.message);
-    postpone(store->cleanup, (struct leftover){*claim, keep});
+    postpone(store->cleanup, (struct leftover){*rows, keep});
 }
 
 int cleanup_queue_retry(struct store *store, struct error *err)
@@ -82,7 +82,7 @@ int cleanup_queue_retry(struct store *store, struct error *err)
     struct leftover leftover;
 
     while (take_next(store->cleanup, &leftover)) {
-        if (index_upload_abandon(store->index, &leftover.claim, leftover.keep, err) < 0) {
+        if (index_upload_abandon(store->index, &leftover.rows, leftover.keep, err) < 0) {
             postpone(store->cleanup, leftover);
             return error_wrap(err, "cleaning up after an upload");
         }

@@ -1,7 +1,7 @@
 /* Giving up the rows of an upload when there is no caller left to report to.
  *
  * A row that stayed "arriving" would block its attempt's commit and keep its blobs. What made the
- * upload fail often makes this fail too, so such claims are kept and tried again. */
+ * upload fail often makes this fail too, so such rows are kept and tried again. */
 #ifndef CHECKPOINT_CATALOG_CLEANUP_QUEUE_H
 #define CHECKPOINT_CATALOG_CLEANUP_QUEUE_H
 
@@ -10,12 +10,12 @@
 
 struct cleanup_queue;
 
-/* Threads may share it. cleanup_queue_free accepts NULL; the next start settles what is left. */
+/* Threads may share it. cleanup_queue_free accepts NULL; the next start cleans up what is left. */
 int cleanup_queue_new(struct cleanup_queue **out, struct error *err);
 void cleanup_queue_free(struct cleanup_queue *backlog);
 
-/* As index_upload_abandon; a claim that cannot be given up now joins the store's backlog. */
-void cleanup_queue_abandon(struct store *store, const struct upload_claim *claim, bool keep);
+/* As index_upload_abandon; rows that cannot be given up now join the store's queue. */
+void cleanup_queue_abandon(struct store *store, const struct upload_rows *rows, bool keep);
 /* Works through the backlog, and stops at the first failure. It costs nothing if there is none. */
 int cleanup_queue_retry(struct store *store, struct error *err);
 

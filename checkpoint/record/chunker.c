@@ -3,7 +3,7 @@
 #include "base/checked.h"
 #include "base/mem.h"
 
-_Static_assert((int)FILE_BLOB_SIZE <= (int)BLOB_SIZE, "a draft holds a whole blob");
+_Static_assert((int)FILE_BLOB_SIZE <= (int)BLOB_SIZE, "a buffer holds a whole blob");
 
 /* Packs and skeleton blobs are filled on the heap and copied into every saved start of an upload,
  * so they are smaller than data blobs. A mark is a lane above an address within that lane. */
@@ -32,7 +32,7 @@ static enum lane_kind lane_of(uint64_t mark)
 static size_t open_size(const struct chunker *chunker, enum lane_kind kind)
 {
     if (kind == LANE_DATA)
-        return chunker->draft ? blob_draft_size(chunker->draft) : 0;
+        return chunker->buffer ? blob_buffer_size(chunker->buffer) : 0;
     return chunker->lanes[kind].open.size;
 }
 
@@ -52,7 +52,7 @@ static int submit_open(struct chunker *chunker, enum lane_kind kind, struct erro
     if (mem_reserve(&lane->blobs, &lane->capacity, lane->count + 1, sizeof blob, err) < 0)
         return -1;
     if ((kind == LANE_DATA
-             ? blob_writer_submit(chunker->writer, &chunker->draft, &blob.number, err)
+             ? blob_writer_submit(chunker->writer, &chunker->buffer, &blob.number, err)
              : blob_writer_put(chunker->writer, lane->open.data, blob.size, &blob.number, err)) < 0)
         return -1;
     buffer_clear(&lane->open);
@@ -87,7 +87,7 @@ static int add_to_lane(struct chunker *chunker, enum lane_kind kind, struct byte
         size_t used = open_size(chunker, kind), step = min_u64(bytes.size, full - used);
 
         if ((kind == LANE_DATA
-                 ? blob_writer_append(chunker->writer, &chunker->draft, bytes.data, step, err)
+                 ? blob_writer_append(chunker->writer, &chunker->buffer, bytes.data, step, err)
                  : buffer_append(&chunker->lanes[kind].open, bytes.data, step, err)) < 0 ||
             add_run(chunker, open_mark(chunker, kind) + used, step, err) < 0)
             return -1;
@@ -127,7 +127,7 @@ static int unpack_piece(struct chunker *chunker, struct error *err)
     if (chunker->piece_size > 0) {
         size_t start = pack->size - chunker->piece_size;
 
-        if (blob_writer_append(chunker->writer, &chunker->draft, pack->data + start,
+        if (blob_writer_append(chunker->writer, &chunker->buffer, pack->data + start,
                                chunker->piece_size, err) < 0)
             return -1;
         pack->size = start;

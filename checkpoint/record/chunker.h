@@ -14,14 +14,14 @@ enum lane_kind { LANE_DATA, LANE_PACK, LANE_SKELETON, LANE_COUNT };
 struct lane {
     struct lane_blob *blobs; /* Those that were submitted. */
     size_t count, capacity;
-    struct buffer open; /* The one being filled; the data lane has a draft instead. */
+    struct buffer open; /* The one being filled; the data lane has a buffer instead. */
 };
 
 /* A zeroed chunker with a writer is ready. The other fields are the module's own. */
 struct chunker {
     struct blob_writer *writer; /* Borrowed. */
     struct lane lanes[LANE_COUNT];
-    struct blob_draft *draft;
+    struct blob_buffer *buffer;
     struct file_span *runs; /* Their targets are marks. */
     size_t run_count, run_capacity;
     uint64_t size; /* Of all bytes so far. */

@@ -14,14 +14,14 @@ int collect_expired(struct store *store, struct error *err)
 {
     int64_t expired = 0;
 
-    if (collector_tidy(store->storage, clock_now_ms() - store->open_ttl_ms, &expired, err) < 0)
+    if (collector_expire(store->storage, clock_now_ms() - store->open_ttl_ms, &expired, err) < 0)
         return -1;
     if (expired > 0)
         log_message(LOG_INFO, "open versions that expired: %" PRId64, expired);
     return cleanup_queue_retry(store, err);
 }
 
-int collect_locked(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err)
+int collect_holding_lock(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err)
 {
     struct upkeep *upkeep = store->upkeep;
     struct collection collection = {sweep, &upkeep->stopping, &upkeep->freed_bytes};
@@ -55,7 +55,7 @@ int collect_run(struct store *store, bool dry_run, uint64_t *freed_bytes, struct
     if (collect_expired(store, err) < 0 && err->kind != ERROR_NO_SPACE)
         return -1;
     pthread_mutex_lock(&store->upkeep->collector);
-    rc = collect_locked(store, true, freed_bytes, err);
+    rc = collect_holding_lock(store, true, freed_bytes, err);
     pthread_mutex_unlock(&store->upkeep->collector);
     return rc;
 }

@@ -21,24 +21,24 @@ struct export
 static int export_file(const struct export *export, const struct file_row *file, struct error *err)
 {
     struct file_record *record = NULL;
-    struct output *output = NULL;
+    struct export_file *output = NULL;
     struct file_reader reader;
     int rc = -1;
 
     file_reader_init(&reader, export->store, (struct bytes){0});
     if (file_record_load(export->store->index, file->seq, &record, err) < 0 ||
-        output_open(export->folder, file->path, &output, err) < 0)
+        export_file_open(export->folder, file->path, &output, err) < 0)
         goto out;
     for (uint64_t offset = 0; offset < record->bytes; offset += CHUNK_SIZE) {
         size_t size = min_u64(CHUNK_SIZE, record->bytes - offset);
 
         if (file_reader_original(&reader, record, offset, export->chunk, size, err) < 0 ||
-            output_write(output, export->chunk, size, err) < 0)
+            export_file_write(output, export->chunk, size, err) < 0)
             goto out;
     }
-    rc = output_finish(output, err);
+    rc = export_file_finish(output, err);
 out:
-    output_close(output);
+    export_file_close(output);
     file_reader_release(&reader);
     file_record_free(record);
     return rc;

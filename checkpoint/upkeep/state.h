@@ -38,7 +38,7 @@ int upkeep_check_stop(const struct upkeep *upkeep, struct error *err);
  * tries again the clean-ups of uploads that failed. */
 int collect_expired(struct store *store, struct error *err);
 /* The caller holds `collector`. */
-int collect_locked(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err);
+int collect_holding_lock(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err);
 
 /* One step of the slow scrub. *due is when the next one is. */
 int scrub_patrol(struct store *store, int64_t *due, struct error *err);

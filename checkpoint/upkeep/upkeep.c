@@ -91,7 +91,7 @@ static int collect_if_due(struct store *store, struct error *err)
 
     if (!collection_is_due(store, now) || pthread_mutex_trylock(&upkeep->collector) != 0)
         return 0;
-    rc = collect_locked(store, sweep, &freed_bytes, err);
+    rc = collect_holding_lock(store, sweep, &freed_bytes, err);
     pthread_mutex_unlock(&upkeep->collector);
     upkeep->pressure_since = 0;
     upkeep->collection_due = clock_now_ms() + COLLECTION_EVERY_MS;

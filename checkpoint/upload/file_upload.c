@@ -17,7 +17,7 @@ enum { SAVE_STEP_MIN = 16 << 20, SAVE_STEP_MAX = 1 << 30, SAVE_AFTER_US = 500000
 struct file_upload {
     struct store *store;
     const struct upload_request *request;
-    struct upload_claim claim;
+    struct upload_rows rows;
     struct blob_writer *writer;
     struct file_parser *file_parser;
     int64_t total;     /* The file's length, or -1. */
@@ -30,7 +30,7 @@ struct file_upload {
 
 static bool can_resume(const struct file_upload *upload)
 {
-    return upload->total >= 0 && !upload->claim.repeat;
+    return upload->total >= 0 && !upload->rows.repeat;
 }
 
 static int save_start(struct file_upload *upload, bool last, struct error *err)
@@ -47,7 +47,7 @@ static int save_start(struct file_upload *upload, bool last, struct error *err)
     if (received > upload->saved) {
         rc = file_record_encode(record, &encoded, err);
         if (rc == 0)
-            rc = index_upload_save(upload->store->index, &upload->claim, received,
+            rc = index_upload_save(upload->store->index, &upload->rows, received,
                                    (struct bytes){encoded.data, encoded.size}, err);
         if (rc == 0)
             upload->saved = received;
@@ -112,10 +112,9 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
 
     if (file_parser_rank(request, request->path, &rank, err) < 0)
         return -1;
-    if (index_upload_begin(upload->store->index, &target, &upload->claim, start, &received, err) <
-        0)
+    if (index_upload_begin(upload->store->index, &target, &upload->rows, start, &received, err) < 0)
         return err->code == CODE_CANNOT_RESUME ? refuse_range(received, result, err) : -1;
-    if (blob_writer_open(upload->store->storage, upload->claim.file, &upload->writer, err) < 0 ||
+    if (blob_writer_open(upload->store->storage, upload->rows.file, &upload->writer, err) < 0 ||
         file_parser_new(upload->store->budget, request, request->path, upload->writer,
                         upload->writer, &upload->file_parser, err) < 0)
         return -1;
@@ -197,7 +196,7 @@ int file_upload_finish(struct file_upload *upload, struct upload_result *result,
         record_builder_take(builder, &record, err) == 0 &&
         file_parser_entry(request, request->path, record, &encoded, &entry, err) == 0 &&
         json_take(entry_json(&entry, record), &body, err) == 0 &&
-        index_upload_finish(upload->store->index, &upload->claim, &entry, &result->created, err) ==
+        index_upload_finish(upload->store->index, &upload->rows, &entry, &result->created, err) ==
             0;
     if (upload->finished)
         result->body = body;
@@ -232,7 +231,7 @@ void file_upload_close(struct file_upload *upload, enum error_kind failure)
         log_message(LOG_WARN, "saving the start of an interrupted upload: %s", err.message);
     file_parser_free(upload->file_parser);
     blob_writer_close(upload->writer);
-    if (!upload->finished || upload->claim.staged)
-        cleanup_queue_abandon(upload->store, &upload->claim, start_outlives(upload, failure));
+    if (!upload->finished || upload->rows.staged)
+        cleanup_queue_abandon(upload->store, &upload->rows, start_outlives(upload, failure));
     free(upload);
 }

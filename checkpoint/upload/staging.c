@@ -20,7 +20,7 @@ struct waiting_file {
 struct staging {
     struct store *store;
     const struct upload_request *request;
-    struct upload_claim claim;
+    struct upload_rows rows;
     struct blob_writer *writer;
     struct blob_writer *dry_writer; /* For weights in a dry run; commit reads the other files. */
     struct members members;
@@ -47,8 +47,8 @@ int staging_open(struct store *store, const struct upload_request *request, stru
     staging->store = store;
     staging->memory.budget = store->budget;
     staging->request = request;
-    if (index_upload_stage(store->index, &target, &staging->claim, err) < 0 ||
-        blob_writer_open(store->storage, staging->claim.file, &staging->writer, err) < 0 ||
+    if (index_upload_stage(store->index, &target, &staging->rows, err) < 0 ||
+        blob_writer_open(store->storage, staging->rows.file, &staging->writer, err) < 0 ||
         (request->dry_run && blob_writer_open(store->storage, 0, &staging->dry_writer, err) < 0)) {
         staging_close(staging);
         return -1;
@@ -75,7 +75,7 @@ void staging_close(struct staging *staging)
     clear_waiting(staging);
     blob_writer_close(staging->dry_writer);
     blob_writer_close(staging->writer);
-    cleanup_queue_abandon(staging->store, &staging->claim, false);
+    cleanup_queue_abandon(staging->store, &staging->rows, false);
     members_release(&staging->members);
     budget_hold_release(&staging->memory);
     free(staging);
@@ -135,7 +135,7 @@ static int write_batch(struct staging *staging, bool last, struct error *err)
         if (add_entry(staging, &staging->waiting[i], &arena, entries, &count, err) < 0)
             goto out;
     }
-    rc = index_upload_add(staging->store->index, &staging->claim, entries, count, last, err);
+    rc = index_upload_add(staging->store->index, &staging->rows, entries, count, last, err);
 out:
     clear_waiting(staging);
     arena_release(&arena);
@@ -199,7 +199,7 @@ static int load_record(struct staging *staging, const struct member *member,
     int rc = member->has_row ? 0 : write_batch(staging, false, err);
 
     if (rc == 0)
-        rc = index_file_find(index, staging->claim.staged, member->path, &arena, &row, err);
+        rc = index_file_find(index, staging->rows.staged, member->path, &arena, &row, err);
     if (rc == 0)
         rc = file_record_load(index, row.seq, out, err);
     arena_release(&arena);
@@ -259,6 +259,6 @@ int staging_finish(struct staging *staging, int64_t *version, struct error *err)
                          "the tar holds no file; check the folder that it was packed from");
     if (write_batch(staging, true, err) < 0)
         return -1;
-    *version = staging->claim.staged;
+    *version = staging->rows.staged;
     return 0;
 }

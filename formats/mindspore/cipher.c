@@ -27,7 +27,7 @@ static const struct {
     [CIPHER_SM4_CBC] = {"SM4-CBC", 0x7f3a5eda},
 };
 
-enum job { JOB_NONE, JOB_OPEN, JOB_WINDOW, JOB_SEAL };
+enum job { JOB_NONE, JOB_OPEN, JOB_WINDOW, JOB_ENCRYPT };
 
 struct cipher {
     enum cipher_mode mode;
@@ -154,7 +154,7 @@ static int set_key(struct cipher *cipher, enum job job, struct error *err)
     algorithm = EVP_CIPHER_fetch(NULL, name, NULL);
     keyed_up =
         algorithm && EVP_CIPHER_CTX_reset(cipher->context) &&
-        EVP_CipherInit_ex2(cipher->context, algorithm, cipher->key, NULL, job == JOB_SEAL, NULL);
+        EVP_CipherInit_ex2(cipher->context, algorithm, cipher->key, NULL, job == JOB_ENCRYPT, NULL);
     EVP_CIPHER_free(algorithm);
     if (!keyed_up)
         return library_failed(err);
@@ -269,7 +269,8 @@ uint64_t cipher_file_size(enum cipher_mode mode, uint64_t plain_size, size_t fra
            (rest > 0 ? cipher_frame_size(mode, rest) : 0);
 }
 
-int cipher_seal(struct cipher *cipher, uint8_t *frame, size_t plain_size, struct error *err)
+int cipher_encrypt_frame(struct cipher *cipher, uint8_t *frame, size_t plain_size,
+                         struct error *err)
 {
     size_t header_size = cipher_header_size(cipher->mode), done;
     uint32_t size = (uint32_t)(cipher_frame_size(cipher->mode, plain_size) - header_size);
@@ -281,7 +282,7 @@ int cipher_seal(struct cipher *cipher, uint8_t *frame, size_t plain_size, struct
     endian_store_u32le(iv - 2 * LENGTH_SIZE, 2 * LENGTH_SIZE + CIPHER_IV_SIZE + size);
     endian_store_u32le(iv - LENGTH_SIZE, CIPHER_IV_SIZE);
     endian_store_u32le(text - LENGTH_SIZE, size);
-    if (random_fill(iv, CIPHER_IV_SIZE, err) < 0 || start(cipher, JOB_SEAL, iv, err) < 0 ||
+    if (random_fill(iv, CIPHER_IV_SIZE, err) < 0 || start(cipher, JOB_ENCRYPT, iv, err) < 0 ||
         transform(cipher, (struct bytes){text, plain_size}, text, &done, err) < 0)
         return -1;
     if (!EVP_CipherFinal_ex(cipher->context, text + done, &last) ||

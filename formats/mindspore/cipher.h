@@ -86,6 +86,7 @@ size_t cipher_frame_size(enum cipher_mode mode, size_t plain_size);
 uint64_t cipher_file_size(enum cipher_mode mode, uint64_t plain_size, size_t frame_plain_size);
 /* Makes one frame in place, with a fresh IV. `frame` has room for cipher_frame_size bytes and holds
  * the plaintext, 1 to CIPHER_FRAME_MAX bytes, after the first cipher_header_size of them. */
-int cipher_seal(struct cipher *cipher, uint8_t *frame, size_t plain_size, struct error *err);
+int cipher_encrypt_frame(struct cipher *cipher, uint8_t *frame, size_t plain_size,
+                         struct error *err);
 
 #endif

@@ -81,7 +81,7 @@ static int refuse_size(const struct tensor *tensor, uint64_t found, const char *
                      tensor->bytes, found, advice);
 }
 
-static int settle_map(struct ckpt_parser *parser, struct error *err)
+static int finish_map(struct ckpt_parser *parser, struct error *err)
 {
     struct tensor *tensor = &parser->tensor;
 
@@ -116,7 +116,7 @@ static int end_tensor(struct ckpt_parser *parser, struct error *err)
         return error_set(err, ERROR_BAD_FORMAT,
                          "string '%s' has %" PRIu64 " bytes, but each character takes four",
                          tensor->name, tensor->bytes);
-    if (tensor->flags & TENSOR_MAP && settle_map(parser, err) < 0)
+    if (tensor->flags & TENSOR_MAP && finish_map(parser, err) < 0)
         return -1;
     if (tensor->flags & TENSOR_RANDOM_OP) {
         parser->dims[0] = tensor->bytes;

@@ -158,7 +158,7 @@ static int classify(struct tar_member *member, uint8_t type, struct error *err)
     }
 }
 
-int tar_member_settle(struct tar_member *member, const uint8_t *block, uint64_t size,
+int tar_member_finish(struct tar_member *member, const uint8_t *block, uint64_t size,
                       struct error *err)
 {
     if (!member->has_size)

@@ -10,7 +10,7 @@ enum tar_member_kind { TAR_MEMBER_FILE, TAR_MEMBER_LINK, TAR_MEMBER_IGNORED };
 /* A zeroed member is ready. */
 struct tar_member {
     enum tar_member_kind kind;
-    struct buffer path, target; /* Before tar_member_settle, empty unless an extension set them. */
+    struct buffer path, target; /* Before tar_member_finish, empty unless an extension set them. */
     uint64_t size;              /* Of the data that follows the header. */
     bool has_size, is_sparse;
 };
@@ -20,7 +20,7 @@ int tar_member_extend(struct tar_member *member, enum tar_type type, struct byte
                       struct error *err);
 /* Completes the member from its own header, whose size field held `size`. It normalises the paths,
  * and refuses what a version cannot hold. */
-int tar_member_settle(struct tar_member *member, const uint8_t *block, uint64_t size,
+int tar_member_finish(struct tar_member *member, const uint8_t *block, uint64_t size,
                       struct error *err);
 /* Leaves it zeroed. */
 void tar_member_release(struct tar_member *member);

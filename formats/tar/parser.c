@@ -54,7 +54,7 @@ static int start_member(struct tar_parser *parser, uint64_t size, struct error *
     const struct tar_sink *sink = &parser->sink;
     struct tar_member *member = &parser->member;
 
-    if (tar_member_settle(member, parser->block, size, err) < 0)
+    if (tar_member_finish(member, parser->block, size, err) < 0)
         return -1;
     start_data(parser, member->kind == TAR_MEMBER_FILE ? AT_FILE : AT_SKIPPED, member->size);
     if (member->kind == TAR_MEMBER_FILE)

@@ -174,12 +174,12 @@ int mindformers_parse(struct bytes body, struct layout **out, struct error *err)
 
 size_t mindformers_file_count(const struct layout *layout)
 {
-    return layout->kind == LAYOUT_MINDFORMERS ? layout->listed->file_count : 0;
+    return layout->kind == LAYOUT_MINDFORMERS ? layout->boxes->file_count : 0;
 }
 
 const char *mindformers_file_name(const struct layout *layout, size_t index)
 {
-    return layout->listed->files[index].name;
+    return layout->boxes->files[index].name;
 }
 
 bool mindformers_storage_rank(const struct layout *layout, const char *path, uint32_t *rank)
@@ -187,8 +187,8 @@ bool mindformers_storage_rank(const struct layout *layout, const char *path, uin
     size_t index;
 
     if (layout->kind != LAYOUT_MINDFORMERS ||
-        !table_get_text(&layout->listed->by_file, text_base_name(path), &index))
+        !table_get_text(&layout->boxes->by_file, text_base_name(path), &index))
         return false;
-    *rank = layout->listed->files[index].rank;
+    *rank = layout->boxes->files[index].rank;
     return true;
 }

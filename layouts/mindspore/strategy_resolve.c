@@ -168,7 +168,8 @@ static bool is_like(const struct dim_split *rows, struct shape piece, struct sha
     if (memcmp(piece.dims + 1, parameter.dims + 1, (piece.ndim - 1) * sizeof *piece.dims) != 0)
         return false;
     for (size_t i = 0; i < rows->manual.count; i++)
-        same_rows = same_rows || piece.dims[0] == rows->manual.values[i] / rows->subshares * times;
+        same_rows =
+            same_rows || piece.dims[0] == rows->manual.values[i] / rows->subshare_count * times;
     return same_rows || (piece.dims[0] % times == 0 && piece.dims[0] / times == parameter.dims[0]);
 }
 
@@ -186,8 +187,8 @@ static enum state_cut observe(const struct layout *layout, const struct tensor *
         (own.count > 0 && usual == STATE_AS_WEIGHT))
         return usual;
     if (is_like(rows, piece->shape, weight->shape, 1))
-        return rows->subshares > 1 ? STATE_AS_WEIGHT : usual;
-    if (own.count > 0 || is_like(rows, piece->shape, weight->shape, rows->subshares))
+        return rows->subshare_count > 1 ? STATE_AS_WEIGHT : usual;
+    if (own.count > 0 || is_like(rows, piece->shape, weight->shape, rows->subshare_count))
         return STATE_UNOPTIMIZED;
     return STATE_WHOLE;
 }

@@ -128,13 +128,13 @@ static int check_manual_split(const struct strategy_entry *entry, struct error *
 static int read_manual_split(struct numbers rows, struct arena *arena, struct dim_split *dim,
                              struct error *err)
 {
-    uint64_t *lengths = arena_alloc(arena, dim->shares, sizeof *lengths, err);
+    uint64_t *lengths = arena_alloc(arena, dim->share_count, sizeof *lengths, err);
 
     if (!lengths)
         return -1;
-    for (size_t i = 0; i < dim->shares; i++)
-        lengths[i] = (uint64_t)rows.values[i * (rows.count / dim->shares)];
-    dim->manual = (struct lengths){dim->shares, lengths};
+    for (size_t i = 0; i < dim->share_count; i++)
+        lengths[i] = (uint64_t)rows.values[i * (rows.count / dim->share_count)];
+    dim->manual = (struct lengths){dim->share_count, lengths};
     return 0;
 }
 
@@ -184,7 +184,7 @@ static struct split_rule field_cut(const struct strategy_entry *entry, struct di
     *axis = (struct mesh_axis){1, device_count(entry->dev_matrix)};
     *dim = DIM_SPLIT_WHOLE;
     dim->axes = (struct mesh_axes){1, axis};
-    dim->shares = axis->size;
+    dim->share_count = axis->size;
     dim->bands = (uint32_t)entry->field;
     return (struct split_rule){1, dim};
 }
@@ -210,10 +210,10 @@ int strategy_entry_split(const struct strategy_entry *entry, struct numbers nest
         dims[i] = DIM_SPLIT_WHOLE;
         dims[i].axes.count = nesting.count > 0 ? (size_t)nesting.values[i] : 1;
         dims[i].axes.axes = axes + next;
-        dims[i].shares = mesh_axes_size(dims[i].axes);
+        dims[i].share_count = mesh_axes_size(dims[i].axes);
         next += dims[i].axes.count;
     }
-    dims[0].subshares = optimized ? optimizer_group(entry) : 1;
+    dims[0].subshare_count = optimized ? optimizer_group(entry) : 1;
     dims[0].replica_axes = (struct mesh_axes){list_replica_axes(entry, axes + next), axes + next};
     if (ndim > 0 && entry->split_rows.count > 0 &&
         read_manual_split(entry->split_rows, arena, dims, err) < 0)

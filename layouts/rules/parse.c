@@ -187,7 +187,7 @@ static int parse_split_entry(struct parser *p, const json_t *entry, uint64_t *us
     }
     *out = DIM_SPLIT_WHOLE;
     out->axes = (struct mesh_axes){count, axes};
-    out->shares = mesh_axes_size(out->axes);
+    out->share_count = mesh_axes_size(out->axes);
     return 0;
 }
 

@@ -11,32 +11,33 @@
 
 enum { MAX_LENT = 24, WAIT_MS = 500 };
 
-void draft_supply_init(struct draft_supply *supply, struct budget *budget, struct data_dir *folder)
+void blob_buffer_supply_init(struct blob_buffer_supply *supply, struct budget *budget,
+                             struct data_dir *folder)
 {
-    *supply = (struct draft_supply){.budget = budget, .folder = folder};
+    *supply = (struct blob_buffer_supply){.budget = budget, .folder = folder};
     pthread_mutex_init(&supply->lock, NULL);
     pthread_cond_init(&supply->returned, NULL);
 }
 
-void draft_supply_release(struct draft_supply *supply)
+void blob_buffer_supply_release(struct blob_buffer_supply *supply)
 {
     assert(supply->lent == 0);
     pthread_cond_destroy(&supply->returned);
     pthread_mutex_destroy(&supply->lock);
 }
 
-static void give_back(struct draft_supply *supply, uint8_t *memory, bool sealed)
+static void give_back(struct blob_buffer_supply *supply, uint8_t *memory, bool finished)
 {
     budget_return(supply->budget, memory, BLOB_SIZE);
     pthread_mutex_lock(&supply->lock);
     supply->lent--;
-    supply->sealed -= sealed;
+    supply->finished -= finished;
     pthread_cond_signal(&supply->returned);
     pthread_mutex_unlock(&supply->lock);
 }
 
 /* NULL if there is none to be had soon. */
-static uint8_t *borrow(struct draft_supply *supply)
+static uint8_t *borrow(struct blob_buffer_supply *supply)
 {
     struct timespec deadline = clock_deadline(WAIT_MS);
     struct error ignored;
@@ -44,7 +45,7 @@ static uint8_t *borrow(struct draft_supply *supply)
     bool may_wait = true, granted;
 
     pthread_mutex_lock(&supply->lock);
-    while (supply->lent == MAX_LENT && supply->sealed > 0 && may_wait)
+    while (supply->lent == MAX_LENT && supply->finished > 0 && may_wait)
         may_wait = pthread_cond_timedwait(&supply->returned, &supply->lock, &deadline) == 0;
     granted = supply->lent < MAX_LENT;
     supply->lent += granted;
@@ -57,92 +58,93 @@ static uint8_t *borrow(struct draft_supply *supply)
     return memory;
 }
 
-struct blob_draft *draft_new(struct draft_supply *supply, struct error *err)
+struct blob_buffer *blob_buffer_new(struct blob_buffer_supply *supply, struct error *err)
 {
-    struct blob_draft *draft = mem_alloc(1, sizeof *draft, err);
+    struct blob_buffer *buffer = mem_alloc(1, sizeof *buffer, err);
 
-    if (draft)
-        *draft = (struct blob_draft){.supply = supply, .scratch = -1};
-    return draft;
+    if (buffer)
+        *buffer = (struct blob_buffer){.supply = supply, .scratch = -1};
+    return buffer;
 }
 
-void draft_free(struct blob_draft *draft)
+void blob_buffer_free(struct blob_buffer *buffer)
 {
-    if (!draft)
+    if (!buffer)
         return;
-    if (draft->memory)
-        give_back(draft->supply, draft->memory, draft->bytes.data != NULL);
-    if (draft->scratch >= 0 && draft->bytes.data)
-        munmap((void *)draft->bytes.data, draft->bytes.size);
-    fs_close(&draft->scratch);
-    buffer_release(&draft->tail);
-    free(draft);
+    if (buffer->memory)
+        give_back(buffer->supply, buffer->memory, buffer->bytes.data != NULL);
+    if (buffer->scratch >= 0 && buffer->bytes.data)
+        munmap((void *)buffer->bytes.data, buffer->bytes.size);
+    fs_close(&buffer->scratch);
+    buffer_release(&buffer->tail);
+    free(buffer);
 }
 
-size_t blob_draft_size(const struct blob_draft *draft)
+size_t blob_buffer_size(const struct blob_buffer *buffer)
 {
-    return draft ? draft->size : 0;
+    return buffer ? buffer->size : 0;
 }
 
-static int find_home(struct blob_draft *draft, struct error *err)
+static int find_home(struct blob_buffer *buffer, struct error *err)
 {
-    struct data_dir *folder = draft->supply->folder;
+    struct data_dir *folder = buffer->supply->folder;
 
-    draft->memory = borrow(draft->supply);
-    if (draft->memory)
+    buffer->memory = borrow(buffer->supply);
+    if (buffer->memory)
         return 0;
     if (data_dir_require_room(folder, BLOB_SIZE, err) < 0)
         return -1;
-    return data_dir_scratch_file(folder, &draft->scratch, err);
+    return data_dir_scratch_file(folder, &buffer->scratch, err);
 }
 
-static int place(struct blob_draft *draft, const void *data, size_t size, size_t offset,
+static int place(struct blob_buffer *buffer, const void *data, size_t size, size_t offset,
                  struct error *err)
 {
-    if (!draft->memory)
-        return fs_write(draft->scratch, data, size, offset, err);
+    if (!buffer->memory)
+        return fs_write(buffer->scratch, data, size, offset, err);
     if (size > 0)
-        memcpy(draft->memory + offset, data, size);
+        memcpy(buffer->memory + offset, data, size);
     return 0;
 }
 
-static int place_tail(struct blob_draft *draft, struct error *err)
+static int place_tail(struct blob_buffer *buffer, struct error *err)
 {
-    if (place(draft, draft->tail.data, draft->tail.size, draft->size - draft->tail.size, err) < 0)
+    if (place(buffer, buffer->tail.data, buffer->tail.size, buffer->size - buffer->tail.size, err) <
+        0)
         return -1;
-    buffer_release(&draft->tail);
+    buffer_release(&buffer->tail);
     return 0;
 }
 
-int draft_append(struct blob_draft *draft, const void *data, size_t size, struct error *err)
+int blob_buffer_append(struct blob_buffer *buffer, const void *data, size_t size, struct error *err)
 {
-    assert(size <= BLOB_SIZE - draft->size);
-    if (!draft->memory && draft->tail.size + size < BLOB_INLINE_SIZE) {
-        if (buffer_append(&draft->tail, data, size, err) < 0)
+    assert(size <= BLOB_SIZE - buffer->size);
+    if (!buffer->memory && buffer->tail.size + size < BLOB_INLINE_SIZE) {
+        if (buffer_append(&buffer->tail, data, size, err) < 0)
             return -1;
     } else {
-        if (!draft->memory && draft->scratch < 0 && find_home(draft, err) < 0)
+        if (!buffer->memory && buffer->scratch < 0 && find_home(buffer, err) < 0)
             return -1;
-        if (place_tail(draft, err) < 0 || place(draft, data, size, draft->size, err) < 0)
+        if (place_tail(buffer, err) < 0 || place(buffer, data, size, buffer->size, err) < 0)
             return -1;
     }
-    draft->size += size;
+    buffer->size += size;
     return 0;
 }
 
-int draft_seal(struct blob_draft *draft, struct error *err)
+int blob_buffer_finish(struct blob_buffer *buffer, struct error *err)
 {
-    struct draft_supply *supply = draft->supply;
-    const uint8_t *data = draft->memory ? draft->memory : draft->tail.data;
+    struct blob_buffer_supply *supply = buffer->supply;
+    const uint8_t *data = buffer->memory ? buffer->memory : buffer->tail.data;
 
-    if (draft->scratch >= 0 &&
-        (place_tail(draft, err) < 0 || fs_map(draft->scratch, draft->size, &data, err) < 0))
+    if (buffer->scratch >= 0 &&
+        (place_tail(buffer, err) < 0 || fs_map(buffer->scratch, buffer->size, &data, err) < 0))
         return -1;
-    if (draft->memory) {
+    if (buffer->memory) {
         pthread_mutex_lock(&supply->lock);
-        supply->sealed++;
+        supply->finished++;
         pthread_mutex_unlock(&supply->lock);
     }
-    draft->bytes = (struct bytes){data, draft->size};
+    buffer->bytes = (struct bytes){data, buffer->size};
     return 0;
 }

@@ -54,7 +54,7 @@ struct object_ops {
     /* Asked before each use of a map that was checked earlier, so it must be cheap. */
     bool (*unchanged)(struct object_store *store, const char *key, const struct object_map *map);
     /* Whether an upload may count on the object instead of writing its own: ERROR_DAMAGED if not.
-     * NULL if reading the object is cheap enough to settle that. */
+     * NULL if reading the object is cheap enough to find that out. */
     int (*confirm)(struct object_store *store, const char *key, struct bytes expected,
                    struct error *err);
 

@@ -24,14 +24,14 @@ struct task {
     struct pipeline *pipeline;
     struct pipeline_client *client;
     size_t number;
-    struct blob_draft *draft;
+    struct blob_buffer *buffer;
     bool hashed;
     struct blob_row seen; /* What the index had for the digest. */
     struct blob_offer offer;
     struct object_write write;
     int64_t written_at;
     /* Under the pipeline's lock. */
-    struct task *next_claim;
+    struct task *next_in_flight;
     struct task *waiters; /* Those with the same digest. */
     struct task *next;    /* Among waiters, or among the written. */
 };
@@ -39,36 +39,36 @@ struct task {
 struct pipeline {
     struct pool_job publish;
     struct storage *storage;
-    struct draft_supply supply;
+    struct blob_buffer_supply supply;
     struct pool *workers, *publisher;
     unsigned worker_count;
     pthread_mutex_t lock;
     pthread_cond_t published;
-    struct task *cleanup;
+    struct task *in_flight;
     struct task *written;
     unsigned unpublished;
     bool publishing;
     unsigned object_count;
 };
 
-static struct task **claim_of(struct pipeline *pipeline, const struct digest *digest)
+static struct task **find_in_flight(struct pipeline *pipeline, const struct digest *digest)
 {
-    struct task **at = &pipeline->cleanup;
+    struct task **at = &pipeline->in_flight;
 
     while (*at && !digest_equal(&(*at)->offer.digest, digest))
-        at = &(*at)->next_claim;
+        at = &(*at)->next_in_flight;
     return at;
 }
 
 /* False if the task now waits for another, and may already be running again. */
-static bool claim(struct task *task)
+static bool start_or_wait(struct task *task)
 {
     struct pipeline *pipeline = task->pipeline;
     struct task **at;
     bool first;
 
     pthread_mutex_lock(&pipeline->lock);
-    at = claim_of(pipeline, &task->offer.digest);
+    at = find_in_flight(pipeline, &task->offer.digest);
     first = !*at;
     if (first) {
         *at = task;
@@ -80,13 +80,13 @@ static bool claim(struct task *task)
     return first;
 }
 
-static void free_draft(struct task *task)
+static void free_buffer(struct task *task)
 {
-    if (!task->draft)
+    if (!task->buffer)
         return;
-    draft_free(task->draft);
-    task->draft = NULL;
-    task->client->draft_freed(task->client);
+    blob_buffer_free(task->buffer);
+    task->buffer = NULL;
+    task->client->buffer_freed(task->client);
 }
 
 static void finish(struct task *task, const struct error *failure)
@@ -95,9 +95,9 @@ static void finish(struct task *task, const struct error *failure)
     struct task **at;
 
     pthread_mutex_lock(&pipeline->lock);
-    at = claim_of(pipeline, &task->offer.digest);
+    at = find_in_flight(pipeline, &task->offer.digest);
     if (*at == task)
-        *at = task->next_claim;
+        *at = task->next_in_flight;
     pthread_mutex_unlock(&pipeline->lock);
     while (task->waiters) {
         struct task *waiter = task->waiters;
@@ -105,7 +105,7 @@ static void finish(struct task *task, const struct error *failure)
         task->waiters = waiter->next;
         pool_submit(pipeline->workers, &waiter->job);
     }
-    free_draft(task);
+    free_buffer(task);
     task->client->finished(task->client, task->number, &task->offer.digest, failure);
     free(task);
 }
@@ -156,7 +156,7 @@ static int name_objects(struct storage *storage, struct task *batch, bool *unsur
     /* The bytes are durable before the index names them. */
     if (objects->ops->sync && objects->ops->sync(objects, &batch->write, err) < 0)
         return -1;
-    if (storage->sharing && clock_now_ms() - oldest > SHARING_WRITE_LIMIT_MS)
+    if (storage->cluster && clock_now_ms() - oldest > CLUSTER_WRITE_LIMIT_MS)
         return error_set(err, ERROR_UNAVAILABLE, "storing a blob took too long; try again");
     if (index_blobs_offer(storage->index, &batch->offer, storage->max_bytes, err) == 0)
         return 0;
@@ -234,11 +234,11 @@ static int write_object(struct task *task, struct error *err)
     task->offer.key = task->write.key;
     task->written_at = clock_now_ms();
     if (rc == 0) {
-        rc = storage->objects->ops->put(storage->objects, &task->write, task->draft->bytes, err);
+        rc = storage->objects->ops->put(storage->objects, &task->write, task->buffer->bytes, err);
         if (rc < 0)
             discard_object(storage, task->write.key);
     }
-    free_draft(task);
+    free_buffer(task);
     pthread_mutex_lock(&pipeline->lock);
     if (rc < 0) {
         pipeline->unpublished--;
@@ -260,7 +260,7 @@ static int confirm_object(struct storage *storage, const struct task *task, stru
     struct blob *blob = NULL;
 
     if (objects->ops->confirm)
-        return objects->ops->confirm(objects, task->seen.key, task->draft->bytes, err);
+        return objects->ops->confirm(objects, task->seen.key, task->buffer->bytes, err);
     if (blob_open(storage, &task->offer.digest, &blob, err) < 0)
         return -1;
     blob_close(blob);
@@ -292,11 +292,11 @@ static void work(struct pool_job *job)
     int rc = 0;
 
     if (!task->hashed)
-        rc = blob_identify(task->pipeline->storage, task->draft->bytes, &task->offer.digest,
+        rc = blob_identify(task->pipeline->storage, task->buffer->bytes, &task->offer.digest,
                            &task->offer.checksum, &err);
     task->hashed = true;
     if (rc == 0 && task->offer.file != 0) {
-        if (!claim(task))
+        if (!start_or_wait(task))
             return;
         rc = match(task, &err);
         if (rc == 0 && task->offer.result != OFFER_UNMATCHED)
@@ -310,7 +310,7 @@ static void work(struct pool_job *job)
 }
 
 int pipeline_submit(struct pipeline *pipeline, struct pipeline_client *client, size_t number,
-                    struct blob_draft *draft, struct error *err)
+                    struct blob_buffer *buffer, struct error *err)
 {
     struct task *task = mem_alloc(1, sizeof *task, err);
 
@@ -320,8 +320,8 @@ int pipeline_submit(struct pipeline *pipeline, struct pipeline_client *client, s
                           .pipeline = pipeline,
                           .client = client,
                           .number = number,
-                          .draft = draft,
-                          .offer = {.file = client->file, .size = draft->size},
+                          .buffer = buffer,
+                          .offer = {.file = client->file, .size = buffer->size},
                           .write.fd = -1};
     pool_submit(pipeline->workers, &task->job);
     return 0;
@@ -332,12 +332,12 @@ bool pipeline_is_storing(struct pipeline *pipeline, const struct digest *digest)
     bool storing;
 
     pthread_mutex_lock(&pipeline->lock);
-    storing = *claim_of(pipeline, digest) != NULL;
+    storing = *find_in_flight(pipeline, digest) != NULL;
     pthread_mutex_unlock(&pipeline->lock);
     return storing;
 }
 
-struct draft_supply *pipeline_supply(struct pipeline *pipeline)
+struct blob_buffer_supply *pipeline_supply(struct pipeline *pipeline)
 {
     return &pipeline->supply;
 }
@@ -357,7 +357,7 @@ int pipeline_new(struct storage *storage, struct pipeline **out, struct error *e
     pipeline->storage = storage;
     pipeline->worker_count =
         (unsigned)min_u64(pool_cpu_count(), MAX_HASHERS) + storage->objects->transfers;
-    draft_supply_init(&pipeline->supply, storage->budget, storage->folder);
+    blob_buffer_supply_init(&pipeline->supply, storage->budget, storage->folder);
     pthread_mutex_init(&pipeline->lock, NULL);
     pthread_cond_init(&pipeline->published, NULL);
     if (random_fill(&pipeline->object_count, sizeof pipeline->object_count, err) < 0 ||
@@ -377,7 +377,7 @@ void pipeline_free(struct pipeline *pipeline)
         return;
     pool_free(pipeline->workers);
     pool_free(pipeline->publisher);
-    draft_supply_release(&pipeline->supply);
+    blob_buffer_supply_release(&pipeline->supply);
     pthread_cond_destroy(&pipeline->published);
     pthread_mutex_destroy(&pipeline->lock);
     free(pipeline);

@@ -23,7 +23,7 @@ struct small_blob {
 struct blob_writer {
     struct pipeline_client client;
     struct storage *storage;
-    struct blob_draft *drafts; /* Those not yet submitted. */
+    struct blob_buffer *buffers; /* Those not yet submitted. */
     struct arena batch_memory;
     struct blob_offer *batch, **batch_end; /* Each is a small_blob. */
     size_t batch_bytes, batch_count;
@@ -32,11 +32,11 @@ struct blob_writer {
     pthread_cond_t changed;
     struct entry *entries;
     size_t count, capacity;
-    unsigned holding, unfinished; /* Tasks that still have their draft, and all tasks. */
+    unsigned holding, unfinished; /* Tasks that still have their buffer, and all tasks. */
     struct error failure;         /* The first. */
 };
 
-static void on_draft_freed(struct pipeline_client *client)
+static void on_buffer_freed(struct pipeline_client *client)
 {
     struct blob_writer *writer = (struct blob_writer *)client;
 
@@ -70,7 +70,7 @@ int blob_writer_open(struct storage *storage, int64_t file, struct blob_writer *
     writer = mem_alloc(1, sizeof *writer, err);
     if (!writer)
         return -1;
-    writer->client = (struct pipeline_client){file, on_draft_freed, on_finished};
+    writer->client = (struct pipeline_client){file, on_buffer_freed, on_finished};
     writer->storage = storage;
     writer->batch_end = &writer->batch;
     pthread_mutex_init(&writer->lock, NULL);
@@ -101,11 +101,11 @@ void blob_writer_close(struct blob_writer *writer)
 
     if (!writer)
         return;
-    while (writer->drafts) {
-        struct blob_draft *draft = writer->drafts;
+    while (writer->buffers) {
+        struct blob_buffer *buffer = writer->buffers;
 
-        writer->drafts = draft->next;
-        draft_free(draft);
+        writer->buffers = buffer->next;
+        blob_buffer_free(buffer);
     }
     (void)wait_below(writer, &writer->unfinished, 1, &ignored);
     arena_release(&writer->batch_memory);
@@ -127,17 +127,17 @@ static int fail(struct blob_writer *writer, const struct error *err)
     return -1;
 }
 
-int blob_writer_append(struct blob_writer *writer, struct blob_draft **draft, const void *data,
+int blob_writer_append(struct blob_writer *writer, struct blob_buffer **buffer, const void *data,
                        size_t size, struct error *err)
 {
-    if (!*draft) {
-        *draft = draft_new(pipeline_supply(writer->storage->pipeline), err);
-        if (!*draft)
+    if (!*buffer) {
+        *buffer = blob_buffer_new(pipeline_supply(writer->storage->pipeline), err);
+        if (!*buffer)
             return fail(writer, err);
-        (*draft)->next = writer->drafts;
-        writer->drafts = *draft;
+        (*buffer)->next = writer->buffers;
+        writer->buffers = *buffer;
     }
-    return draft_append(*draft, data, size, err) < 0 ? fail(writer, err) : 0;
+    return blob_buffer_append(*buffer, data, size, err) < 0 ? fail(writer, err) : 0;
 }
 
 static int store_batch(struct blob_writer *writer, struct error *err)
@@ -197,18 +197,18 @@ static void count_task(struct blob_writer *writer, int change)
     pthread_mutex_unlock(&writer->lock);
 }
 
-/* On success *draft is the pipeline's, and NULL. */
-static int start_task(struct blob_writer *writer, struct blob_draft **draft, size_t number,
+/* On success *buffer is the pipeline's, and NULL. */
+static int start_task(struct blob_writer *writer, struct blob_buffer **buffer, size_t number,
                       struct error *err)
 {
     struct pipeline *pipeline = writer->storage->pipeline;
 
     count_task(writer, 1);
-    if (pipeline_submit(pipeline, &writer->client, number, *draft, err) < 0) {
+    if (pipeline_submit(pipeline, &writer->client, number, *buffer, err) < 0) {
         count_task(writer, -1);
         return -1;
     }
-    *draft = NULL;
+    *buffer = NULL;
     return wait_below(writer, &writer->holding, pipeline_depth(pipeline), err);
 }
 
@@ -227,10 +227,10 @@ static int add_entry(struct blob_writer *writer, size_t *number, struct error *e
     return rc;
 }
 
-int blob_writer_submit(struct blob_writer *writer, struct blob_draft **draft, size_t *number,
+int blob_writer_submit(struct blob_writer *writer, struct blob_buffer **buffer, size_t *number,
                        struct error *err)
 {
-    struct blob_draft *taken = *draft, **link = &writer->drafts;
+    struct blob_buffer *taken = *buffer, **link = &writer->buffers;
     size_t given = 0;
     int rc = -1;
 
@@ -238,11 +238,11 @@ int blob_writer_submit(struct blob_writer *writer, struct blob_draft **draft, si
     while (*link != taken)
         link = &(*link)->next;
     *link = taken->next;
-    *draft = NULL;
-    if (add_entry(writer, &given, err) == 0 && draft_seal(taken, err) == 0)
+    *buffer = NULL;
+    if (add_entry(writer, &given, err) == 0 && blob_buffer_finish(taken, err) == 0)
         rc = taken->size < BLOB_INLINE_SIZE ? add_to_batch(writer, taken->bytes, given, err)
                                             : start_task(writer, &taken, given, err);
-    draft_free(taken);
+    blob_buffer_free(taken);
     if (rc < 0)
         return fail(writer, err);
     if (number)
@@ -253,11 +253,11 @@ int blob_writer_submit(struct blob_writer *writer, struct blob_draft **draft, si
 int blob_writer_put(struct blob_writer *writer, const void *data, size_t size, size_t *number,
                     struct error *err)
 {
-    struct blob_draft *draft = NULL;
+    struct blob_buffer *buffer = NULL;
 
-    if (blob_writer_append(writer, &draft, data, size, err) < 0)
+    if (blob_writer_append(writer, &buffer, data, size, err) < 0)
         return -1;
-    return blob_writer_submit(writer, &draft, number, err);
+    return blob_writer_submit(writer, &buffer, number, err);
 }
 
 int blob_writer_flush(struct blob_writer *writer, struct error *err)

@@ -286,7 +286,7 @@ static enum offer_result decide(const struct offering *offering, const struct bl
     return OFFER_ADDED;
 }
 
-static int settle(struct offering *offering, struct blob_offer *offer, struct error *err)
+static int apply_offer(struct offering *offering, struct blob_offer *offer, struct error *err)
 {
     struct db *db = offering->db;
     struct blob_row row;
@@ -312,7 +312,7 @@ static int settle(struct offering *offering, struct blob_offer *offer, struct er
                   DB_ARGS(DB_INT(offer->file), DB_INT(row.seq)), NULL, err);
 }
 
-static int settle_all(struct db *db, void *context, struct error *err)
+static int apply_offers(struct db *db, void *context, struct error *err)
 {
     struct offering *offering = context;
     struct blob_totals *totals = &offering->totals;
@@ -325,7 +325,7 @@ static int settle_all(struct db *db, void *context, struct error *err)
         return -1;
     generation = totals->generation;
     for (struct blob_offer *offer = offering->offers; offer; offer = offer->next) {
-        if (settle(offering, offer, err) < 0)
+        if (apply_offer(offering, offer, err) < 0)
             return -1;
     }
     if (totals->generation == generation)
@@ -341,5 +341,5 @@ int index_blobs_offer(struct index *index, struct blob_offer *offers, uint64_t m
 {
     struct offering offering = {.offers = offers, .max_bytes = max_bytes};
 
-    return db_transact(index, DB_WRITE_LAZY, settle_all, &offering, err);
+    return db_transact(index, DB_WRITE_LAZY, apply_offers, &offering, err);
 }

@@ -66,7 +66,7 @@ struct blob_offer {
     struct blob_offer *next;
 };
 
-/* Settles a list of offers, lazily. `max_bytes` is 0 for no cap. */
+/* Applies a list of offers, lazily. `max_bytes` is 0 for no cap. */
 int index_blobs_offer(struct index *index, struct blob_offer *offers, uint64_t max_bytes,
                       struct error *err);
 

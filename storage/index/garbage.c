@@ -31,7 +31,7 @@ int index_version_is_live(struct index *index, int64_t version, bool *out, struc
     "files.owner <> $1 AND NOT EXISTS "                                                            \
     "(SELECT 1 FROM owners o WHERE o.owner = files.owner AND o.expires_at > $2)"
 
-static int settle_dead(struct db *db, void *args, struct error *err)
+static int end_dead_uploads(struct db *db, void *args, struct error *err)
 {
     if (db_run(db,
                "UPDATE versions SET state = " SQL_DELETED " WHERE state = " SQL_STAGED
@@ -46,11 +46,11 @@ static int settle_dead(struct db *db, void *args, struct error *err)
         args, NULL, err);
 }
 
-int index_settle_dead(struct index *index, const char *owner, bool alone, struct error *err)
+int index_end_dead_uploads(struct index *index, const char *owner, bool alone, struct error *err)
 {
     struct db_value args[] = {DB_TEXT(owner), DB_INT(alone ? INT64_MAX : clock_now_ms()), {0}};
 
-    return db_transact(index, DB_WRITE_FREE, settle_dead, args, err);
+    return db_transact(index, DB_WRITE_FREE, end_dead_uploads, args, err);
 }
 
 #define IS_IDLE "state IN (" SQL_STAGED ", " SQL_OPEN ") AND updated_at < $1"

@@ -15,7 +15,7 @@ int index_version_is_live(struct index *index, int64_t version, bool *out, struc
 
 /* Deletes the staged versions of dead processes, and interrupts or drops their arriving files.
  * If `alone`, every process but `owner` is dead; otherwise the table `owners` says. */
-int index_settle_dead(struct index *index, const char *owner, bool alone, struct error *err);
+int index_end_dead_uploads(struct index *index, const char *owner, bool alone, struct error *err);
 /* Deletes the uncommitted versions that were last written before that time. It writes only if
  * there are any. */
 int index_expire(struct index *index, int64_t before, int64_t *count, struct error *err);

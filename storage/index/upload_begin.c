@@ -1,4 +1,4 @@
-/* The transactions of uploads.h that claim rows. */
+/* The transactions of uploads.h that begin an upload and insert its rows. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,7 +14,7 @@ struct beginning {
     struct file_row whole;      /* Its seq is 0 unless the path is whole already. */
     int64_t source;             /* The row that is being continued. */
     uint64_t received;
-    struct upload_claim claim;
+    struct upload_rows rows;
     struct error verdict;
 };
 
@@ -137,14 +137,14 @@ static int find_source(struct db *db, struct beginning *begin, struct error *err
 static int inherit_start(struct db *db, const struct beginning *begin, struct error *err)
 {
     const struct buffer *record = begin->start_record;
-    int64_t file = begin->claim.file;
+    int64_t file = begin->rows.file;
 
     if (db_run(db,
                "INSERT INTO refs (file, blob) SELECT CAST($1 AS BIGINT), blob FROM refs"
                " WHERE file = $2",
                DB_ARGS(DB_INT(file), DB_INT(begin->source)), NULL, err) < 0)
         return -1;
-    if (begin->claim.repeat)
+    if (begin->rows.repeat)
         return 0;
     if (db_run(db, "INSERT INTO file_records (file, record) VALUES ($1, $2)",
                DB_ARGS(DB_INT(file), DB_BLOB(record->data, record->size)), NULL, err) < 0)
@@ -155,24 +155,24 @@ static int inherit_start(struct db *db, const struct beginning *begin, struct er
 
 /* A repeat of a committed file is stored like any other, which heals damaged blobs; but its row
  * goes into a version of its own. */
-static int claim_rows(struct db *db, struct beginning *begin, struct error *err)
+static int insert_rows(struct db *db, struct beginning *begin, struct error *err)
 {
     const struct upload_target *target = begin->target;
-    struct upload_claim *claim = &begin->claim;
+    struct upload_rows *rows = &begin->rows;
     int rc;
 
-    *claim = (struct upload_claim){.version = begin->version.seq, .repeat = begin->whole.seq != 0};
-    if (!claim->version)
-        rc = insert_version(db, target, VERSION_OPEN, &claim->version, err);
+    *rows = (struct upload_rows){.version = begin->version.seq, .repeat = begin->whole.seq != 0};
+    if (!rows->version)
+        rc = insert_version(db, target, VERSION_OPEN, &rows->version, err);
     else if (begin->version.state == VERSION_COMMITTED)
-        rc = insert_version(db, target, VERSION_STAGED, &claim->staged, err);
-    else if ((rc = upload_rows_revise(db, claim->version, 0, 0, err)) == 0)
+        rc = insert_version(db, target, VERSION_STAGED, &rows->staged, err);
+    else if ((rc = upload_rows_revise(db, rows->version, 0, 0, err)) == 0)
         rc = db_run(db,
                     "UPDATE files SET state = " SQL_DROPPED
                     " WHERE version = $1 AND path = $2 AND state < " SQL_WHOLE,
-                    DB_ARGS(DB_INT(claim->version), DB_TEXT(target->path)), NULL, err);
-    if (rc < 0 || insert_file(db, claim->staged ? claim->staged : claim->version, target->path,
-                              target->bytes, target->owner, &claim->file, err) < 0)
+                    DB_ARGS(DB_INT(rows->version), DB_TEXT(target->path)), NULL, err);
+    if (rc < 0 || insert_file(db, rows->staged ? rows->staged : rows->version, target->path,
+                              target->bytes, target->owner, &rows->file, err) < 0)
         return -1;
     return begin->source ? inherit_start(db, begin, err) : 0;
 }
@@ -202,11 +202,11 @@ static int begin_file(struct db *db, void *context, struct error *err)
         return -1;
     if (begin->whole.seq && target->bytes >= 0 && target->bytes != begin->whole.bytes)
         return upload_rows_contest(db, version, &begin->whole, &begin->verdict, err);
-    return claim_rows(db, begin, err);
+    return insert_rows(db, begin, err);
 }
 
 int index_upload_begin(struct index *index, const struct upload_target *target,
-                       struct upload_claim *claim, struct buffer *start_record, uint64_t *received,
+                       struct upload_rows *rows, struct buffer *start_record, uint64_t *received,
                        struct error *err)
 {
     struct beginning begin = {.target = target, .start_record = start_record};
@@ -220,28 +220,28 @@ int index_upload_begin(struct index *index, const struct upload_target *target,
         *err = begin.verdict;
         return -1;
     }
-    *claim = begin.claim;
+    *rows = begin.rows;
     return 0;
 }
 
 static int stage_version(struct db *db, void *context, struct error *err)
 {
     struct beginning *begin = context;
-    struct upload_claim *claim = &begin->claim;
+    struct upload_rows *rows = &begin->rows;
 
-    if (insert_version(db, begin->target, VERSION_STAGED, &claim->staged, err) < 0)
+    if (insert_version(db, begin->target, VERSION_STAGED, &rows->staged, err) < 0)
         return -1;
-    claim->version = claim->staged;
-    return insert_file(db, claim->staged, "", -1, begin->target->owner, &claim->file, err);
+    rows->version = rows->staged;
+    return insert_file(db, rows->staged, "", -1, begin->target->owner, &rows->file, err);
 }
 
 int index_upload_stage(struct index *index, const struct upload_target *target,
-                       struct upload_claim *claim, struct error *err)
+                       struct upload_rows *rows, struct error *err)
 {
     struct beginning begin = {.target = target};
 
     if (db_transact(index, DB_WRITE_LAZY, stage_version, &begin, err) < 0)
         return -1;
-    *claim = begin.claim;
+    *rows = begin.rows;
     return 0;
 }

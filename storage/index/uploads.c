@@ -1,4 +1,4 @@
-/* The transactions of uploads.h that follow a claim, and the removal of a file. */
+/* The transactions of uploads.h that follow an upload's beginning, and the removal of a file. */
 #include "storage/index/uploads.h"
 
 #include <string.h>
@@ -47,7 +47,7 @@ static int drop_file(struct db *db, int64_t file, struct error *err)
 }
 
 struct saving {
-    const struct upload_claim *claim;
+    const struct upload_rows *rows;
     uint64_t received;
     struct bytes record;
 };
@@ -55,7 +55,7 @@ struct saving {
 static int save_start(struct db *db, void *context, struct error *err)
 {
     const struct saving *save = context;
-    int64_t file = save->claim->file;
+    int64_t file = save->rows->file;
 
     if (require_arriving(db, file, err) < 0 || put_record(db, file, save->record, err) < 0)
         return -1;
@@ -63,16 +63,16 @@ static int save_start(struct db *db, void *context, struct error *err)
                   DB_ARGS(DB_INT(file), DB_INT(save->received), DB_INT(clock_now_ms())), NULL, err);
 }
 
-int index_upload_save(struct index *index, const struct upload_claim *claim, uint64_t received,
+int index_upload_save(struct index *index, const struct upload_rows *rows, uint64_t received,
                       struct bytes record, struct error *err)
 {
-    struct saving save = {claim, received, record};
+    struct saving save = {rows, received, record};
 
     return db_transact(index, DB_WRITE, save_start, &save, err);
 }
 
 struct finishing {
-    const struct upload_claim *claim;
+    const struct upload_rows *rows;
     const struct upload_entry *entry;
     struct arena arena;
     bool created;
@@ -84,7 +84,7 @@ static int make_whole(struct db *db, const struct finishing *finish, const struc
                       struct error *err)
 {
     const struct upload_entry *entry = finish->entry;
-    int64_t file = finish->claim->file;
+    int64_t file = finish->rows->file;
 
     if ((old->seq && drop_file(db, old->seq, err) < 0) ||
         put_record(db, file, entry->record, err) < 0 ||
@@ -96,7 +96,7 @@ static int make_whole(struct db *db, const struct finishing *finish, const struc
                        DB_INT(old->contested), DB_INT(clock_now_ms())),
                NULL, err) < 0)
         return -1;
-    return upload_rows_revise(db, finish->claim->version, 1, old->seq ? 0 : (int64_t)entry->bytes,
+    return upload_rows_revise(db, finish->rows->version, 1, old->seq ? 0 : (int64_t)entry->bytes,
                               err);
 }
 
@@ -109,37 +109,37 @@ static bool says_more(const struct upload_entry *entry, const struct file_row *o
 static int finish_file(struct db *db, void *context, struct error *err)
 {
     struct finishing *finish = context;
-    const struct upload_claim *claim = finish->claim;
+    const struct upload_rows *rows = finish->rows;
     const struct upload_entry *entry = finish->entry;
     struct version_row version;
     struct file_row old;
 
     finish->verdict.kind = ERROR_NONE;
     if (rows_query_version(db, "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.seq = $1",
-                           DB_ARGS(DB_INT(claim->version)), &version, err) < 0 ||
-        upload_rows_find_whole(db, claim->version, entry->path, &finish->arena, &old, err) < 0)
+                           DB_ARGS(DB_INT(rows->version)), &version, err) < 0 ||
+        upload_rows_find_whole(db, rows->version, entry->path, &finish->arena, &old, err) < 0)
         return -1;
     if (!version.seq || version.state == VERSION_DELETED)
         return refuse_ended(err);
     if (version.state == VERSION_COMMITTED && !old.seq)
         return upload_rows_refuse_committed(&version, entry->path, err);
     /* A transaction that runs again after a lost connection may find its own work done. */
-    finish->created = !old.seq || old.seq == claim->file;
-    if (old.seq == claim->file)
+    finish->created = !old.seq || old.seq == rows->file;
+    if (old.seq == rows->file)
         return 0;
     if (old.seq && !digest_equal(&old.digest, &entry->digest)) {
         if (upload_rows_contest(db, &version, &old, &finish->verdict, err) < 0)
             return -1;
     } else if (version.state == VERSION_OPEN && (!old.seq || says_more(entry, &old))) {
-        return require_arriving(db, claim->file, err) < 0 ? -1 : make_whole(db, finish, &old, err);
+        return require_arriving(db, rows->file, err) < 0 ? -1 : make_whole(db, finish, &old, err);
     }
-    return drop_file(db, claim->file, err);
+    return drop_file(db, rows->file, err);
 }
 
-int index_upload_finish(struct index *index, const struct upload_claim *claim,
+int index_upload_finish(struct index *index, const struct upload_rows *rows,
                         const struct upload_entry *entry, bool *created, struct error *err)
 {
-    struct finishing finish = {.claim = claim, .entry = entry};
+    struct finishing finish = {.rows = rows, .entry = entry};
     int rc = db_transact(index, DB_WRITE, finish_file, &finish, err);
 
     arena_release(&finish.arena);
@@ -154,13 +154,13 @@ int index_upload_finish(struct index *index, const struct upload_claim *claim,
 }
 
 struct adding {
-    const struct upload_claim *claim;
+    const struct upload_rows *rows;
     const struct upload_entry *entries;
     size_t count;
     bool last;
 };
 
-static int add_entry(struct db *db, const struct upload_claim *claim,
+static int add_entry(struct db *db, const struct upload_rows *rows,
                      const struct upload_entry *entry, struct error *err)
 {
     int64_t file;
@@ -169,9 +169,9 @@ static int add_entry(struct db *db, const struct upload_claim *claim,
                      "INSERT INTO files (version, path, state, bytes, received, format, rank,"
                      " digest, owner, updated_at) VALUES ($1, $2, " SQL_WHOLE ", $3, $3, $4, $5,"
                      " $6, (SELECT owner FROM files WHERE seq = $7), $8) RETURNING seq",
-                     DB_ARGS(DB_INT(claim->staged), DB_TEXT(entry->path), DB_INT(entry->bytes),
+                     DB_ARGS(DB_INT(rows->staged), DB_TEXT(entry->path), DB_INT(entry->bytes),
                              DB_TEXT(entry->format), rank_value(entry->rank),
-                             DB_BLOB(&entry->digest, DIGEST_SIZE), DB_INT(claim->file),
+                             DB_BLOB(&entry->digest, DIGEST_SIZE), DB_INT(rows->file),
                              DB_INT(clock_now_ms())),
                      0, &file, err) < 0 ||
         put_record(db, file, entry->record, err) < 0)
@@ -198,60 +198,60 @@ static int add_entries(struct db *db, void *context, struct error *err)
     const struct adding *add = context;
     uint64_t bytes = 0;
 
-    if (require_arriving(db, add->claim->file, err) < 0)
+    if (require_arriving(db, add->rows->file, err) < 0)
         return -1;
     for (size_t i = 0; i < add->count; i++) {
-        if (add_entry(db, add->claim, &add->entries[i], err) < 0)
+        if (add_entry(db, add->rows, &add->entries[i], err) < 0)
             return -1;
         bytes += add->entries[i].bytes;
     }
-    if (add->last && drop_file(db, add->claim->file, err) < 0)
+    if (add->last && drop_file(db, add->rows->file, err) < 0)
         return -1;
-    return upload_rows_revise(db, add->claim->staged, add->count, (int64_t)bytes, err);
+    return upload_rows_revise(db, add->rows->staged, add->count, (int64_t)bytes, err);
 }
 
-int index_upload_add(struct index *index, const struct upload_claim *claim,
+int index_upload_add(struct index *index, const struct upload_rows *rows,
                      const struct upload_entry *entries, size_t count, bool last, struct error *err)
 {
-    struct adding add = {claim, entries, count, last};
+    struct adding add = {rows, entries, count, last};
 
     return db_transact(index, DB_WRITE_LAZY, add_entries, &add, err);
 }
 
 struct abandoning {
-    const struct upload_claim *claim;
+    const struct upload_rows *rows;
     bool keep;
 };
 
-static int abandon_claim(struct db *db, void *context, struct error *err)
+static int abandon_rows(struct db *db, void *context, struct error *err)
 {
     const struct abandoning *abandon = context;
-    const struct upload_claim *claim = abandon->claim;
+    const struct upload_rows *rows = abandon->rows;
 
     if (db_run(db,
                "UPDATE files SET state = CASE WHEN received > 0 AND CAST($2 AS BIGINT) = 1"
                " THEN " SQL_INTERRUPTED " ELSE " SQL_DROPPED " END"
                " WHERE seq = $1 AND state = " SQL_ARRIVING,
-               DB_ARGS(DB_INT(claim->file), DB_INT(abandon->keep)), NULL, err) < 0)
+               DB_ARGS(DB_INT(rows->file), DB_INT(abandon->keep)), NULL, err) < 0)
         return -1;
-    if (claim->staged)
+    if (rows->staged)
         return db_run(db,
                       "UPDATE versions SET state = " SQL_DELETED
                       " WHERE seq = $1 AND state = " SQL_STAGED,
-                      DB_ARGS(DB_INT(claim->staged)), NULL, err);
+                      DB_ARGS(DB_INT(rows->staged)), NULL, err);
     return db_run(db,
                   "UPDATE versions SET state = " SQL_DELETED " WHERE seq = $1"
                   " AND state = " SQL_OPEN " AND revision = 0 AND NOT EXISTS"
                   " (SELECT 1 FROM files WHERE version = $1 AND state <> " SQL_DROPPED ")",
-                  DB_ARGS(DB_INT(claim->version)), NULL, err);
+                  DB_ARGS(DB_INT(rows->version)), NULL, err);
 }
 
-int index_upload_abandon(struct index *index, const struct upload_claim *claim, bool keep,
+int index_upload_abandon(struct index *index, const struct upload_rows *rows, bool keep,
                          struct error *err)
 {
-    struct abandoning abandon = {claim, keep};
+    struct abandoning abandon = {rows, keep};
 
-    return db_transact(index, DB_WRITE_FREE, abandon_claim, &abandon, err);
+    return db_transact(index, DB_WRITE_FREE, abandon_rows, &abandon, err);
 }
 
 struct removal {

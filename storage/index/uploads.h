@@ -18,8 +18,8 @@ struct upload_target {
     uint64_t start; /* Above 0 to continue an earlier upload from there. */
 };
 
-/* The rows of one request. A zeroed claim holds none. */
-struct upload_claim {
+/* The rows of one request. A zeroed one names none. */
+struct upload_rows {
     int64_t version; /* The one that the files are for. */
     int64_t file;    /* The arriving row that references the blobs. */
     int64_t staged;  /* The version of that row, if it is the request's own; else 0. */
@@ -33,7 +33,7 @@ struct upload_entry {
     uint64_t bytes;
     struct digest digest;
     struct bytes record;
-    bool locked; /* It came without its key, so it never takes the place of an equal file. */
+    bool locked; /* It is encrypted and came without its key, so it never replaces an equal file. */
     /* For index_upload_add: the stored blobs that it uses, repeats allowed. */
     const struct digest *blobs;
     size_t blob_count;
@@ -45,27 +45,27 @@ struct upload_entry {
  * the new row references. If there is none, the code is "cannot_resume" and *received says how
  * many bytes there are. A length other than the whole file's contests the path. */
 int index_upload_begin(struct index *index, const struct upload_target *target,
-                       struct upload_claim *claim, struct buffer *start_record, uint64_t *received,
+                       struct upload_rows *rows, struct buffer *start_record, uint64_t *received,
                        struct error *err);
 /* Durably notes the record of the file's first `received` bytes. */
-int index_upload_save(struct index *index, const struct upload_claim *claim, uint64_t received,
+int index_upload_save(struct index *index, const struct upload_rows *rows, uint64_t received,
                       struct bytes record, struct error *err);
 /* Durably makes the file whole, or finds that it was. Other bytes are ERROR_CONFLICT, and contest
  * the path if the version is open. */
-int index_upload_finish(struct index *index, const struct upload_claim *claim,
+int index_upload_finish(struct index *index, const struct upload_rows *rows,
                         const struct upload_entry *entry, bool *created, struct error *err);
 
 /* Makes a staged version, with one row to reference blobs until their own files have rows. */
 int index_upload_stage(struct index *index, const struct upload_target *target,
-                       struct upload_claim *claim, struct error *err);
+                       struct upload_rows *rows, struct error *err);
 /* Adds whole files to it, without waiting for the disk. The `last` call drops that one row. */
-int index_upload_add(struct index *index, const struct upload_claim *claim,
+int index_upload_add(struct index *index, const struct upload_rows *rows,
                      const struct upload_entry *entries, size_t count, bool last,
                      struct error *err);
 
-/* Gives up what is left of a claim. With `keep`, a file with a saved start becomes interrupted. An
- * attempt that never held anything else goes with it. */
-int index_upload_abandon(struct index *index, const struct upload_claim *claim, bool keep,
+/* Gives up what is left of a request's rows. With `keep`, a file with a saved start becomes
+ * interrupted. An attempt that never held anything else goes with it. */
+int index_upload_abandon(struct index *index, const struct upload_rows *rows, bool keep,
                          struct error *err);
 
 /* Drops the path's rows from an open attempt. With no `attempt` (NULL) that is the one with no

@@ -11,7 +11,7 @@
 #include "base/text.h"
 #include "storage/postgres/connection.h"
 
-enum { MAX_READERS = 8, WRITER_SIZE = 17, SETTLE_MS = 10 * 1000, SETTLE_PAUSE_MS = 100 };
+enum { MAX_READERS = 8, WRITER_SIZE = 17, OUTCOME_WAIT_MS = 10 * 1000, OUTCOME_PAUSE_MS = 100 };
 
 /* The key spells "ckptd". Each later statement sees what the lock's last holder committed. */
 #define BEGIN_WRITE                                                                                \
@@ -94,9 +94,9 @@ static int read_receipt(struct session *session, int64_t *serial, struct error *
                         DB_ARGS(DB_TEXT(session->postgres->writer)), 0, serial, err);
 }
 
-static int settle(struct session *session, struct error *err)
+static int learn_outcome(struct session *session, struct error *err)
 {
-    int64_t give_up = clock_steady_us() + SETTLE_MS * 1000, serial = 0;
+    int64_t give_up = clock_steady_us() + OUTCOME_WAIT_MS * 1000, serial = 0;
 
     while (read_receipt(session, &serial, err) < 0) {
         session->connection.base.broken = true;
@@ -105,7 +105,7 @@ static int settle(struct session *session, struct error *err)
                                   "PostgreSQL went away during a commit, which may have happened; "
                                   "repeat the request: %s",
                                   err->message);
-        clock_sleep_ms(SETTLE_PAUSE_MS);
+        clock_sleep_ms(OUTCOME_PAUSE_MS);
     }
     if (serial == session->postgres->serial)
         return 0;
@@ -127,7 +127,7 @@ static int commit(struct db *db, struct error *err)
              postgres->writer, ++postgres->serial);
     if (pg_script(db, sql, err) == 0)
         return 0;
-    return db->broken ? settle(session, err) : -1;
+    return db->broken ? learn_outcome(session, err) : -1;
 }
 
 /* A kept connection may have died unseen, and a new one then works at once. A database that is

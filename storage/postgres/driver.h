@@ -3,7 +3,7 @@
  * 1. Write transactions take turns under one advisory lock.
  * 2. Every one is durable, DB_WRITE_LAZY too: this process outlives a crash of the database, and
  *    would go on to acknowledge an upload whose earlier references were lost.
- * 3. Each leaves a receipt, so a commit whose reply was lost is settled by asking for it. */
+ * 3. Each leaves a receipt, which tells whether a commit whose reply was lost took effect. */
 #ifndef STORAGE_POSTGRES_DRIVER_H
 #define STORAGE_POSTGRES_DRIVER_H
 

@@ -15,7 +15,7 @@ struct holding {
 };
 
 struct heartbeat {
-    struct sharing base;
+    struct cluster base;
     struct index *index;
     const char *owner;
     pthread_t thread;
@@ -109,9 +109,9 @@ static int hold_first(struct heartbeat *beat, int64_t version, struct error *err
     return 0;
 }
 
-static int hold(struct sharing *sharing, int64_t version, struct error *err)
+static int hold(struct cluster *cluster, int64_t version, struct error *err)
 {
-    struct heartbeat *beat = (struct heartbeat *)sharing;
+    struct heartbeat *beat = (struct heartbeat *)cluster;
     struct holding *holding;
     int rc = 0;
 
@@ -125,9 +125,9 @@ static int hold(struct sharing *sharing, int64_t version, struct error *err)
     return rc;
 }
 
-static void release(struct sharing *sharing, int64_t version)
+static void release(struct cluster *cluster, int64_t version)
 {
-    struct heartbeat *beat = (struct heartbeat *)sharing;
+    struct heartbeat *beat = (struct heartbeat *)cluster;
     struct holding *holding;
     struct error ignored; /* A row that stays is no longer renewed, and expires. */
 
@@ -173,9 +173,9 @@ static void destroy(struct heartbeat *beat)
     free(beat);
 }
 
-static void stop(struct sharing *sharing)
+static void stop(struct cluster *cluster)
 {
-    struct heartbeat *beat = (struct heartbeat *)sharing;
+    struct heartbeat *beat = (struct heartbeat *)cluster;
     struct error ignored;
 
     pthread_mutex_lock(&beat->lock);
@@ -187,7 +187,7 @@ static void stop(struct sharing *sharing)
     destroy(beat);
 }
 
-int heartbeat_start(struct index *index, const char *owner, struct sharing **out, struct error *err)
+int heartbeat_start(struct index *index, const char *owner, struct cluster **out, struct error *err)
 {
     struct heartbeat *beat = mem_alloc(1, sizeof *beat, err);
     int number;

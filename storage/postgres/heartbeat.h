@@ -7,7 +7,7 @@
 #include "storage/index/db.h"
 
 /* `index` and `owner` must outlive *out. */
-int heartbeat_start(struct index *index, const char *owner, struct sharing **out,
+int heartbeat_start(struct index *index, const char *owner, struct cluster **out,
                     struct error *err);
 
 #endif

@@ -20,9 +20,9 @@ struct copy {
     char key[OBJECT_KEY_SIZE];
     size_t size;
     unsigned maps;
-    bool listed;
+    bool in_table;
     struct copy *chain;
-    struct copy *older, *newer; /* While it is listed and not mapped. */
+    struct copy *older, *newer; /* While it is in the table and not mapped. */
 };
 
 struct local_cache {
@@ -73,7 +73,7 @@ static void unpin(struct local_cache *cache, struct copy *copy)
 {
     if (--copy->maps > 0)
         return;
-    if (!copy->listed) {
+    if (!copy->in_table) {
         cache->used -= copy->size;
         free(copy);
         return;
@@ -95,7 +95,7 @@ static bool drop(struct local_cache *cache, const char *key)
     (void)fs_remove(cache->folder->fd, path.text, &ignored);
     pin(cache, copy);
     *slot = copy->chain;
-    copy->listed = false;
+    copy->in_table = false;
     unpin(cache, copy);
     return true;
 }
@@ -118,7 +118,7 @@ static struct copy *enlist(struct local_cache *cache, const char *key, size_t si
 
     if (!copy)
         return NULL;
-    *copy = (struct copy){.size = size, .maps = 1, .listed = true};
+    *copy = (struct copy){.size = size, .maps = 1, .in_table = true};
     snprintf(copy->key, sizeof copy->key, "%s", key);
     *slot_of(cache, key) = copy;
     cache->used += size;

@@ -5,8 +5,8 @@
 
 #include "storage/s3/client.h"
 
-static int claim(struct s3_client *client, const char *key, const char *database_id,
-                 struct buffer *holder, struct error *err)
+static int write_marker(struct s3_client *client, const char *key, const char *database_id,
+                        struct buffer *holder, struct error *err)
 {
     struct bytes body = {(const uint8_t *)database_id, strlen(database_id)};
     struct digest digest = digest_of(body.data, body.size);
@@ -24,8 +24,7 @@ static int claim(struct s3_client *client, const char *key, const char *database
                      s3_client_config(client)->location, key);
 }
 
-int s3_claim_prefix(const char *url, const char *store_id, const char *database_id,
-                    struct error *err)
+int s3_mark_owner(const char *url, const char *store_id, const char *database_id, struct error *err)
 {
     struct s3_client *client = NULL;
     struct buffer holder = {0};
@@ -35,7 +34,7 @@ int s3_claim_prefix(const char *url, const char *store_id, const char *database_
     snprintf(key, sizeof key, "copy-of-%s", store_id);
     if (s3_client_new(url, &client, err) < 0)
         return -1;
-    rc = claim(client, key, database_id, &holder, err);
+    rc = write_marker(client, key, database_id, &holder, err);
     buffer_release(&holder);
     s3_client_free(client);
     return rc;

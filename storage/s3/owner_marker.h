@@ -6,7 +6,7 @@
 #include "base/error.h"
 
 /* ERROR_CONFLICT if the store was copied to this prefix for another database. */
-int s3_claim_prefix(const char *url, const char *store_id, const char *database_id,
-                    struct error *err);
+int s3_mark_owner(const char *url, const char *store_id, const char *database_id,
+                  struct error *err);
 
 #endif

@@ -33,7 +33,7 @@ static int seal_frame(struct encrypted_file *file, uint64_t index, struct error 
     file->frame_start = file->frame_end = index * file->stride;
     if (byte_source_read(file->plain, offset, file->frame + cipher_header_size(file->mode), size,
                          err) < 0 ||
-        cipher_seal(file->cipher, file->frame, size, err) < 0)
+        cipher_encrypt_frame(file->cipher, file->frame, size, err) < 0)
         return -1;
     file->frame_end += cipher_frame_size(file->mode, size);
     return 0;

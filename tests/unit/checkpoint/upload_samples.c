@@ -145,7 +145,7 @@ void sample_encrypt(struct buffer *out, const struct buffer *plain, enum cipher_
 
         assert_ok(buffer_reserve(out, cipher_frame_size(mode, size), &err));
         memcpy(out->data + out->size + cipher_header_size(mode), plain->data + done, size);
-        assert_ok(cipher_seal(cipher, out->data + out->size, size, &err));
+        assert_ok(cipher_encrypt_frame(cipher, out->data + out->size, size, &err));
         out->size += cipher_frame_size(mode, size);
     }
     cipher_free(cipher);

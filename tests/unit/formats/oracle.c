@@ -70,7 +70,7 @@ int oracle_seal(struct buffer *out, enum cipher_mode mode, struct bytes key, str
         rc = buffer_append_fill(out, 0, cipher_frame_size(mode, size), err);
         if (rc == 0) {
             memcpy(out->data + start + cipher_header_size(mode), plain.data + at, size);
-            rc = cipher_seal(cipher, out->data + start, size, err);
+            rc = cipher_encrypt_frame(cipher, out->data + start, size, err);
         }
     }
     cipher_free(cipher);

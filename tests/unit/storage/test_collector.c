@@ -98,10 +98,10 @@ static void test_the_sweep_takes_only_this_store_s_orphans(void **state)
     plant_object(fx, fx->storage->store_id[0] == '0' ? "11111111" : "00000000");
     /* A young orphan may be another replica's upload. */
     fixture_freed(fx);
-    assert_int_equal(fixture_count_objects(fx), fx->storage->sharing ? 3 : 2);
-    clock_shift_ms(SHARING_GRACE_MS + 60000);
+    assert_int_equal(fixture_count_objects(fx), fx->storage->cluster ? 3 : 2);
+    clock_shift_ms(CLUSTER_GRACE_MS + 60000);
     fixture_freed(fx);
-    clock_shift_ms(-SHARING_GRACE_MS - 60000);
+    clock_shift_ms(-CLUSTER_GRACE_MS - 60000);
     assert_int_equal(fixture_count_objects(fx), 2);
     assert_ok(fixture_read(fx, 1, LARGE, &err));
 }
@@ -132,7 +132,7 @@ static void test_a_write_puts_off_expiry(void **state)
     fixture_store(fx, 2, LARGE);
     clock_shift_ms(20000);
     assert_ok(fixture_put(fx, busy, 1, SMALL, &err));
-    assert_ok(collector_tidy(fx->storage, clock_now_ms() - 10000, &expired, &err));
+    assert_ok(collector_expire(fx->storage, clock_now_ms() - 10000, &expired, &err));
     clock_shift_ms(-20000);
     assert_int_equal(expired, 1);
     assert_int_equal(fixture_freed(fx), LARGE);

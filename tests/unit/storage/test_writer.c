@@ -4,7 +4,7 @@
 #include "storage/blobs/writer.h"
 #include "tests/unit/storage/fixture.h"
 
-static void append_in_random_parts(struct blob_writer *writer, struct blob_draft **draft,
+static void append_in_random_parts(struct blob_writer *writer, struct blob_buffer **buffer,
                                    uint64_t seed, size_t size)
 {
     uint8_t *bytes = seeded_bytes(seed, size);
@@ -12,9 +12,9 @@ static void append_in_random_parts(struct blob_writer *writer, struct blob_draft
 
     for (size_t done = 0, part; done < size; done += part) {
         part = min_u64(size - done, check_random_below(&seed, 2U << check_random_below(&seed, 18)));
-        assert_ok(blob_writer_append(writer, draft, bytes + done, part, &err));
+        assert_ok(blob_writer_append(writer, buffer, bytes + done, part, &err));
     }
-    assert_int_equal(blob_draft_size(*draft), size);
+    assert_int_equal(blob_buffer_size(*buffer), size);
     free(bytes);
 }
 
@@ -22,7 +22,7 @@ static void check_every_size_comes_back(struct fixture *fx)
 {
     static const size_t SIZES[] = {1,         BLOB_INLINE_SIZE - 1, BLOB_INLINE_SIZE,
                                    BLOB_SIZE, BLOB_SIZE - 1,        SMALL};
-    struct blob_draft *drafts[COUNT_OF(SIZES)] = {0};
+    struct blob_buffer *buffers[COUNT_OF(SIZES)] = {0};
     struct blob_writer *writer = NULL;
     struct holder holder;
     struct error err;
@@ -31,9 +31,9 @@ static void check_every_size_comes_back(struct fixture *fx)
     assert_ok(fixture_new_holder(fx, &holder, &err));
     assert_ok(blob_writer_open(fx->storage, holder.file, &writer, &err));
     for (size_t i = 0; i < COUNT_OF(SIZES); i++)
-        append_in_random_parts(writer, &drafts[i], i, SIZES[i]);
+        append_in_random_parts(writer, &buffers[i], i, SIZES[i]);
     for (size_t i = 0; i < COUNT_OF(SIZES); i++) {
-        assert_ok(blob_writer_submit(writer, &drafts[i], &number, &err));
+        assert_ok(blob_writer_submit(writer, &buffers[i], &number, &err));
         assert_int_equal(number, i);
     }
     assert_ok(blob_writer_flush(writer, &err));
@@ -74,10 +74,10 @@ static void test_stalled_writers_hold_little_and_block_nobody(void **state)
     struct error err;
 
     for (size_t i = 0; i < STALLED; i++) {
-        struct blob_draft *draft = NULL;
+        struct blob_buffer *buffer = NULL;
 
         assert_ok(blob_writer_open(fx->storage, holder.file, &writers[i], &err));
-        append_in_random_parts(writers[i], &draft, i, LARGE);
+        append_in_random_parts(writers[i], &buffer, i, LARGE);
     }
     assert_in_range(budget_used(fx->options.budget), 1, 128 << 20);
     fixture_store(fx, 1, BLOB_SIZE);
