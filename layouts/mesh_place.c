@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "layouts/mesh.h"
 
-struct placer {
+struct mesh_placer {
     const struct layout *layout;
     const struct layout_pieces *in;
     struct arena *arena;
@@ -21,7 +21,7 @@ static bool has_one_element(struct shape shape)
     return shape_elements(shape, &count) && count == 1;
 }
 
-static int refuse_stray(const struct placer *p, uint32_t rank, struct error *err)
+static int refuse_stray(const struct mesh_placer *p, uint32_t rank, struct error *err)
 {
     return layout_mismatch(err,
                            "rank %" PRIu32 " of stage %" PRIu32
@@ -34,7 +34,7 @@ static int refuse_stray(const struct placer *p, uint32_t rank, struct error *err
 }
 
 /* Finds each piece's cut, and in *guide a piece that tells the whole shape. */
-static int assign_cuts(struct placer *p, size_t *guide, struct error *err)
+static int assign_cuts(struct mesh_placer *p, size_t *guide, struct error *err)
 {
     const struct holding *holding = &p->holding;
     const struct layout_piece *pieces = p->in->pieces;
@@ -58,7 +58,7 @@ static int assign_cuts(struct placer *p, size_t *guide, struct error *err)
     return at_home ? 0 : refuse_stray(p, pieces[0].rank, err);
 }
 
-static int refuse_absent_share(const struct placer *p, const struct dim_split *dim,
+static int refuse_absent_share(const struct mesh_placer *p, const struct dim_split *dim,
                                uint32_t share_number, struct error *err)
 {
     uint32_t stage = p->holding.stages[0].stage, place = 0;
@@ -75,7 +75,7 @@ static int refuse_absent_share(const struct placer *p, const struct dim_split *d
 /* Under `ceil` and `balanced` the length is the sum of the shares. MindSpore saves no record of an
  * empty one, but neither does a file that was cut short, so an absent share counts as empty only
  * when those before it show that the rows had run out. */
-static int add_up_shares(const struct placer *p, const struct dim_split *dim, uint32_t index,
+static int add_up_shares(const struct mesh_placer *p, const struct dim_split *dim, uint32_t index,
                          uint64_t *out, struct error *err)
 {
     const uint32_t count = dim_split_count(dim);
@@ -106,7 +106,7 @@ static int add_up_shares(const struct placer *p, const struct dim_split *dim, ui
     return 0;
 }
 
-static int find_length(const struct placer *p, const struct dim_split *dim, uint32_t index,
+static int find_length(const struct mesh_placer *p, const struct dim_split *dim, uint32_t index,
                        uint64_t local, uint64_t *out, struct error *err)
 {
     if (dim_split_stated_length(dim, out))
@@ -123,7 +123,8 @@ static int find_length(const struct placer *p, const struct dim_split *dim, uint
     return 0;
 }
 
-static int find_whole(const struct placer *p, size_t guide, struct shape *out, struct error *err)
+static int find_whole(const struct mesh_placer *p, size_t guide, struct shape *out,
+                      struct error *err)
 {
     const struct split_rule cut = p->holding.stages[p->cut_of[guide]].cut;
     const struct shape local = p->in->pieces[guide].shape;
@@ -151,7 +152,7 @@ static int find_whole(const struct placer *p, size_t guide, struct shape *out, s
     return 0;
 }
 
-static int refuse_shape(const struct placer *p, const struct layout_piece *piece,
+static int refuse_shape(const struct mesh_placer *p, const struct layout_piece *piece,
                         struct selection slice, struct shape whole, struct error *err)
 {
     char text[3][SHAPE_TEXT_SIZE];
@@ -168,7 +169,7 @@ static int refuse_shape(const struct placer *p, const struct layout_piece *piece
 }
 
 /* The cut that makes up the tensor: the lowest stage's that has all its slices, if any has. */
-static size_t choose_cover(const struct placer *p, const uint32_t *holder, size_t fallback)
+static size_t choose_cover(const struct mesh_placer *p, const uint32_t *holder, size_t fallback)
 {
     for (size_t i = 0; i < p->holding.count; i++) {
         uint32_t count = p->fitted.cuts[i].slice_count, held = 0;
@@ -183,7 +184,7 @@ static size_t choose_cover(const struct placer *p, const uint32_t *holder, size_
 
 /* Lists the slices that some piece holds, the cover's first, and replaces each holder, a piece's
  * index plus one, by the slice's place in the list. */
-static int list_slices(const struct placer *p, size_t cover, uint32_t *holder,
+static int list_slices(const struct mesh_placer *p, size_t cover, uint32_t *holder,
                        struct layout_placement *out, struct error *err)
 {
     const uint32_t total = p->fitted.slice_count;
@@ -209,7 +210,7 @@ static int list_slices(const struct placer *p, size_t cover, uint32_t *holder,
     return 0;
 }
 
-static int assign_slices(const struct placer *p, size_t guide, struct layout_placement *out,
+static int assign_slices(const struct mesh_placer *p, size_t guide, struct layout_placement *out,
                          struct error *err)
 {
     const struct layout_piece *pieces = p->in->pieces;
@@ -253,7 +254,7 @@ static const struct layout_piece *lowest_piece(const struct layout_pieces *in)
 int mesh_place(const struct layout *layout, const struct layout_pieces *in, struct arena *arena,
                struct layout_placement *out, struct error *err)
 {
-    struct placer p = {.layout = layout, .in = in, .arena = arena};
+    struct mesh_placer p = {.layout = layout, .in = in, .arena = arena};
     struct layout_subject subject = {in->name, lowest_piece(in)->shape, .is_piece = true};
     size_t guide = 0;
 

@@ -14,7 +14,7 @@
 
 enum { THREADS = 8 };
 
-struct copy {
+struct store_copy {
     struct storage *source;
     struct object_store *target;
     pthread_mutex_t lock; /* Over the rest. */
@@ -35,7 +35,7 @@ static int add_blob(const struct db_row *row, void *list, struct error *err)
 }
 
 /* out->seq is 0 when there is no more to do. */
-static int next_blob(struct copy *copy, struct blob_row *out, struct error *err)
+static int next_blob(struct store_copy *copy, struct blob_row *out, struct error *err)
 {
     struct arena arena = {0};
     struct row_list list = {.arena = &arena};
@@ -57,7 +57,7 @@ static int next_blob(struct copy *copy, struct blob_row *out, struct error *err)
     return rc;
 }
 
-static int put_blob(struct copy *copy, const struct blob_row *row, struct error *err)
+static int put_blob(struct store_copy *copy, const struct blob_row *row, struct error *err)
 {
     struct object_write write = {.fd = -1};
     struct loaded_blob blob;
@@ -71,7 +71,7 @@ static int put_blob(struct copy *copy, const struct blob_row *row, struct error 
     return rc;
 }
 
-static int copy_blob(struct copy *copy, const struct blob_row *row, struct error *err)
+static int copy_blob(struct store_copy *copy, const struct blob_row *row, struct error *err)
 {
     struct bytes expected = {.size = row->size};
     bool present = copy->target->ops->confirm(copy->target, row->key, expected, err) == 0;
@@ -88,7 +88,7 @@ static int copy_blob(struct copy *copy, const struct blob_row *row, struct error
 
 static void *work(void *context)
 {
-    struct copy *copy = context;
+    struct store_copy *copy = context;
     struct blob_row row;
     struct error err;
 
@@ -105,7 +105,7 @@ static void *work(void *context)
     return NULL;
 }
 
-static int copy_objects(struct copy *copy, struct error *err)
+static int copy_objects(struct store_copy *copy, struct error *err)
 {
     pthread_t threads[THREADS - 1];
     size_t started = 0;
@@ -125,7 +125,7 @@ static int copy_objects(struct copy *copy, struct error *err)
 int storage_copy(struct storage *source, const char *blobs_url, const char *index_url,
                  struct copy_totals *out, struct error *err)
 {
-    struct copy copy = {.source = source};
+    struct store_copy copy = {.source = source};
     struct db_driver *driver = NULL;
     char store_id[STORE_ID_SIZE];
     struct index *index = NULL;

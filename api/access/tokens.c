@@ -24,14 +24,14 @@ static const char *const SCOPE_NAMES[] = {
     [SCOPE_ADMIN] = "admin", [SCOPE_OPERATOR] = "admin",
 };
 
-struct entry {
+struct token_entry {
     struct digest digest;
     struct grant grant;
 };
 
 struct token_list {
     struct arena arena;
-    struct entry *entries;
+    struct token_entry *entries;
     size_t count, capacity;
 };
 
@@ -63,7 +63,7 @@ static int parse_glob(char *glob, struct arena *arena, struct grant *grant, stru
 static int parse_line(char *line, unsigned number, struct token_list *list, struct error *err)
 {
     static const char SPACE[] = " \t\r";
-    struct entry entry = {.grant.line = number};
+    struct token_entry entry = {.grant.line = number};
     char *words[4], *rest = NULL;
     size_t count = 0;
 
@@ -74,7 +74,7 @@ static int parse_line(char *line, unsigned number, struct token_list *list, stru
         return 0;
     if (count != 2 && count != 3)
         return error_set(err, ERROR_BAD_FORMAT, "expected TOKEN SCOPE [RUN-GLOB]");
-    for (enum scope scope = SCOPE_READ; scope <= SCOPE_ADMIN; scope++)
+    for (enum token_scope scope = SCOPE_READ; scope <= SCOPE_ADMIN; scope++)
         if (!strcasecmp(words[1], SCOPE_NAMES[scope]))
             entry.grant.scope = scope;
     if (entry.grant.scope == SCOPE_NONE)
@@ -98,7 +98,7 @@ static int refuse_repeats(const struct token_list *list, struct error *err)
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < list->count; i++) {
-        const struct entry *entry = &list->entries[i];
+        const struct token_entry *entry = &list->entries[i];
 
         if (table_get(&lines, &entry->digest, DIGEST_SIZE, &earlier))
             rc = error_set(err, ERROR_BAD_FORMAT, "line %u repeats the token of line %zu",
@@ -258,7 +258,7 @@ int tokens_find(struct tokens *tokens, struct bytes token, struct arena *arena, 
     return rc;
 }
 
-int grant_require_scope(const struct grant *grant, enum scope scope, const char *action,
+int grant_require_scope(const struct grant *grant, enum token_scope scope, const char *action,
                         struct error *err)
 {
     if (grant->scope >= scope)

@@ -18,7 +18,7 @@ struct tokens;
 
 /* What a request may do. */
 struct grant {
-    enum scope scope;
+    enum token_scope scope;
     const char *run_glob; /* Over stored run names; NULL for every run. */
     unsigned line;        /* Of the token in the file; 0 if no token was needed. */
 };
@@ -32,7 +32,7 @@ int tokens_find(struct tokens *tokens, struct bytes token, struct arena *arena, 
                 struct error *err);
 
 /* Each fails with ERROR_FORBIDDEN. `action` completes "... needs the admin scope". */
-int grant_require_scope(const struct grant *grant, enum scope scope, const char *action,
+int grant_require_scope(const struct grant *grant, enum token_scope scope, const char *action,
                         struct error *err);
 int grant_require_run(const struct grant *grant, const char *run, struct error *err);
 

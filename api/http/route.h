@@ -13,7 +13,7 @@
 struct http_request;
 
 /* Each scope includes those before it. */
-enum scope {
+enum token_scope {
     SCOPE_NONE,
     SCOPE_READ,
     SCOPE_WRITE,
@@ -42,7 +42,7 @@ struct http_route {
     /* Query parameters, between spaces; "name*" may be repeated. NULL for none. */
     const char *parameters;
     size_t max_body; /* A body of up to this size is read into req->body. 0 for none. */
-    enum scope scope;
+    enum token_scope scope;
     enum http_load load;
     unsigned flags;
 };

@@ -8,7 +8,7 @@
 #include "layouts/mindspore/strategy.h"
 
 /* The archive is pushed whole, so each member's bytes are one run of it and need no copy. */
-struct members {
+struct strategy_archive {
     struct arena arena;
     struct strategy_file *files;
     size_t count, capacity;
@@ -16,7 +16,7 @@ struct members {
 
 static int begin_member(void *context, const char *path, uint64_t size, struct error *err)
 {
-    struct members *members = context;
+    struct strategy_archive *members = context;
 
     (void)size;
     if (arena_reserve(&members->arena, &members->files, &members->capacity, members->count + 1,
@@ -29,7 +29,7 @@ static int begin_member(void *context, const char *path, uint64_t size, struct e
 
 static int extend_member(void *context, struct bytes bytes, struct error *err)
 {
-    struct members *members = context;
+    struct strategy_archive *members = context;
     struct bytes *body = &members->files[members->count].body;
 
     (void)err;
@@ -42,7 +42,7 @@ static int extend_member(void *context, struct bytes bytes, struct error *err)
 
 static int end_member(void *context, struct error *err)
 {
-    struct members *members = context;
+    struct strategy_archive *members = context;
 
     (void)err;
     /* tar on macOS puts a ._NAME companion beside each file. */
@@ -53,7 +53,7 @@ static int end_member(void *context, struct error *err)
 
 static int link_member(void *context, const char *path, const char *target, struct error *err)
 {
-    struct members *members = context;
+    struct strategy_archive *members = context;
 
     for (size_t i = 0; i < members->count; i++) {
         if (strcmp(members->files[i].path, target) != 0)
@@ -69,7 +69,7 @@ static int link_member(void *context, const char *path, const char *target, stru
 
 int layout_archive_parse(struct bytes archive, struct layout **out, struct error *err)
 {
-    struct members members = {0};
+    struct strategy_archive members = {0};
     struct tar_sink sink = {&members, begin_member, extend_member, end_member, link_member};
     struct tar_parser *parser = NULL;
     int rc = -1;

@@ -20,7 +20,7 @@ struct file_plaintext {
 };
 
 /* A copy in progress; blob_guard passes it to the loop. */
-struct copy {
+struct range_copy {
     struct file_reader *reader;
     const struct file_map *map;
     const struct file_record *record; /* Only when copying the original file. */
@@ -86,7 +86,7 @@ static int stored_window(struct file_reader *reader, const struct file_map *map,
     return 0;
 }
 
-static void copy_take(struct copy *copy, struct bytes window)
+static void copy_take(struct range_copy *copy, struct bytes window)
 {
     memcpy(copy->out, window.data, window.size);
     copy->out += window.size;
@@ -96,7 +96,7 @@ static void copy_take(struct copy *copy, struct bytes window)
 
 static int copy_stored(void *context, struct error *err)
 {
-    struct copy *copy = context;
+    struct range_copy *copy = context;
     struct bytes window;
 
     while (copy->size > 0) {
@@ -134,10 +134,10 @@ static int decrypted_window(struct file_reader *reader, const struct file_map *m
     struct sealed_place place = record_sealed_place(seal, location);
     size_t length = min_u64(min_u64(size, place.size), PLAINTEXT_WINDOW);
     struct cipher_window window = cipher_window_for(seal->cipher, place.offset, length);
-    struct copy copy = {.reader = reader,
-                        .map = map,
-                        .position = seal->frames[place.frame].target + window.offset,
-                        .size = window.size};
+    struct range_copy copy = {.reader = reader,
+                              .map = map,
+                              .position = seal->frames[place.frame].target + window.offset,
+                              .size = window.size};
 
     if (prepare_cipher(reader, map, err) < 0)
         return -1;
@@ -161,7 +161,7 @@ int file_reader_window(struct file_reader *reader, const struct file_map *map, u
 
 static int copy_piece(void *context, struct error *err)
 {
-    struct copy *copy = context;
+    struct range_copy *copy = context;
     struct bytes window;
 
     while (copy->size > 0) {
@@ -176,7 +176,7 @@ static int copy_piece(void *context, struct error *err)
 int file_reader_copy(struct file_reader *reader, const struct file_map *map, uint64_t location,
                      void *out, size_t size, struct error *err)
 {
-    struct copy copy = {reader, map, NULL, location, out, size};
+    struct range_copy copy = {reader, map, NULL, location, out, size};
 
     return blob_guard(copy_piece, &copy, err);
 }
@@ -201,7 +201,7 @@ void file_reader_hint(struct file_reader *reader, const struct file_map *map, ui
 
 static int copy_original(void *context, struct error *err)
 {
-    struct copy *copy = context;
+    struct range_copy *copy = context;
     const struct file_record *record = copy->record;
     const struct file_span *run = file_span_find(record->runs, record->run_count, copy->position);
     struct bytes window;
@@ -226,7 +226,7 @@ static int copy_original(void *context, struct error *err)
 int file_reader_original(struct file_reader *reader, const struct file_record *record,
                          uint64_t offset, void *out, size_t size, struct error *err)
 {
-    struct copy copy = {reader, &record->map, record, offset, out, size};
+    struct range_copy copy = {reader, &record->map, record, offset, out, size};
 
     assert(offset <= record->bytes && size <= record->bytes - offset);
     return blob_guard(copy_original, &copy, err);

@@ -33,10 +33,11 @@ static int add_folders(struct members *members, const char *path, struct error *
     return 0;
 }
 
-int members_add(struct members *members, const char *path, struct member **out, struct error *err)
+int members_add(struct members *members, const char *path, struct upload_member **out,
+                struct error *err)
 {
     char clean[LIMIT_PATH + 1];
-    struct member *member;
+    struct upload_member *member;
     size_t place;
 
     if (++members->arrivals > LIMIT_FILES || members->paths.count > MOST_PATHS)
@@ -66,7 +67,7 @@ int members_add(struct members *members, const char *path, struct member **out, 
     return 0;
 }
 
-struct member *members_find(const struct members *members, const char *path)
+struct upload_member *members_find(const struct members *members, const char *path)
 {
     size_t place;
 

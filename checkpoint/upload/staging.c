@@ -11,7 +11,7 @@ enum { BATCH_FILES = 512, BATCH_MEMORY = 8 << 20 };
 
 /* A file that has ended and has no row yet. It has a builder, or for a hard link a record. */
 struct waiting_file {
-    struct member *member;
+    struct upload_member *member;
     struct record_builder *builder;
     struct file_record *record;
     struct buffer encoded;
@@ -24,7 +24,7 @@ struct staging {
     struct blob_writer *writer;
     struct blob_writer *dry_writer; /* For weights in a dry run; commit reads the other files. */
     struct members members;
-    struct member *current;
+    struct upload_member *current;
     struct file_parser *file_parser;
     struct waiting_file waiting[BATCH_FILES];
     size_t waiting_count, waiting_memory;
@@ -100,7 +100,7 @@ static int add_entry(struct staging *staging, struct waiting_file *file, struct 
                      struct upload_entry *entries, size_t *count, struct error *err)
 {
     struct upload_entry *entry = &entries[*count];
-    struct member *member = file->member;
+    struct upload_member *member = file->member;
 
     if ((file->builder && record_builder_take(file->builder, &file->record, err) < 0) ||
         file_parser_entry(staging->request, member->path, file->record, &file->encoded, entry,
@@ -155,7 +155,7 @@ static int add_waiting(struct staging *staging, struct waiting_file file, struct
                              staging->members.arena.bytes + staging->waiting_memory, err);
 }
 
-static int begin_member(struct staging *staging, struct member *member, struct error *err)
+static int begin_member(struct staging *staging, struct upload_member *member, struct error *err)
 {
     staging->current = member;
     return file_parser_new(staging->store->budget, staging->request, member->path, staging->writer,
@@ -165,7 +165,7 @@ static int begin_member(struct staging *staging, struct member *member, struct e
 
 int staging_begin_file(struct staging *staging, const char *path, struct error *err)
 {
-    struct member *member;
+    struct upload_member *member;
 
     if (members_add(&staging->members, path, &member, err) < 0)
         return -1;
@@ -190,7 +190,7 @@ int staging_end_file(struct staging *staging, struct error *err)
     return add_waiting(staging, file, err);
 }
 
-static int load_record(struct staging *staging, const struct member *member,
+static int load_record(struct staging *staging, const struct upload_member *member,
                        struct file_record **out, struct error *err)
 {
     struct index *index = staging->store->index;
@@ -218,7 +218,7 @@ static void forget_content(struct file_record *record)
  * first met under the name of their hash. Bytes are read again at most once for each file. */
 int staging_link(struct staging *staging, const char *path, const char *target, struct error *err)
 {
-    struct member *source = members_find(&staging->members, target);
+    struct upload_member *source = members_find(&staging->members, target);
     struct waiting_file file = {0};
     bool as_weights;
     int rc;

@@ -13,15 +13,15 @@
 /* Far above what LIMIT_DIMS numbers need, and small enough that jansson's tree of it is too. */
 enum { ENTRY_MAX = 64 << 10 };
 
-struct entry {
+struct header_entry {
     struct tensor tensor;
     uint64_t start;
 };
 
-struct reader {
+struct header_reader {
     struct safetensors_index *index;
     struct json_walk walk;
-    struct entry *entries;
+    struct header_entry *entries;
     size_t entry_count, entry_capacity, metadata_capacity;
     struct table names, keys;
     bool has_metadata;
@@ -41,7 +41,8 @@ static int keep_bytes(struct arena *arena, struct bytes bytes, struct bytes *out
     return out->data ? 0 : -1;
 }
 
-static int add_pair(struct reader *reader, struct bytes key, struct bytes value, struct error *err)
+static int add_pair(struct header_reader *reader, struct bytes key, struct bytes value,
+                    struct error *err)
 {
     struct safetensors_index *index = reader->index;
     struct safetensors_pair pair;
@@ -58,7 +59,7 @@ static int add_pair(struct reader *reader, struct bytes key, struct bytes value,
 
 static int read_pair(void *context, struct bytes key, struct error *err)
 {
-    struct reader *reader = context;
+    struct header_reader *reader = context;
     json_t *value;
     int rc;
 
@@ -78,7 +79,7 @@ static int read_pair(void *context, struct bytes key, struct error *err)
     return rc;
 }
 
-static int read_metadata(struct reader *reader, struct bytes key, struct error *err)
+static int read_metadata(struct header_reader *reader, struct bytes key, struct error *err)
 {
     json_t *value;
     bool is_null;
@@ -129,7 +130,7 @@ static int read_shape(const json_t *value, struct arena *arena, struct shape *ou
     return shape_copy((struct shape){(uint32_t)ndim, dims}, arena, out, err);
 }
 
-static int read_range(const json_t *value, struct entry *entry, struct error *err)
+static int read_range(const json_t *value, struct header_entry *entry, struct error *err)
 {
     struct tensor *tensor = &entry->tensor;
     char shape[SHAPE_TEXT_SIZE];
@@ -153,7 +154,7 @@ static int read_range(const json_t *value, struct entry *entry, struct error *er
     return 0;
 }
 
-static int read_entry(struct reader *reader, struct entry *entry, struct error *err)
+static int read_entry(struct header_reader *reader, struct header_entry *entry, struct error *err)
 {
     json_t *value = json_walk_value(&reader->walk, ENTRY_MAX, err);
     struct tensor *tensor = &entry->tensor;
@@ -169,8 +170,8 @@ static int read_entry(struct reader *reader, struct entry *entry, struct error *
 
 static int read_member(void *context, struct bytes key, struct error *err)
 {
-    struct reader *reader = context;
-    struct entry entry = {0};
+    struct header_reader *reader = context;
+    struct header_entry entry = {0};
 
     if (input_is(key, SAFETENSORS_METADATA))
         return read_metadata(reader, key, err);
@@ -192,7 +193,7 @@ static int read_member(void *context, struct bytes key, struct error *err)
 }
 
 /* MindSpore marks a packed 4-bit tensor with a metadata entry under its name. */
-static void take_int4_marks(struct reader *reader)
+static void take_int4_marks(struct header_reader *reader)
 {
     struct safetensors_index *index = reader->index;
     size_t kept = 0, number;
@@ -213,7 +214,7 @@ static void take_int4_marks(struct reader *reader)
 /* Empty tensors come before the one that starts where they lie. */
 static int compare_entries(const void *a, const void *b)
 {
-    const struct entry *first = a, *second = b;
+    const struct header_entry *first = a, *second = b;
 
     if (first->start != second->start)
         return first->start < second->start ? -1 : 1;
@@ -222,7 +223,7 @@ static int compare_entries(const void *a, const void *b)
     return strcmp(first->tensor.name, second->tensor.name);
 }
 
-static int place_tensors(struct reader *reader, struct error *err)
+static int place_tensors(struct header_reader *reader, struct error *err)
 {
     struct safetensors_index *index = reader->index;
 
@@ -233,7 +234,7 @@ static int place_tensors(struct reader *reader, struct error *err)
     if (!index->tensors)
         return -1;
     for (size_t i = 0; i < reader->entry_count; i++) {
-        const struct entry *entry = &reader->entries[i];
+        const struct header_entry *entry = &reader->entries[i];
 
         if (i > 0 && entry->start < index->data_size)
             return error_set(err, ERROR_BAD_FORMAT,
@@ -254,7 +255,7 @@ static int place_tensors(struct reader *reader, struct error *err)
 
 int safetensors_index_read(struct safetensors_index *index, struct bytes json, struct error *err)
 {
-    struct reader reader = {.index = index, .walk = {json, 0}};
+    struct header_reader reader = {.index = index, .walk = {json, 0}};
     int rc = -1;
 
     if (json_walk_object(&reader.walk, read_member, &reader, err) == 0 &&

@@ -65,13 +65,13 @@ static int parse_key(const char *key, char name[LIMIT_TENSOR_NAME + 1], uint64_t
     return 0;
 }
 
-struct box {
+struct saved_box {
     uint32_t ndim;
     uint64_t whole[LIMIT_DIMS], offsets[LIMIT_DIMS], lengths[LIMIT_DIMS];
 };
 
 /* The slice number is no offset: it counts through axis_fragmentations in row-major order. */
-static int find_box(const json_t *tensor, uint64_t slice, struct box *out, struct error *err)
+static int find_box(const json_t *tensor, uint64_t slice, struct saved_box *out, struct error *err)
 {
     const json_t *shape = json_object_get(tensor, "global_shape");
     const json_t *cuts = json_object_get(tensor, "axis_fragmentations");
@@ -122,7 +122,7 @@ static int add_slice(struct layout *layout, const json_t *tensors, const char *k
     char name[LIMIT_TENSOR_NAME + 1];
     struct box_layout_tensor *tensor;
     const uint64_t *kept;
-    struct box box;
+    struct saved_box box;
     uint64_t slice;
 
     if (parse_key(key, name, &slice, err) < 0 ||

@@ -10,14 +10,14 @@
 #define DIGITS "0123456789"
 
 /* One file, read. */
-struct reading {
+struct parsed_strategy {
     enum strategy_file_kind kind;
     struct strategy_part part;
     struct arena arena;
     json_t *document;
 };
 
-static void reading_release(struct reading *reading)
+static void reading_release(struct parsed_strategy *reading)
 {
     arena_release(&reading->arena);
     json_decref(reading->document);
@@ -42,7 +42,7 @@ static bool starts_as_object(struct bytes body)
 }
 
 /* The kind is set even when reading a strategy then fails. */
-static int read_body(struct bytes body, struct reading *out, struct error *err)
+static int read_body(struct bytes body, struct parsed_strategy *out, struct error *err)
 {
     if (strategy_is_binary(body))
         return strategy_read_protobuf(body, &out->arena, &out->kind, &out->part, err);
@@ -59,7 +59,7 @@ static int read_body(struct bytes body, struct reading *out, struct error *err)
 
 int strategy_identify(struct bytes body, enum strategy_file_kind *out, struct error *err)
 {
-    struct reading reading = {0};
+    struct parsed_strategy reading = {0};
     struct error problem = {0};
     /* A damaged JSON strategy is still a strategy: merging it names the damage. */
     int rc = read_body(body, &reading, &problem);
@@ -132,7 +132,8 @@ static bool is_pipeline_only(const struct strategy_part *part)
     return part->operator_count == 0 && part->entry_count > 0 && !strategy_part_is_merged(part);
 }
 
-static int infer_stage(struct merger *m, struct reading *reading, uint32_t *out, struct error *err)
+static int infer_stage(struct merger *m, struct parsed_strategy *reading, uint32_t *out,
+                       struct error *err)
 {
     const struct strategy_part *part = &reading->part;
     bool same = part->entry_count == m->unstated_entries;
@@ -152,7 +153,7 @@ static int infer_stage(struct merger *m, struct reading *reading, uint32_t *out,
 }
 
 static int merge_reading(struct merger *m, const struct strategy_file *file,
-                         struct reading *reading, struct error *err)
+                         struct parsed_strategy *reading, struct error *err)
 {
     uint32_t stage;
 
@@ -173,7 +174,7 @@ static int merge_reading(struct merger *m, const struct strategy_file *file,
 
 static int merge_file(struct merger *m, const struct strategy_file *file, struct error *err)
 {
-    struct reading reading = {0};
+    struct parsed_strategy reading = {0};
     int rc;
 
     /* macOS puts such a companion beside each file of a tar. */

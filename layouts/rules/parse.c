@@ -20,7 +20,7 @@ enum { LIMIT_RULES = 100000 };
 #define LAYERS_KEYS " match per_stage local_numbers segments "
 #define RULE_KEYS " match split uneven parts unit repeat pad_to size stage "
 
-struct parser {
+struct rules_parser {
     struct layout *layout;
     struct arena *arena;
     size_t axis_count;
@@ -74,8 +74,8 @@ static int get_flag(const json_t *object, const char *key, bool *out, struct err
     return 0;
 }
 
-static int get_lengths(struct parser *p, const json_t *object, const char *key, uint64_t least,
-                       struct lengths *out, struct error *err)
+static int get_lengths(struct rules_parser *p, const json_t *object, const char *key,
+                       uint64_t least, struct lengths *out, struct error *err)
 {
     const json_t *list = json_object_get(object, key);
     size_t count = json_array_size(list);
@@ -97,7 +97,7 @@ static int get_lengths(struct parser *p, const json_t *object, const char *key, 
     return 0;
 }
 
-static char *get_pattern(struct parser *p, const json_t *object, struct error *err)
+static char *get_pattern(struct rules_parser *p, const json_t *object, struct error *err)
 {
     const char *pattern = json_string_value(json_object_get(object, "match"));
 
@@ -108,7 +108,7 @@ static char *get_pattern(struct parser *p, const json_t *object, struct error *e
     return glob_check(pattern, err) < 0 ? NULL : arena_strdup(p->arena, pattern, err);
 }
 
-static size_t find_axis(const struct parser *p, const char *name)
+static size_t find_axis(const struct rules_parser *p, const char *name)
 {
     size_t axis = 0;
 
@@ -122,7 +122,7 @@ static int refuse_rank_count(struct error *err)
     return error_set(err, ERROR_TOO_LARGE, "a layout has at most %d ranks", LIMIT_RANKS);
 }
 
-static int parse_mesh(struct parser *p, const json_t *mesh, struct error *err)
+static int parse_mesh(struct rules_parser *p, const json_t *mesh, struct error *err)
 {
     uint64_t ranks = 1;
 
@@ -163,7 +163,7 @@ static const json_t *item_at(const json_t *value, size_t index)
 }
 
 /* `used` has a bit for each axis that the rule has named. */
-static int parse_split_entry(struct parser *p, const json_t *entry, uint64_t *used,
+static int parse_split_entry(struct rules_parser *p, const json_t *entry, uint64_t *used,
                              struct dim_split *out, struct error *err)
 {
     size_t count = !entry || json_is_null(entry) ? 0 : item_count(entry);
@@ -209,7 +209,7 @@ static int parse_uneven(const json_t *value, enum uneven *out, struct error *err
     return value ? refuse(err, "\"uneven\" must be refuse, ceil, balanced or pad") : 0;
 }
 
-static int parse_options(struct parser *p, const json_t *rule, struct dim_split *dim,
+static int parse_options(struct rules_parser *p, const json_t *rule, struct dim_split *dim,
                          struct error *err)
 {
     uint64_t stated;
@@ -229,7 +229,8 @@ static int parse_options(struct parser *p, const json_t *rule, struct dim_split 
     return 0;
 }
 
-static int parse_cut(struct parser *p, const json_t *object, struct rule *rule, struct error *err)
+static int parse_cut(struct rules_parser *p, const json_t *object, struct rule *rule,
+                     struct error *err)
 {
     const json_t *split = json_object_get(object, "split");
     size_t count = max_u64(json_array_size(split), 1);
@@ -269,7 +270,8 @@ static int compare_stages(const void *left, const void *right)
     return (a->stage > b->stage) - (a->stage < b->stage);
 }
 
-static int parse_stages(struct parser *p, const json_t *value, struct rule *rule, struct error *err)
+static int parse_stages(struct rules_parser *p, const json_t *value, struct rule *rule,
+                        struct error *err)
 {
     const uint32_t stage_count = p->layout->stage_count;
     size_t count = item_count(value);
@@ -296,7 +298,7 @@ static int parse_stages(struct parser *p, const json_t *value, struct rule *rule
     return 0;
 }
 
-static int parse_rule(struct parser *p, json_t *object, struct rule *rule, struct error *err)
+static int parse_rule(struct rules_parser *p, json_t *object, struct rule *rule, struct error *err)
 {
     if (check_keys(object, RULE_KEYS, err) < 0)
         return -1;
@@ -306,7 +308,7 @@ static int parse_rule(struct parser *p, json_t *object, struct rule *rule, struc
     return parse_stages(p, json_object_get(object, "stage"), rule, err);
 }
 
-static int parse_rules(struct parser *p, const json_t *list, struct error *err)
+static int parse_rules(struct rules_parser *p, const json_t *list, struct error *err)
 {
     size_t count = json_array_size(list);
     const char **patterns;
@@ -330,7 +332,7 @@ static int parse_rules(struct parser *p, const json_t *list, struct error *err)
     return glob_index_build(patterns, count, p->arena, &p->layout->rules->index, err);
 }
 
-static int parse_layer_pattern(struct parser *p, const json_t *object, struct error *err)
+static int parse_layer_pattern(struct rules_parser *p, const json_t *object, struct error *err)
 {
     char *pattern = get_pattern(p, object, err), *star;
 
@@ -349,8 +351,8 @@ static int parse_layer_pattern(struct parser *p, const json_t *object, struct er
 }
 
 /* *stages is 0 if the layout leaves their number to "per_stage". */
-static int deal_layers(struct parser *p, struct lengths counts, uint64_t segments, uint64_t *stages,
-                       struct error *err)
+static int deal_layers(struct rules_parser *p, struct lengths counts, uint64_t segments,
+                       uint64_t *stages, struct error *err)
 {
     struct layer_run *runs = arena_alloc(p->arena, counts.count, sizeof *runs, err);
 
@@ -376,7 +378,8 @@ static int deal_layers(struct parser *p, struct lengths counts, uint64_t segment
 }
 
 /* "segments" and "local_numbers" may stand inside "layers" or beside it. */
-static int parse_layers(struct parser *p, json_t *document, uint64_t *stages, struct error *err)
+static int parse_layers(struct rules_parser *p, json_t *document, uint64_t *stages,
+                        struct error *err)
 {
     static const char *const movable[] = {"segments", "local_numbers"};
     json_t *object = json_object_get(document, "layers");
@@ -400,7 +403,7 @@ static int parse_layers(struct parser *p, json_t *document, uint64_t *stages, st
     return deal_layers(p, counts, segments, stages, err);
 }
 
-static int keep_text(struct parser *p, const json_t *document, struct error *err)
+static int keep_text(struct rules_parser *p, const json_t *document, struct error *err)
 {
     const size_t flags = JSON_COMPACT | JSON_SORT_KEYS;
     size_t size = json_dumpb(document, NULL, 0, flags);
@@ -412,7 +415,7 @@ static int keep_text(struct parser *p, const json_t *document, struct error *err
     return 0;
 }
 
-static int parse_document(struct parser *p, json_t *document, struct error *err)
+static int parse_document(struct rules_parser *p, json_t *document, struct error *err)
 {
     uint64_t stages = 0;
 
@@ -440,7 +443,7 @@ bool rules_recognise(const json_t *document)
 
 int rules_parse(json_t *document, struct layout **out, struct error *err)
 {
-    struct parser p = {0};
+    struct rules_parser p = {0};
     void *rules;
 
     if (layout_new(LAYOUT_RULES, &rules_ops, sizeof(struct rules), &rules, &p.layout, err) < 0)

@@ -21,21 +21,21 @@ struct disk {
     bool durable[OBJECT_SHELVES];
 };
 
-struct path {
+struct object_path {
     char text[sizeof DATA_DIR_BLOBS + OBJECT_KEY_SIZE];
 };
 
-static struct path object_path(const char *key)
+static struct object_path object_path(const char *key)
 {
-    struct path path;
+    struct object_path path;
 
     snprintf(path.text, sizeof path.text, DATA_DIR_BLOBS "/%.*s", OBJECT_KEY_SIZE - 1, key);
     return path;
 }
 
-static struct path shelf_path(const char *key)
+static struct object_path shelf_path(const char *key)
 {
-    struct path path = object_path(key);
+    struct object_path path = object_path(key);
 
     path.text[sizeof DATA_DIR_BLOBS + OBJECT_SHELF_DIGITS] = '\0';
     return path;
@@ -67,7 +67,7 @@ static int free_bytes(struct object_store *store, uint64_t *out, struct error *e
 
 static int create(int root, const char *key, int *fd, struct error *err)
 {
-    struct path path = object_path(key), shelf = shelf_path(key);
+    struct object_path path = object_path(key), shelf = shelf_path(key);
 
     if (fs_open(root, path.text, O_WRONLY | O_CREAT | O_EXCL, fd, err) == 0)
         return 0;
@@ -94,7 +94,7 @@ static int put(struct object_store *store, struct object_write *write, struct by
 
 static int sync_shelf(struct disk *disk, const char *key, struct error *err)
 {
-    struct path shelf = shelf_path(key);
+    struct object_path shelf = shelf_path(key);
     bool *durable = &disk->durable[strtoul(key, NULL, 16) % OBJECT_SHELVES];
     int root = disk->folder->fd;
 
@@ -126,7 +126,7 @@ static int sync_writes(struct object_store *store, struct object_write *writes, 
 static int map_object(struct object_store *store, const char *key, size_t size, bool fresh,
                       struct object_map *out, struct error *err)
 {
-    struct path path = object_path(key);
+    struct object_path path = object_path(key);
     int fd = -1;
     int rc;
 
@@ -148,19 +148,19 @@ static void unmap_object(struct object_store *store, struct object_map *map)
 
 static bool unchanged(struct object_store *store, const char *key, const struct object_map *map)
 {
-    struct path path = object_path(key);
+    struct object_path path = object_path(key);
 
     return mapped_file_unchanged(root_of(store), path.text, map);
 }
 
 static int remove_object(struct object_store *store, const char *key, struct error *err)
 {
-    struct path path = object_path(key);
+    struct object_path path = object_path(key);
 
     return fs_remove(root_of(store), path.text, err);
 }
 
-struct listing {
+struct shelf_listing {
     object_fn *each;
     void *context;
     const char *shelf;
@@ -168,7 +168,7 @@ struct listing {
 
 static int list_object(int dir, const char *name, void *context, struct error *err)
 {
-    const struct listing *listing = context;
+    const struct shelf_listing *listing = context;
     char key[OBJECT_KEY_SIZE];
     struct stat status;
 
@@ -181,7 +181,7 @@ static int list_object(int dir, const char *name, void *context, struct error *e
 
 static int list_shelf(int dir, const char *name, void *context, struct error *err)
 {
-    struct listing *listing = context;
+    struct shelf_listing *listing = context;
 
     if (strlen(name) != OBJECT_SHELF_DIGITS || name[strspn(name, "0123456789abcdef")] != '\0')
         return 0;
@@ -192,7 +192,7 @@ static int list_shelf(int dir, const char *name, void *context, struct error *er
 static int list_objects(struct object_store *store, object_fn *each, void *context,
                         struct error *err)
 {
-    struct listing listing = {.each = each, .context = context};
+    struct shelf_listing listing = {.each = each, .context = context};
     struct stat status;
 
     if (fs_stat(root_of(store), DATA_DIR_BLOBS, &status, err) < 0)

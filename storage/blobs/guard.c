@@ -56,7 +56,7 @@ int blob_guard(int (*body)(void *context, struct error *err), void *context, str
     return rc;
 }
 
-struct copy {
+struct guarded_copy {
     void *to;
     const void *from;
     size_t size;
@@ -64,7 +64,7 @@ struct copy {
 
 static int copy_bytes(void *context, struct error *err)
 {
-    const struct copy *copy = context;
+    const struct guarded_copy *copy = context;
 
     (void)err;
     memcpy(copy->to, copy->from, copy->size);
@@ -73,5 +73,5 @@ static int copy_bytes(void *context, struct error *err)
 
 int blob_guarded_copy(void *to, const void *from, size_t size, struct error *err)
 {
-    return blob_guard(copy_bytes, &(struct copy){to, from, size}, err);
+    return blob_guard(copy_bytes, &(struct guarded_copy){to, from, size}, err);
 }

@@ -10,7 +10,7 @@
 /* Blobs for the index are gathered into one transaction, up to either of these. */
 enum { BATCH_BYTES = 256 << 10, BATCH_COUNT = 256 };
 
-struct entry {
+struct submitted_blob {
     struct digest digest;
     bool stored;
 };
@@ -30,7 +30,7 @@ struct blob_writer {
 
     pthread_mutex_t lock; /* For the rest, which the pipeline's threads change. */
     pthread_cond_t changed;
-    struct entry *entries;
+    struct submitted_blob *entries;
     size_t count, capacity;
     unsigned holding, unfinished; /* Tasks that still have their buffer, and all tasks. */
     struct error failure;         /* The first. */
@@ -52,7 +52,7 @@ static void on_finished(struct pipeline_client *client, size_t number, const str
     struct blob_writer *writer = (struct blob_writer *)client;
 
     pthread_mutex_lock(&writer->lock);
-    writer->entries[number] = (struct entry){*digest, !failure};
+    writer->entries[number] = (struct submitted_blob){*digest, !failure};
     if (failure && writer->failure.kind == ERROR_NONE)
         writer->failure = *failure;
     writer->unfinished--;
@@ -155,7 +155,7 @@ static int store_batch(struct blob_writer *writer, struct error *err)
             return -1;
         pthread_mutex_lock(&writer->lock);
         writer->entries[((const struct small_blob *)offer)->number] =
-            (struct entry){offer->digest, true};
+            (struct submitted_blob){offer->digest, true};
         pthread_mutex_unlock(&writer->lock);
     }
     writer->batch = NULL;
@@ -221,7 +221,7 @@ static int add_entry(struct blob_writer *writer, size_t *number, struct error *e
                      sizeof *writer->entries, err);
     if (rc == 0) {
         *number = writer->count++;
-        writer->entries[*number] = (struct entry){0};
+        writer->entries[*number] = (struct submitted_blob){0};
     }
     pthread_mutex_unlock(&writer->lock);
     return rc;

@@ -68,7 +68,7 @@ int blobs_doom_object(struct db *db, const char *key, struct error *err)
                   DB_ARGS(DB_TEXT(key)), NULL, err);
 }
 
-struct lookup {
+struct blob_query {
     const struct digest *digest;
     struct blob_row *row;
     struct buffer *data;
@@ -83,7 +83,7 @@ static int keep_data(const struct db_row *row, void *data, struct error *err)
 
 static int look_up(struct db *db, void *context, struct error *err)
 {
-    const struct lookup *lookup = context;
+    const struct blob_query *lookup = context;
 
     if (blobs_find(db, lookup->digest, lookup->row, err) < 0)
         return -1;
@@ -97,7 +97,7 @@ static int look_up(struct db *db, void *context, struct error *err)
 int index_blob_find(struct index *index, const struct digest *digest, struct blob_row *out,
                     struct buffer *data, struct error *err)
 {
-    return db_transact(index, DB_READ, look_up, &(struct lookup){digest, out, data}, err);
+    return db_transact(index, DB_READ, look_up, &(struct blob_query){digest, out, data}, err);
 }
 
 static int look_up_alike(struct db *db, void *context, struct error *err)

@@ -7,7 +7,7 @@
 #include "storage/index/driver.h"
 
 /* Connections of one kind. There is at most one that writes, which makes writers take turns. */
-struct connections {
+struct db_pool {
     pthread_cond_t returned;
     struct db *idle;
     unsigned in_use, limit;
@@ -17,7 +17,7 @@ struct index {
     struct db_driver *driver;
     bool read_only;
     pthread_mutex_t lock;
-    struct connections readers, writers;
+    struct db_pool readers, writers;
 };
 
 /* A transaction inside another could wait for the connection that its own thread holds. */
@@ -42,7 +42,7 @@ int index_open(struct db_driver *driver, bool read_only, struct index **out, str
     return 0;
 }
 
-static void close_all(struct connections *pool)
+static void close_all(struct db_pool *pool)
 {
     assert(pool->in_use == 0);
     while (pool->idle) {
@@ -71,7 +71,7 @@ const struct db_driver *index_driver(const struct index *index)
 }
 
 /* Takes a place in the pool, with its connection if it has one. */
-static struct db *borrow(struct index *index, struct connections *pool)
+static struct db *borrow(struct index *index, struct db_pool *pool)
 {
     struct db *db;
 
@@ -86,7 +86,7 @@ static struct db *borrow(struct index *index, struct connections *pool)
     return db;
 }
 
-static void give_back(struct index *index, struct connections *pool, struct db *db)
+static void give_back(struct index *index, struct db_pool *pool, struct db *db)
 {
     pthread_mutex_lock(&index->lock);
     if (db) {
@@ -119,7 +119,7 @@ static int try_once(struct db_driver *driver, struct db **db, enum db_mode mode,
 int db_transact(struct index *index, enum db_mode mode, db_body_fn *body, void *context,
                 struct error *err)
 {
-    struct connections *pool = mode == DB_READ ? &index->readers : &index->writers;
+    struct db_pool *pool = mode == DB_READ ? &index->readers : &index->writers;
     struct db_driver *driver = index->driver;
     const struct index *outer = transacting;
     unsigned attempt = 0;

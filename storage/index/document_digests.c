@@ -4,7 +4,7 @@
 
 #include "storage/index/db.h"
 
-struct lookup {
+struct digest_query {
     enum document_kind kind;
     const char *name;
     struct document_digest *out;
@@ -25,7 +25,7 @@ static int read_row(const struct db_row *row, void *context, struct error *err)
 
 static int find(struct db *db, void *context, struct error *err)
 {
-    const struct lookup *lookup = context;
+    const struct digest_query *lookup = context;
 
     *lookup->out = (struct document_digest){0};
     return db_query(db, "SELECT digest, LENGTH(body) FROM documents WHERE kind = $1 AND name = $2",
@@ -36,5 +36,5 @@ static int find(struct db *db, void *context, struct error *err)
 int index_document_digest(struct index *index, enum document_kind kind, const char *name,
                           struct document_digest *out, struct error *err)
 {
-    return db_transact(index, DB_READ, find, &(struct lookup){kind, name, out}, err);
+    return db_transact(index, DB_READ, find, &(struct digest_query){kind, name, out}, err);
 }

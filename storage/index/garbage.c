@@ -156,7 +156,7 @@ int index_garbage_measure(struct index *index, garbage_held_fn *held, void *cont
     return 0;
 }
 
-struct removal {
+struct garbage_removal {
     const struct garbage *items;
     size_t count, done;
     struct db *db;
@@ -170,7 +170,7 @@ struct removal {
 
 static int note_unreferenced(const struct db_row *row, void *context, struct error *err)
 {
-    struct removal *removal = context;
+    struct garbage_removal *removal = context;
 
     if (removal->blob_count == REMOVAL_BATCH)
         return error_set(err, ERROR_DAMAGED, "the index repeats references; run ckptd fsck");
@@ -180,7 +180,7 @@ static int note_unreferenced(const struct db_row *row, void *context, struct err
 
 static int note_forgotten(const struct db_row *row, void *context, struct error *err)
 {
-    struct removal *removal = context;
+    struct garbage_removal *removal = context;
 
     (void)err;
     removal->forgot = true;
@@ -190,7 +190,7 @@ static int note_forgotten(const struct db_row *row, void *context, struct error 
     return 0;
 }
 
-static int forget_if_unused(struct removal *removal, int64_t blob, struct error *err)
+static int forget_if_unused(struct garbage_removal *removal, int64_t blob, struct error *err)
 {
     const struct db_value *args = DB_ARGS(DB_INT(blob));
 
@@ -208,7 +208,7 @@ static int forget_if_unused(struct removal *removal, int64_t blob, struct error 
 }
 
 /* Here and below, *gone is false if the allowance ran out first. */
-static int remove_file(struct removal *removal, int64_t file, bool *gone, struct error *err)
+static int remove_file(struct garbage_removal *removal, int64_t file, bool *gone, struct error *err)
 {
     const struct db_value *args = DB_ARGS(DB_INT(file));
 
@@ -232,7 +232,8 @@ static int remove_file(struct removal *removal, int64_t file, bool *gone, struct
     return db_run(removal->db, "DELETE FROM files WHERE seq = $1", args, NULL, err);
 }
 
-static int remove_version(struct removal *removal, int64_t version, bool *gone, struct error *err)
+static int remove_version(struct garbage_removal *removal, int64_t version, bool *gone,
+                          struct error *err)
 {
     static const char *const LAST_ROWS[] = {
         "DELETE FROM version_records WHERE version = $1",
@@ -263,7 +264,7 @@ static int remove_version(struct removal *removal, int64_t version, bool *gone, 
 
 static int remove_garbage(struct db *db, void *context, struct error *err)
 {
-    struct removal *removal = context;
+    struct garbage_removal *removal = context;
 
     removal->db = db;
     removal->allowance = REMOVAL_BATCH;
@@ -284,7 +285,7 @@ static int remove_garbage(struct db *db, void *context, struct error *err)
 int index_garbage_remove(struct index *index, const struct garbage *items, size_t count,
                          size_t *done, uint64_t *freed_bytes, struct error *err)
 {
-    struct removal removal = {.items = items, .count = count};
+    struct garbage_removal removal = {.items = items, .count = count};
 
     if (db_transact(index, DB_WRITE_FREE, remove_garbage, &removal, err) < 0)
         return -1;

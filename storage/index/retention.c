@@ -4,7 +4,7 @@
 #include "base/table.h"
 #include "storage/index/rows.h"
 
-struct sweep {
+struct retention_pass {
     const char *run;
     struct retention_policy policy;
     retention_choose_fn *choose;
@@ -27,21 +27,21 @@ static int read_policy(const struct db_row *row, void *context, struct error *er
 
 static int load_policy(struct db *db, void *context, struct error *err)
 {
-    struct sweep *sweep = context;
+    struct retention_pass *pass = context;
 
-    sweep->policy = (struct retention_policy){0};
+    pass->policy = (struct retention_policy){0};
     return db_query(db, "SELECT keep_last, keep_every_minutes FROM retention WHERE run = $1",
-                    DB_ARGS(DB_TEXT(sweep->run)), read_policy, &sweep->policy, err);
+                    DB_ARGS(DB_TEXT(pass->run)), read_policy, &pass->policy, err);
 }
 
 int index_retention_get(struct index *index, const char *run, struct retention_policy *out,
                         struct error *err)
 {
-    struct sweep sweep = {.run = run};
+    struct retention_pass pass = {.run = run};
 
-    if (db_transact(index, DB_READ, load_policy, &sweep, err) < 0)
+    if (db_transact(index, DB_READ, load_policy, &pass, err) < 0)
         return -1;
-    *out = sweep.policy;
+    *out = pass.policy;
     return 0;
 }
 
@@ -78,16 +78,16 @@ static int add_commit(const struct db_row *row, void *list, struct error *err)
     return 0;
 }
 
-static int choose_commits(struct db *db, struct sweep *sweep, struct error *err)
+static int choose_commits(struct db *db, struct retention_pass *pass, struct error *err)
 {
-    sweep->commits.count = 0;
+    pass->commits.count = 0;
     if (db_query(db,
                  "SELECT " VERSION_COLUMNS ", (SELECT COUNT(*) FROM tags t WHERE t.version = v.seq)"
                  " FROM versions v WHERE v.run = $1 AND v.state = " SQL_COMMITTED
                  " ORDER BY v.commit_order",
-                 DB_ARGS(DB_TEXT(sweep->run)), add_commit, &sweep->commits, err) < 0)
+                 DB_ARGS(DB_TEXT(pass->run)), add_commit, &pass->commits, err) < 0)
         return -1;
-    sweep->choose(sweep->policy, sweep->commits.items, sweep->commits.count);
+    pass->choose(pass->policy, pass->commits.items, pass->commits.count);
     return 0;
 }
 
@@ -98,14 +98,14 @@ static bool is_set(struct retention_policy policy)
 
 static int apply(struct db *db, void *context, struct error *err)
 {
-    struct sweep *sweep = context;
+    struct retention_pass *pass = context;
 
-    sweep->commits.count = 0;
-    if (load_policy(db, sweep, err) < 0 ||
-        (is_set(sweep->policy) && choose_commits(db, sweep, err) < 0))
+    pass->commits.count = 0;
+    if (load_policy(db, pass, err) < 0 ||
+        (is_set(pass->policy) && choose_commits(db, pass, err) < 0))
         return -1;
-    for (size_t i = 0; i < sweep->commits.count; i++) {
-        const struct retention_candidate *commits = sweep->commits.items;
+    for (size_t i = 0; i < pass->commits.count; i++) {
+        const struct retention_candidate *commits = pass->commits.items;
 
         if (!commits[i].kept &&
             db_run(db,
@@ -119,49 +119,49 @@ static int apply(struct db *db, void *context, struct error *err)
 int index_retention_apply(struct index *index, const char *run, retention_choose_fn *choose,
                           struct arena *arena, struct retention_outcome *out, struct error *err)
 {
-    struct sweep sweep = {.run = run, .choose = choose, .commits.arena = arena};
+    struct retention_pass pass = {.run = run, .choose = choose, .commits.arena = arena};
 
     /* Most runs have no policy, and finding that out needs no turn at writing. */
-    if (db_transact(index, DB_READ, load_policy, &sweep, err) < 0 ||
-        (is_set(sweep.policy) && db_transact(index, DB_WRITE_FREE, apply, &sweep, err) < 0))
+    if (db_transact(index, DB_READ, load_policy, &pass, err) < 0 ||
+        (is_set(pass.policy) && db_transact(index, DB_WRITE_FREE, apply, &pass, err) < 0))
         return -1;
-    *out = (struct retention_outcome){sweep.commits.items, sweep.commits.count, 0};
+    *out = (struct retention_outcome){pass.commits.items, pass.commits.count, 0};
     return 0;
 }
 
 static int weigh_blob_user(const struct db_row *row, void *context, struct error *err)
 {
-    struct sweep *sweep = context;
+    struct retention_pass *pass = context;
     int64_t version = db_row_int(row, 2);
 
     (void)err;
-    if (db_row_int(row, 0) != sweep->blob) {
-        sweep->freed_bytes += sweep->blob_bytes;
-        sweep->blob = db_row_int(row, 0);
-        sweep->blob_bytes = (uint64_t)db_row_int(row, 1);
+    if (db_row_int(row, 0) != pass->blob) {
+        pass->freed_bytes += pass->blob_bytes;
+        pass->blob = db_row_int(row, 0);
+        pass->blob_bytes = (uint64_t)db_row_int(row, 1);
     }
-    if (!table_get(&sweep->doomed, &version, sizeof version, NULL))
-        sweep->blob_bytes = 0;
+    if (!table_get(&pass->doomed, &version, sizeof version, NULL))
+        pass->blob_bytes = 0;
     return 0;
 }
 
 static int preview(struct db *db, void *context, struct error *err)
 {
-    struct sweep *sweep = context;
+    struct retention_pass *pass = context;
 
-    table_release(&sweep->doomed);
-    sweep->freed_bytes = sweep->blob_bytes = 0;
-    sweep->blob = 0;
-    if (choose_commits(db, sweep, err) < 0)
+    table_release(&pass->doomed);
+    pass->freed_bytes = pass->blob_bytes = 0;
+    pass->blob = 0;
+    if (choose_commits(db, pass, err) < 0)
         return -1;
-    for (size_t i = 0; i < sweep->commits.count; i++) {
-        const struct retention_candidate *commits = sweep->commits.items;
+    for (size_t i = 0; i < pass->commits.count; i++) {
+        const struct retention_candidate *commits = pass->commits.items;
 
         if (!commits[i].kept &&
-            table_put(&sweep->doomed, &commits[i].row.seq, sizeof(int64_t), 0, err) < 0)
+            table_put(&pass->doomed, &commits[i].row.seq, sizeof(int64_t), 0, err) < 0)
             return -1;
     }
-    if (sweep->doomed.count == 0)
+    if (pass->doomed.count == 0)
         return 0;
     return db_query(db,
                     "SELECT b.seq, b.size, o.seq"
@@ -170,19 +170,20 @@ static int preview(struct db *db, void *context, struct error *err)
                     " AND f.state <> " SQL_DROPPED " AND o.state <> " SQL_DELETED " AND b.seq IN"
                     " (SELECT r.blob FROM versions v CROSS JOIN files f CROSS JOIN refs r"
                     "  WHERE v.run = $1 AND f.version = v.seq AND r.file = f.seq) ORDER BY b.seq",
-                    DB_ARGS(DB_TEXT(sweep->run)), weigh_blob_user, sweep, err);
+                    DB_ARGS(DB_TEXT(pass->run)), weigh_blob_user, pass, err);
 }
 
 int index_retention_preview(struct index *index, const char *run, struct retention_policy policy,
                             retention_choose_fn *choose, struct arena *arena,
                             struct retention_outcome *out, struct error *err)
 {
-    struct sweep sweep = {.run = run, .policy = policy, .choose = choose, .commits.arena = arena};
-    int rc = db_transact(index, DB_READ, preview, &sweep, err);
+    struct retention_pass pass = {
+        .run = run, .policy = policy, .choose = choose, .commits.arena = arena};
+    int rc = db_transact(index, DB_READ, preview, &pass, err);
 
-    table_release(&sweep.doomed);
+    table_release(&pass.doomed);
     if (rc == 0)
-        *out = (struct retention_outcome){sweep.commits.items, sweep.commits.count,
-                                          sweep.freed_bytes + sweep.blob_bytes};
+        *out = (struct retention_outcome){pass.commits.items, pass.commits.count,
+                                          pass.freed_bytes + pass.blob_bytes};
     return rc;
 }

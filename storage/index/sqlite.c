@@ -32,7 +32,7 @@ struct prepared {
     sqlite3_stmt *statement;
 };
 
-struct connection {
+struct sqlite_connection {
     struct db base;
     struct data_dir *folder;
     sqlite3 *handle;
@@ -73,7 +73,7 @@ static int fail(sqlite3 *handle, int code, struct error *err)
 
 static int run_script(struct db *db, const char *sql, struct error *err)
 {
-    sqlite3 *handle = ((struct connection *)db)->handle;
+    sqlite3 *handle = ((struct sqlite_connection *)db)->handle;
     int code = sqlite3_exec(handle, sql, NULL, NULL, NULL);
 
     return code == SQLITE_OK ? 0 : fail(handle, code, err);
@@ -81,7 +81,7 @@ static int run_script(struct db *db, const char *sql, struct error *err)
 
 static void disconnect(struct db *db)
 {
-    struct connection *conn = (struct connection *)db;
+    struct sqlite_connection *conn = (struct sqlite_connection *)db;
 
     for (size_t i = 0; i < conn->prepared_count; i++) {
         sqlite3_finalize(conn->prepared[i]->statement);
@@ -96,7 +96,7 @@ static void disconnect(struct db *db)
 static int connect_to(struct db_driver *base, bool writer, struct db **out, struct error *err)
 {
     struct sqlite_driver *driver = (struct sqlite_driver *)base;
-    struct connection *conn = mem_alloc(1, sizeof *conn, err);
+    struct sqlite_connection *conn = mem_alloc(1, sizeof *conn, err);
     int code, rc;
 
     if (!conn)
@@ -136,7 +136,8 @@ static int compile(sqlite3 *handle, const char *sql, sqlite3_stmt **out, struct 
     return code == SQLITE_OK ? 0 : fail(handle, code, err);
 }
 
-static int prepare(struct connection *conn, const char *sql, sqlite3_stmt **out, struct error *err)
+static int prepare(struct sqlite_connection *conn, const char *sql, sqlite3_stmt **out,
+                   struct error *err)
 {
     struct prepared *entry;
     size_t place = conn->prepared_count;
@@ -192,7 +193,7 @@ static int step(sqlite3_stmt *statement)
 static int run_statement(struct db *db, const char *sql, const struct db_value *args,
                          db_row_fn *each, void *context, int64_t *changed, struct error *err)
 {
-    struct connection *conn = (struct connection *)db;
+    struct sqlite_connection *conn = (struct sqlite_connection *)db;
     sqlite3_stmt *statement = NULL;
     int code, rc = 0;
 
@@ -218,7 +219,7 @@ static int run_statement(struct db *db, const char *sql, const struct db_value *
 
 static int begin(struct db *db, enum db_mode mode, struct error *err)
 {
-    struct connection *conn = (struct connection *)db;
+    struct sqlite_connection *conn = (struct sqlite_connection *)db;
     bool lazy = mode == DB_WRITE_LAZY;
 
     if (mode == DB_READ)
@@ -247,7 +248,7 @@ static void shrink_files(sqlite3 *handle)
 
 static int commit(struct db *db, struct error *err)
 {
-    struct connection *conn = (struct connection *)db;
+    struct sqlite_connection *conn = (struct sqlite_connection *)db;
 
     if (db_run(db, "COMMIT", NULL, NULL, err) < 0)
         return -1;
@@ -261,7 +262,7 @@ static void rollback(struct db *db)
 {
     struct error ignored;
 
-    if (!sqlite3_get_autocommit(((struct connection *)db)->handle) &&
+    if (!sqlite3_get_autocommit(((struct sqlite_connection *)db)->handle) &&
         db_run(db, "ROLLBACK", NULL, NULL, &ignored) < 0)
         db->broken = true;
 }
@@ -274,7 +275,7 @@ static bool retry(struct db_driver *base, struct db *db, enum db_mode mode, unsi
         return false;
     /* A log that was copied into the main file is written again from its start. */
     if (db && mode == DB_WRITE_FREE && attempt == 1) {
-        (void)sqlite3_wal_checkpoint(((struct connection *)db)->handle, NULL);
+        (void)sqlite3_wal_checkpoint(((struct sqlite_connection *)db)->handle, NULL);
         return true;
     }
     return data_dir_spend_reserve(((struct sqlite_driver *)base)->folder);
@@ -332,7 +333,7 @@ static int compact(struct db *db, bool *more, struct error *err)
         db_query_int(db, "PRAGMA freelist_count", NULL, 0, &after, err) < 0)
         return -1;
     *more = after > 0 && after < before;
-    ((struct connection *)db)->compacted = before > 0 && !*more;
+    ((struct sqlite_connection *)db)->compacted = before > 0 && !*more;
     return 0;
 }
 
@@ -347,7 +348,7 @@ static int copy(struct db *db, const char *path, struct error *err)
         code = sqlite3_exec(target, "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF", NULL,
                             NULL, NULL);
     if (code == SQLITE_OK) {
-        sqlite3 *source = ((struct connection *)db)->handle;
+        sqlite3 *source = ((struct sqlite_connection *)db)->handle;
         sqlite3_backup *backup = sqlite3_backup_init(target, "main", source, "main");
 
         code = backup ? sqlite3_backup_step(backup, -1) : sqlite3_errcode(target);

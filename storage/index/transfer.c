@@ -45,7 +45,7 @@ static const struct table_copy {
 static const char *const KEY_SEQUENCES[] = {CONTINUE_KEYS("versions"), CONTINUE_KEYS("files"),
                                             CONTINUE_KEYS("blobs")};
 
-struct walk {
+struct table_walk {
     struct db *target; /* NULL if the rows are only summed. */
     const struct table_copy *table;
     uint64_t sum; /* Of each row's hash, so that the order of rows does not matter. */
@@ -71,7 +71,7 @@ static struct db_value value_of(const struct db_row *row, int column, char kind)
 
 static int visit_row(const struct db_row *row, void *context, struct error *err)
 {
-    struct walk *walk = context;
+    struct table_walk *walk = context;
     struct db_value values[MOST_COLUMNS + 1] = {0};
     struct hasher hasher;
 
@@ -92,7 +92,7 @@ static int visit_row(const struct db_row *row, void *context, struct error *err)
 
 static int visit_tables(struct db *db, void *context, struct error *err)
 {
-    struct walk *walk = context;
+    struct table_walk *walk = context;
 
     walk->sum = 0;
     for (walk->table = TABLES; walk->table < TABLES + COUNT_OF(TABLES); walk->table++) {
@@ -104,7 +104,7 @@ static int visit_tables(struct db *db, void *context, struct error *err)
 
 static int fill(struct db *db, const struct transfer *transfer, struct error *err)
 {
-    struct walk copied = {.target = db}, found = {0};
+    struct table_walk copied = {.target = db}, found = {0};
 
     if (db_transact(transfer->source, DB_READ, visit_tables, &copied, err) < 0 ||
         visit_tables(db, &found, err) < 0)
@@ -121,7 +121,7 @@ static int fill(struct db *db, const struct transfer *transfer, struct error *er
 static int check_or_fill(struct db *db, void *context, struct error *err)
 {
     const struct transfer *transfer = context;
-    struct walk wanted = {0}, found = {0};
+    struct table_walk wanted = {0}, found = {0};
     int64_t used = 0;
 
     /* A replica that has the empty index open would go on under its old store id. */

@@ -254,13 +254,13 @@ int index_upload_abandon(struct index *index, const struct upload_rows *rows, bo
     return db_transact(index, DB_WRITE_FREE, abandon_rows, &abandon, err);
 }
 
-struct removal {
+struct file_removal {
     const char *run, *name, *attempt, *path;
     struct arena arena;
 };
 
-static int find_removal_version(struct db *db, struct removal *removal, struct version_row *out,
-                                struct error *err)
+static int find_removal_version(struct db *db, struct file_removal *removal,
+                                struct version_row *out, struct error *err)
 {
     const char *run = removal->run, *name = removal->name, *attempt = removal->attempt;
     struct version_row *rows;
@@ -296,7 +296,7 @@ static int find_removal_version(struct db *db, struct removal *removal, struct v
 
 static int remove_path(struct db *db, void *context, struct error *err)
 {
-    struct removal *removal = context;
+    struct file_removal *removal = context;
     struct version_row version;
     struct file_row whole;
     int64_t dropped;
@@ -318,7 +318,7 @@ static int remove_path(struct db *db, void *context, struct error *err)
 int index_upload_remove(struct index *index, const char *run, const char *name, const char *attempt,
                         const char *path, struct error *err)
 {
-    struct removal removal = {.run = run, .name = name, .attempt = attempt, .path = path};
+    struct file_removal removal = {.run = run, .name = name, .attempt = attempt, .path = path};
     int rc = db_transact(index, DB_WRITE_FREE, remove_path, &removal, err);
 
     arena_release(&removal.arena);

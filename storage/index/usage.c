@@ -60,7 +60,7 @@ int index_run_exclusive_bytes(struct index *index, const char *run, uint64_t *ou
     return 0;
 }
 
-struct listing {
+struct version_listing {
     const char *run;
     struct version_place after;
     size_t limit;
@@ -79,7 +79,7 @@ static int add_usage(const struct db_row *row, void *list, struct error *err)
 
 static int list_versions(struct db *db, void *context, struct error *err)
 {
-    struct listing *listing = context;
+    struct version_listing *listing = context;
     struct row_list *list = &listing->list;
     struct db_value run = DB_TEXT(listing->run);
     bool among_open = listing->after.state == VERSION_OPEN;
@@ -116,7 +116,7 @@ int index_versions_list(struct index *index, const char *run, struct version_pla
                         size_t limit, struct arena *arena, struct version_usage **rows,
                         size_t *count, struct error *err)
 {
-    struct listing listing = {run, after, limit, {.arena = arena}};
+    struct version_listing listing = {run, after, limit, {.arena = arena}};
 
     if (db_transact(index, DB_READ, list_versions, &listing, err) < 0)
         return -1;

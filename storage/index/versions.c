@@ -153,7 +153,7 @@ int index_versions_open(struct index *index, struct arena *arena, struct version
     "(SELECT seq FROM versions WHERE run = $1 AND state IN (" SQL_OPEN ", " SQL_COMMITTED ")"      \
     " AND ($2 = '' OR name = $2 OR id = lower($2)) AND ($3 = '' OR attempt = $3))"
 
-struct removal {
+struct version_removal {
     const struct version_target *target;
     uint64_t *freed_bytes;
 };
@@ -205,7 +205,7 @@ static int check_targets(struct db *db, const struct version_target *target,
 
 static int delete_targets(struct db *db, void *context, struct error *err)
 {
-    const struct removal *removal = context;
+    const struct version_removal *removal = context;
     const struct version_target *target = removal->target;
     struct db_value run = DB_TEXT(target->run);
     struct db_value name = DB_TEXT(target->name ? target->name : "");
@@ -233,7 +233,7 @@ static int delete_targets(struct db *db, void *context, struct error *err)
 int index_versions_delete(struct index *index, const struct version_target *target,
                           uint64_t *freed_bytes, struct error *err)
 {
-    struct removal removal = {.target = target};
+    struct version_removal removal = {.target = target};
 
     removal.freed_bytes = freed_bytes;
     return db_transact(index, freed_bytes ? DB_READ : DB_WRITE_FREE, delete_targets, &removal, err);

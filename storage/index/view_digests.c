@@ -5,7 +5,7 @@
 #include "storage/index/db.h"
 #include "storage/index/versions.h"
 
-struct entry {
+struct view_digest_row {
     int64_t version;
     const char *etag;
     struct digest digest;
@@ -14,7 +14,7 @@ struct entry {
 
 static int read_digest(const struct db_row *row, void *context, struct error *err)
 {
-    struct entry *entry = context;
+    struct view_digest_row *entry = context;
     struct bytes stored = db_row_blob(row, 0);
 
     if (stored.size != DIGEST_SIZE)
@@ -26,7 +26,7 @@ static int read_digest(const struct db_row *row, void *context, struct error *er
 
 static int find(struct db *db, void *context, struct error *err)
 {
-    struct entry *entry = context;
+    struct view_digest_row *entry = context;
 
     entry->found = false;
     return db_query(db, "SELECT digest FROM view_digests WHERE version = $1 AND etag = $2",
@@ -36,7 +36,7 @@ static int find(struct db *db, void *context, struct error *err)
 int index_view_digest_find(struct index *index, int64_t version, const char *etag,
                            struct digest *out, bool *found, struct error *err)
 {
-    struct entry entry = {.version = version, .etag = etag};
+    struct view_digest_row entry = {.version = version, .etag = etag};
 
     if (db_transact(index, DB_READ, find, &entry, err) < 0)
         return -1;
@@ -47,7 +47,7 @@ int index_view_digest_find(struct index *index, int64_t version, const char *eta
 
 static int put(struct db *db, void *context, struct error *err)
 {
-    const struct entry *entry = context;
+    const struct view_digest_row *entry = context;
     int64_t state = 0;
 
     if (db_query_int(db, "SELECT state FROM versions WHERE seq = $1",
@@ -66,7 +66,7 @@ static int put(struct db *db, void *context, struct error *err)
 int index_view_digest_put(struct index *index, int64_t version, const char *etag,
                           const struct digest *digest, struct error *err)
 {
-    struct entry entry = {.version = version, .etag = etag, .digest = *digest};
+    struct view_digest_row entry = {.version = version, .etag = etag, .digest = *digest};
 
     /* Losing it in a power cut only means computing it again. */
     return db_transact(index, DB_WRITE_LAZY, put, &entry, err);

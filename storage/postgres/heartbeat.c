@@ -9,7 +9,7 @@
 
 enum { BEAT_MS = 3 * 1000, LIFETIME_MS = 30 * 1000 };
 
-struct holding {
+struct held_version {
     int64_t version;
     size_t count;
 };
@@ -23,7 +23,7 @@ struct heartbeat {
     pthread_mutex_t lock;
     pthread_cond_t stopping;
     bool stopped;
-    struct holding *holdings;
+    struct held_version *holdings;
     size_t count, capacity;
     int64_t changing; /* The version whose row is being added or removed. */
 };
@@ -89,7 +89,7 @@ static int sign_off(struct db *db, void *context, struct error *err)
                   err);
 }
 
-static struct holding *find(struct heartbeat *beat, int64_t version)
+static struct held_version *find(struct heartbeat *beat, int64_t version)
 {
     for (size_t i = 0; i < beat->count; i++) {
         if (beat->holdings[i].version == version)
@@ -105,14 +105,14 @@ static int hold_first(struct heartbeat *beat, int64_t version, struct error *err
                     err) < 0 ||
         db_transact(beat->index, DB_WRITE_FREE, add_lease, beat, err) < 0)
         return -1;
-    beat->holdings[beat->count++] = (struct holding){version, 1};
+    beat->holdings[beat->count++] = (struct held_version){version, 1};
     return 0;
 }
 
 static int hold(struct cluster *cluster, int64_t version, struct error *err)
 {
     struct heartbeat *beat = (struct heartbeat *)cluster;
-    struct holding *holding;
+    struct held_version *holding;
     int rc = 0;
 
     pthread_mutex_lock(&beat->lock);
@@ -128,7 +128,7 @@ static int hold(struct cluster *cluster, int64_t version, struct error *err)
 static void release(struct cluster *cluster, int64_t version)
 {
     struct heartbeat *beat = (struct heartbeat *)cluster;
-    struct holding *holding;
+    struct held_version *holding;
     struct error ignored; /* A row that stays is no longer renewed, and expires. */
 
     pthread_mutex_lock(&beat->lock);

@@ -16,13 +16,13 @@
 
 enum { BUCKETS = 1 << 16, MOST_IN_MEMORY = 64 };
 
-struct copy {
+struct local_copy {
     char key[OBJECT_KEY_SIZE];
     size_t size;
     unsigned maps;
     bool in_table;
-    struct copy *chain;
-    struct copy *older, *newer; /* While it is in the table and not mapped. */
+    struct local_copy *chain;
+    struct local_copy *older, *newer; /* While it is in the table and not mapped. */
 };
 
 struct local_cache {
@@ -33,18 +33,18 @@ struct local_cache {
     atomic_uint in_memory;
     pthread_mutex_t lock;
     uint64_t used;
-    struct copy *oldest, *newest;
-    struct copy *buckets[BUCKETS];
+    struct local_copy *oldest, *newest;
+    struct local_copy *buckets[BUCKETS];
 };
 
-struct path {
+struct copy_path {
     char text[sizeof CACHE_FOLDER + OBJECT_KEY_SIZE];
 };
 
 /* The folder is flat: the key's slash becomes a dot. */
-static struct path path_of(const char *key)
+static struct copy_path path_of(const char *key)
 {
-    struct path path;
+    struct copy_path path;
 
     snprintf(path.text, sizeof path.text, CACHE_FOLDER "/%.*s", OBJECT_KEY_SIZE - 1, key);
     path.text[sizeof CACHE_FOLDER + OBJECT_SHELF_DIGITS] = '.';
@@ -52,16 +52,16 @@ static struct path path_of(const char *key)
 }
 
 /* The functions from here to `enlist` are called with the lock. */
-static struct copy **slot_of(struct local_cache *cache, const char *key)
+static struct local_copy **slot_of(struct local_cache *cache, const char *key)
 {
-    struct copy **slot = &cache->buckets[checksum_of(key, strlen(key)) % BUCKETS];
+    struct local_copy **slot = &cache->buckets[checksum_of(key, strlen(key)) % BUCKETS];
 
     while (*slot && strcmp((*slot)->key, key) != 0)
         slot = &(*slot)->chain;
     return slot;
 }
 
-static void pin(struct local_cache *cache, struct copy *copy)
+static void pin(struct local_cache *cache, struct local_copy *copy)
 {
     if (copy->maps++ > 0)
         return;
@@ -69,7 +69,7 @@ static void pin(struct local_cache *cache, struct copy *copy)
     *(copy->newer ? &copy->newer->older : &cache->newest) = copy->older;
 }
 
-static void unpin(struct local_cache *cache, struct copy *copy)
+static void unpin(struct local_cache *cache, struct local_copy *copy)
 {
     if (--copy->maps > 0)
         return;
@@ -86,8 +86,8 @@ static void unpin(struct local_cache *cache, struct copy *copy)
 
 static bool drop(struct local_cache *cache, const char *key)
 {
-    struct copy **slot = slot_of(cache, key), *copy = *slot;
-    struct path path = path_of(key);
+    struct local_copy **slot = slot_of(cache, key), *copy = *slot;
+    struct copy_path path = path_of(key);
     struct error ignored; /* A file that stays is counted again at the next start. */
 
     if (!copy)
@@ -111,21 +111,21 @@ static void shrink(struct local_cache *cache, uint64_t limit)
 }
 
 /* The new copy is pinned, and there must be no other of its key. */
-static struct copy *enlist(struct local_cache *cache, const char *key, size_t size,
-                           struct error *err)
+static struct local_copy *enlist(struct local_cache *cache, const char *key, size_t size,
+                                 struct error *err)
 {
-    struct copy *copy = mem_alloc(1, sizeof *copy, err);
+    struct local_copy *copy = mem_alloc(1, sizeof *copy, err);
 
     if (!copy)
         return NULL;
-    *copy = (struct copy){.size = size, .maps = 1, .in_table = true};
+    *copy = (struct local_copy){.size = size, .maps = 1, .in_table = true};
     snprintf(copy->key, sizeof copy->key, "%s", key);
     *slot_of(cache, key) = copy;
     cache->used += size;
     return copy;
 }
 
-static void let_go(struct local_cache *cache, struct copy *copy)
+static void let_go(struct local_cache *cache, struct local_copy *copy)
 {
     pthread_mutex_lock(&cache->lock);
     unpin(cache, copy);
@@ -144,10 +144,10 @@ bool local_cache_drop(struct local_cache *cache, const char *key)
 }
 
 /* Takes over the pin. */
-static int map_copy(struct local_cache *cache, struct copy *copy, size_t size,
+static int map_copy(struct local_cache *cache, struct local_copy *copy, size_t size,
                     struct object_map *out, struct error *err)
 {
-    struct path path = path_of(copy->key);
+    struct copy_path path = path_of(copy->key);
     int fd = -1;
     int rc = fs_open(cache->folder->fd, path.text, O_RDONLY, &fd, err);
 
@@ -165,8 +165,8 @@ static int fetch_to_disk(struct local_cache *cache, const char *key, size_t size
                          struct object_map *out, struct error *err)
 {
     char *scratch = data_dir_scratch_path(cache->folder, err);
-    struct path path = path_of(key);
-    struct copy *copy = NULL;
+    struct copy_path path = path_of(key);
+    struct local_copy *copy = NULL;
     struct error ignored;
     int fd = -1;
 
@@ -225,7 +225,7 @@ static int fetch(struct local_cache *cache, const char *key, size_t size, struct
 int local_cache_map(struct local_cache *cache, const char *key, size_t size, bool fresh,
                     struct object_map *out, struct error *err)
 {
-    struct copy *copy;
+    struct local_copy *copy;
 
     /* A scrub reads everything once, and must not push out what pods read. */
     if (cache->folder->read_only || (fresh && !local_cache_drop(cache, key)))
@@ -252,7 +252,7 @@ void local_cache_unmap(struct local_cache *cache, struct object_map *map)
 
 bool local_cache_unchanged(struct local_cache *cache, const char *key, const struct object_map *map)
 {
-    struct path path = path_of(key);
+    struct copy_path path = path_of(key);
 
     return !map->copy || mapped_file_unchanged(cache->folder->fd, path.text, map);
 }
@@ -263,7 +263,7 @@ static int adopt(int dir, const char *name, void *context, struct error *err)
     char key[OBJECT_KEY_SIZE];
     struct digest digest;
     struct stat status;
-    struct copy *copy;
+    struct local_copy *copy;
 
     if (snprintf(key, sizeof key, "%s", name) != OBJECT_KEY_SIZE - 1 ||
         key[OBJECT_SHELF_DIGITS] != '.')
@@ -317,7 +317,7 @@ void local_cache_free(struct local_cache *cache)
     if (!cache)
         return;
     while (cache->oldest) {
-        struct copy *copy = cache->oldest;
+        struct local_copy *copy = cache->oldest;
 
         cache->oldest = copy->newer;
         free(copy);
