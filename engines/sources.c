@@ -150,7 +150,8 @@ int sources_settle(struct sources *sources, struct engine_plan *plan, struct err
 
         if (reason == used)
             continue;
-        /* Beside the missing names, the strange ones show which name map is needed. */
+        /* If tensors are missing too, the unknown ones are listed and not refused: the two lists
+         * together show which name map is needed. */
         if (!reason && sources->missing_count > 0)
             reason = "unknown to the engine; it needs name_map= or exclude=";
         if (!reason)

@@ -128,7 +128,8 @@ static bool take_item_name(struct bytes *rest, uint8_t key)
            (name.size > LIMIT_TENSOR_NAME && text_is_utf8(name.data, name.size));
 }
 
-/* A group's item reads like a tensor with dims, its ranks, and nothing after them. */
+/* An item of a group file begins like a tensor record, with its ranks where the dims would be, but
+ * nothing follows them. */
 static enum file_type sniff_record(struct bytes rest)
 {
     uint64_t size, number;

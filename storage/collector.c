@@ -67,7 +67,7 @@ static void drop_leased(struct storage *storage, struct garbage_list *list)
     list->count = kept;
 }
 
-/* What was garbage and unleased once stays so: a lease that is taken later does not find it. */
+/* Leases are checked only once. A reader that takes one later sees that the version is deleted. */
 static int remove_garbage(const struct collector *collector, struct error *err)
 {
     struct storage *storage = collector->storage;
@@ -104,7 +104,7 @@ static int look_up_found(struct collector *collector, struct error *err)
     return check_stop(collector, err);
 }
 
-/* An object that exists, and that no upload is storing, has its row by now or never will. */
+/* If no upload is storing an object, it either has its row already or will never get one. */
 static int consider_object(const char *key, int64_t written_at, void *context, struct error *err)
 {
     struct collector *collector = context;

@@ -7,7 +7,7 @@
 struct lease {
     struct storage *storage;
     int64_t version;
-    bool shared; /* Other processes were told. */
+    bool shared; /* The lease is recorded in the index too, for other processes. */
     struct lease *next, **link;
 };
 

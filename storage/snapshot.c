@@ -106,7 +106,8 @@ static int take(struct snapshot *snapshot, const char *since, struct error *err)
         fs_stat(snapshot->index_fd, "", &status, err) < 0)
         return -1;
     snapshot->index_size = (uint64_t)status.st_size;
-    /* The mark must never be ahead of what a power cut would leave. */
+    /* Makes the index durable, so that a power cut cannot take it back to before this backup's
+     * mark. */
     return index_barrier(storage->index, err);
 }
 

@@ -61,7 +61,8 @@ static int prepare_writing(struct storage *storage, const struct storage_options
 {
     if (!options->index_url && data_dir_stamp(storage->folder, err) < 0)
         return -1;
-    /* The barrier covers what a killed process committed and had not yet synced. */
+    /* A killed process may have left transactions that are not yet durable. The barrier syncs
+     * them. */
     if (index_end_dead_uploads(storage->index, storage->owner, !storage->cluster, err) < 0 ||
         index_barrier(storage->index, err) < 0) {
         if (err->kind != ERROR_NO_SPACE)

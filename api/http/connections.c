@@ -37,7 +37,7 @@ struct connections {
     pthread_mutex_t lock;
     pthread_cond_t wake;
     LIST_HEAD(, connection) all;
-    unsigned live; /* Those not cut. */
+    unsigned live; /* The connections that the server has not shut down. */
     bool stopping;
 };
 

@@ -138,7 +138,7 @@ int documents_digest(struct store *store, enum document_kind kind, const char *n
         *out = stored.digest;
         return 0;
     }
-    /* Loading says what is wrong with the name, unless the document has just arrived. */
+    /* If the document is absent, loading it gives the error. It may also have arrived just now. */
     rc = load_body(store, kind, name, NULL, &body, err);
     if (rc == 0)
         *out = digest_of(body.data, body.size);

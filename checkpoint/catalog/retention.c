@@ -11,8 +11,8 @@
 
 enum { MINUTE_MS = 60 * 1000, UNTAGGED_GRACE_MS = 60 * MINUTE_MS, LARGEST_SETTING = 1000000000 };
 
-/* A commit with no tensors is what a job leaves when only its weights failed to upload. It must
- * never take the place of one that has them, so those pass over it when they count. */
+/* A job whose weights failed to upload leaves a commit with no tensors. Such a commit must never
+ * push out one that has tensors, so it does not count against those. */
 static bool has_tensors(const struct retention_candidate *commit)
 {
     return commit->row.tensor_count > 0;

@@ -60,7 +60,7 @@ static int submit_open(struct chunker *chunker, enum lane_kind kind, struct erro
     return 0;
 }
 
-/* A piece starts a run of its own, so that it can still change lanes. */
+/* A piece never extends the run before it, so that it can be moved to another lane later. */
 static int add_run(struct chunker *chunker, uint64_t mark, size_t size, struct error *err)
 {
     size_t count = chunker->run_count;

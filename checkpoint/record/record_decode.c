@@ -151,7 +151,8 @@ static int decode_seal(struct decoder *dec, const Record__Seal *msg)
     seal->frame_count = msg->n_frame_offsets;
     seal->extent_count = msg->n_extent_offsets;
     seal->ivs = msg->frame_ivs.data;
-    /* Readers take an offset in an encrypted file for an address. */
+    /* An encrypted file must be one run from address 0, since readers use its offsets as
+     * addresses. */
     if (msg->cipher == CIPHER_NONE || msg->cipher >= CIPHER_COUNT ||
         msg->key_check.len != DIGEST_SIZE ||
         msg->frame_ivs.len != seal->frame_count * FILE_IV_SIZE || record->run_count != 1 ||

@@ -35,7 +35,8 @@ static int begin_member(struct backup *backup, size_t file, struct error *err)
     return 0;
 }
 
-/* Goes backwards, and so ends ready to send the first member. */
+/* Adds up the members' sizes. It goes from the last to the first, which is then ready to be
+ * sent. */
 static int measure(struct backup *backup, struct error *err)
 {
     for (size_t file = snapshot_file_count(backup->snapshot); file > 0; file--) {

@@ -51,7 +51,7 @@ int collect_run(struct store *store, bool dry_run, uint64_t *freed_bytes, struct
 
     if (dry_run)
         return collector_measure(store->storage, freed_bytes, err);
-    /* Want of space must not stop the one thing that gives some back. */
+    /* Expiry may fail on a full disk. The collection must still run, since it frees space. */
     if (collect_expired(store, err) < 0 && err->kind != ERROR_NO_SPACE)
         return -1;
     pthread_mutex_lock(&store->upkeep->collector);

@@ -124,7 +124,8 @@ static int save_patrol(struct store *store, struct patrol patrol, struct error *
     return index_setting_put(store->index, "scrub", text, err);
 }
 
-/* The steps left their findings in the blobs' rows. */
+/* Reports a pass of the slow scrub. Its steps marked the damaged blobs in the index as they
+ * went. */
 static int finish_pass(struct store *store, struct error *err)
 {
     struct upkeep *upkeep = store->upkeep;

@@ -10,8 +10,9 @@
 #include "checkpoint/catalog/cleanup_queue.h"
 #include "checkpoint/upload/file_parser.h"
 
-/* Saving the start drains the pipeline. So a fast upload saves each time its size has doubled,
- * within these steps, and a slow one after a while. */
+/* To be resumable, an upload records how much of it is durable, and must first wait for all its
+ * blobs to be stored. So it does that seldom: each time its size has doubled, but within these
+ * steps, or after this time if it is slow. */
 enum { SAVE_STEP_MIN = 16 << 20, SAVE_STEP_MAX = 1 << 30, SAVE_AFTER_US = 5000000 };
 
 struct file_upload {
@@ -208,8 +209,8 @@ int file_upload_finish(struct file_upload *upload, struct upload_result *result,
     return upload->finished ? 0 : -1;
 }
 
-/* A saved start outlives a failure that says nothing against its bytes. One that fills the disk
- * is given up, unless an earlier request had already been told of it. */
+/* Whether the durable start of a failed upload is kept for resuming. It is not if the bytes were at
+ * fault. After a full disk it is kept only if this request was itself resuming it. */
 static bool start_outlives(const struct file_upload *upload, enum error_kind failure)
 {
     bool continued = upload->request->has_range && upload->request->range_start > 0;

@@ -206,7 +206,7 @@ static int load_record(struct staging *staging, const struct upload_member *memb
     return rc;
 }
 
-/* Leaves the record only what gives the bytes back. */
+/* Makes the record that of a plain file: it keeps the bytes, and forgets the tensors. */
 static void forget_content(struct file_record *record)
 {
     record->kind = FILE_KIND_OTHER;

@@ -45,7 +45,7 @@ static int damaged(const struct encrypted_parser *parser, uint64_t number, struc
                      number, parser->scanner.mode == CIPHER_AES_GCM ? "tag" : "padding");
 }
 
-/* Noise does not pass for the start of a record, so a start that does vouches for the key. */
+/* A wrong key gives random bytes, which do not look like the start of a .ckpt record. */
 static bool key_is_right(const struct encrypted_parser *parser)
 {
     return parser->key_is_proven ||

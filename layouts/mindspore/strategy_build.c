@@ -84,7 +84,7 @@ static bool entries_agree(const struct strategy_entry *a, const struct strategy_
            (a->shard_step ? a->shard_size : 0) == (b->shard_step ? b->shard_size : 0);
 }
 
-/* Of two entries that agree, the one that says more is kept. */
+/* How much an entry says. Of two entries that agree, the more detailed one is kept. */
 static int detail(const struct strategy_entry *entry)
 {
     return 2 * (entry->nesting.count > 0) + (entry->shape.count > 0);

@@ -17,7 +17,8 @@ bool strategy_is_binary(struct bytes body)
 {
     if (body.size < 2)
         return false;
-    /* A group file begins with a line feed, as JSON may. Only the file has its second tag. */
+    /* A group file's first tag is a line feed, with which JSON may begin too. But JSON never holds
+     * the byte of its second tag. */
     if (body.data[0] == TAG_GROUP)
         return memchr(body.data, TAG_RESTORE_RANKS, body.size) != NULL;
     return body.data[0] == TAG_CURRENT_STAGE || body.data[0] == TAG_RESTORE_RANKS;

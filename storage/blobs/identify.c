@@ -49,7 +49,7 @@ static bool recognise(struct storage *storage, struct identity *identity)
     struct blob_row row;
     struct error ignored;
 
-    /* A back end that confirms objects by itself does so because reading them is dear. */
+    /* Reading an object back from such a back end, as S3 is, would cost more than hashing. */
     if (storage->objects->ops->confirm)
         return false;
     if (index_blob_find_alike(storage->index, identity->bytes.size, identity->checksum, &row,

@@ -71,7 +71,8 @@ static int find(struct storage *storage, const struct digest *digest, struct loa
     return 0;
 }
 
-/* A failure to record it costs nothing but the memory: every load checks the bytes anyway. */
+/* Marks the blob as damaged or sound in the index. A failure to do so is harmless, since every load
+ * checks the bytes anyway. */
 static void note_state(struct storage *storage, const struct blob_row *row, bool damaged)
 {
     struct error err;

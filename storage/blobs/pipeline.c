@@ -132,7 +132,7 @@ int pipeline_account(struct storage *storage, const struct blob_offer *offer, st
     return 0;
 }
 
-/* Only for an object that no row can name. */
+/* Removes an object at once. The caller must be sure that no row names it. */
 static void discard_object(struct storage *storage, const char *key)
 {
     struct error ignored;

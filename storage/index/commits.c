@@ -36,7 +36,7 @@ static int find_by_seq(struct db *db, int64_t seq, struct version_row *out, stru
                               DB_ARGS(DB_INT(seq)), out, err);
 }
 
-struct surveying {
+struct name_query {
     const char *run, *name, *attempt;
     struct arena *arena;
     struct name_status found;
@@ -44,7 +44,7 @@ struct surveying {
 
 static int load_status(struct db *db, void *context, struct error *err)
 {
-    struct surveying *surveying = context;
+    struct name_query *surveying = context;
     struct name_status *found = &surveying->found;
     struct db_value run = DB_TEXT(surveying->run), name = DB_TEXT(surveying->name);
     struct db_value attempt = DB_TEXT(surveying->attempt);
@@ -81,7 +81,7 @@ static int load_status(struct db *db, void *context, struct error *err)
 int index_commit_status(struct index *index, const char *run, const char *name, const char *attempt,
                         struct arena *arena, struct name_status *out, struct error *err)
 {
-    struct surveying surveying = {.run = run, .name = name, .attempt = attempt, .arena = arena};
+    struct name_query surveying = {.run = run, .name = name, .attempt = attempt, .arena = arena};
 
     if (db_transact(index, DB_READ, load_status, &surveying, err) < 0)
         return -1;
@@ -98,7 +98,7 @@ static int is_as_proven(struct db *db, const struct publication *publication,
                         const struct version_row *now, bool *out, struct error *err)
 {
     const struct version_row *then = publication->row;
-    struct surveying name = {.run = then->run, .name = then->name, .attempt = then->attempt};
+    struct name_query name = {.run = then->run, .name = then->name, .attempt = then->attempt};
     int64_t troubled;
 
     if (load_status(db, &name, err) < 0 ||
@@ -211,7 +211,8 @@ static int judge_joining(struct db *db, const struct version_row *staged, int64_
                    open_first, path, err) < 0)
         return -1;
     if (out->path[0] && !staged->attempt[0]) {
-        /* With nothing new to keep, there is nothing to refuse. */
+        /* If the request brought no new file, the open attempt loses nothing by its being
+         * dropped. */
         out->outcome = brought ? REFUSED_APART : REOPENED_JOINED;
         return 0;
     }
@@ -251,7 +252,7 @@ static int reopen(struct db *db, void *context, struct error *err)
 {
     struct reopening_call *call = context;
     const struct version_row *staged = call->staged;
-    struct surveying name = {.run = staged->run, .name = staged->name, .attempt = staged->attempt};
+    struct name_query name = {.run = staged->run, .name = staged->name, .attempt = staged->attempt};
     struct reopen_result *result = &call->result;
     struct version_row now;
     int64_t open;

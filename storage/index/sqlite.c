@@ -230,7 +230,8 @@ static int begin(struct db *db, enum db_mode mode, struct error *err)
     if (lazy != conn->lazy) {
         if (run_script(db, lazy ? "PRAGMA synchronous=NORMAL" : "PRAGMA synchronous=FULL", err) <
             0) {
-            db->broken = true; /* Which of the two it now has is unknown. */
+            db->broken =
+                true; /* The connection may now be lazy or durable, so it must not be used again. */
             return -1;
         }
         conn->lazy = lazy;

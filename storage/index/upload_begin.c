@@ -40,7 +40,8 @@ static int insert_file(struct db *db, int64_t version, const char *path, int64_t
                         0, out, err);
 }
 
-/* Under a committed name, only an attempt with a name of its own is a new one. */
+/* Finds the row that the upload is for. If the name is committed, that is the committed row, unless
+ * the request names an attempt, which then starts anew. */
 static int find_version(struct db *db, const struct upload_target *target, struct version_row *out,
                         struct error *err)
 {
@@ -133,7 +134,8 @@ static int find_source(struct db *db, struct beginning *begin, struct error *err
                           target->path, target->start, begin->received, target->bytes);
 }
 
-/* The new row takes the start over, so that it survives a crash while it is being read again. */
+/* Gives the new row the references and the record of the bytes that it resumes from, so that they
+ * survive a crash during this request. */
 static int inherit_start(struct db *db, const struct beginning *begin, struct error *err)
 {
     const struct buffer *record = begin->start_record;

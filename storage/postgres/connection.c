@@ -14,7 +14,8 @@
 enum { MOST_PARAMETERS = 24, SILENCE_MS = 120 * 1000, BINARY = 1, NAME_ROOM = 24 };
 enum { OID_UNKNOWN = 0, OID_BYTEA = 17, OID_INT8 = 20, OID_TEXT = 25 };
 
-/* Every statement has an index made for it, and its plan outlives the emptiness of a new table. */
+/* Sequential scans are off because every statement has an index, and a plan that was made while a
+ * table was empty would otherwise go on scanning it. */
 static const char SESSION[] =
     "SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;"
     "SELECT set_config('synchronous_commit', 'on', false)"

@@ -291,7 +291,8 @@ static int judge(const struct s3_client *client, struct exchange *exchange, CURL
         return 0;
     (void)xml_text(refusal, "Code", code, sizeof code);
     (void)xml_text(refusal, "Message", message, sizeof message);
-    /* Only the store's own word counts as a missing object; HEAD has no body to say it in. */
+    /* A 404 could come from a proxy, so it means a missing object only with the code NoSuchKey, or
+     * for HEAD, whose reply has no body. */
     if (status == 404 && exchange->request->key &&
         (!strcmp(code, "NoSuchKey") || !strcmp(exchange->request->method, "HEAD")))
         return error_set(err, ERROR_NOT_FOUND, "its object is missing");

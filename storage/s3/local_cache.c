@@ -143,7 +143,7 @@ bool local_cache_drop(struct local_cache *cache, const char *key)
     return found;
 }
 
-/* Takes over the pin. */
+/* Maps a copy that the caller has pinned. The caller does not unpin it, even after a failure. */
 static int map_copy(struct local_cache *cache, struct local_copy *copy, size_t size,
                     struct object_map *out, struct error *err)
 {
@@ -205,7 +205,8 @@ static int fetch_to_memory(struct local_cache *cache, const char *key, size_t si
     return rc;
 }
 
-/* Something else may fill the disk. The cache then gives way, and at worst is passed by. */
+/* If the disk is full, the cache evicts copies and tries again. If that fails too, the object is
+ * read without the cache. */
 static int fetch(struct local_cache *cache, const char *key, size_t size, struct object_map *out,
                  struct error *err)
 {

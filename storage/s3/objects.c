@@ -101,7 +101,8 @@ static int fetch(void *client, const char *key, size_t size, int fd, struct erro
     return send_for_object(client, &request, size, err);
 }
 
-/* Reading the object back would cost what writing it does, so its being there whole must do. */
+/* Checks only that the object exists with the right size. Reading it back would cost as much as
+ * writing it again. */
 static int confirm(struct object_store *store, const char *key, struct bytes expected,
                    struct error *err)
 {
