@@ -65,6 +65,7 @@
     X(VERSION_CHANGING, "version_changing", CONFLICT)                   \
     X(TOO_LARGE, "too_large", TOO_LARGE)                                \
     X(BAD_FORMAT, "bad_format", BAD_FORMAT)                             \
+    X(BAD_PATH_IN_TAR, "bad_path", BAD_FORMAT)                          \
     X(CRC_MISMATCH, "crc_mismatch", BAD_FORMAT)                         \
     X(DIGEST_MISMATCH, "digest_mismatch", BAD_FORMAT)                   \
     X(MISSING_STAGE, "missing_stage", BAD_FORMAT)                       \

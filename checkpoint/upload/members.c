@@ -46,8 +46,9 @@ int members_add(struct members *members, const char *path, struct upload_member 
                          "small ones into an archive of their own",
                          LIMIT_FILES, MOST_PATHS);
     if (names_parse_path(path, clean, err) < 0) {
-        /* Here the fault is the body's, not the request line's. */
-        err->kind = err->kind == ERROR_BAD_REQUEST ? ERROR_BAD_FORMAT : err->kind;
+        /* The fault is in the body, and not in the request's own path. */
+        if (err->code == CODE_BAD_PATH)
+            error_recode(err, CODE_BAD_PATH_IN_TAR);
         return -1;
     }
     if (table_get_text(&members->paths, clean, &place)) {

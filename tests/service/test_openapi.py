@@ -1,6 +1,5 @@
 """Requests generated from the OpenAPI document get answers that the document describes."""
 
-import re
 import subprocess
 import sys
 
@@ -28,14 +27,8 @@ def test_generated_requests_conform(server, tmp_path):
     assert server.log().count("status=200") > 20
 
 
-def test_the_manual_has_every_code_and_parameter(server):
+def test_the_manual_has_every_parameter(server):
     manual = (ROOT / "docs/api.md").read_text()
     parameters = server.get("/openapi.json").json()["components"]["parameters"].values()
     names = {parameter["name"] for parameter in parameters if parameter["in"] != "path"}
     assert {name for name in names if f"`{name}" not in manual} == set()
-
-    call = re.compile(r'error_(?:set_code|record)\(\s*[\w&>.-]+,\s*ERROR_\w+,\s*"([a-z_]+)"')
-    sources = [path for path in ROOT.glob("*/**/*.c") if not path.is_relative_to(ROOT / "tests")]
-    codes = {code for path in sources for code in call.findall(path.read_text())}
-    assert "moving_name" in codes
-    assert {code for code in codes if f"`{code}`" not in manual} == set()

@@ -20,3 +20,5 @@ foreach(folder base reshard formats layouts engines storage checkpoint api serve
         add_test(NAME ${name} COMMAND ${name})
     endforeach()
 endforeach()
+
+ckptd_embed(api_error_table docs_api_md ${PROJECT_SOURCE_DIR}/docs/api.md)
