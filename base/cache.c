@@ -145,6 +145,11 @@ void cached_release(struct cached *value)
     }
 }
 
+size_t cached_uncharged(const struct cached *value)
+{
+    return value->bytes - value->charged;
+}
+
 int cache_new(struct budget *budget, size_t limit, struct cache **out, struct error *err)
 {
     size_t bucket_count = min_u64(limit / LEAST_BYTES + 1, MOST_BUCKETS);

@@ -44,6 +44,8 @@ void cached_init(struct cached *value, void (*destroy)(struct cached *value));
 void cached_retain(struct cached *value);
 /* Accepts NULL. */
 void cached_release(struct cached *value);
+/* The part of its `bytes` that no cache has charged to the budget. */
+size_t cached_uncharged(const struct cached *value);
 
 /* `limit` is in bytes. A budget has at most one cache, and outlives it. */
 int cache_new(struct budget *budget, size_t limit, struct cache **out, struct error *err);

@@ -6,7 +6,6 @@
 
 #include "base/checked.h"
 #include "engines/shares.h"
-#include "reshard/cast.h"
 
 /* A stack of experts has the most dimensions: expert, rows, columns. */
 enum { MAX_DIMS = 3 };
@@ -195,8 +194,8 @@ static struct box share_of_member(const struct assembly *assembly, const struct 
     return box;
 }
 
-static int select_box(const struct recipe *recipe, const struct place *place, struct box box,
-                      struct arena *arena, struct selection *out, struct error *err)
+static const struct expr *select_box(const struct assembly *assembly, const struct recipe *recipe,
+                                     const struct place *place, struct box box, struct error *err)
 {
     struct interval intervals[MAX_DIMS];
     struct selection_axis axes[MAX_DIMS];
@@ -208,13 +207,16 @@ static int select_box(const struct recipe *recipe, const struct place *place, st
 
     for (uint32_t i = 0; i < ndim; i++)
         axes[i] = (struct selection_axis){1, &intervals[i]};
-    return selection_copy((struct selection){ndim, axes}, arena, out, err);
+    return expr_select(assembly->sources->request->sources[place->source].expr,
+                       (struct selection){ndim, axes}, assembly->sources->arena, err);
 }
 
 /* A tensor in the making. */
 struct draft {
-    struct engine_part *parts;
-    size_t part_count, capacity;
+    const struct expr *members[MODULE_MEMBERS]; /* The shares of the expert in hand. */
+    size_t member_count;
+    const struct expr **experts; /* Each with its members joined. A plain module has one. */
+    size_t expert_count, capacity;
     const struct tensor *first; /* The source that settled the dtype. */
     enum dtype dtype;
     bool incomplete;
@@ -254,29 +256,52 @@ static int add_part(struct assembly *assembly, const struct recipe *recipe, uint
 
     if (!found || !recipe->held || span(box.rows) == 0)
         return 0;
-    if (arena_reserve(arena, &draft->parts, &draft->capacity, draft->part_count + 1,
-                      sizeof *draft->parts, err) < 0)
-        return -1;
-
-    struct engine_part *part = &draft->parts[draft->part_count++];
-
-    part->source = place.source;
     box.expert = (struct interval){expert, expert + 1};
-    return select_box(recipe, &place, box, arena, &part->selection, err);
+
+    const struct expr *share =
+        expr_cast(select_box(assembly, recipe, &place, box, err), draft->dtype, arena, err);
+    uint64_t dims[MAX_DIMS];
+
+    share = expr_reshape(share, box_shape(recipe, recipe->experts != NULL, box, dims), arena, err);
+    draft->members[draft->member_count++] = share;
+    return share ? 0 : error_wrap(err, "tensor %s%s", recipe->prefix, recipe->name);
 }
 
-static int append(struct assembly *assembly, const char *prefix, const char *name,
-                  struct engine_tensor tensor, struct error *err)
+static int add_expert(struct assembly *assembly, const struct recipe *recipe, uint64_t expert,
+                      struct draft *draft, struct error *err)
 {
     struct arena *arena = assembly->sources->arena;
+    bool transposed = recipe->form->transposed && recipe->module->columns != LENGTH_NONE;
+    uint32_t rows_axis = (recipe->experts ? 1u : 0u) + (transposed ? 1u : 0u);
 
-    if (!shape_bytes(tensor.tensor.shape, tensor.tensor.dtype, &tensor.tensor.bytes))
-        return error_set(err, ERROR_TOO_LARGE, "tensor %s%s is too large", prefix, name);
-    tensor.tensor.name = arena_format(arena, err, "%s%s", prefix, name);
-    if (!tensor.tensor.name ||
-        shape_copy(tensor.tensor.shape, arena, &tensor.tensor.shape, err) < 0 ||
-        arena_reserve(arena, &assembly->tensors, &assembly->capacity, assembly->count + 1,
-                      sizeof *assembly->tensors, err) < 0)
+    draft->member_count = 0;
+    for (size_t i = 0; i < recipe->member_count; i++)
+        if (add_part(assembly, recipe, expert, recipe->first_member + i, draft, err) < 0)
+            return -1;
+    if (draft->member_count == 0 || draft->incomplete)
+        return 0;
+    if (arena_reserve(arena, &draft->experts, &draft->capacity, draft->expert_count + 1,
+                      sizeof(const struct expr *), err) < 0)
+        return -1;
+    draft->experts[draft->expert_count] =
+        expr_concat(draft->members, draft->member_count, rows_axis, arena, err);
+    return draft->experts[draft->expert_count++]
+               ? 0
+               : error_wrap(err, "tensor %s%s", recipe->prefix, recipe->name);
+}
+
+/* A NULL expression is a failure that is already in `err`. */
+static int append(struct assembly *assembly, const char *prefix, const char *name,
+                  const struct expr *expr, struct error *err)
+{
+    struct arena *arena = assembly->sources->arena;
+    struct named_expr tensor = {.expr = expr};
+
+    if (!expr)
+        return error_wrap(err, "tensor %s%s", prefix, name);
+    tensor.name = arena_format(arena, err, "%s%s", prefix, name);
+    if (!tensor.name || arena_reserve(arena, &assembly->tensors, &assembly->capacity,
+                                      assembly->count + 1, sizeof *assembly->tensors, err) < 0)
         return -1;
     assembly->tensors[assembly->count++] = tensor;
     return 0;
@@ -284,53 +309,38 @@ static int append(struct assembly *assembly, const char *prefix, const char *nam
 
 int assembly_add(struct assembly *assembly, const struct recipe *recipe, struct error *err)
 {
-    size_t end = recipe->first_member + recipe->member_count;
-    struct box joined = {.expert = {0, expert_count(assembly, recipe)}};
+    struct arena *arena = assembly->sources->arena;
+    struct box empty = {.expert = {0, expert_count(assembly, recipe)}};
     struct draft draft = {0};
     uint64_t dims[MAX_DIMS];
 
-    for (uint64_t expert = 0; expert < joined.expert.end; expert++)
-        for (size_t member = recipe->first_member; member < end; member++)
-            if (add_part(assembly, recipe, expert, member, &draft, err) < 0)
-                return -1;
+    for (uint64_t expert = 0; expert < empty.expert.end; expert++)
+        if (add_expert(assembly, recipe, expert, &draft, err) < 0)
+            return -1;
     if (draft.first && recipe->module->members[0].rows == LENGTH_VOCABULARY)
         assembly->model_dtype = draft.dtype;
     if (draft.incomplete || !recipe->held)
         return 0;
-    for (size_t member = recipe->first_member; member < end; member++) {
-        struct box share = share_of_member(assembly, recipe, member);
-
-        joined.rows.end += span(share.rows);
-        joined.columns = share.columns;
-    }
-
-    struct engine_tensor tensor = {
-        .tensor = {.shape = box_shape(recipe, recipe->experts != NULL, joined, dims),
-                   .dtype = draft.dtype},
-        .constant = draft.part_count ? NULL : "",
-        .parts = draft.parts,
-        .part_count = draft.part_count,
-        .rounds = recipe->form->transposed && draft.part_count > 1 ? span(joined.columns) : 1,
-    };
-
-    return append(assembly, recipe->prefix, recipe->name, tensor, err);
+    if (draft.expert_count > 0)
+        return append(assembly, recipe->prefix, recipe->name,
+                      expr_concat(draft.experts, draft.expert_count, 0, arena, err), err);
+    /* An uneven cut leaves this rank no row. */
+    empty.columns = share_of_member(assembly, recipe, recipe->first_member).columns;
+    return append(assembly, recipe->prefix, recipe->name,
+                  expr_constant(draft.dtype,
+                                box_shape(recipe, recipe->experts != NULL, empty, dims), NULL,
+                                arena, err),
+                  err);
 }
 
 int assembly_add_scalar(struct assembly *assembly, const char *prefix, const struct scalar *scalar,
                         struct error *err)
 {
-    enum dtype dtype = scalar->dtype ? scalar->dtype : assembly->model_dtype;
-    struct cast cast = cast_choose(DTYPE_F32, 0, dtype);
-    struct engine_tensor tensor = {
-        .tensor = {.dtype = dtype}, .constant = &scalar->value, .rounds = 1};
+    struct arena *arena = assembly->sources->arena;
+    const struct expr *value =
+        expr_constant(DTYPE_F32, (struct shape){0}, &scalar->value, arena, err);
 
-    if (cast.run) {
-        uint8_t *bytes = arena_alloc(assembly->sources->arena, 1, cast.out_size, err);
-
-        if (!bytes)
-            return -1;
-        cast.run(tensor.constant, bytes, 1);
-        tensor.constant = bytes;
-    }
-    return append(assembly, prefix, scalar->name, tensor, err);
+    return append(
+        assembly, prefix, scalar->name,
+        expr_cast(value, scalar->dtype ? scalar->dtype : assembly->model_dtype, arena, err), err);
 }

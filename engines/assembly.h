@@ -13,8 +13,8 @@ struct assembly {
     const struct engine_config *config;
     struct sources *sources;
     uint64_t tp, tensor_rank;
-    enum dtype model_dtype;        /* Follows the embedding and the head once they are added. */
-    struct engine_tensor *tensors; /* In the plan's arena. */
+    enum dtype model_dtype;     /* Follows the embedding and the head once they are added. */
+    struct named_expr *tensors; /* In the plan's arena. */
     size_t count, capacity;
 };
 

@@ -2,7 +2,6 @@
 
 #include <inttypes.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -300,12 +299,6 @@ static const char *file_name(const struct engine_request *request, struct arena 
                         request->rank / request->tp, request->rank % request->tp);
 }
 
-static int compare_names(const void *a, const void *b)
-{
-    return strcmp(((const struct engine_tensor *)a)->tensor.name,
-                  ((const struct engine_tensor *)b)->tensor.name);
-}
-
 int engine_plan(const struct engine_request *request, struct arena *arena, struct engine_plan *out,
                 struct error *err)
 {
@@ -328,8 +321,7 @@ int engine_plan(const struct engine_request *request, struct arena *arena, struc
     plan.file_name = file_name(request, arena, err);
     if (!plan.file_name)
         goto out;
-    if (assembly.count > 0)
-        qsort(assembly.tensors, assembly.count, sizeof *assembly.tensors, compare_names);
+    named_expr_sort(assembly.tensors, assembly.count);
     plan.tensors = assembly.tensors;
     plan.tensor_count = assembly.count;
     *out = plan;

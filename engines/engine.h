@@ -14,13 +14,14 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/tensor.h"
-#include "reshard/selection.h"
+#include "reshard/expr.h"
 
 enum engine { ENGINE_VLLM, ENGINE_TRANSFORMERS };
 
 /* One whole tensor of the version. */
 struct engine_source {
     struct tensor tensor;    /* Named as after the name map; the dtype is the stored one. */
+    const struct expr *expr; /* Computes it. */
     const char *stored_name; /* Before the name map. NULL means the same. */
     /* The `parts` that the source layout's rule gives this tensor along `parts_axis`, if any.
      * They are the only evidence of the order inside a fused tensor. */
@@ -44,33 +45,14 @@ struct engine_request {
     void *context;
 };
 
-struct engine_part {
-    size_t source;              /* An index into the request's sources. */
-    struct selection selection; /* May reach past the end, which is zero padding. */
-};
-
-/* A tensor of the rank's file: a constant, or its parts joined.
- *
- * Each part's selected elements, in row-major order, form `rounds` runs of equal length. The
- * tensor is the first run of every part, then the second run of every part, and so on. So with
- * one round the parts simply follow each other, and with one round per row they are joined along
- * the second axis. Elements of a source whose dtype is not the tensor's are cast. */
-struct engine_tensor {
-    struct tensor tensor;
-    const void *constant; /* tensor.bytes bytes, if there are no parts. */
-    const struct engine_part *parts;
-    size_t part_count;
-    uint64_t rounds; /* At least 1. */
-};
-
 struct engine_dropped {
     size_t source;
     const char *reason; /* Such as "optimizer state". */
 };
 
 struct engine_plan {
-    const char *file_name;               /* Ends in .safetensors. */
-    const struct engine_tensor *tensors; /* Sorted by name. */
+    const char *file_name;            /* Ends in .safetensors. */
+    const struct named_expr *tensors; /* Sorted by name. */
     size_t tensor_count;
     const struct engine_dropped *dropped; /* What no rank gets. */
     size_t dropped_count;
@@ -81,9 +63,9 @@ struct engine_plan {
 /* An unknown name is ERROR_BAD_REQUEST. */
 int engine_from_name(const char *name, enum engine *out, struct error *err);
 
-/* The plan lives in the arena and borrows nothing from the request. Sizes or a rank out of range
- * are ERROR_BAD_REQUEST, a malformed config is ERROR_BAD_FORMAT, and a model or a cut that the
- * engine could not run is ERROR_IMPOSSIBLE. */
+/* The plan lives in the arena and borrows only the sources' expressions. Sizes or a rank out of
+ * range are ERROR_BAD_REQUEST, a malformed config is ERROR_BAD_FORMAT, and a model or a cut that
+ * the engine could not run is ERROR_IMPOSSIBLE. */
 int engine_plan(const struct engine_request *request, struct arena *arena, struct engine_plan *out,
                 struct error *err);
 

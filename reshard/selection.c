@@ -80,27 +80,50 @@ int selection_copy(struct selection from, struct arena *arena, struct selection 
     return 0;
 }
 
-int selection_embed(struct selection from, uint32_t dim, uint64_t length, uint64_t offset,
-                    uint64_t total, struct arena *arena, struct selection *out, struct error *err)
+/* Lists the composed intervals, or only counts enough room for them if `list` is NULL. */
+static size_t compose_axis(struct selection_axis inner, uint64_t length,
+                           struct selection_axis outer, struct interval *list)
 {
-    struct selection_axis *axes = copy_axes(from, arena, err);
-    struct interval *list;
     size_t count = 0;
 
-    assert(dim < from.ndim && offset + length <= total);
-    list = axes ? arena_alloc(arena, 2 * axes[dim].count, sizeof *list, err) : NULL;
-    if (!list)
-        return -1;
-    for (size_t i = 0; i < axes[dim].count; i++) {
-        struct interval old = axes[dim].intervals[i];
-        uint64_t real_end = max_u64(old.start, min_u64(old.end, length));
-        struct interval real = {offset + old.start, offset + real_end};
+    for (size_t i = 0; i < outer.count; i++) {
+        struct interval run = outer.intervals[i];
+        uint64_t position = 0; /* In the dense piece, of the inner interval in hand. */
 
-        count = selection_append(list, count, real);
-        count = selection_append(list, count, (struct interval){total, total + old.end - real_end});
+        for (size_t j = 0; position < run.end; j++) {
+            struct interval from = j < inner.count
+                                       ? inner.intervals[j]
+                                       : (struct interval){length, length + run.end - position};
+            uint64_t end = position + from.end - from.start;
+            struct interval met = {from.start + max_u64(run.start, position) - position,
+                                   from.start + min_u64(run.end, end) - position};
+
+            if (met.start < met.end)
+                count = list ? selection_append(list, count, met) : count + 1;
+            position = end;
+        }
     }
-    axes[dim] = (struct selection_axis){count, list};
-    *out = (struct selection){from.ndim, axes};
+    return count;
+}
+
+int selection_compose(struct selection inner, struct shape whole, struct selection outer,
+                      struct arena *arena, struct selection *out, struct error *err)
+{
+    struct selection_axis *axes = arena_alloc(arena, whole.ndim, sizeof *axes, err);
+
+    assert(inner.ndim == whole.ndim && outer.ndim == whole.ndim);
+    if (!axes)
+        return -1;
+    for (uint32_t dim = 0; dim < whole.ndim; dim++) {
+        size_t room = compose_axis(inner.axes[dim], whole.dims[dim], outer.axes[dim], NULL);
+        struct interval *list = arena_alloc(arena, room, sizeof *list, err);
+
+        if (!list)
+            return -1;
+        axes[dim].count = compose_axis(inner.axes[dim], whole.dims[dim], outer.axes[dim], list);
+        axes[dim].intervals = list;
+    }
+    *out = (struct selection){whole.ndim, axes};
     return 0;
 }
 

@@ -41,11 +41,10 @@ int selection_box(const uint64_t *offsets, struct shape shape, struct arena *are
 /* A deep copy in normal form: no empty intervals, and neighbours that touch are joined. */
 int selection_copy(struct selection from, struct arena *arena, struct selection *out,
                    struct error *err);
-/* The same elements once their tensor, `length` long in dimension `dim`, lies at `offset` inside
- * one that is `total` long there. Padding stays padding. This lets one gather read several
- * tensors joined along any dimension. */
-int selection_embed(struct selection from, uint32_t dim, uint64_t length, uint64_t offset,
-                    uint64_t total, struct arena *arena, struct selection *out, struct error *err);
+/* What `outer` picks of the dense piece that `inner` picks of `whole`, as one selection of `whole`
+ * in normal form. The padding of either stays padding. */
+int selection_compose(struct selection inner, struct shape whole, struct selection outer,
+                      struct arena *arena, struct selection *out, struct error *err);
 /* The shape of the dense piece, padding included. */
 int selection_shape(struct selection selection, struct arena *arena, struct shape *out,
                     struct error *err);

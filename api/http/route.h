@@ -45,6 +45,9 @@ struct http_route {
     enum token_scope scope;
     enum http_load load;
     unsigned flags;
+    const void *context; /* For a handler that serves several routes, what this one is for. */
+    /* Lists further parameters in the same way, for a route whose use case defines them. */
+    const char *(*more_parameters)(const void *context);
 };
 
 #endif

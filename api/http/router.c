@@ -122,10 +122,10 @@ int router_match(const struct http_route *const *tables, const char *method,
                           "run's name as ~, and put a version's files under files/");
 }
 
-/* What follows the name in the route's list; NULL if it is not listed. */
-static const char *find_parameter(const struct http_route *route, const char *name)
+/* What follows the name in a list of parameters, which may be NULL; NULL if it is not there. */
+static const char *find_in_list(const char *list, const char *name)
 {
-    const char *word = route->parameters ? route->parameters : "";
+    const char *word = list ? list : "";
 
     while (*word) {
         size_t size = strcspn(word, "* ");
@@ -137,6 +137,18 @@ static const char *find_parameter(const struct http_route *route, const char *na
     return NULL;
 }
 
+static const char *more_parameters(const struct http_route *route)
+{
+    return route->more_parameters ? route->more_parameters(route->context) : NULL;
+}
+
+static const char *find_parameter(const struct http_route *route, const char *name)
+{
+    const char *after = find_in_list(route->parameters, name);
+
+    return after ? after : find_in_list(more_parameters(route), name);
+}
+
 bool router_lists_parameter(const struct http_route *route, const char *name)
 {
     return find_parameter(route, name) != NULL;
@@ -144,10 +156,13 @@ bool router_lists_parameter(const struct http_route *route, const char *name)
 
 static int refuse_parameter(const struct http_route *route, const char *name, struct error *err)
 {
-    char known[ERROR_MESSAGE_SIZE / 2] = "";
+    const char *more = more_parameters(route);
+    char all[ERROR_MESSAGE_SIZE / 2], known[ERROR_MESSAGE_SIZE / 2] = "";
     size_t size = 0;
 
-    for (const char *at = route->parameters; at && *at && size + 2 < sizeof known; at++) {
+    snprintf(all, sizeof all, "%s%s%s", more ? more : "", more && *more ? " " : "",
+             route->parameters ? route->parameters : "");
+    for (const char *at = all; *at && size + 2 < sizeof known; at++) {
         if (*at == ' ')
             known[size++] = ',';
         if (*at != '*')

@@ -3,14 +3,15 @@
 
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
-#include "base/text.h"
 
 #define LAYOUTS "/v1/layouts"
 #define NAME_MAPS "/v1/name-maps"
 
+static const enum document_kind layout = DOCUMENT_LAYOUT, name_map = DOCUMENT_NAME_MAP;
+
 static enum document_kind kind_of(const struct http_request *req)
 {
-    return text_starts_with(req->route->pattern, LAYOUTS) ? DOCUMENT_LAYOUT : DOCUMENT_NAME_MAP;
+    return *(const enum document_kind *)req->route->context;
 }
 
 static int list_documents(struct http_request *req, struct error *err)
@@ -56,15 +57,17 @@ static int delete_document(struct http_request *req, struct error *err)
 }
 
 const struct http_route document_routes[] = {
-    {"GET", LAYOUTS, list_documents, "limit after", .scope = SCOPE_READ},
-    {"GET", LAYOUTS "/{name}", get_document, "format", .scope = SCOPE_READ, .load = LOAD_WORK},
+    {"GET", LAYOUTS, list_documents, "limit after", .scope = SCOPE_READ, .context = &layout},
+    {"GET", LAYOUTS "/{name}", get_document, "format", .scope = SCOPE_READ, .load = LOAD_WORK,
+     .context = &layout},
     {"PUT", LAYOUTS "/{name}", put_document, .max_body = LIMIT_DOCUMENT, .scope = SCOPE_WRITE,
-     .load = LOAD_WORK},
-    {"DELETE", LAYOUTS "/{name}", delete_document, .scope = SCOPE_ADMIN},
-    {"GET", NAME_MAPS, list_documents, "limit after", .scope = SCOPE_READ},
-    {"GET", NAME_MAPS "/{name}", get_document, .scope = SCOPE_READ, .load = LOAD_WORK},
+     .load = LOAD_WORK, .context = &layout},
+    {"DELETE", LAYOUTS "/{name}", delete_document, .scope = SCOPE_ADMIN, .context = &layout},
+    {"GET", NAME_MAPS, list_documents, "limit after", .scope = SCOPE_READ, .context = &name_map},
+    {"GET", NAME_MAPS "/{name}", get_document, .scope = SCOPE_READ, .load = LOAD_WORK,
+     .context = &name_map},
     {"PUT", NAME_MAPS "/{name}", put_document, .max_body = LIMIT_DOCUMENT, .scope = SCOPE_WRITE,
-     .load = LOAD_WORK},
-    {"DELETE", NAME_MAPS "/{name}", delete_document, .scope = SCOPE_ADMIN},
+     .load = LOAD_WORK, .context = &name_map},
+    {"DELETE", NAME_MAPS "/{name}", delete_document, .scope = SCOPE_ADMIN, .context = &name_map},
     {0},
 };

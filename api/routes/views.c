@@ -5,6 +5,18 @@
 #include "api/routes/routes.h"
 #include "checkpoint/report/report.h"
 
+/* The context of each route. */
+struct view_route {
+    enum view_subject subject;
+    const char *format;  /* Of VIEW_WEIGHTS. */
+    const char *capture; /* The part of the path that names a file or a tensor. */
+};
+
+static const char *list_parameters(const void *context)
+{
+    return view_request_parameters(((const struct view_route *)context)->subject);
+}
+
 /* What every handler here begins with. A zeroed one is safe to release. */
 struct reading {
     struct view_request request;
@@ -16,13 +28,13 @@ static bool is_view_parameter(const char *name)
     return strcmp(name, "attempt") != 0 && strcmp(name, "limit") != 0 && strcmp(name, "after") != 0;
 }
 
-static int reading_init(struct reading *reading, struct http_request *req,
-                        enum view_subject subject, const char *name, struct error *err)
+static int reading_init(struct reading *reading, struct http_request *req, struct error *err)
 {
+    const struct view_route *route = req->route->context;
     struct view_param *params = arena_alloc(&req->arena, req->query.count, sizeof *params, err);
     struct view_query query = {
-        .subject = subject,
-        .name = name,
+        .subject = route->subject,
+        .name = route->capture ? http_request_capture(req, route->capture) : route->format,
         .params = params,
         .key = http_request_header(req, "Checkpoint-Key"),
         .output_key = http_request_header(req, "Checkpoint-Output-Key"),
@@ -64,68 +76,45 @@ static int reply_sha256(struct http_request *req, struct view *view, struct erro
     return http_reply_static(req, "text/plain; charset=utf-8", line, DIGEST_HEX_SIZE, err);
 }
 
-static int download(struct http_request *req, enum view_subject subject, const char *name,
-                    struct error *err)
+static int get_view(struct http_request *req, struct error *err)
 {
     struct reading reading = {0};
     struct view *view = NULL;
     int rc = -1;
 
-    if (reading_init(&reading, req, subject, name, err) < 0 ||
-        view_open(reading.version, &reading.request, &view, err) < 0)
-        goto out;
-    if (strstr(req->route->pattern, "sha256"))
-        rc = reply_sha256(req, view, err);
-    else
+    if (reading_init(&reading, req, err) == 0 &&
+        view_open(reading.version, &reading.request, &view, err) == 0)
         rc = route_reply_view(req, view, view_info(view)->moving ? reading.version->row.id : NULL,
                               err);
-out:
     reading_release(&reading);
     return rc;
 }
 
-static int get_file(struct http_request *req, struct error *err)
+static int get_sha256(struct http_request *req, struct error *err)
 {
-    return download(req, VIEW_FILE, http_request_capture(req, "path"), err);
+    struct reading reading = {0};
+    struct view *view = NULL;
+    int rc = -1;
+
+    if (reading_init(&reading, req, err) == 0 &&
+        view_open(reading.version, &reading.request, &view, err) == 0)
+        rc = reply_sha256(req, view, err);
+    reading_release(&reading);
+    return rc;
 }
 
-static int get_files_tar(struct http_request *req, struct error *err)
-{
-    return download(req, VIEW_FILES_TAR, NULL, err);
-}
-
-static int get_safetensors(struct http_request *req, struct error *err)
-{
-    return download(req, VIEW_WEIGHTS, "safetensors", err);
-}
-
-static int get_ckpt(struct http_request *req, struct error *err)
-{
-    return download(req, VIEW_WEIGHTS, "ckpt", err);
-}
-
-static int get_weights_tar(struct http_request *req, struct error *err)
-{
-    return download(req, VIEW_WEIGHTS_TAR, NULL, err);
-}
-
-static int get_tensor(struct http_request *req, struct error *err)
-{
-    return download(req, VIEW_TENSOR, http_request_capture(req, "name"), err);
-}
-
-static int report(struct http_request *req, enum view_subject subject, struct error *err)
+static int get_report(struct http_request *req, struct error *err)
 {
     struct reading reading = {0};
     json_t *body = NULL;
     struct page page;
     int rc = -1;
 
-    if (route_page(req, &page, err) < 0 || reading_init(&reading, req, subject, NULL, err) < 0)
+    if (route_page(req, &page, err) < 0 || reading_init(&reading, req, err) < 0)
         goto out;
-    if (subject == VIEW_TENSOR_LIST)
+    if (reading.request.subject == VIEW_TENSOR_LIST)
         rc = report_tensors(reading.version, &reading.request, page, &body, err);
-    else if (subject == VIEW_PLAN)
+    else if (reading.request.subject == VIEW_PLAN)
         rc = report_plan(reading.version, &reading.request, page, &body, err);
     else
         rc = report_diff(reading.version, &reading.request, &body, err);
@@ -134,47 +123,28 @@ out:
     return rc < 0 ? -1 : http_reply_json(req, 200, body, err);
 }
 
-static int get_tensors(struct http_request *req, struct error *err)
-{
-    return report(req, VIEW_TENSOR_LIST, err);
-}
-
-static int get_plan(struct http_request *req, struct error *err)
-{
-    return report(req, VIEW_PLAN, err);
-}
-
-static int get_diff(struct http_request *req, struct error *err)
-{
-    return report(req, VIEW_DIFF, err);
-}
-
-#define FILTER "include* exclude* "
-#define MODEL "layout engine tp pp config from " FILTER "name_map dtype replicas* attempt "
-#define PACK "format pack prefix shard_size "
-#define WEIGHTS MODEL "rank crc cipher"
-#define WEIGHTS_TAR MODEL PACK "crc cipher"
-#define FILES_TAR FILTER "files* format name_map dtype crc cipher attempt"
-
-#define VIEW(path, handler, names, kind)                                                           \
-    {                                                                                              \
-        "GET", VERSION_PATH path, handler, names, .scope = SCOPE_READ, .load = (kind)              \
-    }
+/* clang-format off */
+#define ROUTE(path, handler, own, kind, ...) \
+    {"GET", VERSION_PATH path, handler, own, .scope = SCOPE_READ, .load = (kind), \
+     .context = &(const struct view_route){.subject = __VA_ARGS__}, \
+     .more_parameters = list_parameters}
+/* clang-format on */
+#define DOWNLOAD(path, handler, ...) ROUTE(path, handler, "attempt", LOAD_DOWNLOAD, __VA_ARGS__)
 
 const struct http_route view_routes[] = {
-    VIEW("/weights.safetensors", get_safetensors, WEIGHTS, LOAD_DOWNLOAD),
-    VIEW("/weights.safetensors.sha256", get_safetensors, WEIGHTS, LOAD_DOWNLOAD),
-    VIEW("/weights.ckpt", get_ckpt, WEIGHTS, LOAD_DOWNLOAD),
-    VIEW("/weights.ckpt.sha256", get_ckpt, WEIGHTS, LOAD_DOWNLOAD),
-    VIEW("/weights.tar", get_weights_tar, WEIGHTS_TAR, LOAD_DOWNLOAD),
-    VIEW("/weights.tar.sha256", get_weights_tar, WEIGHTS_TAR, LOAD_DOWNLOAD),
-    VIEW("/files.tar", get_files_tar, FILES_TAR, LOAD_DOWNLOAD),
-    VIEW("/files.tar.sha256", get_files_tar, FILES_TAR, LOAD_DOWNLOAD),
-    VIEW("/files/{path*}", get_file, "attempt", LOAD_DOWNLOAD),
-    VIEW("/sha256/{path*}", get_file, "attempt", LOAD_DOWNLOAD),
-    VIEW("/tensors/{name*}", get_tensor, MODEL "rank slice format", LOAD_DOWNLOAD),
-    VIEW("/tensors", get_tensors, MODEL "rank crc limit after", LOAD_WORK),
-    VIEW("/plan", get_plan, MODEL PACK "rank crc tensor limit after", LOAD_WORK),
-    VIEW("/diff", get_diff, "against from " FILTER "replicas* attempt", LOAD_WORK),
+    DOWNLOAD("/weights.safetensors", get_view, VIEW_WEIGHTS, .format = "safetensors"),
+    DOWNLOAD("/weights.safetensors.sha256", get_sha256, VIEW_WEIGHTS, .format = "safetensors"),
+    DOWNLOAD("/weights.ckpt", get_view, VIEW_WEIGHTS, .format = "ckpt"),
+    DOWNLOAD("/weights.ckpt.sha256", get_sha256, VIEW_WEIGHTS, .format = "ckpt"),
+    DOWNLOAD("/weights.tar", get_view, VIEW_WEIGHTS_TAR),
+    DOWNLOAD("/weights.tar.sha256", get_sha256, VIEW_WEIGHTS_TAR),
+    DOWNLOAD("/files.tar", get_view, VIEW_FILES_TAR),
+    DOWNLOAD("/files.tar.sha256", get_sha256, VIEW_FILES_TAR),
+    DOWNLOAD("/files/{path*}", get_view, VIEW_FILE, .capture = "path"),
+    DOWNLOAD("/sha256/{path*}", get_sha256, VIEW_FILE, .capture = "path"),
+    DOWNLOAD("/tensors/{name*}", get_view, VIEW_TENSOR, .capture = "name"),
+    ROUTE("/tensors", get_report, "attempt limit after", LOAD_WORK, VIEW_TENSOR_LIST),
+    ROUTE("/plan", get_report, "attempt limit after", LOAD_WORK, VIEW_PLAN),
+    ROUTE("/diff", get_report, "attempt", LOAD_WORK, VIEW_DIFF),
     {0},
 };

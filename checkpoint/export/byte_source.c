@@ -6,120 +6,240 @@
 #include "base/budget.h"
 #include "base/checked.h"
 #include "base/mem.h"
-#include "checkpoint/record/file_reader.h"
+#include "checkpoint/plan/byte_plan.h"
+#include "checkpoint/plan/cached_record.h"
 
-int byte_source_read(struct byte_source *content, uint64_t offset, void *out, size_t size,
+/* Smaller sources are bounded by the number of connections. */
+enum { CHARGE_FROM = 1 << 20 };
+
+static void destroy_source(struct cached *cached)
+{
+    struct byte_source *source = CACHED_OWNER(cached, struct byte_source, cached);
+
+    if (source->ops->release)
+        source->ops->release(source);
+    free(source);
+}
+
+void *byte_source_new(const struct byte_source_ops *ops, size_t size, struct error *err)
+{
+    struct byte_source *source = mem_alloc(1, size, err);
+
+    if (source) {
+        source->ops = ops;
+        cached_init(&source->cached, destroy_source);
+        source->cached.bytes = size;
+    }
+    return source;
+}
+
+const struct byte_source *byte_source_retain(const struct byte_source *source)
+{
+    cached_retain((struct cached *)&source->cached);
+    return source;
+}
+
+void byte_source_close(const struct byte_source *source)
+{
+    if (source)
+        cached_release((struct cached *)&source->cached);
+}
+
+struct source_load {
+    const struct view_inputs *inputs;
+    byte_source_build *build;
+    const void *what;
+};
+
+static int load_source(void *context, struct cached **out, struct error *err)
+{
+    const struct source_load *load = context;
+    const struct byte_source *source;
+
+    if (load->build(load->inputs, load->what, &source, err) < 0)
+        return -1;
+    *out = (struct cached *)&source->cached;
+    return 0;
+}
+
+int byte_source_open(const struct view_inputs *inputs, const struct digest *key,
+                     byte_source_build *build, const void *what, const struct byte_source **out,
                      struct error *err)
 {
-    assert(offset <= content->size && size <= content->size - offset);
-    return size > 0 ? content->read(content, offset, out, size, err) : 0;
+    struct source_load load = {inputs, build, what};
+    struct cached *cached;
+
+    if (cache_get(inputs->store->cache, key, load_source, &load, &cached, err) < 0)
+        return -1;
+    *out = CACHED_OWNER(cached, struct byte_source, cached);
+    return 0;
 }
 
-void byte_source_close(struct byte_source *content)
+/* A reader pays for what the cache could not, so that many large views at once wait for memory. */
+static int charge_reader(struct byte_reader *reader, struct error *err)
 {
-    if (content)
-        content->close(content);
+    size_t memory = cached_uncharged(&reader->source->cached);
+
+    if (memory < CHARGE_FROM)
+        return 0;
+    if (budget_charge(reader->inputs->store->budget, memory, READ_BUDGET_WAIT_MS, err) < 0)
+        return -1;
+    reader->charged = memory;
+    return 0;
 }
 
-int byte_source_scan(struct byte_source *content, struct budget *budget, uint64_t offset,
-                     uint64_t size, byte_source_visitor *visit, void *context, struct error *err)
+int byte_reader_open(const struct byte_source *source, const struct view_inputs *inputs,
+                     struct byte_reader **out, struct error *err)
+{
+    struct byte_reader *reader = mem_alloc(1, source->ops->reader_size, err);
+
+    if (!reader)
+        return -1;
+    *reader = (struct byte_reader){byte_source_retain(source), inputs, source->size, 0};
+    if ((source->ops->start && source->ops->start(reader, err) < 0) ||
+        charge_reader(reader, err) < 0) {
+        byte_reader_close(reader);
+        return -1;
+    }
+    *out = reader;
+    return 0;
+}
+
+void byte_reader_close(struct byte_reader *reader)
+{
+    if (!reader)
+        return;
+    if (reader->source->ops->stop)
+        reader->source->ops->stop(reader);
+    byte_source_close(reader->source);
+    if (reader->charged)
+        budget_refund(reader->inputs->store->budget, reader->charged);
+    free(reader);
+}
+
+int byte_reader_read(struct byte_reader *reader, uint64_t offset, void *out, size_t size,
+                     struct error *err)
+{
+    const struct byte_source *source = reader->source;
+
+    assert(offset <= source->size && size <= source->size - offset);
+    return size > 0 ? source->ops->read(reader, offset, out, size, err) : 0;
+}
+
+int byte_reader_scan(struct byte_reader *reader, uint64_t offset, uint64_t size,
+                     byte_reader_visitor *visit, void *context, struct error *err)
 {
     if (size == 0)
         return 0;
 
+    struct budget *budget = reader->inputs->store->budget;
     uint8_t *block = budget_take(budget, READ_BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
+    uint64_t end = reader->end;
     int rc = block ? 0 : -1;
 
+    reader->end = offset + size;
     for (uint64_t done = 0; rc == 0 && done < size; done += READ_BLOCK_SIZE) {
         size_t step = min_u64(size - done, READ_BLOCK_SIZE);
 
-        rc = byte_source_read(content, offset + done, block, step, err);
+        rc = byte_reader_read(reader, offset + done, block, step, err);
         if (rc == 0)
             visit(context, (struct bytes){block, step});
     }
+    reader->end = end;
     budget_return(budget, block, READ_BLOCK_SIZE);
     return rc;
 }
 
 struct literal {
-    struct byte_source content;
-    const uint8_t *data;
+    struct byte_source source;
+    uint8_t data[];
 };
 
-static int read_literal(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
+static int read_literal(struct byte_reader *reader, uint64_t offset, uint8_t *out, size_t size,
                         struct error *err)
 {
     (void)err;
-    memcpy(out, ((struct literal *)content)->data + offset, size);
+    memcpy(out, ((const struct literal *)reader->source)->data + offset, size);
     return 0;
 }
 
-static void close_literal(struct byte_source *content)
+int byte_source_new_literal(struct bytes bytes, const struct byte_source **out, struct error *err)
 {
-    free(content);
-}
-
-int byte_source_open_literal(struct bytes bytes, struct byte_source **out, struct error *err)
-{
-    struct literal *literal = mem_alloc(1, sizeof *literal, err);
+    static const struct byte_source_ops ops = {sizeof(struct byte_reader), .read = read_literal};
+    struct literal *literal = byte_source_new(&ops, sizeof *literal + bytes.size, err);
     struct hasher hasher;
 
     if (!literal)
         return -1;
+    if (bytes.size > 0)
+        memcpy(literal->data, bytes.data, bytes.size);
     hasher_init(&hasher);
     hasher_add_text(&hasher, "literal");
     hasher_add(&hasher, bytes.data, bytes.size);
-    literal->content = (struct byte_source){read_literal, close_literal, bytes.size, bytes.size,
-                                            hasher_finish(&hasher)};
-    literal->data = bytes.data;
-    *out = &literal->content;
+    literal->source.size = bytes.size;
+    literal->source.identity = hasher_finish(&hasher);
+    *out = &literal->source;
     return 0;
 }
 
 struct original {
-    struct byte_source content;
-    struct index *index;
-    int64_t file;
-    struct file_record *record;
-    struct file_reader reader;
+    struct byte_source source;
+    struct file_row file; /* With only what cached_record_open reads. */
+    char format[];
 };
 
-static int read_original(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
+struct original_reader {
+    struct byte_reader reader;
+    struct cached_record *cached;
+    struct file_reader file;
+};
+
+static int start_original(struct byte_reader *reader, struct error *err)
+{
+    (void)err;
+    file_reader_init(&((struct original_reader *)reader)->file, reader->inputs->store,
+                     (struct bytes){0});
+    return 0;
+}
+
+static int read_original(struct byte_reader *reader, uint64_t offset, uint8_t *out, size_t size,
                          struct error *err)
 {
-    struct original *original = (struct original *)content;
+    const struct original *original = (const struct original *)reader->source;
+    struct original_reader *own = (struct original_reader *)reader;
 
-    if (!original->record &&
-        file_record_load(original->index, original->file, &original->record, err) < 0)
+    if (!own->cached &&
+        cached_record_open(reader->inputs->store, &original->file, &own->cached, err) < 0)
         return -1;
-    if (original->record->bytes != content->size)
+    if (own->cached->record->bytes != original->source.size)
         return error_set(err, ERROR_DAMAGED, "the index gives two sizes for one file");
-    return file_reader_original(&original->reader, original->record, offset, out, size, err);
+    return file_reader_original(&own->file, own->cached->record, offset, out, size, err);
 }
 
-static void close_original(struct byte_source *content)
+static void stop_original(struct byte_reader *reader)
 {
-    struct original *original = (struct original *)content;
+    struct original_reader *own = (struct original_reader *)reader;
 
-    file_reader_release(&original->reader);
-    file_record_free(original->record);
-    free(original);
+    file_reader_release(&own->file);
+    cached_record_close(own->cached);
 }
 
-int byte_source_open_original(struct store *store, const struct file_row *file,
-                              struct byte_source **out, struct error *err)
+int byte_source_new_original(const struct file_row *file, const struct byte_source **out,
+                             struct error *err)
 {
-    struct original *original = mem_alloc(1, sizeof *original, err);
-    uint64_t size = (uint64_t)file->bytes;
+    static const struct byte_source_ops ops = {sizeof(struct original_reader), start_original,
+                                               read_original, stop_original, NULL};
+    size_t format_size = strlen(file->format) + 1;
+    struct original *original = byte_source_new(&ops, sizeof *original + format_size, err);
 
     if (!original)
         return -1;
+    memcpy(original->format, file->format, format_size);
+    original->file =
+        (struct file_row){.seq = file->seq, .format = original->format, .digest = file->digest};
+    original->source.size = (uint64_t)file->bytes;
     /* The file's own digest, so that a hub cache keeps one copy of what versions share. */
-    original->content =
-        (struct byte_source){read_original, close_original, size, size, file->digest};
-    original->index = store->index;
-    original->file = file->seq;
-    file_reader_init(&original->reader, store, (struct bytes){0});
-    *out = &original->content;
+    original->source.identity = file->digest;
+    *out = &original->source;
     return 0;
 }

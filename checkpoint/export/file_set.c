@@ -3,71 +3,151 @@
 #include "base/json.h"
 #include "base/mem.h"
 
-void file_set_release(struct file_set *folder)
+static void destroy_folder(struct cached *cached)
 {
+    struct file_set *folder = CACHED_OWNER(cached, struct file_set, cached);
+
+    for (size_t i = 0; i < folder->count; i++)
+        byte_source_close(folder->files[i].source);
     free(folder->files);
-    tensor_set_release(&folder->whole);
+    tensor_set_close(folder->whole);
     arena_release(&folder->arena);
-    *folder = (struct file_set){0};
+    free(folder);
 }
 
-int file_set_open_file(const struct file_set *folder, const struct file_set_entry *file,
-                       struct byte_source **out, struct error *err)
+struct folder_load {
+    struct view_inputs *inputs;
+    file_set_fill *fill;
+    struct digest key;
+};
+
+static int load_folder(void *context, struct cached **out, struct error *err)
 {
-    if (file->open(folder->inputs, file->what, out, err) < 0)
+    const struct folder_load *load = context;
+    struct file_set *folder = mem_alloc(1, sizeof *folder, err);
+
+    if (!folder)
+        return -1;
+    cached_init(&folder->cached, destroy_folder);
+    folder->inputs = load->inputs;
+    folder->key = load->key;
+    if (load->fill(folder, err) < 0) {
+        file_set_close(folder);
+        return -1;
+    }
+    folder->inputs = NULL;
+    folder->cached.bytes += folder->arena.bytes + folder->capacity * sizeof *folder->files +
+                            (folder->whole ? tensor_set_uncharged(folder->whole) : 0);
+    *out = &folder->cached;
+    return 0;
+}
+
+int file_set_open(struct view_inputs *inputs, const char *kind, file_set_fill *fill,
+                  const struct file_set **out, struct error *err)
+{
+    struct folder_load load = {inputs, fill,
+                               inputs_cache_key(inputs, kind, VIEW_STAGE_FILE, RANK_NONE)};
+    struct cached *cached;
+
+    if ((inputs_are_cacheable(inputs)
+             ? cache_get(inputs->store->cache, &load.key, load_folder, &load, &cached, err)
+             : load_folder(&load, &cached, err)) < 0)
+        return -1;
+    *out = CACHED_OWNER(cached, struct file_set, cached);
+    return 0;
+}
+
+const struct file_set *file_set_retain(const struct file_set *folder)
+{
+    cached_retain((struct cached *)&folder->cached);
+    return folder;
+}
+
+void file_set_close(const struct file_set *folder)
+{
+    if (folder)
+        cached_release((struct cached *)&folder->cached);
+}
+
+int file_set_open_file(const struct file_set *folder, const struct view_inputs *inputs,
+                       const struct file_set_entry *file, const struct byte_source **out,
+                       struct error *err)
+{
+    struct hasher hasher;
+    struct digest key;
+
+    if (file->source) {
+        *out = byte_source_retain(file->source);
+        return 0;
+    }
+    hasher_init(&hasher);
+    hasher_add_text(&hasher, "file of a folder");
+    hasher_add(&hasher, &folder->key, sizeof folder->key);
+    hasher_add(&hasher, &file->identity, sizeof file->identity);
+    hasher_add_text(&hasher, file->path);
+    key = hasher_finish(&hasher);
+    if (byte_source_open(inputs, &key, file->build, file->what, out, err) < 0)
         return error_wrap(err, "%s", file->path);
     return 0;
 }
 
-int file_set_add(struct file_set *folder, const char *path, file_set_open_fn *open,
-                 const void *what, struct error *err)
+/* Takes over the source, and keeps it unless the entry can build it again. */
+static int add_entry(struct file_set *folder, struct file_set_entry file,
+                     const struct byte_source *source, struct error *err)
 {
-    struct file_set_entry file = {.path = path, .open = open, .what = what};
-    struct byte_source *content = NULL;
+    int rc = mem_reserve(&folder->files, &folder->capacity, folder->count + 1, sizeof file, err);
 
-    if (!path ||
-        mem_reserve(&folder->files, &folder->capacity, folder->count + 1, sizeof file, err) < 0 ||
-        file_set_open_file(folder, &file, &content, err) < 0)
-        return -1;
-    file.size = content->size;
-    file.identity = content->identity;
-    byte_source_close(content);
-    folder->files[folder->count++] = file;
-    return 0;
+    if (rc == 0) {
+        file.size = source->size;
+        file.identity = source->identity;
+        if (!file.build) {
+            file.source = byte_source_retain(source);
+            folder->cached.bytes += source->cached.bytes;
+            ((struct byte_source *)source)->cached.bytes = 0;
+        }
+        folder->files[folder->count++] = file;
+    }
+    byte_source_close(source);
+    return rc;
 }
 
-static int open_original(const struct view_inputs *inputs, const void *what,
-                         struct byte_source **out, struct error *err)
+int file_set_add(struct file_set *folder, const char *path, byte_source_build *build,
+                 const void *what, struct error *err)
 {
-    return byte_source_open_original(inputs->store, what, out, err);
+    struct file_set_entry file = {.path = path, .build = build, .what = what};
+    const struct byte_source *source;
+
+    if (!path)
+        return -1;
+    if (build(folder->inputs, what, &source, err) < 0)
+        return error_wrap(err, "%s", path);
+    return add_entry(folder, file, source, err);
 }
 
 int file_set_add_original(struct file_set *folder, const char *path, const struct file_row *file,
                           struct error *err)
 {
-    return file_set_add(folder, path, open_original, file, err);
-}
+    const struct byte_source *source;
 
-static int open_literal(const struct view_inputs *inputs, const void *what,
-                        struct byte_source **out, struct error *err)
-{
-    (void)inputs;
-    return byte_source_open_literal(*(const struct bytes *)what, out, err);
+    if (!path || byte_source_new_original(file, &source, err) < 0)
+        return -1;
+    return add_entry(folder, (struct file_set_entry){.path = path}, source, err);
 }
 
 int file_set_add_json(struct file_set *folder, const char *path, json_t *document,
                       struct error *err)
 {
-    struct bytes *text = arena_alloc(&folder->arena, 1, sizeof *text, err);
-    struct buffer written = {0};
+    const struct byte_source *source;
+    struct buffer text = {0};
+    int rc = -1;
 
-    if (text && json_append(&written, document, err) == 0 &&
-        buffer_append_text(&written, "\n", err) == 0)
-        *text = (struct bytes){arena_copy(&folder->arena, written.data, written.size, err),
-                               written.size};
-    buffer_release(&written);
+    if (path && json_append(&text, document, err) == 0 &&
+        buffer_append_text(&text, "\n", err) == 0 &&
+        byte_source_new_literal((struct bytes){text.data, text.size}, &source, err) == 0)
+        rc = add_entry(folder, (struct file_set_entry){.path = path}, source, err);
+    buffer_release(&text);
     json_decref(document);
-    return text && text->data ? file_set_add(folder, path, open_literal, text, err) : -1;
+    return rc;
 }
 
 int file_set_add_index(struct file_set *folder, const char *path, json_t *weight_map,

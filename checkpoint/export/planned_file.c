@@ -1,80 +1,102 @@
 #include "checkpoint/export/planned_file.h"
 
-#include "base/budget.h"
-#include "base/mem.h"
+struct planned_reader {
+    struct byte_reader reader;
+    struct byte_plan_reader plan;
+};
 
-/* Smaller plans are bounded by the number of connections. */
-enum { CHARGE_FROM = 1 << 20 };
-
-int planned_file_read(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
-                      struct error *err)
+static int start_planned(struct byte_reader *reader, struct error *err)
 {
-    return byte_plan_read(&((struct planned_file *)content)->plan, offset, out, size, content->end,
+    const struct planned_file *file = (const struct planned_file *)reader->source;
+
+    (void)err;
+    byte_plan_reader_init(&((struct planned_reader *)reader)->plan, &file->plan, reader->inputs,
+                          file->set->rank);
+    return 0;
+}
+
+static int read_planned(struct byte_reader *reader, uint64_t offset, uint8_t *out, size_t size,
+                        struct error *err)
+{
+    return byte_plan_read(&((struct planned_reader *)reader)->plan, offset, out, size, reader->end,
                           err);
 }
 
-int planned_file_scan(struct planned_file *file, uint64_t offset, uint64_t size,
-                      byte_source_visitor *visit, void *context, struct error *err)
+static void stop_planned(struct byte_reader *reader)
 {
-    struct byte_source own = file->content;
-    int rc;
-
-    file->content.read = planned_file_read;
-    file->content.end = file->content.size;
-    rc = byte_source_scan(&file->content, file->budget, offset, size, visit, context, err);
-    file->content = own;
-    return rc;
+    byte_plan_reader_release(&((struct planned_reader *)reader)->plan);
 }
 
-static void close_file(struct byte_source *content)
+static void release_planned(struct byte_source *source)
 {
-    struct planned_file *file = (struct planned_file *)content;
+    struct planned_file *file = (struct planned_file *)source;
 
     byte_plan_release(&file->plan);
-    tensor_set_release(&file->set);
-    if (file->charged)
-        budget_refund(file->budget, file->charged);
-    free(file);
+    tensor_set_close(file->set);
 }
 
-void *planned_file_new(const struct view_inputs *inputs, struct tensor_set *set, size_t size,
-                       struct error *err)
+int planned_file_new(const struct tensor_set *set, struct planned_file **out, struct error *err)
 {
-    struct planned_file *file = mem_alloc(1, size, err);
+    static const struct byte_source_ops ops = {sizeof(struct planned_reader), start_planned,
+                                               read_planned, stop_planned, release_planned};
+    struct planned_file *file;
 
-    if (!file) {
-        tensor_set_release(set);
+    for (size_t i = 0; i < set->count; i++) {
+        if (tensor_reader_check(&set->tensors[i], err) < 0)
+            return -1;
+    }
+    file = byte_source_new(&ops, sizeof *file, err);
+    if (!file)
+        return -1;
+    file->set = tensor_set_retain(set);
+    *out = file;
+    return 0;
+}
+
+void planned_file_finish(struct planned_file *file)
+{
+    file->source.identity = byte_plan_identity(&file->plan, &file->set->origin);
+    file->source.size = file->plan.size;
+    file->source.cached.bytes += byte_plan_memory(&file->plan) + tensor_set_uncharged(file->set);
+}
+
+void *wrapped_file_new(const struct byte_source_ops *ops, size_t size,
+                       const struct byte_source *inner, struct error *err)
+{
+    struct wrapped_file *file = byte_source_new(ops, size, err);
+
+    if (!file)
         return NULL;
-    }
-    file->content = (struct byte_source){.read = planned_file_read, .close = close_file};
-    file->budget = inputs->store->budget;
-    file->set = *set;
-    *set = (struct tensor_set){0};
-    byte_plan_init(&file->plan, inputs_origin(inputs, file->set.rank));
-    for (size_t i = 0; i < file->set.count; i++) {
-        if (output_reader_check(&file->plan.reader, &file->set.outputs[i], err) < 0) {
-            close_file(&file->content);
-            return NULL;
-        }
-    }
+    file->inner = byte_source_retain(inner);
+    file->source.size = inner->size;
+    file->source.identity = inner->identity;
+    /* Only the outer source is shared, so it counts the memory of both. */
+    file->source.cached.bytes += inner->cached.bytes;
+    ((struct byte_source *)inner)->cached.bytes = 0;
     return file;
 }
 
-int planned_file_finish(struct planned_file *file, struct error *err)
+int wrapped_file_start(struct byte_reader *reader, struct error *err)
 {
-    size_t memory = file->set.arena.bytes + byte_plan_memory(&file->plan);
-    struct hasher hasher;
+    return byte_reader_open(((const struct wrapped_file *)reader->source)->inner, reader->inputs,
+                            &((struct wrapped_reader *)reader)->inner, err);
+}
 
-    hasher_init(&hasher);
-    hasher_add_text(&hasher, "plan");
-    hasher_add(&hasher, &file->set.origin, sizeof file->set.origin);
-    byte_plan_hash(&file->plan, &hasher);
-    file->content.identity = hasher_finish(&hasher);
-    file->content.size = file->content.end = file->plan.size;
-    if (memory < CHARGE_FROM)
-        return 0;
-    if (budget_charge(file->budget, memory, READ_BUDGET_WAIT_MS, err) < 0)
-        return -1;
-    file->charged = memory;
-    return 0;
+void wrapped_file_stop(struct byte_reader *reader)
+{
+    byte_reader_close(((struct wrapped_reader *)reader)->inner);
+}
+
+void wrapped_file_release(struct byte_source *source)
+{
+    byte_source_close(((struct wrapped_file *)source)->inner);
+}
+
+int wrapped_file_read(struct byte_reader *reader, uint64_t offset, uint8_t *out, size_t size,
+                      struct error *err)
+{
+    struct byte_reader *inner = ((struct wrapped_reader *)reader)->inner;
+
+    inner->end = reader->end;
+    return byte_reader_read(inner, offset, out, size, err);
 }

@@ -1,4 +1,4 @@
-/* What the writers of both weights formats start from: a content that is a byte plan of a share. */
+/* What the writers of tensors start from: a source that is a byte plan of a tensor set. */
 #ifndef CHECKPOINT_EXPORT_PLANNED_FILE_H
 #define CHECKPOINT_EXPORT_PLANNED_FILE_H
 
@@ -7,24 +7,38 @@
 #include "checkpoint/plan/tensor_set.h"
 
 struct planned_file {
-    struct byte_source content;
-    struct tensor_set set;
+    struct byte_source source;
+    const struct tensor_set *set;
     struct byte_plan plan;
-    struct budget *budget;
-    size_t charged;
 };
 
-/* Allocates `size` zeroed bytes that start with a planned_file, whose content reads the plan and
- * can be closed. Takes over the share, even on failure, and checks each of its outputs. */
-void *planned_file_new(const struct view_inputs *inputs, struct tensor_set *set, size_t size,
-                       struct error *err);
-/* Sets the size and the identity once the plan is whole, and charges its memory to the budget. */
-int planned_file_finish(struct planned_file *file, struct error *err);
+/* A file with an empty plan, which retains the set and has checked each of its tensors. The caller
+ * ends it by closing its source. */
+int planned_file_new(const struct tensor_set *set, struct planned_file **out, struct error *err);
+/* Sets the size and the identity once the plan is whole. */
+void planned_file_finish(struct planned_file *file);
 
-/* These read the plan itself, for a writer that has put its own `read` in the content. */
-int planned_file_read(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
+/* A source that is made from another while it is read: by filling in a checksum, or encrypting. */
+struct wrapped_file {
+    struct byte_source source;
+    const struct byte_source *inner;
+};
+
+struct wrapped_reader {
+    struct byte_reader reader;
+    struct byte_reader *inner;
+};
+
+/* Allocates `size` zeroed bytes that start with a wrapped_file, which retains `inner` and has its
+ * size and identity. */
+void *wrapped_file_new(const struct byte_source_ops *ops, size_t size,
+                       const struct byte_source *inner, struct error *err);
+/* Operations for such a source, or for its own to call. The last reads the inner source as it is.
+ */
+int wrapped_file_start(struct byte_reader *reader, struct error *err);
+void wrapped_file_stop(struct byte_reader *reader);
+void wrapped_file_release(struct byte_source *source);
+int wrapped_file_read(struct byte_reader *reader, uint64_t offset, uint8_t *out, size_t size,
                       struct error *err);
-int planned_file_scan(struct planned_file *file, uint64_t offset, uint64_t size,
-                      byte_source_visitor *visit, void *context, struct error *err);
 
 #endif

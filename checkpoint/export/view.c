@@ -7,12 +7,9 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
-#include "checkpoint/export/files/tar.h"
-#include "checkpoint/export/files/tensor.h"
-#include "checkpoint/export/packs/pack.h"
-#include "checkpoint/export/packs/uploaded.h"
+#include "checkpoint/export/files/files.h"
+#include "checkpoint/export/packs/packs.h"
 #include "checkpoint/export/view_parts.h"
-#include "checkpoint/export/weights_file.h"
 #include "checkpoint/names.h"
 #include "storage/index/view_digests.h"
 
@@ -23,7 +20,6 @@ int view_new(struct version *version, const struct view_request *request, struct
 
     if (!view)
         return -1;
-    view->folder.inputs = &view->inputs;
     if (inputs_init(&view->inputs, version, request, err) < 0) {
         view_close(view);
         return -1;
@@ -36,22 +32,23 @@ void view_close(struct view *view)
 {
     if (!view)
         return;
-    byte_source_close(view->content);
-    file_set_release(&view->folder);
+    byte_reader_close(view->reader);
+    byte_source_close(view->source);
+    file_set_close(view->folder);
     inputs_release(&view->inputs);
     free(view);
 }
 
-int view_describe(struct view *view, const char *file_name, struct error *err)
+int view_finish(struct view *view, const char *file_name, struct error *err)
 {
     struct view_inputs *inputs = &view->inputs;
     char *name = file_name ? arena_strdup(&inputs->arena, file_name, err) : NULL;
 
-    if (!name)
+    if (!name || byte_reader_open(view->source, inputs, &view->reader, err) < 0)
         return -1;
     for (char *slash = strchr(name, '/'); slash; slash = strchr(slash, '/'))
         *slash = '_';
-    view->info.size = view->content->size;
+    view->info.size = view->source->size;
     view->info.file_name = name;
     /* An uploaded page is never given a type that a browser would run. */
     if (!view->info.content_type)
@@ -59,7 +56,7 @@ int view_describe(struct view *view, const char *file_name, struct error *err)
     view->info.moving =
         inputs->version->moving || (inputs->config_version && inputs->config_version->moving);
     if (!inputs->request.output_key.size)
-        digest_to_hex(&view->content->identity, view->info.etag);
+        digest_to_hex(&view->source->identity, view->info.etag);
     return 0;
 }
 
@@ -72,25 +69,36 @@ static int open_file(struct view *view, struct error *err)
     if (names_parse_path(inputs->request.name, path, err) < 0 ||
         index_file_find(inputs->store->index, inputs->version->row.seq, path, &inputs->arena, &file,
                         err) < 0 ||
-        byte_source_open_original(inputs->store, &file, &view->content, err) < 0)
+        byte_source_new_original(&file, &view->source, err) < 0)
         return -1;
-    return view_describe(view, text_base_name(path), err);
+    return view_finish(view, text_base_name(path), err);
+}
+
+static int build_tar(const struct view_inputs *inputs, const void *folder,
+                     const struct byte_source **out, struct error *err)
+{
+    return tar_file_new(inputs, folder, out, err);
 }
 
 static int open_tar(struct view *view, struct error *err)
 {
     struct view_inputs *inputs = &view->inputs;
     const struct version_row *row = &inputs->version->row;
+    bool uploaded = inputs->request.subject == VIEW_FILES_TAR;
+    struct digest key;
 
-    if (inputs->request.subject == VIEW_FILES_TAR
-            ? uploaded_folder_fill(&view->folder, err) < 0
-            : inputs_prepare(inputs, err) < 0 || pack_fill(&view->folder, err) < 0)
+    if ((!uploaded && inputs_prepare(inputs, err) < 0) ||
+        file_set_open(inputs, "folder of a tar", uploaded ? uploaded_folder_fill : pack_fill,
+                      &view->folder, err) < 0)
         return -1;
-    if (tar_file_open(&view->folder, &view->content, err) < 0)
+    key = inputs_cache_key(inputs, "tar", VIEW_STAGE_FILE, RANK_NONE);
+    if ((inputs_are_cacheable(inputs)
+             ? byte_source_open(inputs, &key, build_tar, view->folder, &view->source, err)
+             : build_tar(inputs, view->folder, &view->source, err)) < 0)
         return -1;
     view->info.content_type = "application/x-tar";
-    return view_describe(view, arena_format(&inputs->arena, err, "%s-%s.tar", row->run, row->name),
-                         err);
+    return view_finish(view, arena_format(&inputs->arena, err, "%s-%s.tar", row->run, row->name),
+                       err);
 }
 
 /* An engine names its own files, and the rest are named so that ranks do not overwrite each other.
@@ -109,22 +117,28 @@ static const char *name_weights(struct view_inputs *inputs, const struct tensor_
     return arena_format(&inputs->arena, err, "model-rank_%ld.%s", set->rank, extension);
 }
 
+static int build_weights(const struct view_inputs *inputs, const void *set,
+                         const struct byte_source **out, struct error *err)
+{
+    return weights_file_new(inputs, set, inputs->request.format, out, err);
+}
+
 static int open_weights(struct view *view, struct error *err)
 {
     struct view_inputs *inputs = &view->inputs;
-    struct tensor_set set = {0};
-    const char *name = NULL;
+    const struct tensor_set *set;
+    struct digest key;
+    int rc;
 
-    if (inputs_prepare(inputs, err) == 0 &&
-        tensor_set_build(inputs, inputs->request.rank, &set, err) == 0)
-        name = name_weights(inputs, &set, err);
-    if (!name) {
-        tensor_set_release(&set);
+    if (inputs_prepare(inputs, err) < 0 ||
+        tensor_set_open(inputs, inputs->request.rank, &set, err) < 0)
         return -1;
-    }
-    if (weights_file_open(inputs, &set, inputs->request.format, &view->content, err) < 0)
-        return -1;
-    return view_describe(view, name, err);
+    key = inputs_cache_key(inputs, "weights file", VIEW_STAGE_FILE, set->rank);
+    rc = byte_source_open(inputs, &key, build_weights, set, &view->source, err);
+    if (rc == 0)
+        rc = view_finish(view, name_weights(inputs, set, err), err);
+    tensor_set_close(set);
+    return rc;
 }
 
 static int open_tensor(struct view *view, struct error *err)
@@ -133,7 +147,9 @@ static int open_tensor(struct view *view, struct error *err)
     const char *shape = "";
     struct tensor tensor;
 
-    if (tensor_file_open(inputs, &view->content, &tensor, err) < 0)
+    if (inputs_load_model(inputs, err) < 0 ||
+        model_check_key(inputs->model, inputs_key(inputs), err) < 0 ||
+        inputs_choose(inputs, err) < 0 || tensor_file_new(inputs, &view->source, &tensor, err) < 0)
         return -1;
     for (uint32_t dim = 0; shape && dim < tensor.shape.ndim; dim++)
         shape = arena_format(&inputs->arena, err, "%s%s%lu", shape, dim ? "," : "",
@@ -142,10 +158,10 @@ static int open_tensor(struct view *view, struct error *err)
         return -1;
     view->info.tensor_dtype = dtype_name(tensor.dtype);
     view->info.tensor_shape = shape;
-    return view_describe(view,
-                         arena_format(&inputs->arena, err, "%s.%s", tensor.name,
-                                      inputs->request.format == VIEW_NPY ? "npy" : "bin"),
-                         err);
+    return view_finish(view,
+                       arena_format(&inputs->arena, err, "%s.%s", tensor.name,
+                                    inputs->request.format == VIEW_NPY ? "npy" : "bin"),
+                       err);
 }
 
 static int open_subject(struct view *view, struct error *err)
@@ -183,12 +199,12 @@ const struct view_info *view_info(const struct view *view)
 
 void view_expect_end(struct view *view, uint64_t end)
 {
-    view->content->end = min_u64(end, view->content->size);
+    view->reader->end = min_u64(end, view->source->size);
 }
 
 int view_read(struct view *view, uint64_t offset, void *out, size_t size, struct error *err)
 {
-    return byte_source_read(view->content, offset, out, size, err);
+    return byte_reader_read(view->reader, offset, out, size, err);
 }
 
 static void hash_block(void *context, struct bytes block)
@@ -201,8 +217,7 @@ static int compute_sha256(struct view *view, struct digest *out, struct error *e
     struct hasher hasher;
 
     hasher_init(&hasher);
-    if (byte_source_scan(view->content, view->inputs.store->budget, 0, view->content->size,
-                         hash_block, &hasher, err) < 0)
+    if (byte_reader_scan(view->reader, 0, view->source->size, hash_block, &hasher, err) < 0)
         return -1;
     *out = hasher_finish(&hasher);
     return 0;

@@ -6,7 +6,8 @@
  * 3. It retains its version, so a deletion meanwhile takes nothing from it.
  * 4. Whatever can be refused is refused by view_open. Reading fails only for damage, I/O or memory.
  *
- * One thread uses a view at a time. */
+ * The plan is built once and shared through the cache. A view adds what is one request's own: the
+ * lease, the keys and a reader. One thread uses it at a time. */
 #ifndef CHECKPOINT_EXPORT_VIEW_H
 #define CHECKPOINT_EXPORT_VIEW_H
 
@@ -34,7 +35,7 @@ struct view_info {
 };
 
 /* For VIEW_FILE, VIEW_FILES_TAR, VIEW_WEIGHTS, VIEW_WEIGHTS_TAR and VIEW_TENSOR. An open version
- * gives only its uploaded files. The view copies what it needs of `spec` and retains `version`.
+ * gives only its uploaded files. The view copies what it needs of `request` and retains `version`.
  * The caller ends *out with view_close, which accepts NULL. */
 int view_open(struct version *version, const struct view_request *request, struct view **out,
               struct error *err);

@@ -8,14 +8,17 @@
 struct view {
     struct view_info info;
     struct view_inputs inputs;
-    struct file_set folder; /* Empty unless the view is a tar or a file of the hub's folder. */
-    struct byte_source *content;
+    const struct file_set
+        *folder; /* NULL unless the view is a tar or a file of the hub's folder. */
+    const struct byte_source *source;
+    struct byte_reader *reader;
 };
 
-/* A view with its recipe and no content yet. */
+/* A view with its inputs and no source yet. */
 int view_new(struct version *version, const struct view_request *request, struct view **out,
              struct error *err);
-/* Fills in the info once the view has its content. A NULL name is a failure already in `err`. */
-int view_describe(struct view *view, const char *file_name, struct error *err);
+/* Opens the reader and fills in the info, once the view has its source. A NULL name is a failure
+ * that is already in `err`. */
+int view_finish(struct view *view, const char *file_name, struct error *err);
 
 #endif

@@ -4,9 +4,10 @@
 
 #include "base/checked.h"
 #include "base/mem.h"
+#include "checkpoint/plan/leaf.h"
 #include "storage/blobs/reader.h"
 
-/* The scout moves in steps that each need about one blob. A thin slice of a wide tensor needs many
+/* Read-ahead moves in steps that each need about one blob. A thin slice of a wide tensor needs many
  * stored bytes for each of its own, so its steps are short. */
 enum {
     READ_AHEAD_STEP_MIN = 4 << 10,
@@ -14,23 +15,20 @@ enum {
     READ_AHEAD_STEP_MAX = FILE_BLOB_SIZE
 };
 
-void byte_plan_init(struct byte_plan *plan, struct output_origin origin)
-{
-    *plan = (struct byte_plan){.read_ahead_step = READ_AHEAD_STEP_FIRST};
-    output_reader_init(&plan->reader, origin);
-    output_reader_init(&plan->read_ahead, origin);
-}
+struct segment {
+    uint64_t start;                  /* In the file. It ends where the next one starts. */
+    const struct named_expr *tensor; /* NULL for literal bytes. */
+    uint64_t offset;                 /* In the tensor, or in the plan's literals. */
+};
 
 void byte_plan_release(struct byte_plan *plan)
 {
-    output_reader_release(&plan->reader);
-    output_reader_release(&plan->read_ahead);
     buffer_release(&plan->literals);
     free(plan->segments);
-    plan->segments = NULL;
+    *plan = (struct byte_plan){0};
 }
 
-int byte_plan_add_output(struct byte_plan *plan, const struct output *output, uint64_t offset,
+int byte_plan_add_tensor(struct byte_plan *plan, const struct named_expr *tensor, uint64_t offset,
                          uint64_t size, struct error *err)
 {
     if (size == 0)
@@ -40,7 +38,7 @@ int byte_plan_add_output(struct byte_plan *plan, const struct output *output, ui
     if (mem_reserve(&plan->segments, &plan->capacity, plan->count + 1, sizeof *plan->segments,
                     err) < 0)
         return -1;
-    plan->segments[plan->count++] = (struct segment){plan->size, output, offset};
+    plan->segments[plan->count++] = (struct segment){plan->size, tensor, offset};
     plan->size += size;
     return 0;
 }
@@ -50,27 +48,48 @@ int byte_plan_add_literals(struct byte_plan *plan, struct error *err)
     size_t first = plan->literals_placed;
 
     plan->literals_placed = plan->literals.size;
-    return byte_plan_add_output(plan, NULL, first, plan->literals.size - first, err);
+    return byte_plan_add_tensor(plan, NULL, first, plan->literals.size - first, err);
 }
 
-void byte_plan_hash(const struct byte_plan *plan, struct hasher *hasher)
+struct digest byte_plan_identity(const struct byte_plan *plan, const struct digest *origin)
 {
-    hasher_add_u64(hasher, plan->size);
-    hasher_add_u64(hasher, plan->literals.size);
-    hasher_add(hasher, plan->literals.data, plan->literals.size);
+    struct hasher hasher;
+
+    hasher_init(&hasher);
+    hasher_add_text(&hasher, "plan");
+    hasher_add(&hasher, origin, sizeof *origin);
+    hasher_add_u64(&hasher, plan->size);
+    hasher_add_u64(&hasher, plan->literals.size);
+    hasher_add(&hasher, plan->literals.data, plan->literals.size);
     for (size_t i = 0; i < plan->count; i++) {
         const struct segment *segment = &plan->segments[i];
-        const uint64_t place[] = {segment->start, segment->offset, segment->output != NULL};
+        const uint64_t place[] = {segment->start, segment->offset, segment->tensor != NULL};
 
-        hasher_add(hasher, place, sizeof place);
-        if (segment->output)
-            output_hash(segment->output, hasher);
+        hasher_add(&hasher, place, sizeof place);
+        if (segment->tensor)
+            expr_hash(segment->tensor->expr, leaf_hash, &hasher);
     }
+    return hasher_finish(&hasher);
 }
 
 size_t byte_plan_memory(const struct byte_plan *plan)
 {
     return plan->literals.capacity + plan->capacity * sizeof *plan->segments;
+}
+
+void byte_plan_reader_init(struct byte_plan_reader *reader, const struct byte_plan *plan,
+                           const struct view_inputs *inputs, int64_t rank)
+{
+    *reader = (struct byte_plan_reader){.plan = plan, .read_ahead_step = READ_AHEAD_STEP_FIRST};
+    tensor_reader_init(&reader->reading.reader, inputs, rank);
+    tensor_reader_init(&reader->ahead.reader, inputs, rank);
+    reader->reading.segment = reader->ahead.segment = SIZE_MAX;
+}
+
+void byte_plan_reader_release(struct byte_plan_reader *reader)
+{
+    tensor_reader_release(&reader->reading.reader);
+    tensor_reader_release(&reader->ahead.reader);
 }
 
 static size_t find_segment(const struct byte_plan *plan, uint64_t offset)
@@ -93,49 +112,65 @@ static uint64_t segment_end(const struct byte_plan *plan, size_t index)
     return index + 1 < plan->count ? plan->segments[index + 1].start : plan->size;
 }
 
-/* Hints at the rest of a step, as far as its segment goes. */
-static void read_ahead_once(struct byte_plan *plan, uint64_t horizon)
+static struct tensor_reader *move_to(struct byte_plan_cursor *cursor, const struct byte_plan *plan,
+                                     size_t index)
 {
-    size_t index = find_segment(plan, plan->read_ahead_end);
+    if (cursor->segment != index)
+        tensor_reader_start(&cursor->reader, plan->segments[index].tensor);
+    cursor->segment = index;
+    return &cursor->reader;
+}
+
+/* Hints at the rest of a step, as far as its segment goes. */
+static void read_ahead_once(struct byte_plan_reader *reader, uint64_t horizon)
+{
+    const struct byte_plan *plan = reader->plan;
+    uint64_t offset = reader->read_ahead_end;
+    size_t index = find_segment(plan, offset);
     const struct segment *segment = &plan->segments[index];
-    uint64_t size = min_u64(min_u64(segment_end(plan, index), horizon) - plan->read_ahead_end,
-                            plan->read_ahead_step);
+    uint64_t size =
+        min_u64(min_u64(segment_end(plan, index), horizon) - offset, reader->read_ahead_step);
     uint64_t stored = 0;
 
-    if (segment->output)
-        stored = output_reader_hint(&plan->read_ahead, segment->output,
-                                    segment->offset + plan->read_ahead_end - segment->start, size);
+    if (segment->tensor)
+        stored = tensor_reader_hint(move_to(&reader->ahead, plan, index),
+                                    segment->offset + offset - segment->start, size);
     if (stored > 0)
-        plan->read_ahead_step = max_u64(
+        reader->read_ahead_step = max_u64(
             READ_AHEAD_STEP_MIN, min_u64(size * FILE_BLOB_SIZE / stored, READ_AHEAD_STEP_MAX));
-    plan->read_ahead_end += size;
+    reader->read_ahead_end += size;
 }
 
-static void read_ahead(struct byte_plan *plan, uint64_t offset, size_t size, uint64_t horizon)
+static void read_ahead(struct byte_plan_reader *reader, uint64_t offset, size_t size,
+                       uint64_t horizon)
 {
-    /* A reader that has only just started, or jumped, earns its read-ahead block by block. */
-    unsigned blobs = offset == plan->read_end && offset > 0 ? BLOB_READ_AHEAD : 1;
+    /* A reader that has only just started, or jumped, looks one blob ahead until it reads on. */
+    unsigned blobs = offset == reader->read_end && offset > 0 ? BLOB_READ_AHEAD : 1;
 
-    if (offset < plan->read_end || offset > plan->read_ahead_end)
-        plan->read_ahead_end = offset;
-    plan->read_end = offset + size;
-    horizon = min_u64(horizon, plan->size);
-    while (plan->read_ahead_end < min_u64(horizon, plan->read_end + blobs * plan->read_ahead_step))
-        read_ahead_once(plan, horizon);
+    if (offset < reader->read_end || offset > reader->read_ahead_end)
+        reader->read_ahead_end = offset;
+    reader->read_end = offset + size;
+    horizon = min_u64(horizon, reader->plan->size);
+    while (reader->read_ahead_end <
+           min_u64(horizon, reader->read_end + blobs * reader->read_ahead_step))
+        read_ahead_once(reader, horizon);
 }
 
-int byte_plan_read(struct byte_plan *plan, uint64_t offset, uint8_t *out, size_t size,
+int byte_plan_read(struct byte_plan_reader *reader, uint64_t offset, uint8_t *out, size_t size,
                    uint64_t horizon, struct error *err)
 {
-    read_ahead(plan, offset, size, horizon);
+    const struct byte_plan *plan = reader->plan;
+
+    read_ahead(reader, offset, size, horizon);
     for (size_t index = find_segment(plan, offset); size > 0; index++) {
         const struct segment *segment = &plan->segments[index];
         uint64_t from = segment->offset + offset - segment->start;
         size_t step = min_u64(size, segment_end(plan, index) - offset);
 
-        if (!segment->output)
+        if (!segment->tensor)
             memcpy(out, plan->literals.data + from, step);
-        else if (output_reader_read(&plan->reader, segment->output, from, out, step, err) < 0)
+        else if (tensor_reader_read(move_to(&reader->reading, plan, index), from, out, step, err) <
+                 0)
             return -1;
         offset += step;
         out += step;

@@ -1,30 +1,28 @@
-#include "checkpoint/plan/compare.h"
-
+/* Compares two stored tensors, however each is cut. */
 #include <string.h>
 
 #include "base/budget.h"
 #include "base/checked.h"
 #include "checkpoint/plan/byte_plan.h"
+#include "checkpoint/plan/tensor_set.h"
 
 enum { HALF_BLOCK = READ_BLOCK_SIZE / 2 };
 
 struct side {
-    struct output output;
+    struct named_expr tensor;
     struct byte_plan plan;
+    struct byte_plan_reader reader;
 };
 
 static int open_side(const struct view_inputs *inputs, const struct model_tensor *source,
                      struct arena *arena, struct side *side, struct error *err)
 {
-    struct output_part part;
+    const struct expr *whole = inputs_stored_expr(inputs, source, arena, err);
 
-    byte_plan_init(&side->plan, inputs_origin(inputs, RANK_NONE));
-    if (output_part_init(inputs->model, source, NULL, RANK_NONE, arena, &part, err) < 0)
-        return -1;
-    part.unsettled = source->differs && !inputs_settles(inputs, source->tensor.name);
-    if (output_init(source->tensor.name, &part, part.stored->dtype, arena, &side->output, err) <
-            0 ||
-        output_reader_check(&side->plan.reader, &side->output, err) < 0)
+    byte_plan_reader_init(&side->reader, &side->plan, inputs, RANK_NONE);
+    side->tensor.name = source->tensor.name;
+    side->tensor.expr = leaf_choose_copy(whole, RANK_NONE, arena, err);
+    if (!side->tensor.expr || tensor_reader_check(&side->tensor, err) < 0)
         return error_wrap(err, "%s/%s", inputs->version->row.run, inputs->version->row.name);
     return 0;
 }
@@ -32,12 +30,12 @@ static int open_side(const struct view_inputs *inputs, const struct model_tensor
 static int compare_bytes(struct budget *budget, struct side *a, struct side *b, bool *same,
                          struct error *err)
 {
-    uint64_t size = a->output.tensor.bytes;
+    uint64_t size = a->tensor.expr->type.bytes;
     uint8_t *block = NULL;
     int rc = 0;
 
-    if (byte_plan_add_output(&a->plan, &a->output, 0, size, err) < 0 ||
-        byte_plan_add_output(&b->plan, &b->output, 0, size, err) < 0)
+    if (byte_plan_add_tensor(&a->plan, &a->tensor, 0, size, err) < 0 ||
+        byte_plan_add_tensor(&b->plan, &b->tensor, 0, size, err) < 0)
         return -1;
     block = budget_take(budget, READ_BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
     if (!block)
@@ -46,8 +44,8 @@ static int compare_bytes(struct budget *budget, struct side *a, struct side *b, 
     for (uint64_t offset = 0; rc == 0 && *same && offset < size; offset += HALF_BLOCK) {
         size_t step = min_u64(size - offset, HALF_BLOCK);
 
-        if (byte_plan_read(&a->plan, offset, block, step, size, err) < 0 ||
-            byte_plan_read(&b->plan, offset, block + HALF_BLOCK, step, size, err) < 0)
+        if (byte_plan_read(&a->reader, offset, block, step, size, err) < 0 ||
+            byte_plan_read(&b->reader, offset, block + HALF_BLOCK, step, size, err) < 0)
             rc = -1;
         else
             *same = memcmp(block, block + HALF_BLOCK, step) == 0;
@@ -88,12 +86,14 @@ int compare_tensors(const struct view_inputs *a_inputs, const struct model_tenso
         open_side(b_inputs, b, &arena, &second, err) < 0)
         goto out;
     *same = false;
-    if (described_alike(&first.output.tensor, &second.output.tensor) &&
+    if (described_alike(&first.tensor.expr->type, &second.tensor.expr->type) &&
         !compare_digests(a, b, same) &&
         compare_bytes(a_inputs->store->budget, &first, &second, same, err) < 0)
         goto out;
     rc = 0;
 out:
+    byte_plan_reader_release(&first.reader);
+    byte_plan_reader_release(&second.reader);
     byte_plan_release(&first.plan);
     byte_plan_release(&second.plan);
     arena_release(&arena);

@@ -1,104 +1,120 @@
-#include "checkpoint/plan/engine.h"
+/* The step that gives an engine's built-in plan a set's tensors, and takes back the rank's. */
+#include "engines/engine.h"
 
 #include "base/mem.h"
-#include "checkpoint/plan/compare.h"
-#include "engines/engine.h"
+#include "checkpoint/plan/steps.h"
+#include "checkpoint/plan/version_files.h"
+#include "checkpoint/record/file_reader.h"
 #include "layouts/layout.h"
 
-static void describe_source(const struct view_inputs *inputs, size_t index,
-                            struct engine_source *out)
+static int load_config(const struct view_inputs *inputs, struct buffer *out, struct error *err)
 {
-    const struct tensor *stored = &inputs->chosen[index]->tensor;
+    const struct version *owner = inputs->config_version ? inputs->config_version : inputs->version;
+    const struct file_row *config = NULL;
+    struct version_files files;
+    struct arena arena = {0};
+    int rc = -1;
+
+    if (version_files_load(owner, &arena, &files, err) < 0 ||
+        version_files_config(owner, &files, &config, err) < 0)
+        goto out;
+    if (config)
+        rc = file_read_whole(inputs->store, config->seq, LIMIT_DOCUMENT, out, err);
+    else
+        rc = error_set_code(err, CODE_CONFIG_REQUIRED,
+                            "engine= reads the model's config.json, and %s/%s has none; borrow "
+                            "one with config=RUN/VERSION",
+                            owner->row.run, owner->row.name);
+out:
+    arena_release(&arena);
+    return rc;
+}
+
+static struct engine_source describe_source(const struct named_expr *tensor)
+{
+    const struct leaf *leaf = leaf_first(tensor->expr);
+    struct engine_source source = {
+        .tensor = named_expr_tensor(tensor),
+        .expr = tensor->expr,
+        .stored_name = leaf->source->tensor.name,
+    };
     struct layout_parts parts;
 
-    *out = (struct engine_source){.tensor = *stored, .stored_name = stored->name};
-    out->tensor.name = inputs->renaming.names[index];
-    if (inputs->model->layout && layout_parts(inputs->model->layout, stored->name, &parts)) {
-        out->parts = parts.lengths;
-        out->part_count = parts.count;
-        out->parts_axis = parts.dim;
+    if (leaf->model->layout && layout_parts(leaf->model->layout, source.stored_name, &parts)) {
+        source.parts = parts.lengths;
+        source.part_count = parts.count;
+        source.parts_axis = parts.dim;
     }
+    return source;
+}
+
+struct engine_step {
+    const struct view_inputs *inputs;
+    const struct named_expr *tensors;
+};
+
+static const struct model_tensor *stored_tensor(const struct engine_step *step, size_t index)
+{
+    return leaf_first(step->tensors[index].expr)->source;
 }
 
 static int same_values(void *context, size_t a, size_t b, bool *same, struct error *err)
 {
-    const struct view_inputs *inputs = context;
+    const struct engine_step *step = context;
 
-    return compare_tensors(inputs, inputs->chosen[a], inputs, inputs->chosen[b], same, err);
+    return compare_tensors(step->inputs, stored_tensor(step, a), step->inputs,
+                           stored_tensor(step, b), same, err);
 }
 
-static int make_plan(const struct view_inputs *inputs, struct tensor_set *set,
+static int make_plan(struct engine_step *step, struct bytes config, struct tensor_set *set,
                      struct engine_plan *plan, struct error *err)
 {
-    const struct view_request *request = &inputs->request;
-    struct engine_source *sources = mem_alloc(inputs->chosen_count, sizeof *sources, err);
+    const struct view_request *request = &step->inputs->request;
+    struct engine_source *sources = mem_alloc(set->count, sizeof *sources, err);
     struct engine_request wanted = {
-        .config = {inputs->config.data, inputs->config.size},
+        .config = config,
         .tp = request->tp,
         .pp = request->pp,
         .rank = (uint64_t)set->rank,
         .cast = request->dtype,
         .list_missing = request->subject == VIEW_PLAN,
         .sources = sources,
-        .source_count = inputs->chosen_count,
+        .source_count = set->count,
         .same_values = same_values,
-        .context = (void *)inputs,
+        .context = step,
     };
     int rc = -1;
 
     if (sources && engine_from_name(request->engine, &wanted.engine, err) == 0) {
-        for (size_t i = 0; i < inputs->chosen_count; i++)
-            describe_source(inputs, i, &sources[i]);
+        for (size_t i = 0; i < set->count; i++)
+            sources[i] = describe_source(&set->tensors[i]);
         rc = engine_plan(&wanted, &set->arena, plan, err);
     }
     free(sources);
     return rc;
 }
 
-static int add_tensor(const struct view_inputs *inputs, const struct engine_tensor *planned,
-                      struct tensor_set *set, struct error *err)
+int step_engine(const struct view_inputs *inputs, struct tensor_set *set, struct error *err)
 {
-    struct output_part *parts = arena_alloc(&set->arena, planned->part_count, sizeof *parts, err);
-
-    if (!parts)
-        return -1;
-    for (size_t i = 0; i < planned->part_count; i++) {
-        const struct model_tensor *source = inputs->chosen[planned->parts[i].source];
-
-        if (output_part_init(inputs->model, source, &planned->parts[i].selection, set->rank,
-                             &set->arena, &parts[i], err) < 0)
-            return -1;
-        parts[i].unsettled = source->differs && !inputs_settles(inputs, source->tensor.name);
-    }
-    set->outputs[set->count++] = (struct output){
-        .tensor = planned->tensor,
-        .parts = parts,
-        .part_count = planned->part_count,
-        .rounds = planned->rounds,
-        .constant = planned->constant,
-    };
-    return 0;
-}
-
-int engine_step(const struct view_inputs *inputs, struct tensor_set *set, struct error *err)
-{
+    struct engine_step step = {inputs, set->tensors};
     struct tensor_set_dropped *dropped = NULL;
+    struct buffer config = {0};
     struct engine_plan plan;
 
-    if (make_plan(inputs, set, &plan, err) < 0)
+    if (!inputs->request.engine)
+        return 0;
+    if (load_config(inputs, &config, err) == 0 &&
+        make_plan(&step, (struct bytes){config.data, config.size}, set, &plan, err) == 0)
+        dropped = arena_alloc(&set->arena, plan.dropped_count, sizeof *dropped, err);
+    buffer_release(&config);
+    if (!dropped)
         return -1;
-    set->outputs = arena_alloc(&set->arena, plan.tensor_count, sizeof *set->outputs, err);
-    dropped = arena_alloc(&set->arena, plan.dropped_count, sizeof *dropped, err);
-    if (!set->outputs || !dropped)
-        return -1;
-    for (size_t i = 0; i < plan.tensor_count; i++) {
-        if (add_tensor(inputs, &plan.tensors[i], set, err) < 0)
-            return -1;
-    }
     for (size_t i = 0; i < plan.dropped_count; i++) {
-        dropped[i].name = inputs->chosen[plan.dropped[i].source]->tensor.name;
+        dropped[i].name = stored_tensor(&step, plan.dropped[i].source)->tensor.name;
         dropped[i].reason = plan.dropped[i].reason;
     }
+    set->tensors = plan.tensors;
+    set->count = plan.tensor_count;
     set->for_torch = true;
     set->file_name = plan.file_name;
     set->dropped = dropped;

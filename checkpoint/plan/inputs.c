@@ -1,11 +1,12 @@
 #include "checkpoint/plan/inputs.h"
 
+#include <openssl/crypto.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/glob.h"
 #include "checkpoint/catalog/documents.h"
-#include "checkpoint/plan/version_files.h"
+#include "checkpoint/plan/tensor_set.h"
 #include "layouts/source.h"
 
 static int own_text(struct arena *arena, const char **text, struct error *err)
@@ -16,11 +17,11 @@ static int own_text(struct arena *arena, const char **text, struct error *err)
     return *text ? 0 : -1;
 }
 
-static int own_spec(struct view_request *request, struct arena *arena, struct error *err)
+static int own_request(struct view_request *request, struct arena *arena, struct error *err)
 {
     const char **texts[] = {&request->name,  &request->layout,   &request->engine,
                             &request->from,  &request->name_map, &request->prefix,
-                            &request->slice, &request->cipher};
+                            &request->slice, &request->cipher,   &request->model};
     struct view_globs *lists[] = {&request->include, &request->exclude, &request->files,
                                   &request->first_replica};
 
@@ -44,7 +45,7 @@ int inputs_init(struct view_inputs *inputs, struct version *version,
 
     *inputs = (struct view_inputs){
         .store = store, .version = version_retain(version), .request = *request};
-    if (own_spec(&inputs->request, &inputs->arena, err) < 0)
+    if (own_request(&inputs->request, &inputs->arena, err) < 0)
         return -1;
     if (request->name_map) {
         if (documents_open(store, DOCUMENT_NAME_MAP, request->name_map, &inputs->name_map_document,
@@ -66,29 +67,12 @@ void inputs_release(struct view_inputs *inputs)
     view_request_release(&inputs->request);
     documents_close(inputs->name_map_document);
     documents_close(inputs->layout_document);
+    tensor_set_close(inputs->chosen);
     model_close(inputs->model);
-    buffer_release(&inputs->config);
     arena_release(&inputs->arena);
     version_close(inputs->config_version);
     version_close(inputs->version);
     *inputs = (struct view_inputs){0};
-}
-
-static int load_config(struct view_inputs *inputs, struct error *err)
-{
-    const struct version *owner = inputs->config_version ? inputs->config_version : inputs->version;
-    const struct file_row *config = NULL;
-    struct version_files files;
-
-    if (version_files_load(owner, &inputs->arena, &files, err) < 0 ||
-        version_files_config(owner, &files, &config, err) < 0)
-        return -1;
-    if (!config)
-        return error_set_code(err, CODE_CONFIG_REQUIRED,
-                              "engine= reads the model's config.json, and %s/%s has none; borrow "
-                              "one with config=RUN/VERSION",
-                              owner->row.run, owner->row.name);
-    return file_read_whole(inputs->store, config->seq, LIMIT_DOCUMENT, &inputs->config, err);
 }
 
 int inputs_load_model(struct view_inputs *inputs, struct error *err)
@@ -105,7 +89,7 @@ int inputs_load_model(struct view_inputs *inputs, struct error *err)
         inputs->layout = inputs->layout_document->layout;
     }
     if (request->engine)
-        return load_config(inputs, err);
+        return 0;
 
     /* A replicated layout has as many ranks as anyone asks for. */
     bool any_rank = inputs->layout && layout_rank_count(inputs->layout) == 0;
@@ -117,41 +101,19 @@ int inputs_load_model(struct view_inputs *inputs, struct error *err)
     return 0;
 }
 
-bool inputs_keeps_names(const struct view_inputs *inputs)
+int inputs_choose(struct view_inputs *inputs, struct error *err)
 {
-    const struct layout *layout = inputs->source_layout ? inputs->model->layout : inputs->layout;
-
-    return !inputs->name_map && !inputs->request.engine && !(layout && layout_renames(layout));
-}
-
-int inputs_choose(struct view_inputs *inputs, size_t first, size_t limit, struct error *err)
-{
-    const struct model *model = inputs->model;
-    size_t room = min_u64(limit, model->tensor_count - first);
-    const char **names = arena_alloc(&inputs->arena, room, sizeof *names, err);
-    size_t count = 0;
-
-    inputs->chosen = arena_alloc(&inputs->arena, room, sizeof(const struct model_tensor *), err);
-    if (!names || !inputs->chosen)
-        return -1;
-    for (size_t i = first; i < model->tensor_count && count < room; i++) {
-        if (inputs_admits(inputs, model->tensors[i].tensor.name)) {
-            inputs->chosen[count] = &model->tensors[i];
-            names[count++] = model->tensors[i].tensor.name;
-        }
-    }
-    inputs->chosen_count = count;
-    return inputs_rename(inputs, names, count, &inputs->arena, &inputs->renaming, err);
+    return tensor_set_open_chosen(inputs, &inputs->chosen, err);
 }
 
 int inputs_prepare(struct view_inputs *inputs, struct error *err)
 {
     if (inputs_load_model(inputs, err) < 0 ||
-        model_check_key(inputs->model, inputs_origin(inputs, RANK_NONE).key, err) < 0 ||
-        inputs_choose(inputs, 0, SIZE_MAX, err) < 0)
+        model_check_key(inputs->model, inputs_key(inputs), err) < 0 ||
+        inputs_choose(inputs, err) < 0)
         return -1;
     /* A mistyped pattern would otherwise give a well-formed file of no weights. */
-    if (inputs->chosen_count == 0 && inputs->model->tensor_count > 0 &&
+    if (inputs->chosen->count == 0 && inputs->model->tensor_count > 0 &&
         inputs->request.subject != VIEW_PLAN)
         return error_set_code(err, CODE_NOTHING_SELECTED,
                               "include= and exclude= leave no tensor; they match whole stored "
@@ -217,9 +179,69 @@ uint64_t inputs_rank_count(const struct view_inputs *inputs)
     return inputs->model->rank_count;
 }
 
-struct output_origin inputs_origin(const struct view_inputs *inputs, int64_t rank)
+bool inputs_are_cacheable(const struct view_inputs *inputs)
 {
-    struct bytes key = {inputs->request.key.bytes, inputs->request.key.size};
+    return inputs->version->row.id[0] != '\0';
+}
 
-    return (struct output_origin){inputs->store, inputs->model, key, rank};
+static void hash_version(const struct version *version, struct hasher *hasher)
+{
+    hasher_add_text(hasher, version ? version->row.id : NULL);
+    /* A folder names the version's files by row, and a tar has the time of its commit. */
+    hasher_add_u64(hasher, version ? (uint64_t)version->row.seq : 0);
+    hasher_add_u64(hasher, version ? (uint64_t)version->row.committed_at : 0);
+}
+
+static void hash_digest(const struct digest *digest, struct hasher *hasher)
+{
+    hasher_add(hasher, digest ? digest : &(struct digest){0}, sizeof *digest);
+}
+
+struct digest inputs_cache_key(const struct view_inputs *inputs, const char *kind,
+                               enum view_stage stage, int64_t rank)
+{
+    const struct parsed_document *name_map = inputs->name_map_document;
+    const struct parsed_document *layout = inputs->layout_document;
+    struct hasher hasher;
+    struct digest key;
+
+    hasher_init(&hasher);
+    hasher_add_text(&hasher, kind);
+    hash_version(inputs->version, &hasher);
+    hash_digest(inputs->model ? &inputs->model->identity : NULL, &hasher);
+    hash_digest(name_map ? &name_map->digest : NULL, &hasher);
+    if (stage >= VIEW_STAGE_RANK) {
+        hash_version(inputs->config_version, &hasher);
+        hash_digest(layout ? &layout->digest : NULL, &hasher);
+        hasher_add_u64(&hasher, (uint64_t)rank);
+    }
+    view_request_hash(&inputs->request, stage, &hasher);
+    key = hasher_finish(&hasher);
+    OPENSSL_cleanse(&hasher, sizeof hasher);
+    return key;
+}
+
+struct bytes inputs_key(const struct view_inputs *inputs)
+{
+    return (struct bytes){inputs->request.key.bytes, inputs->request.key.size};
+}
+
+bool inputs_rank_renames(const struct view_inputs *inputs)
+{
+    const struct layout *layout = inputs->source_layout ? inputs->model->layout : inputs->layout;
+
+    return inputs->request.engine || (layout && layout_renames(layout));
+}
+
+const struct expr *inputs_stored_expr(const struct view_inputs *inputs,
+                                      const struct model_tensor *source, struct arena *arena,
+                                      struct error *err)
+{
+    struct leaf leaf = {
+        .model = inputs->model,
+        .source = source,
+        .unsettled = source->differs && !inputs_settles(inputs, source->tensor.name),
+    };
+
+    return leaf_expr(leaf, &source->tensor, arena, err);
 }

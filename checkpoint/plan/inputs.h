@@ -1,11 +1,13 @@
-/* A spec with everything that it names looked up: the part of a view that all ranks share. */
+/* A request with everything that it names looked up. It belongs to that request: it holds the lease
+ * and the keys, so nothing in the cache may point to it. */
 #ifndef CHECKPOINT_PLAN_INPUTS_H
 #define CHECKPOINT_PLAN_INPUTS_H
 
 #include "checkpoint/catalog/version.h"
-#include "checkpoint/plan/output_reader.h"
+#include "checkpoint/model/model.h"
 #include "checkpoint/plan/request.h"
 #include "layouts/name_map.h"
+#include "reshard/expr.h"
 
 struct view_inputs {
     struct store *store;
@@ -18,35 +20,47 @@ struct view_inputs {
     const struct model *model;
     const struct layout *layout; /* The stored layout that layout= names, else NULL. */
     bool source_layout;          /* layout=source. */
-    struct buffer config;        /* The text of config.json, for an engine. */
 
-    /* Set by inputs_choose: the tensors that pass the filters, by stored name. */
-    const struct model_tensor **chosen;
-    size_t chosen_count;
-    struct renaming renaming; /* Their new names. */
+    /* Set by inputs_choose; see tensor_set_open_chosen. */
+    const struct tensor_set *chosen;
 
     struct parsed_document *name_map_document, *layout_document;
     struct arena arena;
 };
 
-/* Retains `version`. Whatever the outcome, the caller ends the recipe with inputs_release, which
- * also accepts a zeroed one. A recipe must stay in place. */
+/* Retains `version`. Whatever the outcome, the caller ends the inputs with inputs_release, which
+ * also accepts zeroed ones. They must stay in place. */
 int inputs_init(struct view_inputs *inputs, struct version *version,
                 const struct view_request *request, struct error *err);
 void inputs_release(struct view_inputs *inputs);
 
 int inputs_load_model(struct view_inputs *inputs, struct error *err);
-/* Whether each tensor keeps its stored name and is held, so that a name can be looked up. */
-bool inputs_keeps_names(const struct view_inputs *inputs);
-/* Chooses up to `limit` tensors, from index `first` of the model on. */
-int inputs_choose(struct view_inputs *inputs, size_t first, size_t limit, struct error *err);
-/* Loads the model, checks the key and chooses among all tensors. */
+/* Needs the model. */
+int inputs_choose(struct view_inputs *inputs, struct error *err);
+/* Loads the model, checks the key, and chooses the tensors, of which there must be some. */
 int inputs_prepare(struct view_inputs *inputs, struct error *err);
 
+/* False for an open version, whose files may still change. */
+bool inputs_are_cacheable(const struct view_inputs *inputs);
+/* The cache key of a value of some kind that these inputs decide up to `stage`, for `rank`. It
+ * covers the committed version, that of config=, the parameters, and the model and the documents
+ * that are loaded so far. From VIEW_STAGE_RANK on it also covers Checkpoint-Key, so what was made
+ * with a key is found only with that key. */
+struct digest inputs_cache_key(const struct view_inputs *inputs, const char *kind,
+                               enum view_stage stage, int64_t rank);
+
+/* Checkpoint-Key; empty if there is none. */
+struct bytes inputs_key(const struct view_inputs *inputs);
+/* Whether a rank's tensors may have other names than the chosen ones. */
+bool inputs_rank_renames(const struct view_inputs *inputs);
 /* Whether include= and exclude= let a stored name pass. */
 bool inputs_admits(const struct view_inputs *inputs, const char *name);
 /* Whether replicas= settles a stored name. */
 bool inputs_settles(const struct view_inputs *inputs, const char *name);
+/* The expression of one whole tensor of the model. */
+const struct expr *inputs_stored_expr(const struct view_inputs *inputs,
+                                      const struct model_tensor *source, struct arena *arena,
+                                      struct error *err);
 /* Applies the name map, if there is one. */
 int inputs_rename(const struct view_inputs *inputs, const char *const *names, size_t count,
                   struct arena *arena, struct renaming *out, struct error *err);
@@ -55,7 +69,6 @@ int inputs_weight_of(const struct view_inputs *inputs, const struct model_tensor
                      struct arena *arena, const struct tensor **out, struct error *err);
 /* The ranks of the layout or the engine. */
 uint64_t inputs_rank_count(const struct view_inputs *inputs);
-struct output_origin inputs_origin(const struct view_inputs *inputs, int64_t rank);
 
 bool view_globs_match(const struct view_globs *globs, const char *text);
 

@@ -1,6 +1,8 @@
 #include "checkpoint/plan/request.h"
 
+#include <assert.h>
 #include <openssl/crypto.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
@@ -49,6 +51,13 @@ static int parse_layout(struct view_request *request, const char *value, struct 
 {
     request->layout = value;
     return names_check_attempt(value, err) < 0 ? names_check("layout", value, err) : 0;
+}
+
+static int parse_model(struct view_request *request, const char *value, struct error *err)
+{
+    (void)err; /* It is looked up among the version's models. */
+    request->model = value;
+    return 0;
 }
 
 static int parse_from(struct view_request *request, const char *value, struct error *err)
@@ -231,6 +240,7 @@ static const struct parameter {
     unsigned subjects;
     bool repeats;
 } parameters[] = {
+    {"model", parse_model, MODEL | DIFF, false},
     {"layout", parse_layout, MODEL, false},
     {"rank", parse_rank, MODEL & ~WEIGHTS_TAR, false},
     {"engine", parse_engine, MODEL, false},
@@ -255,19 +265,28 @@ static const struct parameter {
     {"against", parse_other, DIFF, false},
 };
 
-static int refuse_unknown(enum view_subject subject, const char *key, struct error *err)
-{
-    char known[256] = "";
-    size_t used = 0;
+static char listed[VIEW_SUBJECT_COUNT][256];
 
-    for (size_t i = 0; i < COUNT_OF(parameters); i++) {
-        if (parameters[i].subjects & (1u << subject))
-            used += (size_t)snprintf(known + used, sizeof known - used, "%s%s", used ? ", " : "",
-                                     parameters[i].key);
+static void list_parameters(void)
+{
+    for (unsigned subject = 0; subject < VIEW_SUBJECT_COUNT; subject++) {
+        size_t used = 0;
+
+        for (const struct parameter *p = parameters; p < parameters + COUNT_OF(parameters); p++) {
+            if (p->subjects & (1u << subject))
+                used += (size_t)snprintf(listed[subject] + used, sizeof listed[subject] - used,
+                                         "%s%s%s", used ? " " : "", p->key, p->repeats ? "*" : "");
+            assert(used < sizeof listed[subject]);
+        }
     }
-    return error_set_code(err, CODE_UNKNOWN_PARAMETER,
-                          "this request has no parameter \"%.100s\"; it takes %s", key,
-                          used ? known : "none");
+}
+
+const char *view_request_parameters(enum view_subject subject)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, list_parameters);
+    return listed[subject];
 }
 
 static int parse_params(const struct view_query *query, struct view_request *request,
@@ -283,7 +302,8 @@ static int parse_params(const struct view_query *query, struct view_request *req
         while (at < COUNT_OF(parameters) && strcmp(parameters[at].key, key) != 0)
             at++;
         if (at == COUNT_OF(parameters) || !(parameters[at].subjects & (1u << request->subject)))
-            return refuse_unknown(request->subject, key, err);
+            return error_set_code(err, CODE_UNKNOWN_PARAMETER,
+                                  "this request has no parameter \"%.100s\"", key);
         if (seen[at] && !parameters[at].repeats)
             return refuse(err, "%s= is given twice", key);
         seen[at] = true;
@@ -408,4 +428,46 @@ void view_request_release(struct view_request *request)
 {
     OPENSSL_cleanse(&request->key, sizeof request->key);
     OPENSSL_cleanse(&request->output_key, sizeof request->output_key);
+}
+
+static void hash_globs(const struct view_globs *globs, struct hasher *hasher)
+{
+    hasher_add_u64(hasher, globs->count);
+    for (size_t i = 0; i < globs->count; i++)
+        hasher_add_text(hasher, globs->patterns[i]);
+}
+
+void view_request_hash(const struct view_request *request, enum view_stage stage,
+                       struct hasher *hasher)
+{
+    const uint64_t of_rank[] = {request->tp, request->pp, request->dtype,
+                                request->subject == VIEW_PLAN, request->key.size};
+    /* A reader brings its own output key, so only whether there is one decides anything. */
+    const uint64_t of_file[] = {request->subject,
+                                request->format,
+                                request->pack,
+                                request->shard_bytes,
+                                request->crc,
+                                (uint64_t)request->rank,
+                                request->output_key.size > 0};
+
+    hasher_add_text(hasher, request->model);
+    hasher_add_text(hasher, request->from);
+    hash_globs(&request->include, hasher);
+    hash_globs(&request->exclude, hasher);
+    hash_globs(&request->first_replica, hasher);
+    if (stage < VIEW_STAGE_RANK)
+        return;
+    hasher_add_text(hasher, request->layout);
+    hasher_add_text(hasher, request->engine);
+    hasher_add(hasher, of_rank, sizeof of_rank);
+    hasher_add(hasher, request->key.bytes, request->key.size);
+    if (stage < VIEW_STAGE_FILE)
+        return;
+    hasher_add(hasher, of_file, sizeof of_file);
+    hasher_add_text(hasher, request->name);
+    hasher_add_text(hasher, request->prefix);
+    hasher_add_text(hasher, request->slice);
+    hasher_add_text(hasher, request->cipher);
+    hash_globs(&request->files, hasher);
 }

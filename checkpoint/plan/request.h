@@ -8,6 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/digest.h"
 #include "base/dtype.h"
 #include "base/error.h"
 #include "base/limits.h"
@@ -21,6 +22,7 @@ enum view_subject {
     VIEW_TENSOR_LIST, /* tensors */
     VIEW_PLAN,        /* plan; it also takes format=, and tensor= to detail one tensor only. */
     VIEW_DIFF,        /* diff; it takes against=, and include, exclude and replicas for both. */
+    VIEW_SUBJECT_COUNT,
 };
 
 enum view_format { VIEW_FORMAT_NONE, VIEW_SAFETENSORS, VIEW_CKPT, VIEW_NPY };
@@ -64,7 +66,8 @@ struct view_other {
     char reference[LIMIT_NAME + 1];
 };
 
-/* Strings are borrowed from the query and are NULL if absent. */
+/* Strings are borrowed from the query and are NULL if absent. Compiled views are cached by
+ * view_request_hash, so a new field must be added there. */
 struct view_request {
     enum view_subject subject;
     const char *name;
@@ -72,7 +75,7 @@ struct view_request {
     struct view_other other;
     enum view_format format;
     enum view_pack pack;
-    const char *layout, *engine, *from, *name_map, *prefix, *slice, *cipher;
+    const char *model, *layout, *engine, *from, *name_map, *prefix, *slice, *cipher;
     int64_t rank;
     uint32_t tp, pp;
     uint64_t shard_bytes; /* shard_size=, for pack=hf and pack=unified; 0 for the default. */
@@ -86,5 +89,20 @@ struct view_request {
 int view_request_parse(const struct view_query *query, struct view_request *out, struct error *err);
 /* Wipes the keys. */
 void view_request_release(struct view_request *request);
+
+/* The parameters that a subject takes, between spaces; "name*" may be repeated. */
+const char *view_request_parameters(enum view_subject subject);
+
+/* A view is made in stages, and each depends on more of the request than the one before. */
+enum view_stage {
+    VIEW_STAGE_CHOICE, /* Which stored tensors it has, under which names. */
+    VIEW_STAGE_RANK,   /* What any one rank gets of them. */
+    VIEW_STAGE_FILE,   /* The bytes. */
+};
+
+/* Adds all of the request that bears on a stage. What names a document or a version is not enough
+ * to tell its content, so the caller adds that. The caller also wipes the hasher, for the key. */
+void view_request_hash(const struct view_request *request, enum view_stage stage,
+                       struct hasher *hasher);
 
 #endif

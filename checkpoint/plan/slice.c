@@ -1,9 +1,9 @@
-#include "checkpoint/plan/slice.h"
-
+/* The step of slice=. */
 #include <string.h>
 
 #include "base/limits.h"
 #include "base/text.h"
+#include "checkpoint/plan/steps.h"
 
 /* Reads one bound, if there is one. A bound outside the dimension becomes UINT64_MAX. */
 static bool take_bound(const char **text, uint64_t length, uint64_t *out)
@@ -72,16 +72,28 @@ static int parse(const char *text, struct shape whole, uint64_t *offsets, uint64
                 : 0;
 }
 
-int slice_parse(const char *text, struct shape whole, struct arena *arena, struct selection *box,
-                struct shape *shape, struct error *err)
+static int slice_one(const struct view_inputs *inputs, struct tensor_set *set,
+                     struct named_expr *tensor, struct error *err)
 {
     uint64_t offsets[LIMIT_DIMS], lengths[LIMIT_DIMS], kept[LIMIT_DIMS];
+    const char *text = inputs->request.slice;
+    struct shape whole = tensor->expr->type.shape;
     char described[SHAPE_TEXT_SIZE];
+    const struct expr *sliced = NULL;
     uint32_t kept_count = 0;
+    struct selection box;
 
-    if (parse(text, whole, offsets, lengths, kept, &kept_count, err) < 0)
-        return error_wrap(err, "slice=%.200s of shape %s", text, shape_text(whole, described));
-    if (selection_box(offsets, (struct shape){whole.ndim, lengths}, arena, box, err) < 0)
-        return -1;
-    return shape_copy((struct shape){kept_count, kept}, arena, shape, err);
+    /* The result lacks the dimensions that were given a single index. */
+    if (parse(text, whole, offsets, lengths, kept, &kept_count, err) == 0 &&
+        selection_box(offsets, (struct shape){whole.ndim, lengths}, &set->arena, &box, err) == 0)
+        sliced = expr_reshape(expr_select(tensor->expr, box, &set->arena, err),
+                              (struct shape){kept_count, kept}, &set->arena, err);
+    if (!sliced)
+        error_prefix(err, "slice=%.200s of shape %s", text, shape_text(whole, described));
+    return step_replace(tensor, sliced, err);
+}
+
+int step_slice(const struct view_inputs *inputs, struct tensor_set *set, struct error *err)
+{
+    return inputs->request.slice ? step_each(inputs, set, slice_one, err) : 0;
 }

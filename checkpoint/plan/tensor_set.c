@@ -1,194 +1,274 @@
 #include "checkpoint/plan/tensor_set.h"
 
-#include <stdlib.h>
+#include <assert.h>
 #include <string.h>
 
-#include "base/text.h"
-#include "checkpoint/plan/engine.h"
-#include "formats/safetensors/safetensors.h"
-#include "layouts/layout.h"
+#include "base/checked.h"
+#include "base/mem.h"
+#include "checkpoint/catalog/documents.h"
+#include "checkpoint/plan/steps.h"
 
-static int compare_outputs(const void *a, const void *b)
+/* A view is these two lists of steps, one after the other. Only the second depends on the rank. */
+static plan_step *const choosing_steps[] = {step_filter, step_rename, NULL};
+static plan_step *const rank_steps[] = {step_source_layout, step_layout, step_choose_copies,
+                                        step_engine,        step_cast,   NULL};
+
+static void destroy_set(struct cached *cached)
 {
-    return strcmp(((const struct output *)a)->tensor.name, ((const struct output *)b)->tensor.name);
+    struct tensor_set *set = CACHED_OWNER(cached, struct tensor_set, cached);
+
+    arena_release(&set->arena);
+    for (size_t i = 0; i < set->held_count; i++)
+        cached_release(set->held[i]);
+    model_close(set->model);
+    free(set);
 }
 
-static void sort_outputs(struct tensor_set *set)
+void tensor_set_hold(struct tensor_set *set, struct cached *value)
 {
-    for (size_t i = 1; i < set->count; i++) {
-        if (compare_outputs(&set->outputs[i - 1], &set->outputs[i]) > 0) {
-            qsort(set->outputs, set->count, sizeof *set->outputs, compare_outputs);
-            return;
+    assert(set->held_count < sizeof set->held / sizeof(struct cached *));
+    cached_retain(value);
+    set->held[set->held_count++] = value;
+}
+
+int tensor_set_new(const struct view_inputs *inputs, struct tensor_set **out, struct error *err)
+{
+    struct tensor_set *set = mem_alloc(1, sizeof *set, err);
+
+    if (!set)
+        return -1;
+    cached_init(&set->cached, destroy_set);
+    set->rank = RANK_NONE;
+    if (inputs->name_map_document)
+        tensor_set_hold(set, &inputs->name_map_document->cached);
+    *out = set;
+    return 0;
+}
+
+int tensor_set_derive(const struct tensor_set *from, struct tensor_set **out, struct error *err)
+{
+    struct tensor_set *set = mem_alloc(1, sizeof *set, err);
+
+    if (!set)
+        return -1;
+    /* Other threads may be writing the count of references, which comes later. */
+    memcpy(set, from, offsetof(struct tensor_set, arena));
+    cached_init(&set->cached, destroy_set);
+    tensor_set_hold(set, (struct cached *)&from->cached);
+    *out = set;
+    return 0;
+}
+
+const struct tensor_set *tensor_set_retain(const struct tensor_set *set)
+{
+    cached_retain((struct cached *)&set->cached);
+    return set;
+}
+
+void tensor_set_close(const struct tensor_set *set)
+{
+    if (set)
+        cached_release((struct cached *)&set->cached);
+}
+
+size_t tensor_set_uncharged(const struct tensor_set *set)
+{
+    return set->cached.bytes ? cached_uncharged(&set->cached) : set->arena.bytes;
+}
+
+/* Hands over the set, or closes it if a step fails. */
+static int run_steps(const struct view_inputs *inputs, plan_step *const *steps,
+                     struct tensor_set *set, struct tensor_set **out, struct error *err)
+{
+    for (; *steps; steps++) {
+        if ((*steps)(inputs, set, err) < 0) {
+            tensor_set_close(set);
+            return -1;
         }
     }
-}
-
-/* `whole` decides the cast, so that a share of one element is cast like the others. */
-static int add_output(const struct view_inputs *inputs, struct tensor_set *set, const char *name,
-                      const struct output_part *part, const struct tensor *whole, struct error *err)
-{
-    enum dtype dtype = part->stored->dtype == whole->dtype
-                           ? output_dtype(whole, inputs->request.dtype)
-                           : output_dtype(part->stored, inputs->request.dtype);
-
-    return output_init(name, part, dtype, &set->arena, &set->outputs[set->count++], err);
-}
-
-/* Adds the chosen tensor `index`, whole or as the target layout cuts it. */
-static int add_cut(const struct view_inputs *inputs, size_t index, struct tensor_set *set,
-                   struct error *err)
-{
-    const struct model_tensor *source = inputs->chosen[index];
-    const struct tensor *whole = &source->tensor;
-    struct layout_share cut = {.held = true, .name = inputs->renaming.names[index]};
-    struct shape shape = tensor_is_opaque(whole) ? (struct shape){0} : whole->shape;
-    const struct tensor *weight;
-    struct output_part part;
-
-    if (inputs->layout && (inputs_weight_of(inputs, source, &set->arena, &weight, err) < 0 ||
-                           layout_share(inputs->layout, (uint32_t)set->rank, cut.name, shape,
-                                        weight, &set->arena, &cut, err) < 0))
-        return -1;
-    if (!cut.held)
-        return 0;
-    if (output_part_init(inputs->model, source, inputs->layout ? &cut.selection : NULL, set->rank,
-                         &set->arena, &part, err) < 0)
-        return -1;
-    part.unsettled = source->differs && !inputs_settles(inputs, whole->name);
-    return add_output(inputs, set, cut.name, &part, whole, err);
-}
-
-/* Adds what the source rank itself has of a tensor. */
-static int add_own(const struct view_inputs *inputs, const struct model_tensor *source,
-                   struct tensor_set *set, struct error *err)
-{
-    struct model_share *own = arena_alloc(&set->arena, 1, sizeof *own, err);
-    struct output_part part = {.source = source};
-
-    if (!own || model_share(inputs->model, source, (uint32_t)set->rank, &set->arena, own, err) < 0)
-        return -1;
-    if (!own->held)
-        return 0;
-    if (own->piece.file) {
-        part.stored = &own->tensor;
-        part.piece = own->piece;
-        part.place = &own->selection;
-    } else if (output_part_init(inputs->model, source, &own->selection, set->rank, &set->arena,
-                                &part, err) < 0) {
-        return -1;
-    }
-    part.unsettled = (own->ambiguous || (!own->piece.file && source->differs)) &&
-                     !inputs_settles(inputs, source->tensor.name);
-    return add_output(inputs, set, own->tensor.name, &part, &source->tensor, err);
-}
-
-/* For outputs that still have the names under which their file stored them. */
-static int rename_outputs(const struct view_inputs *inputs, struct tensor_set *set,
-                          struct error *err)
-{
-    const char **names = NULL;
-    struct renaming renaming;
-
-    if (!inputs->name_map)
-        return 0;
-    names = arena_alloc(&set->arena, set->count, sizeof *names, err);
-    if (!names)
-        return -1;
-    for (size_t i = 0; i < set->count; i++)
-        names[i] = set->outputs[i].tensor.name;
-    if (inputs_rename(inputs, names, set->count, &set->arena, &renaming, err) < 0)
-        return -1;
-    for (size_t i = 0; i < set->count; i++)
-        set->outputs[i].tensor.name = renaming.names[i];
+    *out = set;
     return 0;
 }
 
-int tensor_set_build(const struct view_inputs *inputs, int64_t rank, struct tensor_set *out,
-                     struct error *err)
+static int list_model(const struct view_inputs *inputs, struct tensor_set *set, struct error *err)
 {
     const struct model *model = inputs->model;
+    struct named_expr *tensors =
+        arena_alloc(&set->arena, model->tensor_count, sizeof *tensors, err);
 
-    *out = (struct tensor_set){
-        .rank = rank,
-        .origin = model->identity,
-        .metadata = model->metadata,
-        .metadata_count = model->metadata_count,
-    };
-    if (inputs->request.engine)
-        return engine_step(inputs, out, err);
-    out->outputs = arena_alloc(&out->arena, inputs->chosen_count, sizeof *out->outputs, err);
-    if (!out->outputs)
+    if (!tensors)
         return -1;
-    for (size_t i = 0; i < inputs->chosen_count; i++) {
-        if ((inputs->source_layout ? add_own(inputs, inputs->chosen[i], out, err)
-                                   : add_cut(inputs, i, out, err)) < 0)
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        tensors[i].name = model->tensors[i].tensor.name;
+        tensors[i].expr = inputs_stored_expr(inputs, &model->tensors[i], &set->arena, err);
+        if (!tensors[i].expr)
             return -1;
     }
-    if (inputs->source_layout && rename_outputs(inputs, out, err) < 0)
-        return -1;
-    sort_outputs(out);
+    set->tensors = tensors;
+    set->count = model->tensor_count;
+    set->model = model_retain(model);
+    set->origin = model->identity;
+    set->stored_names = model_role_lookup(model);
+    set->metadata = model->metadata;
+    set->metadata_count = model->metadata_count;
     return 0;
 }
 
-/* The writer marks Int4 tensors afresh, and PyTorch's offsets go by names that may have changed. */
-static int keep_file_metadata(const struct view_inputs *inputs, struct tensor_set *set,
-                              struct error *err)
+/* Runs the steps of one rank on some of the chosen tensors. */
+static int build_for_rank(const struct view_inputs *inputs, int64_t rank,
+                          const struct named_expr *tensors, size_t count, struct tensor_set **out,
+                          struct error *err)
 {
-    const struct file_record *record = set->record;
-    struct file_pair *kept = arena_alloc(&set->arena, record->metadata_count, sizeof *kept, err);
-    bool names_change = inputs->name_map || set->count < record->piece_count;
+    struct tensor_set *set;
 
-    if (!kept)
+    if (tensor_set_derive(inputs->chosen, &set, err) < 0)
         return -1;
-    for (size_t i = 0; i < record->metadata_count; i++) {
-        const struct file_pair *pair = &record->metadata[i];
+    if (inputs->layout_document)
+        tensor_set_hold(set, &inputs->layout_document->cached);
+    set->rank = rank;
+    set->tensors = tensors;
+    set->count = count;
+    return run_steps(inputs, rank_steps, set, out, err);
+}
 
-        if (!names_change || (!text_starts_with(pair->key, "DCP_") &&
-                              strcmp(pair->value, SAFETENSORS_INT4_MARK) != 0))
-            kept[set->metadata_count++] = *pair;
-    }
-    set->metadata = kept;
+int tensor_set_build(const struct view_inputs *inputs, int64_t rank, const struct tensor_set **out,
+                     struct error *err)
+{
+    struct tensor_set *set;
+
+    if (build_for_rank(inputs, rank, inputs->chosen->tensors, inputs->chosen->count, &set, err) < 0)
+        return -1;
+    *out = set;
     return 0;
 }
 
-int tensor_set_of_file(const struct view_inputs *inputs, const struct file_row *file,
-                       struct tensor_set *out, struct error *err)
+struct set_load {
+    const struct view_inputs *inputs;
+    int64_t rank;
+};
+
+static int hand_over(struct tensor_set *set, struct cached **out)
 {
-    struct model_file *holder = NULL;
+    set->cached.bytes = sizeof *set + set->arena.bytes;
+    *out = &set->cached;
+    return 0;
+}
 
-    *out = (struct tensor_set){.rank = RANK_NONE, .origin = file->digest};
-    if (file_record_load(inputs->store->index, file->seq, &out->record, err) < 0 ||
-        file_map_check_key(&out->record->map, inputs_origin(inputs, RANK_NONE).key, err) < 0)
-        return -1;
-    holder = arena_alloc(&out->arena, 1, sizeof *holder, err);
-    out->outputs = arena_alloc(&out->arena, out->record->piece_count, sizeof *out->outputs, err);
-    if (!holder || !out->outputs)
-        return -1;
-    *holder = (struct model_file){.path = file->path, .seq = file->seq, .map = out->record->map};
-    for (size_t i = 0; i < out->record->piece_count; i++) {
-        const struct piece *piece = &out->record->pieces[i];
-        struct output_part part = {.stored = &piece->tensor, .piece = {holder, piece->location}};
+static int load_chosen(void *context, struct cached **out, struct error *err)
+{
+    const struct view_inputs *inputs = ((struct set_load *)context)->inputs;
+    struct tensor_set *set;
 
-        if (inputs_admits(inputs, piece->tensor.name) &&
-            add_output(inputs, out, piece->tensor.name, &part, &piece->tensor, err) < 0)
-            return -1;
+    if (tensor_set_new(inputs, &set, err) < 0)
+        return -1;
+    if (list_model(inputs, set, err) < 0) {
+        tensor_set_close(set);
+        return -1;
     }
-    if (rename_outputs(inputs, out, err) < 0)
+    return run_steps(inputs, choosing_steps, set, &set, err) < 0 ? -1 : hand_over(set, out);
+}
+
+static int load_for_rank(void *context, struct cached **out, struct error *err)
+{
+    const struct set_load *load = context;
+    const struct tensor_set *chosen = load->inputs->chosen;
+    struct tensor_set *set;
+
+    if (build_for_rank(load->inputs, load->rank, chosen->tensors, chosen->count, &set, err) < 0)
         return -1;
-    sort_outputs(out);
-    return keep_file_metadata(inputs, out, err);
+    return hand_over(set, out);
 }
 
-void tensor_set_release(struct tensor_set *set)
+static int open_cached(struct set_load *load, const struct digest *key, cache_load_fn *build,
+                       const struct tensor_set **out, struct error *err)
 {
-    arena_release(&set->arena);
-    file_record_free(set->record);
-    *set = (struct tensor_set){0};
+    struct cached *cached;
+
+    if (cache_get(load->inputs->store->cache, key, build, load, &cached, err) < 0)
+        return -1;
+    *out = CACHED_OWNER(cached, struct tensor_set, cached);
+    return 0;
 }
 
-const struct output *tensor_set_find(const struct tensor_set *set, const char *name)
+int tensor_set_open_chosen(const struct view_inputs *inputs, const struct tensor_set **out,
+                           struct error *err)
 {
-    struct output wanted = {.tensor.name = name};
+    struct digest key = inputs_cache_key(inputs, "chosen tensors", VIEW_STAGE_CHOICE, RANK_NONE);
 
-    return bsearch(&wanted, set->outputs, set->count, sizeof wanted, compare_outputs);
+    return open_cached(&(struct set_load){inputs, RANK_NONE}, &key, load_chosen, out, err);
+}
+
+int tensor_set_open(const struct view_inputs *inputs, int64_t rank, const struct tensor_set **out,
+                    struct error *err)
+{
+    struct digest key = inputs_cache_key(inputs, "tensor set", VIEW_STAGE_RANK, rank);
+
+    return open_cached(&(struct set_load){inputs, rank}, &key, load_for_rank, out, err);
+}
+
+int tensor_set_build_one(const struct view_inputs *inputs, int64_t rank, const char *name,
+                         struct tensor_set **out, struct error *err)
+{
+    const struct named_expr *found;
+    const struct tensor_set *all;
+    int rc;
+
+    if (!inputs_rank_renames(inputs)) {
+        found = tensor_set_find(inputs->chosen, name);
+        return build_for_rank(inputs, rank, found, found != NULL, out, err);
+    }
+    if (tensor_set_open(inputs, rank, &all, err) < 0)
+        return -1;
+    rc = tensor_set_derive(all, out, err);
+    if (rc == 0) {
+        (*out)->tensors = tensor_set_find(all, name);
+        (*out)->count = (*out)->tensors != NULL;
+    }
+    tensor_set_close(all);
+    return rc;
+}
+
+size_t tensor_set_first_after(const struct tensor_set *set, const char *after)
+{
+    size_t low = 0, high = set->count;
+
+    while (after && low < high) {
+        size_t middle = low + (high - low) / 2;
+
+        if (strcmp(set->tensors[middle].name, after) <= 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low;
+}
+
+const struct named_expr *tensor_set_find(const struct tensor_set *set, const char *name)
+{
+    size_t next = tensor_set_first_after(set, name);
+
+    return next > 0 && strcmp(set->tensors[next - 1].name, name) == 0 ? &set->tensors[next - 1]
+                                                                      : NULL;
+}
+
+struct role tensor_set_role(const struct tensor_set *set, const struct named_expr *tensor)
+{
+    if (expr_part_count(tensor->expr) == 0)
+        return role_of(tensor->name, set->stored_names);
+
+    struct expr_part part = expr_part_at(tensor->expr, 0);
+    const struct leaf *leaf = part.leaf;
+    struct tensor whole = leaf->source ? leaf->source->tensor : *part.stored;
+    struct role role = role_of_tensor(&whole, set->stored_names);
+    /* Master weights or an average that a name map puts in their weight's place are the weight. */
+    bool replaces_weight =
+        role.weight_size == strlen(tensor->name) &&
+        memcmp(whole.name + role.weight_start, tensor->name, role.weight_size) == 0;
+
+    if (strcmp(whole.name, tensor->name) == 0)
+        return role;
+    if (role.kind != ROLE_WEIGHT && !replaces_weight)
+        return (struct role){.kind = role.kind};
+    whole.name = tensor->name;
+    return role_of_tensor(&whole, set->stored_names);
 }

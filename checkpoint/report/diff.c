@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "base/json.h"
-#include "checkpoint/plan/compare.h"
+#include "checkpoint/report/json.h"
 #include "checkpoint/report/report.h"
 
 struct diff {
@@ -12,23 +12,24 @@ struct diff {
 static int walk(const struct view_inputs *ours, const struct view_inputs *theirs, struct diff *diff,
                 struct error *err)
 {
+    const struct tensor_set *a = ours->chosen, *b = theirs->chosen;
     size_t i = 0, j = 0;
 
-    while (i < ours->chosen_count || j < theirs->chosen_count) {
-        int order = i == ours->chosen_count ? 1
-                    : j == theirs->chosen_count
-                        ? -1
-                        : strcmp(ours->chosen[i]->tensor.name, theirs->chosen[j]->tensor.name);
+    while (i < a->count || j < b->count) {
+        int order = i == a->count   ? 1
+                    : j == b->count ? -1
+                                    : strcmp(a->tensors[i].name, b->tensors[j].name);
         bool same = false;
 
         if (order < 0)
-            json_push(&diff->added, json_string(ours->chosen[i]->tensor.name));
+            json_push(&diff->added, json_string(a->tensors[i].name));
         else if (order > 0)
-            json_push(&diff->removed, json_string(theirs->chosen[j]->tensor.name));
-        else if (compare_tensors(ours, ours->chosen[i], theirs, theirs->chosen[j], &same, err) < 0)
+            json_push(&diff->removed, json_string(b->tensors[j].name));
+        else if (compare_tensors(ours, report_source(&a->tensors[i]), theirs,
+                                 report_source(&b->tensors[j]), &same, err) < 0)
             return -1;
         else if (!same)
-            json_push(&diff->changed, json_string(ours->chosen[i]->tensor.name));
+            json_push(&diff->changed, json_string(a->tensors[i].name));
         diff->unchanged += same;
         i += order <= 0;
         j += order >= 0;
@@ -78,11 +79,10 @@ int report_diff(struct version *version, const struct view_request *request, jso
         goto out;
     }
     /* Even where digests would do, the answer tells of the values. */
-    if (model_check_key(ours.model, inputs_origin(&ours, RANK_NONE).key, err) < 0 ||
-        model_check_key(theirs.model, inputs_origin(&theirs, RANK_NONE).key, err) < 0)
+    if (model_check_key(ours.model, inputs_key(&ours), err) < 0 ||
+        model_check_key(theirs.model, inputs_key(&theirs), err) < 0)
         goto out;
-    if (inputs_choose(&ours, 0, SIZE_MAX, err) == 0 &&
-        inputs_choose(&theirs, 0, SIZE_MAX, err) == 0)
+    if (inputs_choose(&ours, err) == 0 && inputs_choose(&theirs, err) == 0)
         rc = describe(&ours, &theirs, out, err);
 out:
     inputs_release(&ours);

@@ -1,6 +1,6 @@
 #include "checkpoint/report/json.h"
 
-#include <string.h>
+#include <stdlib.h>
 
 #include "base/json.h"
 
@@ -40,11 +40,12 @@ static const char *kind_of(const struct tensor *tensor)
     return tensor->flags & TENSOR_INT4 ? "int4" : NULL;
 }
 
-json_t *report_tensor(const struct tensor *tensor)
+json_t *report_tensor(const struct named_expr *named)
 {
+    const struct tensor *tensor = &named->expr->type;
     json_t *entry = json_object();
 
-    json_put(&entry, "name", json_string(tensor->name));
+    json_put(&entry, "name", json_string(named->name));
     json_put(&entry, "dtype", json_string(dtype_name(tensor->dtype)));
     json_put(&entry, "shape", report_shape(tensor->shape));
     json_put(&entry, "bytes", json_integer((json_int_t)tensor->bytes));
@@ -62,16 +63,38 @@ json_t *report_names(const char *const *names, size_t count)
     return list;
 }
 
-size_t report_first_after(const struct tensor_set *set, const char *after)
-{
-    size_t first = 0;
-
-    while (after && first < set->count && strcmp(set->outputs[first].tensor.name, after) <= 0)
-        first++;
-    return first;
-}
-
 json_t *report_next(const struct tensor_set *set, size_t end)
 {
-    return end < set->count ? json_string(set->outputs[end - 1].tensor.name) : json_null();
+    return end < set->count ? json_string(set->tensors[end - 1].name) : json_null();
+}
+
+const struct model_tensor *report_source(const struct named_expr *chosen)
+{
+    return leaf_first(chosen->expr)->source;
+}
+
+static int compare_sources(const void *left, const void *right)
+{
+    const struct model_tensor *a = report_source(left), *b = report_source(right);
+
+    return (a > b) - (a < b);
+}
+
+int report_chosen(struct view_inputs *inputs, struct report_chosen *out, struct error *err)
+{
+    size_t count = inputs->chosen->count;
+    struct named_expr *tensors =
+        arena_copy(&inputs->arena, inputs->chosen->tensors, count * sizeof *tensors, err);
+
+    if (!tensors)
+        return -1;
+    if (inputs->name_map)
+        qsort(tensors, count, sizeof *tensors, compare_sources);
+    *out = (struct report_chosen){tensors, count};
+    return 0;
+}
+
+const struct selection *report_selection_of(struct expr_part part)
+{
+    return part.selection ? part.selection : ((const struct leaf *)part.leaf)->place;
 }

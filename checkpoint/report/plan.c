@@ -4,8 +4,8 @@
 #include "base/glob.h"
 #include "base/json.h"
 #include "base/table.h"
+#include "checkpoint/export/files/files.h"
 #include "checkpoint/export/view_parts.h"
-#include "checkpoint/export/weights_file.h"
 #include "checkpoint/plan/version_files.h"
 #include "checkpoint/report/json.h"
 #include "checkpoint/report/ranks.h"
@@ -13,38 +13,40 @@
 #include "checkpoint/survey/paths.h"
 #include "layouts/layout.h"
 
-typedef bool part_test(const struct output *output, const struct output_part *part);
+typedef bool part_test(struct expr_part part);
 
-static const struct selection *selection_of(const struct output_part *part)
+static struct shape whole_shape(struct expr_part part)
 {
-    const struct selection *selection = part->selection ? part->selection : part->place;
-
-    return selection && selection->ndim == part->source->tensor.shape.ndim ? selection : NULL;
+    return ((const struct leaf *)part.leaf)->source->tensor.shape;
 }
 
-static bool is_split(const struct output *output, const struct output_part *part)
+/* NULL if it is all of the stored tensor, or a copy of another shape. */
+static const struct selection *selection_of(struct expr_part part)
 {
-    (void)output;
-    return selection_of(part) &&
-           !selection_is_whole(*selection_of(part), part->source->tensor.shape);
+    const struct selection *selection = report_selection_of(part);
+
+    return selection && selection->ndim == whole_shape(part).ndim ? selection : NULL;
 }
 
-static bool is_padded(const struct output *output, const struct output_part *part)
+static bool is_split(struct expr_part part)
 {
-    (void)output;
-    return selection_of(part) &&
-           selection_is_padded(*selection_of(part), part->source->tensor.shape);
+    return selection_of(part) && !selection_is_whole(*selection_of(part), whole_shape(part));
 }
 
-static bool is_cast(const struct output *output, const struct output_part *part)
+static bool is_padded(struct expr_part part)
 {
-    return output->tensor.dtype != part->stored->dtype;
+    return selection_of(part) && selection_is_padded(*selection_of(part), whole_shape(part));
 }
 
-static bool any_part(const struct output *output, part_test *test)
+static bool is_cast(struct expr_part part)
 {
-    for (size_t i = 0; i < output->part_count; i++) {
-        if (test(output, &output->parts[i]))
+    return part.dtype != part.stored->dtype;
+}
+
+static bool any_part(const struct expr *expr, part_test *test)
+{
+    for (size_t i = 0; i < expr_part_count(expr); i++) {
+        if (test(expr_part_at(expr, i)))
             return true;
     }
     return false;
@@ -56,18 +58,18 @@ static void put_treatments(const struct tensor_set *set, json_t **reply)
     json_t *cast = json_array(), *fused = json_array(), *added = json_array();
 
     for (size_t i = 0; i < set->count; i++) {
-        const struct output *output = &set->outputs[i];
-        const char *name = output->tensor.name;
+        const struct expr *expr = set->tensors[i].expr;
+        const char *name = set->tensors[i].name;
 
-        if (output->part_count == 0)
+        if (expr_part_count(expr) == 0)
             json_push(&added, json_string(name));
         else
-            json_push(any_part(output, is_split) ? &split : &copied, json_string(name));
-        if (output->part_count > 1)
+            json_push(any_part(expr, is_split) ? &split : &copied, json_string(name));
+        if (expr_part_count(expr) > 1)
             json_push(&fused, json_string(name));
-        if (any_part(output, is_padded))
+        if (any_part(expr, is_padded))
             json_push(&padded, json_string(name));
-        if (any_part(output, is_cast))
+        if (any_part(expr, is_cast))
             json_push(&cast, json_string(name));
     }
     json_put(reply, "tensor_count", json_integer((json_int_t)set->count));
@@ -79,28 +81,28 @@ static void put_treatments(const struct tensor_set *set, json_t **reply)
     json_put(reply, "added", added);
 }
 
-static json_t *list_renamed(const struct view_inputs *inputs)
+static json_t *list_renamed(struct report_chosen chosen)
 {
     json_t *renamed = json_object();
 
-    for (size_t i = 0; i < inputs->chosen_count; i++) {
-        const char *stored = inputs->chosen[i]->tensor.name;
+    for (size_t i = 0; i < chosen.count; i++) {
+        const char *stored = report_source(&chosen.tensors[i])->tensor.name;
 
-        if (strcmp(stored, inputs->renaming.names[i]) != 0)
-            json_put(&renamed, stored, json_string(inputs->renaming.names[i]));
+        if (strcmp(stored, chosen.tensors[i].name) != 0)
+            json_put(&renamed, stored, json_string(chosen.tensors[i].name));
     }
     return renamed;
 }
 
-static void put_dropped(const struct view_inputs *inputs, const struct tensor_set *set,
-                        json_t **reply)
+static void put_dropped(const struct view_inputs *inputs, struct report_chosen chosen,
+                        const struct tensor_set *set, json_t **reply)
 {
     json_t *dropped = json_array(), *reasons = json_object();
 
     for (size_t i = 0, next = 0; i < inputs->model->tensor_count; i++) {
         const struct model_tensor *tensor = &inputs->model->tensors[i];
 
-        if (next < inputs->chosen_count && inputs->chosen[next] == tensor)
+        if (next < chosen.count && report_source(&chosen.tensors[next]) == tensor)
             next++;
         else
             json_push(&dropped, json_string(tensor->tensor.name));
@@ -142,8 +144,8 @@ static int put_missing(const struct view_inputs *inputs, const struct tensor_set
     struct table accounted = {0};
     int rc = 0;
 
-    for (size_t i = 0; rc == 0 && named > 0 && i < inputs->chosen_count; i++)
-        rc = table_put_text(&accounted, inputs->renaming.names[i], 0, err);
+    for (size_t i = 0; rc == 0 && named > 0 && i < inputs->chosen->count; i++)
+        rc = table_put_text(&accounted, inputs->chosen->tensors[i].name, 0, err);
     for (size_t i = 0; rc == 0 && i < set->missing_count; i++)
         rc = table_put_text(&accounted, set->missing[i], 0, err);
     for (size_t i = 0; rc == 0 && i < inputs->model->missing_count; i++) {
@@ -203,9 +205,9 @@ static void put_download(const struct view *view, json_t **reply)
     if (!view->inputs.request.pack)
         return;
     files = json_array();
-    for (size_t i = 0; i < view->folder.count; i++)
-        json_push(&files, json_pack("{sssI}", "path", view->folder.files[i].path, "bytes",
-                                    (json_int_t)view->folder.files[i].size));
+    for (size_t i = 0; i < view->folder->count; i++)
+        json_push(&files, json_pack("{sssI}", "path", view->folder->files[i].path, "bytes",
+                                    (json_int_t)view->folder->files[i].size));
     json_put(reply, "files", files);
 }
 
@@ -215,7 +217,10 @@ static int describe(struct view *view, const struct tensor_set *set, struct page
     struct view_inputs *inputs = &view->inputs;
     bool is_cut = inputs->request.layout || inputs->request.engine;
     json_t *ranks = NULL, *groups = NULL;
+    struct report_chosen chosen;
 
+    if (report_chosen(inputs, &chosen, err) < 0)
+        return -1;
     put_download(view, reply);
     json_put(reply, "ranks", json_integer(is_cut ? (json_int_t)inputs_rank_count(inputs) : 1));
     if (inputs->request.pack != VIEW_PACK_RANKS) {
@@ -224,13 +229,13 @@ static int describe(struct view *view, const struct tensor_set *set, struct page
         json_put(reply, "source_ranks", ranks);
         put_treatments(set, reply);
     }
-    json_put(reply, "renamed", list_renamed(inputs));
-    put_dropped(inputs, set, reply);
+    json_put(reply, "renamed", list_renamed(chosen));
+    put_dropped(inputs, chosen, set, reply);
     json_put(reply, "unmatched_patterns", list_unmatched_patterns(inputs));
     json_put(reply, "unmatched_rename_rules",
-             report_names(inputs->renaming.unused, inputs->renaming.unused_count));
+             report_names(inputs->chosen->unused_rules, inputs->chosen->unused_rule_count));
     if (put_missing(inputs, set, reply, err) < 0 || put_not_resharded(inputs, reply, err) < 0 ||
-        report_replica_groups(inputs, &groups, err) < 0)
+        report_replica_groups(inputs, chosen, &groups, err) < 0)
         return -1;
     json_put(reply, "replica_groups", groups);
     if (inputs->request.pack == VIEW_PACK_RANKS)
@@ -267,16 +272,16 @@ int report_plan(struct version *version, const struct view_request *request, str
                 json_t **out, struct error *err)
 {
     struct view *view = NULL;
-    struct tensor_set set = {0};
+    const struct tensor_set *set = NULL;
     json_t *reply = json_object();
     int rc = -1;
 
     if (open_view(version, request, &view, err) == 0 &&
-        tensor_set_build(&view->inputs, described_rank(request), &set, err) == 0 &&
-        describe(view, &set, page, &reply, err) == 0)
+        tensor_set_open(&view->inputs, described_rank(request), &set, err) == 0 &&
+        describe(view, set, page, &reply, err) == 0)
         rc = json_take(json_incref(reply), out, err);
     json_decref(reply);
-    tensor_set_release(&set);
+    tensor_set_close(set);
     view_close(view);
     return rc;
 }

@@ -5,7 +5,6 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/table.h"
-#include "checkpoint/report/json.h"
 #include "layouts/layout.h"
 
 /* Building the JSON of that many copies takes some tens of milliseconds. */
@@ -23,11 +22,16 @@ static size_t rank_of_copy(const struct model *model, const struct model_tensor 
     return rank_of(&model->files[tensor->files[copy]]);
 }
 
-static bool slice_is_read(const struct output_part *part, size_t slice)
+static const struct model_tensor *source_of(struct expr_part part)
 {
-    const struct model_tensor *source = part->source;
+    return ((const struct leaf *)part.leaf)->source;
+}
+
+static bool slice_is_read(struct expr_part part, size_t slice)
+{
+    const struct model_tensor *source = source_of(part);
     struct selection stored = source->slices[slice].selection;
-    const struct selection *wanted = part->selection ? part->selection : part->place;
+    const struct selection *wanted = report_selection_of(part);
 
     if (source->tensor.dtype == DTYPE_STR || tensor_is_opaque(&source->tensor))
         return true;
@@ -36,21 +40,23 @@ static bool slice_is_read(const struct output_part *part, size_t slice)
     return selection_intersects(wanted ? *wanted : stored, stored, source->tensor.shape);
 }
 
-static bool reads_alike(const struct output_part *a, const struct output_part *b)
+static bool reads_alike(struct expr_part a, struct expr_part b)
 {
-    if (a->source->slices != b->source->slices || a->source->files != b->source->files ||
-        a->source->differs != b->source->differs || !a->selection != !b->selection)
+    const struct model_tensor *x = source_of(a), *y = source_of(b);
+
+    if (x->slices != y->slices || x->files != y->files || x->differs != y->differs ||
+        !a.selection != !b.selection)
         return false;
-    return !a->selection || selection_equal(*a->selection, *b->selection);
+    return !a.selection || selection_equal(*a.selection, *b.selection);
 }
 
 /* Layers repeat, so most parts read what a recent one did, and thousands of slices are skipped. */
 struct recent_parts {
-    const struct output_part *parts[32];
+    struct expr_part parts[32];
     size_t count;
 };
 
-static bool seen_recently(struct recent_parts *recent, const struct output_part *part)
+static bool seen_recently(struct recent_parts *recent, struct expr_part part)
 {
     const size_t room = sizeof recent->parts / sizeof recent->parts[0];
 
@@ -103,16 +109,17 @@ static void need_share(struct needed_ranks *needed, const struct tensor_set *set
     struct recent_parts recent = {0};
 
     for (size_t i = 0; i < set->count; i++) {
-        for (size_t j = 0; j < set->outputs[i].part_count; j++) {
-            const struct output_part *part = &set->outputs[i].parts[j];
+        for (size_t j = 0; j < expr_part_count(set->tensors[i].expr); j++) {
+            struct expr_part part = expr_part_at(set->tensors[i].expr, j);
+            const struct leaf *leaf = part.leaf;
 
-            if (part->piece.file)
-                need_file(needed, part->piece.file);
-            if (part->piece.file || seen_recently(&recent, part))
+            if (leaf->piece.file)
+                need_file(needed, leaf->piece.file);
+            if (leaf->piece.file || seen_recently(&recent, part))
                 continue;
-            for (size_t slice = 0; slice < part->source->slice_count; slice++) {
-                if (choice_of(part->source, slice) == choice && slice_is_read(part, slice))
-                    need_slice(needed, part->source, slice);
+            for (size_t slice = 0; slice < source_of(part)->slice_count; slice++) {
+                if (choice_of(source_of(part), slice) == choice && slice_is_read(part, slice))
+                    need_slice(needed, source_of(part), slice);
             }
         }
     }
@@ -149,10 +156,10 @@ struct groupings {
     json_t *list;
 };
 
-static int find_leaders(struct groupings *all, size_t index, struct error *err)
+static int find_leaders(struct groupings *all, const struct named_expr *chosen, struct error *err)
 {
     const struct view_inputs *inputs = all->inputs;
-    const struct model_tensor *tensor = inputs->chosen[index];
+    const struct model_tensor *tensor = report_source(chosen);
     struct shape shape =
         tensor_is_opaque(&tensor->tensor) ? (struct shape){0} : tensor->tensor.shape;
     const struct tensor *weight = NULL;
@@ -160,8 +167,8 @@ static int find_leaders(struct groupings *all, size_t index, struct error *err)
     if (inputs->layout && inputs_weight_of(inputs, tensor, &all->arena, &weight, err) < 0)
         return -1;
     if (inputs->layout)
-        return layout_replica_groups(inputs->layout, inputs->renaming.names[index], shape, weight,
-                                     all->ranks, all->leaders, err);
+        return layout_replica_groups(inputs->layout, chosen->name, shape, weight, all->ranks,
+                                     all->leaders, err);
     /* The layout also knows the replicas that saved nothing. */
     if (inputs->model->layout && tensor->slice_count > 1)
         return layout_replica_groups(inputs->model->layout, tensor->tensor.name, shape, NULL,
@@ -222,7 +229,8 @@ static int add_to_grouping(struct groupings *all, const char *name, struct error
     return 0;
 }
 
-int report_replica_groups(const struct view_inputs *inputs, json_t **out, struct error *err)
+int report_replica_groups(const struct view_inputs *inputs, struct report_chosen chosen,
+                          json_t **out, struct error *err)
 {
     struct groupings all = {.inputs = inputs, .list = json_array()};
     int rc;
@@ -230,9 +238,9 @@ int report_replica_groups(const struct view_inputs *inputs, json_t **out, struct
     all.ranks = inputs->layout ? (uint32_t)inputs_rank_count(inputs) : inputs->model->rank_count;
     all.leaders = arena_alloc(&all.arena, all.ranks, sizeof *all.leaders, err);
     rc = all.leaders ? 0 : -1;
-    for (size_t i = 0; rc == 0 && i < inputs->chosen_count; i++) {
-        if (find_leaders(&all, i, err) == 0)
-            rc = add_to_grouping(&all, inputs->renaming.names[i], err);
+    for (size_t i = 0; rc == 0 && i < chosen.count; i++) {
+        if (find_leaders(&all, &chosen.tensors[i], err) == 0)
+            rc = add_to_grouping(&all, chosen.tensors[i].name, err);
         else if (err->kind != ERROR_IMPOSSIBLE) /* Else a cut that only another stage needs. */
             rc = -1;
     }
@@ -244,10 +252,9 @@ int report_replica_groups(const struct view_inputs *inputs, json_t **out, struct
     return -1;
 }
 
-static json_t *describe_slice(const struct model *model, const struct output_part *part,
-                              size_t index)
+static json_t *describe_slice(const struct model *model, struct expr_part part, size_t index)
 {
-    const struct model_tensor *source = part->source;
+    const struct model_tensor *source = source_of(part);
     const struct model_slice *slice = &source->slices[index];
     json_t *entry = json_object(), *ranks = json_array();
 
@@ -263,11 +270,11 @@ static json_t *describe_slice(const struct model *model, const struct output_par
     return entry;
 }
 
-static json_t *describe_part(const struct model *model, const struct output_part *part,
-                             struct arena *arena, size_t *copies, struct error *err)
+static json_t *describe_part(const struct model *model, struct expr_part part, struct arena *arena,
+                             size_t *copies, struct error *err)
 {
-    const struct model_tensor *source = part->source;
-    const struct selection *wanted = part->selection ? part->selection : part->place;
+    const struct model_tensor *source = source_of(part);
+    const struct selection *wanted = report_selection_of(part);
     json_t *entry = NULL, *slices = NULL;
     struct selection whole;
 
@@ -287,39 +294,39 @@ static json_t *describe_part(const struct model *model, const struct output_part
     return entry;
 }
 
-static bool goes_by(const struct output *output, const char *name)
+static bool goes_by(const struct named_expr *tensor, const char *name)
 {
-    for (size_t i = 0; i < output->part_count; i++) {
-        if (strcmp(output->parts[i].source->tensor.name, name) == 0)
+    for (size_t i = 0; i < expr_part_count(tensor->expr); i++) {
+        if (strcmp(source_of(expr_part_at(tensor->expr, i))->tensor.name, name) == 0)
             return true;
     }
-    return strcmp(output->tensor.name, name) == 0;
+    return strcmp(tensor->name, name) == 0;
 }
 
 int report_slices(const struct view_inputs *inputs, const struct tensor_set *set, const char *only,
                   struct page page, json_t **reply, struct error *err)
 {
-    size_t end = report_first_after(set, page.after), copies = 0;
+    size_t end = tensor_set_first_after(set, page.after), copies = 0;
     json_t *tensors = json_array();
     struct arena arena = {0};
 
     for (; end < set->count && json_array_size(tensors) < page.limit && copies < PAGE_COPIES_MAX;
          end++) {
-        const struct output *output = &set->outputs[end];
+        const struct named_expr *tensor = &set->tensors[end];
 
-        if (only && !goes_by(output, only))
+        if (only && !goes_by(tensor, only))
             continue;
 
-        json_t *entry = report_tensor(&output->tensor), *parts = json_array();
+        json_t *entry = report_tensor(tensor), *parts = json_array();
 
-        for (size_t i = 0; i < output->part_count; i++)
-            json_push(&parts,
-                      describe_part(inputs->model, &output->parts[i], &arena, &copies, err));
+        for (size_t i = 0; i < expr_part_count(tensor->expr); i++)
+            json_push(&parts, describe_part(inputs->model, expr_part_at(tensor->expr, i), &arena,
+                                            &copies, err));
         json_put(&entry, "parts", parts);
         json_push(&tensors, entry);
     }
     arena_release(&arena);
-    while (only && end < set->count && !goes_by(&set->outputs[end], only))
+    while (only && end < set->count && !goes_by(&set->tensors[end], only))
         end++;
     json_put(reply, "tensors", tensors);
     json_put(reply, "next", report_next(set, end));

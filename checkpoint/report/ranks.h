@@ -5,18 +5,19 @@
 #include <jansson.h>
 
 #include "checkpoint/catalog/listing.h"
-#include "checkpoint/plan/tensor_set.h"
+#include "checkpoint/report/json.h"
 
 /* Source ranks whose files are enough to make the share, ascending. */
 int report_source_ranks(const struct view_inputs *inputs, const struct tensor_set *set,
                         json_t **out, struct error *err);
 
 /* [{"tensors", "groups"}]: which ranks hold equal shares, under layout= or else as stored. */
-int report_replica_groups(const struct view_inputs *inputs, json_t **out, struct error *err);
+int report_replica_groups(const struct view_inputs *inputs, struct report_chosen chosen,
+                          json_t **out, struct error *err);
 
-/* Sets "tensors" and "next": each output's selections beside the stored slices and their ranks.
+/* Sets "tensors" and "next": each tensor's selections beside the stored slices and their ranks.
  * A page ends early once it has named very many slices and ranks. `only`, unless it is NULL,
- * keeps the outputs that have that name or come from a stored tensor of that name. */
+ * keeps the tensors that have that name or come from a stored tensor of that name. */
 int report_slices(const struct view_inputs *inputs, const struct tensor_set *set, const char *only,
                   struct page page, json_t **reply, struct error *err);
 

@@ -22,9 +22,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     struct arena arena = {0};
     struct error err = {0};
 
-    if (fuzz_accepted(engine_plan(&request, &arena, &plan, &err), &err)) {
+    embedding.expr = expr_stored(&embedding.tensor, NULL, &arena, &err);
+    if (embedding.expr && fuzz_accepted(engine_plan(&request, &arena, &plan, &err), &err)) {
         for (size_t i = 0; i < plan.tensor_count; i++) {
-            const struct tensor *tensor = &plan.tensors[i].tensor;
+            const struct tensor *tensor = &plan.tensors[i].expr->type;
             uint64_t bytes = 0;
             bool fits = shape_bytes(tensor->shape, tensor->dtype, &bytes);
 

@@ -1,86 +1,80 @@
-#include "checkpoint/export/files/ckpt.h"
+/* A tensor set as a .ckpt file. */
+#include "formats/mindspore/ckpt.h"
 
 #include <string.h>
 
 #include "base/checked.h"
+#include "checkpoint/export/files/files.h"
 #include "checkpoint/export/planned_file.h"
-#include "formats/mindspore/ckpt.h"
 #include "formats/mindspore/crc.h"
 
-struct ckpt_file {
-    struct planned_file planned;
-    /* With crc=true: the sum of the first `summed` bytes, kept up as they are read. */
+/* With crc=true the plan ends in a trailer of zeros, in whose place each reader gives its sum. */
+struct ckpt_crc_reader {
+    struct wrapped_reader wrapped;
+    /* The sum of the first `summed` bytes, kept up as they are read. */
     uint64_t summed;
     uint32_t crc;
 };
 
 static void add_to_sum(void *context, struct bytes block)
 {
-    struct ckpt_file *file = context;
+    struct ckpt_crc_reader *own = context;
 
-    file->crc = crc_add(file->crc, block.data, block.size);
-    file->summed += block.size;
+    own->crc = crc_add(own->crc, block.data, block.size);
+    own->summed += block.size;
 }
 
-/* A reader that skipped some records, as a resumed download does, has them summed here. */
-static int fill_trailer(struct ckpt_file *file, struct error *err)
-{
-    struct planned_file *planned = &file->planned;
-    uint64_t body = planned->content.size - CKPT_TRAILER_SIZE;
-    struct buffer *literals = &planned->plan.literals;
-
-    if (planned_file_scan(planned, file->summed, body - file->summed, add_to_sum, file, err) < 0)
-        return -1;
-    ckpt_trailer(file->crc, literals->data + literals->size - CKPT_TRAILER_SIZE);
-    return 0;
-}
-
-static int read_with_crc(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
+static int read_with_crc(struct byte_reader *reader, uint64_t offset, uint8_t *out, size_t size,
                          struct error *err)
 {
-    struct ckpt_file *file = (struct ckpt_file *)content;
-    uint64_t body = content->size - CKPT_TRAILER_SIZE;
+    struct ckpt_crc_reader *own = (struct ckpt_crc_reader *)reader;
+    uint64_t body = reader->source->size - CKPT_TRAILER_SIZE;
     size_t records = offset < body ? min_u64(size, body - offset) : 0;
+    uint8_t trailer[CKPT_TRAILER_SIZE];
 
-    if (records > 0 && planned_file_read(content, offset, out, records, err) < 0)
+    if (wrapped_file_read(reader, offset, out, records, err) < 0)
         return -1;
-    if (offset == file->summed)
-        add_to_sum(file, (struct bytes){out, records});
+    if (offset == own->summed)
+        add_to_sum(own, (struct bytes){out, records});
     if (records == size)
         return 0;
-    if (fill_trailer(file, err) < 0)
+    /* A reader that skipped some records, as a resumed download does, has them summed here. */
+    if (byte_reader_scan(own->wrapped.inner, own->summed, body - own->summed, add_to_sum, own,
+                         err) < 0)
         return -1;
-    return planned_file_read(content, offset + records, out + records, size - records, err);
+    ckpt_trailer(own->crc, trailer);
+    memcpy(out + records, trailer + (offset + records - body), size - records);
+    return 0;
 }
 
 /* The format reads the shape [0] as a scalar. MindSpore saves no record for a rank's empty share,
  * and commit knows that, so here it is left out too. */
-static bool is_empty_share(const struct output *output)
+static bool is_empty_share(const struct expr *expr)
 {
-    const struct tensor *tensor = &output->tensor;
-    const struct model_tensor *source = output->part_count ? output->parts[0].source : NULL;
+    const struct tensor *type = &expr->type;
+    const struct leaf *leaf = leaf_first(expr);
 
-    return tensor->shape.ndim == 1 && tensor->shape.dims[0] == 0 && !tensor_is_opaque(tensor) &&
-           source && source->tensor.bytes > 0;
+    return type->shape.ndim == 1 && type->shape.dims[0] == 0 && !tensor_is_opaque(type) && leaf &&
+           leaf->source && leaf->source->tensor.bytes > 0;
 }
 
-static int add_records(struct byte_plan *plan, const struct output *output, struct error *err)
+static int add_records(struct byte_plan *plan, const struct named_expr *named, struct error *err)
 {
-    const struct tensor *tensor = &output->tensor;
+    struct tensor tensor = named_expr_tensor(named);
 
-    if (tensor_is_opaque(tensor) && strcmp(tensor->name, output->parts[0].stored->name) != 0)
+    if (tensor_is_opaque(&tensor) && strcmp(tensor.name, named->expr->stored->name) != 0)
         return error_set(err, ERROR_IMPOSSIBLE,
                          "\"%s\" is kept as whole records, which cannot be renamed to \"%s\"; "
                          "leave it out with exclude=",
-                         output->parts[0].stored->name, tensor->name);
-    if (ckpt_check_tensor(tensor, err) < 0)
+                         named->expr->stored->name, tensor.name);
+    if (ckpt_check_tensor(&tensor, err) < 0)
         return -1;
-    for (uint64_t record = 0; record < ckpt_record_count(tensor); record++) {
-        struct ckpt_span span = ckpt_record_span(tensor, record);
+    for (uint64_t record = 0; record < ckpt_record_count(&tensor); record++) {
+        struct ckpt_span span = ckpt_record_span(&tensor, record);
 
-        if (ckpt_record_header(&plan->literals, tensor, record, err) < 0 ||
+        if (ckpt_record_header(&plan->literals, &tensor, record, err) < 0 ||
             byte_plan_add_literals(plan, err) < 0 ||
-            byte_plan_add_output(plan, output, span.offset, span.size, err) < 0)
+            byte_plan_add_tensor(plan, named, span.offset, span.size, err) < 0)
             return -1;
     }
     return 0;
@@ -90,32 +84,36 @@ static int compile(struct planned_file *file, bool crc, struct error *err)
 {
     struct byte_plan *plan = &file->plan;
 
-    for (size_t i = 0; i < file->set.count; i++) {
-        const struct output *output = &file->set.outputs[i];
+    for (size_t i = 0; i < file->set->count; i++) {
+        const struct named_expr *tensor = &file->set->tensors[i];
 
-        if (!is_empty_share(output) && add_records(plan, output, err) < 0)
+        if (!is_empty_share(tensor->expr) && add_records(plan, tensor, err) < 0)
             return -1;
     }
-    if (crc) {
-        file->content.read = read_with_crc;
-        if (buffer_append_fill(&plan->literals, 0, CKPT_TRAILER_SIZE, err) < 0 ||
-            byte_plan_add_literals(plan, err) < 0)
-            return -1;
-    }
-    return planned_file_finish(file, err);
+    if (crc && (buffer_append_fill(&plan->literals, 0, CKPT_TRAILER_SIZE, err) < 0 ||
+                byte_plan_add_literals(plan, err) < 0))
+        return -1;
+    planned_file_finish(file);
+    return 0;
 }
 
-int ckpt_file_open(const struct view_inputs *inputs, struct tensor_set *set,
-                   struct byte_source **out, struct error *err)
+int ckpt_file_new(const struct tensor_set *set, bool crc, const struct byte_source **out,
+                  struct error *err)
 {
-    struct planned_file *file = planned_file_new(inputs, set, sizeof(struct ckpt_file), err);
+    static const struct byte_source_ops crc_ops = {sizeof(struct ckpt_crc_reader),
+                                                   wrapped_file_start, read_with_crc,
+                                                   wrapped_file_stop, wrapped_file_release};
+    const struct byte_source *source = NULL;
+    struct planned_file *file;
 
-    if (!file)
+    if (planned_file_new(set, &file, err) < 0)
         return -1;
-    if (compile(file, inputs->request.crc, err) < 0) {
-        byte_source_close(&file->content);
+    if (compile(file, crc, err) == 0)
+        source = crc ? wrapped_file_new(&crc_ops, sizeof(struct wrapped_file), &file->source, err)
+                     : byte_source_retain(&file->source);
+    byte_source_close(&file->source);
+    if (!source)
         return -1;
-    }
-    *out = &file->content;
+    *out = source;
     return 0;
 }

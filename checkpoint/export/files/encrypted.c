@@ -1,57 +1,77 @@
-#include "checkpoint/export/files/encrypted.h"
-
+/* A .ckpt file that is encrypted while it is read. */
 #include <string.h>
 
 #include "base/budget.h"
 #include "base/checked.h"
-#include "base/mem.h"
+#include "checkpoint/export/files/files.h"
+#include "checkpoint/export/planned_file.h"
 #include "formats/mindspore/cipher.h"
 
 /* MindSpore writes frames of 64 MiB and reads any smaller size. */
 enum { FRAME_PLAIN_SIZE = 1 << 20 };
 
 struct encrypted_file {
-    struct byte_source content;
-    struct byte_source *plain;
-    struct budget *budget;
-    struct cipher *cipher;
+    struct wrapped_file wrapped;
     enum cipher_mode mode;
-    size_t stride;  /* The size of a full frame. */
+    size_t stride; /* The size of a full frame. */
+};
+
+struct encrypted_reader {
+    struct wrapped_reader wrapped;
+    struct cipher *cipher;
     uint8_t *frame; /* Taken by the first read. */
     uint64_t frame_start, frame_end;
 };
 
-static int seal_frame(struct encrypted_file *file, uint64_t index, struct error *err)
+static const struct encrypted_file *file_of(const struct byte_reader *reader)
 {
-    uint64_t offset = index * FRAME_PLAIN_SIZE;
-    size_t size = min_u64(file->plain->size - offset, FRAME_PLAIN_SIZE);
+    return (const struct encrypted_file *)reader->source;
+}
 
-    if (!file->frame)
-        file->frame = budget_take(file->budget, file->stride, READ_BUDGET_WAIT_MS, err);
-    if (!file->frame)
+static int start_encrypted(struct byte_reader *reader, struct error *err)
+{
+    const struct view_key *key = &reader->inputs->request.output_key;
+
+    if (wrapped_file_start(reader, err) < 0)
         return -1;
-    file->frame_start = file->frame_end = index * file->stride;
-    if (byte_source_read(file->plain, offset, file->frame + cipher_header_size(file->mode), size,
-                         err) < 0 ||
-        cipher_encrypt_frame(file->cipher, file->frame, size, err) < 0)
+    return cipher_new(file_of(reader)->mode, (struct bytes){key->bytes, key->size},
+                      &((struct encrypted_reader *)reader)->cipher, err);
+}
+
+static int encrypt_frame(struct byte_reader *reader, uint64_t index, struct error *err)
+{
+    const struct encrypted_file *file = file_of(reader);
+    struct encrypted_reader *own = (struct encrypted_reader *)reader;
+    uint64_t offset = index * FRAME_PLAIN_SIZE;
+    size_t size = min_u64(file->wrapped.inner->size - offset, FRAME_PLAIN_SIZE);
+
+    if (!own->frame)
+        own->frame =
+            budget_take(reader->inputs->store->budget, file->stride, READ_BUDGET_WAIT_MS, err);
+    if (!own->frame)
         return -1;
-    file->frame_end += cipher_frame_size(file->mode, size);
+    own->frame_start = own->frame_end = index * file->stride;
+    if (byte_reader_read(own->wrapped.inner, offset, own->frame + cipher_header_size(file->mode),
+                         size, err) < 0 ||
+        cipher_encrypt_frame(own->cipher, own->frame, size, err) < 0)
+        return -1;
+    own->frame_end += cipher_frame_size(file->mode, size);
     return 0;
 }
 
-static int read_sealed(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
-                       struct error *err)
+static int read_encrypted(struct byte_reader *reader, uint64_t offset, uint8_t *out, size_t size,
+                          struct error *err)
 {
-    struct encrypted_file *file = (struct encrypted_file *)content;
+    struct encrypted_reader *own = (struct encrypted_reader *)reader;
 
     while (size > 0) {
-        if ((offset < file->frame_start || offset >= file->frame_end) &&
-            seal_frame(file, offset / file->stride, err) < 0)
+        if ((offset < own->frame_start || offset >= own->frame_end) &&
+            encrypt_frame(reader, offset / file_of(reader)->stride, err) < 0)
             return -1;
 
-        size_t step = min_u64(size, file->frame_end - offset);
+        size_t step = min_u64(size, own->frame_end - offset);
 
-        memcpy(out, file->frame + (offset - file->frame_start), step);
+        memcpy(out, own->frame + (offset - own->frame_start), step);
         offset += step;
         out += step;
         size -= step;
@@ -59,36 +79,29 @@ static int read_sealed(struct byte_source *content, uint64_t offset, uint8_t *ou
     return 0;
 }
 
-static void close_sealed(struct byte_source *content)
+static void stop_encrypted(struct byte_reader *reader)
 {
-    struct encrypted_file *file = (struct encrypted_file *)content;
+    struct encrypted_reader *own = (struct encrypted_reader *)reader;
 
-    budget_return(file->budget, file->frame, file->stride);
-    cipher_free(file->cipher);
-    byte_source_close(file->plain);
-    free(file);
+    budget_return(reader->inputs->store->budget, own->frame, file_of(reader)->stride);
+    cipher_free(own->cipher);
+    wrapped_file_stop(reader);
 }
 
-int encrypted_file_open(const struct view_inputs *inputs, struct byte_source *plain,
-                        struct byte_source **out, struct error *err)
+int encrypted_file_new(const struct byte_source *plain, const char *cipher,
+                       const struct byte_source **out, struct error *err)
 {
-    struct bytes key = {inputs->request.output_key.bytes, inputs->request.output_key.size};
-    struct encrypted_file *file = mem_alloc(1, sizeof *file, err);
+    static const struct byte_source_ops ops = {sizeof(struct encrypted_reader), start_encrypted,
+                                               read_encrypted, stop_encrypted,
+                                               wrapped_file_release};
+    struct encrypted_file *file = wrapped_file_new(&ops, sizeof *file, plain, err);
 
-    if (!file) {
-        byte_source_close(plain);
+    if (!file)
         return -1;
-    }
-    file->plain = plain;
-    file->budget = inputs->store->budget;
-    file->mode = cipher_mode_from_name(inputs->request.cipher);
+    file->mode = cipher_mode_from_name(cipher);
     file->stride = cipher_frame_size(file->mode, FRAME_PLAIN_SIZE);
-    file->content = (struct byte_source){.read = read_sealed, .close = close_sealed};
-    file->content.size = cipher_file_size(file->mode, plain->size, FRAME_PLAIN_SIZE);
-    if (cipher_new(file->mode, key, &file->cipher, err) < 0) {
-        close_sealed(&file->content);
-        return -1;
-    }
-    *out = &file->content;
+    file->wrapped.source.size = cipher_file_size(file->mode, plain->size, FRAME_PLAIN_SIZE);
+    file->wrapped.source.identity = (struct digest){0};
+    *out = &file->wrapped.source;
     return 0;
 }

@@ -1,122 +1,32 @@
-#include "checkpoint/export/files/safetensors.h"
+/* A tensor set as a safetensors file. */
+#include "formats/safetensors/safetensors.h"
 
 #include <assert.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/mem.h"
+#include "checkpoint/export/files/files.h"
 #include "checkpoint/export/planned_file.h"
 #include "formats/mindspore/crc.h"
 #include "formats/mindspore/utf32.h"
-#include "formats/safetensors/safetensors.h"
 
-struct safetensors_file {
-    struct planned_file planned;
-    /* The share's outputs are in file order: this many tensors, then the strings. */
-    size_t tensor_count;
-    struct safetensors_pair *metadata;
-    size_t metadata_count;
-    bool has_crc;
+/* With crc=true the plan's header has a sum of zero, and a header with the real sum is read in its
+ * place. That header is computed once and shared through the cache. */
+struct safetensors_crc_file {
+    struct wrapped_file wrapped;
+    struct safetensors_contents contents;
+    size_t header_size;
+    struct arena arena; /* Owns the lists of `contents`. */
 };
 
-static int compare_outputs(const void *left, const void *right)
-{
-    const struct tensor *a = &((const struct output *)left)->tensor;
-    const struct tensor *b = &((const struct output *)right)->tensor;
-
-    if (a->dtype != DTYPE_STR && b->dtype != DTYPE_STR)
-        return safetensors_compare(a, b);
-    return a->dtype == b->dtype ? strcmp(a->name, b->name) : a->dtype == DTYPE_STR ? 1 : -1;
-}
-
-static struct bytes bytes_of(const char *text, size_t size)
-{
-    return (struct bytes){(const uint8_t *)text, size};
-}
-
-static int add_string(struct safetensors_file *file, const struct output *output, struct error *err)
-{
-    struct planned_file *planned = &file->planned;
-    const char *name = output->tensor.name;
-    size_t size = output->tensor.bytes;
-    struct buffer stored = {0}, text = {0};
-    const char *copy = NULL;
-
-    if (strcmp(name, SAFETENSORS_CRC_KEY) == 0 || size / 4 > LIMIT_SAFETENSORS_HEADER)
-        return error_set(err, ERROR_IMPOSSIBLE,
-                         "the string \"%s\" cannot go into a safetensors header; ask for .ckpt, or "
-                         "leave it out with exclude=",
-                         name);
-    if (buffer_reserve(&stored, size, err) == 0 &&
-        output_reader_read(&planned->plan.reader, output, 0, stored.data, size, err) == 0 &&
-        utf32_to_utf8(&text, (struct bytes){stored.data, size}, err) == 0)
-        copy = arena_copy(&planned->set.arena, buffer_text(&text), text.size, err);
-    file->metadata[file->metadata_count++] =
-        (struct safetensors_pair){bytes_of(name, strlen(name)), bytes_of(copy, text.size)};
-    buffer_release(&stored);
-    buffer_release(&text);
-    return copy ? 0 : -1;
-}
-
-/* The writer keeps the first of equal keys. */
-static int collect_metadata(struct safetensors_file *file, struct error *err)
-{
-    struct tensor_set *set = &file->planned.set;
-    size_t room = 1 + set->count - file->tensor_count + set->metadata_count;
-
-    file->metadata = arena_alloc(&set->arena, room, sizeof *file->metadata, err);
-    if (!file->metadata)
-        return -1;
-    if (set->for_torch)
-        file->metadata[file->metadata_count++] =
-            (struct safetensors_pair){bytes_of("format", strlen("format")), bytes_of("pt", 2)};
-    for (size_t i = file->tensor_count; i < set->count; i++) {
-        if (add_string(file, &set->outputs[i], err) < 0)
-            return -1;
-    }
-    for (size_t i = 0; i < set->metadata_count; i++) {
-        const struct file_pair *pair = &set->metadata[i];
-
-        file->metadata[file->metadata_count++] = (struct safetensors_pair){
-            bytes_of(pair->key, pair->key_size), bytes_of(pair->value, pair->value_size)};
-    }
-    return 0;
-}
-
-static struct tensor *list_tensors(const struct safetensors_file *file, struct error *err)
-{
-    struct tensor *tensors = mem_alloc(file->tensor_count, sizeof *tensors, err);
-
-    for (size_t i = 0; tensors && i < file->tensor_count; i++)
-        tensors[i] = file->planned.set.outputs[i].tensor;
-    return tensors;
-}
-
-/* Writes the header over the plan's only literals. */
-static int write_header(struct safetensors_file *file, uint32_t crc, struct error *err)
-{
-    struct buffer *header = &file->planned.plan.literals;
-    struct tensor *tensors = list_tensors(file, err);
-    struct safetensors_contents contents = {
-        .tensors = tensors,
-        .tensor_count = file->tensor_count,
-        .metadata = file->metadata,
-        .metadata_count = file->metadata_count,
-        .has_crc = file->has_crc,
-        .crc = crc,
-    };
-    int rc;
-
-    if (!tensors)
-        return -1;
-    buffer_clear(header);
-    rc = safetensors_header(header, &contents, err);
-    free(tensors);
-    return rc;
-}
+struct safetensors_crc_reader {
+    struct wrapped_reader wrapped;
+    struct byte_reader *header; /* NULL until it is needed. */
+};
 
 struct summing {
-    const struct output *output;
+    const struct tensor *tensor;
     struct crc_part *part;
 };
 
@@ -126,105 +36,250 @@ static void add_to_sums(void *context, struct bytes block)
     struct summing *at = context;
 
     while (block.size > 0) {
-        size_t step = min_u64(block.size, at->output->tensor.bytes - at->part->size);
+        size_t step = min_u64(block.size, at->tensor->bytes - at->part->size);
 
         crc_part_add(at->part, block.data, step);
         block = (struct bytes){block.data + step, block.size - step};
-        if (at->part->size == at->output->tensor.bytes)
-            *at = (struct summing){at->output + 1, at->part + 1};
+        if (at->part->size == at->tensor->bytes)
+            *at = (struct summing){at->tensor + 1, at->part + 1};
     }
 }
 
-static int fill_crc(struct safetensors_file *file, struct error *err)
+static int build_summed_header(const struct view_inputs *inputs, const void *what,
+                               const struct byte_source **out, struct error *err)
 {
-    struct planned_file *planned = &file->planned;
-    size_t header_size = planned->plan.literals_placed;
-    struct crc_part *parts = mem_alloc(file->tensor_count, sizeof *parts, err);
-    struct tensor *tensors = parts ? list_tensors(file, err) : NULL;
-    struct summing summing = {planned->set.outputs, parts};
-    uint32_t crc = 0;
+    const struct wrapped_reader *wrapped = what;
+    const struct safetensors_crc_file *file = (const void *)wrapped->reader.source;
+    struct safetensors_contents contents = file->contents;
+    struct crc_part *parts = mem_alloc(contents.tensor_count, sizeof *parts, err);
+    struct summing summing = {contents.tensors, parts};
+    struct buffer header = {0};
     int rc = -1;
 
-    if (tensors &&
-        planned_file_scan(planned, header_size, planned->plan.size - header_size, add_to_sums,
-                          &summing, err) == 0 &&
-        crc_of_safetensors(tensors, parts, file->tensor_count, &crc, err) == 0)
-        rc = write_header(file, crc, err);
-    assert(rc < 0 || planned->plan.literals.size == header_size);
-    free(tensors);
+    (void)inputs;
+    if (parts &&
+        byte_reader_scan(wrapped->inner, file->header_size,
+                         file->wrapped.source.size - file->header_size, add_to_sums, &summing,
+                         err) == 0 &&
+        crc_of_safetensors(contents.tensors, parts, contents.tensor_count, &contents.crc, err) ==
+            0 &&
+        safetensors_header(&header, &contents, err) == 0)
+        rc = byte_source_new_literal((struct bytes){header.data, header.size}, out, err);
+    assert(rc < 0 || header.size == file->header_size);
+    buffer_release(&header);
     free(parts);
     return rc;
 }
 
-static int read_before_crc(struct byte_source *content, uint64_t offset, uint8_t *out, size_t size,
-                           struct error *err)
+static int open_summed_header(struct safetensors_crc_reader *own, struct error *err)
 {
-    struct safetensors_file *file = (struct safetensors_file *)content;
+    const struct byte_reader *reader = &own->wrapped.reader;
+    struct digest key = cache_key("summed header", &reader->source->identity);
+    const struct byte_source *header;
+    int rc;
 
-    if (offset < file->planned.plan.literals_placed) {
-        if (fill_crc(file, err) < 0)
+    if (byte_source_open(reader->inputs, &key, build_summed_header, own, &header, err) < 0)
+        return -1;
+    rc = byte_reader_open(header, reader->inputs, &own->header, err);
+    byte_source_close(header);
+    return rc;
+}
+
+static int read_with_crc(struct byte_reader *reader, uint64_t offset, uint8_t *out, size_t size,
+                         struct error *err)
+{
+    size_t header_size = ((const struct safetensors_crc_file *)reader->source)->header_size;
+    struct safetensors_crc_reader *own = (struct safetensors_crc_reader *)reader;
+    size_t head = offset < header_size ? min_u64(size, header_size - offset) : 0;
+
+    if (head > 0 && ((!own->header && open_summed_header(own, err) < 0) ||
+                     byte_reader_read(own->header, offset, out, head, err) < 0))
+        return -1;
+    return wrapped_file_read(reader, offset + head, out + head, size - head, err);
+}
+
+static void stop_with_crc(struct byte_reader *reader)
+{
+    byte_reader_close(((struct safetensors_crc_reader *)reader)->header);
+    wrapped_file_stop(reader);
+}
+
+static void release_with_crc(struct byte_source *source)
+{
+    arena_release(&((struct safetensors_crc_file *)source)->arena);
+    wrapped_file_release(source);
+}
+
+/* A file while it is planned. */
+struct safetensors_draft {
+    const struct view_inputs *inputs;
+    struct planned_file *file;
+    struct safetensors_contents contents; /* Its tensors are in file order. */
+    struct arena arena;
+};
+
+static struct bytes bytes_of(const char *text, size_t size)
+{
+    return (struct bytes){(const uint8_t *)text, size};
+}
+
+static int read_string(struct safetensors_draft *draft, const struct named_expr *tensor,
+                       struct safetensors_pair *out, struct error *err)
+{
+    const char *name = tensor->name, *copy = NULL;
+    size_t size = tensor->expr->type.bytes;
+    struct buffer stored = {0}, text = {0};
+
+    if (strcmp(name, SAFETENSORS_CRC_KEY) == 0 || size / 4 > LIMIT_SAFETENSORS_HEADER)
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "the string \"%s\" cannot go into a safetensors header; ask for .ckpt, or "
+                         "leave it out with exclude=",
+                         name);
+    if (buffer_reserve(&stored, size, err) == 0 &&
+        tensor_reader_read_whole(draft->inputs, draft->file->set->rank, tensor, stored.data, err) ==
+            0 &&
+        utf32_to_utf8(&text, (struct bytes){stored.data, size}, err) == 0)
+        copy = arena_copy(&draft->arena, buffer_text(&text), text.size, err);
+    *out = (struct safetensors_pair){bytes_of(name, strlen(name)), bytes_of(copy, text.size)};
+    buffer_release(&stored);
+    buffer_release(&text);
+    return copy ? 0 : -1;
+}
+
+/* The writer keeps the first of equal keys. */
+static int collect_metadata(struct safetensors_draft *draft, struct error *err)
+{
+    const struct tensor_set *set = draft->file->set;
+    size_t room = 1 + set->count - draft->contents.tensor_count + set->metadata_count;
+    struct safetensors_pair *pairs = arena_alloc(&draft->arena, room, sizeof *pairs, err);
+    size_t count = 0;
+
+    if (!pairs)
+        return -1;
+    if (set->for_torch)
+        pairs[count++] =
+            (struct safetensors_pair){bytes_of("format", strlen("format")), bytes_of("pt", 2)};
+    for (size_t i = 0; i < set->count; i++) {
+        if (set->tensors[i].expr->type.dtype == DTYPE_STR &&
+            read_string(draft, &set->tensors[i], &pairs[count++], err) < 0)
             return -1;
-        content->read = planned_file_read;
     }
-    return planned_file_read(content, offset, out, size, err);
+    for (size_t i = 0; i < set->metadata_count; i++) {
+        const struct file_pair *pair = &set->metadata[i];
+
+        pairs[count++] = (struct safetensors_pair){bytes_of(pair->key, pair->key_size),
+                                                   bytes_of(pair->value, pair->value_size)};
+    }
+    draft->contents.metadata = pairs;
+    draft->contents.metadata_count = count;
+    return 0;
+}
+
+static int compare_for_file(const void *left, const void *right)
+{
+    struct tensor a = named_expr_tensor(*(const struct named_expr *const *)left);
+    struct tensor b = named_expr_tensor(*(const struct named_expr *const *)right);
+
+    return safetensors_compare(&a, &b);
+}
+
+/* Fills `order`, and the list of `contents`, with all tensors but strings. */
+static int order_tensors(struct safetensors_draft *draft, const struct named_expr **order,
+                         struct error *err)
+{
+    const struct tensor_set *set = draft->file->set;
+    struct tensor *tensors = arena_alloc(&draft->arena, set->count, sizeof *tensors, err);
+    size_t count = 0;
+
+    if (!tensors)
+        return -1;
+    for (size_t i = 0; i < set->count; i++) {
+        struct tensor tensor = named_expr_tensor(&set->tensors[i]);
+
+        if (tensor.dtype == DTYPE_STR)
+            continue;
+        if (safetensors_check_tensor(&tensor, err) < 0)
+            return -1;
+        order[count++] = &set->tensors[i];
+    }
+    qsort((void *)order, count, sizeof(const struct named_expr *), compare_for_file);
+    for (size_t i = 0; i < count; i++)
+        tensors[i] = named_expr_tensor(order[i]);
+    draft->contents.tensors = tensors;
+    draft->contents.tensor_count = count;
+    return 0;
 }
 
 /* MindSpore's rule has no sum for a negative scalar, which must be said before the first byte. */
-static int check_crc_exists(struct planned_file *file, const struct output *output,
+static int check_crc_exists(const struct safetensors_draft *draft, const struct named_expr *named,
                             struct error *err)
 {
+    struct tensor tensor = named_expr_tensor(named);
     struct crc_part part = {0};
     uint8_t value[sizeof(uint64_t)];
     uint32_t crc = 0;
 
-    if (output->tensor.shape.ndim > 0 || output->tensor.bytes > sizeof value)
+    if (tensor.shape.ndim > 0 || tensor.bytes > sizeof value)
         return 0;
-    if (output_reader_read(&file->plan.reader, output, 0, value, output->tensor.bytes, err) < 0)
+    if (tensor_reader_read_whole(draft->inputs, draft->file->set->rank, named, value, err) < 0)
         return -1;
-    crc_part_add(&part, value, output->tensor.bytes);
-    return crc_of_safetensors(&output->tensor, &part, 1, &crc, err);
+    crc_part_add(&part, value, tensor.bytes);
+    return crc_of_safetensors(&tensor, &part, 1, &crc, err);
 }
 
-static int compile(struct safetensors_file *file, struct error *err)
+static int compile(struct safetensors_draft *draft, struct error *err)
 {
-    struct planned_file *planned = &file->planned;
-    struct output *outputs = planned->set.outputs;
+    struct byte_plan *plan = &draft->file->plan;
+    const struct named_expr **order =
+        arena_alloc(&draft->arena, draft->file->set->count, sizeof(const struct named_expr *), err);
 
-    for (size_t i = 0; i < planned->set.count; i++) {
-        if (outputs[i].tensor.dtype == DTYPE_STR)
-            continue;
-        if (safetensors_check_tensor(&outputs[i].tensor, err) < 0)
-            return -1;
-        file->tensor_count++;
-    }
-    /* The reader knows an output by its address, so it must forget the one that it checked last. */
-    output_reader_release(&planned->plan.reader);
-    qsort(outputs, planned->set.count, sizeof *outputs, compare_outputs);
-    if (collect_metadata(file, err) < 0 || write_header(file, 0, err) < 0 ||
-        byte_plan_add_literals(&planned->plan, err) < 0)
+    if (!order || order_tensors(draft, order, err) < 0 || collect_metadata(draft, err) < 0 ||
+        safetensors_header(&plan->literals, &draft->contents, err) < 0 ||
+        byte_plan_add_literals(plan, err) < 0)
         return -1;
-    for (size_t i = 0; i < file->tensor_count; i++) {
-        if ((file->has_crc && check_crc_exists(planned, &outputs[i], err) < 0) ||
-            byte_plan_add_output(&planned->plan, &outputs[i], 0, outputs[i].tensor.bytes, err) < 0)
+    for (size_t i = 0; i < draft->contents.tensor_count; i++) {
+        if ((draft->contents.has_crc && check_crc_exists(draft, order[i], err) < 0) ||
+            byte_plan_add_tensor(plan, order[i], 0, order[i]->expr->type.bytes, err) < 0)
             return -1;
     }
-    if (file->has_crc)
-        planned->content.read = read_before_crc;
-    return planned_file_finish(planned, err);
+    planned_file_finish(draft->file);
+    return 0;
 }
 
-int safetensors_file_open(const struct view_inputs *inputs, struct tensor_set *set,
-                          struct byte_source **out, struct error *err)
+/* Takes over the draft's arena. */
+static const struct byte_source *add_crc(struct safetensors_draft *draft, struct error *err)
 {
-    struct safetensors_file *file = planned_file_new(inputs, set, sizeof *file, err);
+    static const struct byte_source_ops ops = {sizeof(struct safetensors_crc_reader),
+                                               wrapped_file_start, read_with_crc, stop_with_crc,
+                                               release_with_crc};
+    struct safetensors_crc_file *file =
+        wrapped_file_new(&ops, sizeof *file, &draft->file->source, err);
 
     if (!file)
+        return NULL;
+    file->contents = draft->contents;
+    file->header_size = draft->file->plan.literals.size;
+    file->arena = draft->arena;
+    file->wrapped.source.cached.bytes += file->arena.bytes;
+    draft->arena = (struct arena){0};
+    return &file->wrapped.source;
+}
+
+int safetensors_file_new(const struct view_inputs *inputs, const struct tensor_set *set,
+                         const struct byte_source **out, struct error *err)
+{
+    struct safetensors_draft draft = {.inputs = inputs, .contents.has_crc = inputs->request.crc};
+    const struct byte_source *source = NULL;
+
+    if (planned_file_new(set, &draft.file, err) < 0)
         return -1;
-    file->has_crc = inputs->request.crc;
-    if (compile(file, err) < 0) {
-        byte_source_close(&file->planned.content);
+    if (compile(&draft, err) == 0)
+        source =
+            draft.contents.has_crc ? add_crc(&draft, err) : byte_source_retain(&draft.file->source);
+    arena_release(&draft.arena);
+    byte_source_close(&draft.file->source);
+    if (!source)
         return -1;
-    }
-    *out = &file->planned.content;
+    *out = source;
     return 0;
 }

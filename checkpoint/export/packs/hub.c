@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "base/text.h"
-#include "checkpoint/export/packs/pack.h"
+#include "checkpoint/export/packs/packs.h"
 #include "checkpoint/export/view_parts.h"
 #include "checkpoint/plan/version_files.h"
 #include "checkpoint/record/file_reader.h"
@@ -78,26 +78,26 @@ static bool is_whole_safetensors(const struct model *model)
     return model->rank_count == 1;
 }
 
-static int fill_folder(struct view *view, struct error *err)
+static int fill_folder(struct file_set *folder, struct error *err)
 {
-    struct view_inputs *inputs = &view->inputs;
+    struct view_inputs *inputs = folder->inputs;
     struct version_files files;
     bool loadable = false; /* Read as they are, the files give the version's tensors. */
 
     if (version_require_committed(inputs->version, err) < 0 ||
-        version_files_load(inputs->version, &view->folder.arena, &files, err) < 0)
+        version_files_load(inputs->version, &folder->arena, &files, err) < 0)
         return -1;
     /* A folder with no weights that we read, such as one of pickles, can only be served as it is.
      */
     if (model_open(inputs->version, NULL, &inputs->model, err) < 0 && err->code != CODE_NO_WEIGHTS)
         return -1;
     if (inputs->model && is_whole_safetensors(inputs->model) &&
-        check_entry(inputs->version, &files, &view->folder.arena, &loadable, err) < 0)
+        check_entry(inputs->version, &files, &folder->arena, &loadable, err) < 0)
         return -1;
     if (inputs->model && !loadable)
-        return inputs_prepare(inputs, err) < 0 ? -1 : pack_fill(&view->folder, err);
+        return inputs_prepare(inputs, err) < 0 ? -1 : pack_fill(folder, err);
     for (size_t i = 0; i < files.count; i++) {
-        if (file_set_add_original(&view->folder, files.rows[i].path, &files.rows[i], err) < 0)
+        if (file_set_add_original(folder, files.rows[i].path, &files.rows[i], err) < 0)
             return -1;
     }
     return 0;
@@ -115,7 +115,7 @@ static int open_folder(struct version *version, struct view **out, struct error 
 
     if (view_new(version, &request, &view, err) < 0)
         return -1;
-    if (fill_folder(view, err) < 0) {
+    if (file_set_open(&view->inputs, "hub folder", fill_folder, &view->folder, err) < 0) {
         view_close(view);
         return -1;
     }
@@ -155,9 +155,9 @@ int hub_folder_list(struct version *version, struct arena *arena, struct hub_fil
 
     if (open_folder(version, &view, err) < 0)
         return -1;
-    rc = list_files(&view->folder, arena, files, err);
+    rc = list_files(view->folder, arena, files, err);
     if (rc == 0)
-        *count = view->folder.count;
+        *count = view->folder->count;
     view_close(view);
     return rc;
 }
@@ -166,12 +166,13 @@ static int open_path(struct view *view, const char *path, struct error *err)
 {
     const struct version_row *row = &view->inputs.version->row;
 
-    for (size_t i = 0; i < view->folder.count; i++) {
-        if (strcmp(view->folder.files[i].path, path) != 0)
+    for (size_t i = 0; i < view->folder->count; i++) {
+        if (strcmp(view->folder->files[i].path, path) != 0)
             continue;
-        if (file_set_open_file(&view->folder, &view->folder.files[i], &view->content, err) < 0)
+        if (file_set_open_file(view->folder, &view->inputs, &view->folder->files[i], &view->source,
+                               err) < 0)
             return -1;
-        return view_describe(view, text_base_name(path), err);
+        return view_finish(view, text_base_name(path), err);
     }
     return error_set(err, ERROR_NOT_FOUND, "%s/%s has no file \"%.400s\"", row->run, row->name,
                      path);

@@ -1,12 +1,12 @@
-#include "checkpoint/export/packs/pack.h"
-
+/* The folders of weights.tar. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/checked.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "checkpoint/export/weights_file.h"
+#include "checkpoint/export/files/files.h"
+#include "checkpoint/export/packs/packs.h"
 #include "checkpoint/plan/version_files.h"
 
 /* The sizes that MindSpore and Hugging Face aim at themselves. */
@@ -16,16 +16,17 @@
 /* Each rank's file is measured before the first byte, so this bounds that wait. */
 enum { PACK_PIECES_MAX = 64 << 20 };
 
-static int open_rank(const struct view_inputs *inputs, const void *what, struct byte_source **out,
-                     struct error *err)
+static int build_rank(const struct view_inputs *inputs, const void *what,
+                      const struct byte_source **out, struct error *err)
 {
-    struct tensor_set set;
+    const struct tensor_set *set;
+    int rc;
 
-    if (tensor_set_build(inputs, *(const int64_t *)what, &set, err) < 0) {
-        tensor_set_release(&set);
+    if (tensor_set_build(inputs, *(const int64_t *)what, &set, err) < 0)
         return -1;
-    }
-    return weights_file_open(inputs, &set, inputs->request.format, out, err);
+    rc = weights_file_new(inputs, set, inputs->request.format, out, err);
+    tensor_set_close(set);
+    return rc;
 }
 
 static int pack_ranks(struct file_set *folder, struct error *err)
@@ -36,11 +37,11 @@ static int pack_ranks(struct file_set *folder, struct error *err)
     uint64_t count = inputs_rank_count(inputs);
     int64_t *ranks = NULL;
 
-    if (count > LIMIT_RANKS || count * inputs->chosen_count > PACK_PIECES_MAX)
+    if (count > LIMIT_RANKS || count * inputs->chosen->count > PACK_PIECES_MAX)
         return error_set(err, ERROR_TOO_LARGE,
                          "%lu ranks of %zu tensors are too many for one tar; fetch each rank's "
                          "file with rank=",
-                         count, inputs->chosen_count);
+                         count, inputs->chosen->count);
     ranks = arena_alloc(&folder->arena, count, sizeof *ranks, err);
     if (!ranks)
         return -1;
@@ -49,7 +50,7 @@ static int pack_ranks(struct file_set *folder, struct error *err)
             arena_format(&folder->arena, err, "rank_%lu/%s%lu.%s", rank, prefix, rank, extension);
 
         ranks[rank] = (int64_t)rank;
-        if (file_set_add(folder, path, open_rank, &ranks[rank], err) < 0)
+        if (file_set_add(folder, path, build_rank, &ranks[rank], err) < 0)
             return -1;
     }
     return 0;
@@ -58,7 +59,7 @@ static int pack_ranks(struct file_set *folder, struct error *err)
 /* One safetensors file of some of the whole model's tensors. */
 struct shard {
     const struct tensor_set *whole;
-    const struct output **outputs;
+    const struct named_expr **tensors;
     size_t count, capacity;
     uint64_t bytes;
 };
@@ -69,20 +70,27 @@ struct shards {
     size_t count, capacity;
 };
 
-static int open_shard(const struct view_inputs *inputs, const void *what, struct byte_source **out,
-                      struct error *err)
+static int build_shard(const struct view_inputs *inputs, const void *what,
+                       const struct byte_source **out, struct error *err)
 {
     const struct shard *shard = what;
-    struct tensor_set set = *shard->whole;
+    struct named_expr *tensors;
+    struct tensor_set *set;
+    int rc = -1;
 
-    set.arena = (struct arena){0};
-    set.count = shard->count;
-    set.outputs = arena_alloc(&set.arena, shard->count, sizeof *set.outputs, err);
-    if (!set.outputs)
+    if (tensor_set_derive(shard->whole, &set, err) < 0)
         return -1;
-    for (size_t i = 0; i < shard->count; i++)
-        set.outputs[i] = *shard->outputs[i];
-    return weights_file_open(inputs, &set, VIEW_SAFETENSORS, out, err);
+    tensors = arena_alloc(&set->arena, shard->count, sizeof *tensors, err);
+    if (tensors) {
+        for (size_t i = 0; i < shard->count; i++)
+            tensors[i] = *shard->tensors[i];
+        named_expr_sort(tensors, shard->count);
+        set->tensors = tensors;
+        set->count = shard->count;
+        rc = weights_file_new(inputs, set, VIEW_SAFETENSORS, out, err);
+    }
+    tensor_set_close(set);
+    return rc;
 }
 
 static int add_shard(struct shards *shards, struct error *err)
@@ -90,18 +98,18 @@ static int add_shard(struct shards *shards, struct error *err)
     if (arena_reserve(&shards->folder->arena, &shards->items, &shards->capacity, shards->count + 1,
                       sizeof *shards->items, err) < 0)
         return -1;
-    shards->items[shards->count++].whole = &shards->folder->whole;
+    shards->items[shards->count++].whole = shards->folder->whole;
     return 0;
 }
 
-static int put_in_shard(struct file_set *folder, struct shard *shard, const struct output *output,
-                        struct error *err)
+static int put_in_shard(struct file_set *folder, struct shard *shard,
+                        const struct named_expr *tensor, struct error *err)
 {
-    if (arena_reserve(&folder->arena, &shard->outputs, &shard->capacity, shard->count + 1,
-                      sizeof(const struct output *), err) < 0)
+    if (arena_reserve(&folder->arena, &shard->tensors, &shard->capacity, shard->count + 1,
+                      sizeof(const struct named_expr *), err) < 0)
         return -1;
-    shard->outputs[shard->count++] = output;
-    shard->bytes += output->tensor.dtype == DTYPE_STR ? 0 : output->tensor.bytes;
+    shard->tensors[shard->count++] = tensor;
+    shard->bytes += tensor->expr->type.dtype == DTYPE_STR ? 0 : tensor->expr->type.bytes;
     return 0;
 }
 
@@ -120,13 +128,13 @@ static int publish_shards(const struct shards *shards, shard_name_fn *name, cons
         const struct shard *shard = &shards->items[i];
         const char *path = name(&folder->arena, i, shards->count, err);
 
-        if (file_set_add(folder, path, open_shard, shard, err) < 0) {
+        if (file_set_add(folder, path, build_shard, shard, err) < 0) {
             json_decref(weight_map);
             return -1;
         }
         for (size_t j = 0; index_path && j < shard->count; j++) {
-            if (shard->outputs[j]->tensor.dtype != DTYPE_STR)
-                json_put(&weight_map, shard->outputs[j]->tensor.name, json_string(path));
+            if (shard->tensors[j]->expr->type.dtype != DTYPE_STR)
+                json_put(&weight_map, shard->tensors[j]->name, json_string(path));
         }
         total += shard->bytes;
     }
@@ -138,10 +146,10 @@ static int publish_shards(const struct shards *shards, shard_name_fn *name, cons
 
 static int compare_largest_first(const void *left, const void *right)
 {
-    const struct tensor *a = &(*(const struct output *const *)left)->tensor;
-    const struct tensor *b = &(*(const struct output *const *)right)->tensor;
+    struct tensor a = named_expr_tensor(*(const struct named_expr *const *)left);
+    struct tensor b = named_expr_tensor(*(const struct named_expr *const *)right);
 
-    return a->bytes == b->bytes ? strcmp(a->name, b->name) : a->bytes > b->bytes ? -1 : 1;
+    return a.bytes == b.bytes ? strcmp(a.name, b.name) : a.bytes > b.bytes ? -1 : 1;
 }
 
 /* As MindSpore does: the largest tensor goes first, each into the lightest part. */
@@ -157,14 +165,14 @@ static int balance_parts(struct shards *parts, struct shard *weights, uint64_t p
         if (add_shard(parts, err) < 0)
             return -1;
     }
-    qsort((void *)weights->outputs, weights->count, sizeof(const struct output *),
+    qsort((void *)weights->tensors, weights->count, sizeof(const struct named_expr *),
           compare_largest_first);
     for (size_t i = 0; i < weights->count; i++) {
         struct shard *lightest = parts->items;
 
         for (size_t j = 1; j < parts->count; j++)
             lightest = parts->items[j].bytes < lightest->bytes ? &parts->items[j] : lightest;
-        if (put_in_shard(parts->folder, lightest, weights->outputs[i], err) < 0)
+        if (put_in_shard(parts->folder, lightest, weights->tensors[i], err) < 0)
             return -1;
     }
     return 0;
@@ -186,18 +194,18 @@ static int pack_unified(struct file_set *folder, struct error *err)
 
     if (!values)
         return -1;
-    values->whole = &folder->whole;
-    for (size_t i = 0; i < folder->whole.count; i++) {
-        const struct output *output = &folder->whole.outputs[i];
+    values->whole = folder->whole;
+    for (size_t i = 0; i < folder->whole->count; i++) {
+        const struct named_expr *tensor = &folder->whole->tensors[i];
 
-        if (put_in_shard(folder, tensor_is_value(&output->tensor) ? values : &weights, output,
+        if (put_in_shard(folder, tensor_is_value(&tensor->expr->type) ? values : &weights, tensor,
                          err) < 0)
             return -1;
     }
     if (balance_parts(&parts, &weights, wanted ? wanted : UNIFIED_PART_BYTES, err) < 0 ||
         publish_shards(&parts, name_part, "param_name_map.json", err) < 0)
         return -1;
-    return values->count ? file_set_add(folder, "hyper_param.safetensors", open_shard, values, err)
+    return values->count ? file_set_add(folder, "hyper_param.safetensors", build_shard, values, err)
                          : 0;
 }
 
@@ -247,17 +255,17 @@ static int pack_hf(struct file_set *folder, struct error *err)
     uint64_t limit = wanted ? wanted : HF_SHARD_BYTES;
     struct shards shards = {.folder = folder};
 
-    folder->whole.for_torch = true;
+    folder->whole->for_torch = true;
     if (add_companions(folder, err) < 0 || add_shard(&shards, err) < 0)
         return -1;
-    for (size_t i = 0; i < folder->whole.count; i++) {
-        const struct output *output = &folder->whole.outputs[i];
+    for (size_t i = 0; i < folder->whole->count; i++) {
+        const struct named_expr *tensor = &folder->whole->tensors[i];
         uint64_t filled = shards.items[shards.count - 1].bytes;
 
-        if (output->tensor.dtype != DTYPE_STR && filled > 0 &&
-            filled + output->tensor.bytes > limit && add_shard(&shards, err) < 0)
+        if (tensor->expr->type.dtype != DTYPE_STR && filled > 0 &&
+            filled + tensor->expr->type.bytes > limit && add_shard(&shards, err) < 0)
             return -1;
-        if (put_in_shard(folder, &shards.items[shards.count - 1], output, err) < 0)
+        if (put_in_shard(folder, &shards.items[shards.count - 1], tensor, err) < 0)
             return -1;
     }
     return publish_shards(&shards, name_hf_shard,
@@ -267,10 +275,16 @@ static int pack_hf(struct file_set *folder, struct error *err)
 int pack_fill(struct file_set *folder, struct error *err)
 {
     enum view_pack pack = folder->inputs->request.pack;
+    const struct tensor_set *shared;
+    int rc;
 
     if (pack == VIEW_PACK_RANKS)
         return pack_ranks(folder, err);
-    if (tensor_set_build(folder->inputs, RANK_NONE, &folder->whole, err) < 0)
+    if (tensor_set_open(folder->inputs, RANK_NONE, &shared, err) < 0)
+        return -1;
+    rc = tensor_set_derive(shared, &folder->whole, err);
+    tensor_set_close(shared);
+    if (rc < 0)
         return -1;
     return pack == VIEW_PACK_UNIFIED ? pack_unified(folder, err) : pack_hf(folder, err);
 }

@@ -1,12 +1,13 @@
-#include "checkpoint/export/packs/uploaded.h"
-
+/* The folder of files.tar. */
 #include <string.h>
 
 #include "base/json.h"
 #include "base/table.h"
 #include "base/text.h"
-#include "checkpoint/export/weights_file.h"
+#include "checkpoint/export/files/files.h"
+#include "checkpoint/export/packs/packs.h"
 #include "checkpoint/plan/version_files.h"
+#include "checkpoint/record/file_reader.h"
 #include "formats/weight_index.h"
 
 static bool changes_tensors(const struct view_request *request)
@@ -39,27 +40,29 @@ static const char *converted_path(const char *path, enum view_format format, str
     return arena_format(arena, err, "%.*s.%s", (int)stem, path, weights_file_extension(format));
 }
 
-static int open_converted(const struct view_inputs *inputs, const void *what,
-                          struct byte_source **out, struct error *err)
+static int build_converted(const struct view_inputs *inputs, const void *what,
+                           const struct byte_source **out, struct error *err)
 {
     const struct view_request *request = &inputs->request;
     const struct file_row *file = what;
     enum view_format format = request->format ? request->format : stored_format(file);
-    struct tensor_set set;
+    struct tensor_set *set;
+    bool encrypted;
+    int rc;
 
     if (file_kind_from_name(file->format) == FILE_KIND_UNVERIFIED)
         return error_set_code(err, CODE_UNVERIFIED,
                               "it was uploaded without its key, so it cannot be converted; upload "
                               "it again with Checkpoint-Key");
-    if (tensor_set_of_file(inputs, file, &set, err) < 0) {
-        tensor_set_release(&set);
+    if (tensor_set_of_file(inputs, file, &set, &encrypted, err) < 0)
         return -1;
-    }
     if (format != stored_format(file) || changes_tensors(request) || request->crc ||
-        request->output_key.size || set.record->map.seal)
-        return weights_file_open(inputs, &set, format, out, err);
-    tensor_set_release(&set);
-    return byte_source_open_original(inputs->store, file, out, err);
+        request->output_key.size || encrypted)
+        rc = weights_file_new(inputs, set, format, out, err);
+    else
+        rc = byte_source_new_original(file, out, err);
+    tensor_set_close(set);
+    return rc;
 }
 
 static int convert_weight_map(const struct view_inputs *inputs, const struct weight_index *index,
@@ -159,7 +162,7 @@ static int add_file(struct file_set *folder, const struct file_row *file, struct
         return file_set_add_original(folder, path, file, err);
     if (request->format)
         path = converted_path(path, request->format, &folder->arena, err);
-    return file_set_add(folder, path, open_converted, file, err);
+    return file_set_add(folder, path, build_converted, file, err);
 }
 
 static int check_paths_distinct(const struct file_set *folder, struct error *err)

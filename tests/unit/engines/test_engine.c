@@ -78,6 +78,11 @@ static int plan(struct fixture *fx, const char *config, struct error *err)
 {
     fx->request.config = (struct bytes){(const uint8_t *)config, strlen(config)};
     arena_release(&fx->arena);
+    for (size_t i = 0; i < fx->request.source_count; i++) {
+        fx->sources[i].expr = expr_stored(&fx->sources[i].tensor, NULL, &fx->arena, err);
+        if (!fx->sources[i].expr)
+            return -1;
+    }
     return engine_plan(&fx->request, &fx->arena, &fx->plan, err);
 }
 
@@ -89,11 +94,11 @@ static void assert_parts(const struct fixture *fx, const char *name, const char 
     size_t size = 0;
 
     for (size_t i = 0; i < fx->plan.tensor_count; i++) {
-        const struct engine_tensor *made = &fx->plan.tensors[i];
+        const struct named_expr *made = &fx->plan.tensors[i];
 
-        for (size_t p = 0; p < made->part_count && strcmp(made->tensor.name, name) == 0; p++)
+        for (size_t p = 0; p < expr_part_count(made->expr) && strcmp(made->name, name) == 0; p++)
             size += (size_t)snprintf(all + size, sizeof all - size, "%s",
-                                     selection_text(made->parts[p].selection, one));
+                                     selection_text(*expr_part_at(made->expr, p).selection, one));
     }
     assert_string_equal(all, expected);
 }
@@ -109,8 +114,7 @@ static void test_vllm_shares_kv_heads_and_pads_the_vocabulary(void **state)
     assert_parts(fx, LAYER "self_attn.o_proj.weight", "[0:16, 24:32]");
     assert_parts(fx, "lm_head.weight", "[96:128, 0:16]");
     for (size_t i = 1; i < fx->plan.tensor_count; i++)
-        assert_true(strcmp(fx->plan.tensors[i - 1].tensor.name, fx->plan.tensors[i].tensor.name) <
-                    0);
+        assert_true(strcmp(fx->plan.tensors[i - 1].name, fx->plan.tensors[i].name) < 0);
 }
 
 static void test_only_matching_parts_unfuse_a_source(void **state)

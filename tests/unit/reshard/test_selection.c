@@ -68,7 +68,7 @@ static void test_order_matters_and_seams_do_not(void **state)
     assert_false(selection_equal(VECTOR({0, 2}), VECTOR({0, 2}, {3, 4})));
 }
 
-static void test_embedding_keeps_padding_out_of_the_next_tensor(void **state)
+static void test_composing_keeps_the_padding_of_both(void **state)
 {
     char text[SELECTION_TEXT_SIZE];
     struct arena arena = {0};
@@ -76,8 +76,9 @@ static void test_embedding_keeps_padding_out_of_the_next_tensor(void **state)
     struct error err;
 
     (void)state;
-    assert_ok(selection_embed(VECTOR({0, 1}, {3, 7}), 0, 5, 10, 20, &arena, &moved, &err));
-    assert_string_equal(selection_text(moved, text), "[10:11+13:15+20:22]");
+    assert_ok(selection_compose(VECTOR({0, 1}, {3, 7}), (struct shape){1, (uint64_t[]){5}},
+                                VECTOR({2, 4}, {0, 2}, {5, 6}), &arena, &moved, &err));
+    assert_string_equal(selection_text(moved, text), "[4:6+0:1+3:4+5:6]");
     arena_release(&arena);
 }
 
@@ -98,7 +99,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_predicates_equal_the_model),
         cmocka_unit_test(test_order_matters_and_seams_do_not),
-        cmocka_unit_test(test_embedding_keeps_padding_out_of_the_next_tensor),
+        cmocka_unit_test(test_composing_keeps_the_padding_of_both),
         cmocka_unit_test(test_long_text_is_shortened),
     };
 
