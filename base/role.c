@@ -62,7 +62,7 @@ static const struct role_word prefixes[] = {
     STATE("grad_accumulation.", BY_NAME),
     STATE("lamb_m.", BY_NAME),
     STATE("lamb_v.", BY_NAME),
-    STATE_BESIDE("linear.", "accum."),
+    STATE_BESIDE("linear.", "moments."),
     STATE("max_exp_avg_sq.", BY_NAME),
     STATE("mean_grad.", BY_NAME),
     STATE("mean_square.", BY_WEIGHT),
@@ -420,6 +420,11 @@ static struct role in_optimizer(struct name_part name, enum role_evidence eviden
     return (struct role){.resembles_state = true};
 }
 
+static bool ends_as_weight(struct name_part name)
+{
+    return same(last_word(name), part_of("weight")) || same(last_word(name), part_of("bias"));
+}
+
 static struct role by_group(struct name_part name, struct role_lookup lookup)
 {
     size_t length = strcspn(name.text, "./");
@@ -427,7 +432,7 @@ static struct role by_group(struct name_part name, struct role_lookup lookup)
     const struct role_word *group =
         find(groups, COUNT_OF(groups), (struct name_part){name.text, length});
 
-    if (!group)
+    if (!group || (group->kind == ROLE_TRAINING_STATE && ends_as_weight(name)))
         return by_spelling(name, lookup);
     if (group->kind != ROLE_OPTIMIZER_STATE)
         return (struct role){.kind = group->kind};
@@ -483,9 +488,10 @@ struct role role_of_tensor(const struct tensor *tensor, struct role_lookup looku
         return (struct role){.kind = ROLE_TRAINING_STATE};
     if (tensor_is_value(tensor))
         return role;
+    /* A counter or a setting is one number. A model may learn a tensor of the same name. */
     if (is_counter && role.weight_size > 0)
         role.kind = ROLE_OPTIMIZER_STATE;
-    else if (is_counter)
+    else if (is_counter || strcmp(tensor->name, "lr") == 0 || strcmp(tensor->name, "momentum") == 0)
         role.kind = ROLE_WEIGHT;
     return role;
 }

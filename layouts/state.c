@@ -132,8 +132,9 @@ static struct state_exception usual_reading(const struct job_state *job, const c
 {
     uint32_t naming = find_naming(job, name);
 
-    return (struct state_exception){
-        name, naming == NO_NAMING ? STATE_UNRELATED : job->namings[naming].cut, naming};
+    if (naming >= job->naming_count)
+        return (struct state_exception){name, STATE_UNRELATED, NO_NAMING};
+    return (struct state_exception){name, job->namings[naming].cut, naming};
 }
 
 static int link_as_learned(const struct job_state *job, const char *name, struct arena *arena,

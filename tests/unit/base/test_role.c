@@ -40,7 +40,7 @@ static void test_optimizer_state_names_its_weight(void **state)
         {"exp_avg_sq_row_fc.weight", "", ROLE_OPTIMIZER_STATE, "fc.weight"},
         {"exp_avg_sq_fc.weight", "", ROLE_OPTIMIZER_STATE, "fc.weight"},
         {"moments.0.weight", " 0.weight ", ROLE_OPTIMIZER_STATE, "0.weight"},
-        {"linear.bias", " bias accum.bias ", ROLE_OPTIMIZER_STATE, "bias"},
+        {"linear.bias", " bias moments.bias ", ROLE_OPTIMIZER_STATE, "bias"},
         {"mu_w", " w eta_w ", ROLE_OPTIMIZER_STATE, "w"},
         {"main_param.w", " w ", ROLE_OPTIMIZER_STATE, "w"},
         {"fc.weight.exp_avg", "", ROLE_OPTIMIZER_STATE, "fc.weight"},
@@ -93,6 +93,7 @@ static void test_a_weight_is_never_taken_for_state(void **state)
         "norm.scale",
         "moments.0.weight",
         "mlp.step",
+        "rng.proj.weight",
         "linear.weight",
         "stat.weight",
         "mu_proj.weight",
@@ -126,6 +127,8 @@ static void test_a_counter_has_one_element(void **state)
     (void)state;
     assert_int_equal(role_of_tensor(&tensor, role_lookup_any()).kind, ROLE_STEP_COUNTER);
     tensor.shape = (struct shape){1, dims};
+    assert_int_equal(role_of_tensor(&tensor, role_lookup_any()).kind, ROLE_WEIGHT);
+    tensor.name = "momentum";
     assert_int_equal(role_of_tensor(&tensor, role_lookup_any()).kind, ROLE_WEIGHT);
 }
 
