@@ -17,7 +17,7 @@ enum outcome {
     OUTCOME_NOT_MODIFIED,
     OUTCOME_PRECONDITION_FAILED,
     OUTCOME_UNSATISFIABLE,
-    /* The range continues something, and nothing says that the name still means the same bytes. */
+    /* The request resumes a download, with no ETag to show that the bytes are still the same. */
     OUTCOME_UNPINNED,
 };
 

@@ -24,7 +24,7 @@ struct ticket {
 
 /* ERROR_UNAVAILABLE if every place of that kind is taken, or the server is draining. */
 int gate_enter(struct gate *gate, enum http_load load, struct ticket *ticket, struct error *err);
-/* Gives back the place alone: the heavy part is over, though the reply is not yet sent. */
+/* Frees the request's place for another, while the request itself still counts as under way. */
 void gate_yield(struct gate *gate, struct ticket *ticket);
 void gate_leave(struct gate *gate, struct ticket *ticket);
 

@@ -31,7 +31,8 @@ unsigned pipeline_depth(const struct pipeline *pipeline);
 /* On success it owns the buffer, which is finished. */
 int pipeline_submit(struct pipeline *pipeline, struct pipeline_client *client, size_t number,
                     struct blob_buffer *buffer, struct error *err);
-/* True from before an object of that digest is created until the index names it or never will. */
+/* Whether an upload is storing that digest. This is true from before its object is created until
+ * the index names the object or the upload has failed. */
 bool pipeline_is_storing(struct pipeline *pipeline, const struct digest *digest);
 
 /* Counts an applied offer in the metrics, or turns its refusal into an error. */

@@ -52,8 +52,9 @@ enum offer_result {
     OFFER_PAST_CAP,
 };
 
-/* A blob that a file wants a reference to. It brings `data`, a `key` or, with neither, counts on
- * the object `seen_key`. Beside a `key`, `seen_key` is an object that was found to be damaged. */
+/* A blob that a file wants a reference to. A small one comes with its `data`, and a newly written
+ * one with its `key`. With neither, it is to use the stored object `seen_key`. If both keys are
+ * set, the new object replaces `seen_key`, which was found to be damaged. */
 struct blob_offer {
     int64_t file;
     struct digest digest;

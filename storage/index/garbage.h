@@ -51,8 +51,8 @@ struct key_batch {
     char keys[KEY_BATCH][OBJECT_KEY_SIZE];
 };
 
-/* Takes the batch's keys off the doomed list, as their objects are gone, and fills it with the next
- * ones. That no blob names those is durable when this returns. */
+/* Forgets the keys in the batch, whose objects the caller has removed, and refills it with more
+ * doomed keys. On return even a power cut cannot bring back a row that names one of those. */
 int index_doomed_next(struct index *index, struct key_batch *batch, struct error *err);
 /* Dooms those of the keys that no blob names. */
 int index_doom_orphans(struct index *index, const struct key_batch *batch, struct error *err);

@@ -5,8 +5,8 @@
 
 #include "storage/index/db.h"
 
-/* `location` is s3://BUCKET/PREFIX/, or "" for the data folder. ERROR_CONFLICT if the index is
- * paired with another. One that was never paired is, if `may_pair`. */
+/* `location` is s3://BUCKET/PREFIX/, or "" for the data folder. ERROR_CONFLICT if the index
+ * remembers another. If it remembers none and `may_pair` is set, it now remembers this one. */
 int index_pair(struct index *index, const char *location, bool may_pair, struct error *err);
 /* Inside a transaction: pairs it whatever it was paired with. */
 int pairing_put(struct db *db, const char *location, struct error *err);
