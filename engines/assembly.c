@@ -11,7 +11,7 @@
 enum { MAX_DIMS = 3 };
 
 /* A box inside a weight, counted in stored elements. */
-struct box {
+struct expert_box {
     struct interval expert, rows, columns;
 };
 
@@ -33,67 +33,67 @@ static uint64_t stored_length(const struct assembly *assembly, enum length lengt
     return div_ceil_u64(assembly->config->lengths[length], assembly->config->packing[packing]);
 }
 
-static uint64_t expert_count(const struct assembly *assembly, const struct recipe *recipe)
+static uint64_t expert_count(const struct assembly *assembly, const struct tensor_spec *spec)
 {
-    return recipe->experts ? assembly->config->lengths[LENGTH_EXPERTS] : 1;
+    return spec->experts ? assembly->config->lengths[LENGTH_EXPERTS] : 1;
 }
 
 /* Lists the box's intervals in the order of the stored dimensions, and returns how many. */
-static uint32_t arrange(const struct recipe *recipe, bool stacked, struct box box,
+static uint32_t arrange(const struct tensor_spec *spec, bool stacked, struct expert_box box,
                         struct interval out[MAX_DIMS])
 {
-    bool matrix = recipe->module->columns != LENGTH_NONE;
+    bool matrix = spec->module->columns != LENGTH_NONE;
     uint32_t ndim = 0;
 
     if (stacked)
         out[ndim++] = box.expert;
-    if (matrix && recipe->form->transposed)
+    if (matrix && spec->form->transposed)
         out[ndim++] = box.columns;
     out[ndim++] = box.rows;
-    if (matrix && !recipe->form->transposed)
+    if (matrix && !spec->form->transposed)
         out[ndim++] = box.columns;
     return ndim;
 }
 
-static struct shape box_shape(const struct recipe *recipe, bool stacked, struct box box,
+static struct shape box_shape(const struct tensor_spec *spec, bool stacked, struct expert_box box,
                               uint64_t dims[MAX_DIMS])
 {
     struct interval intervals[MAX_DIMS];
-    uint32_t ndim = arrange(recipe, stacked, box, intervals);
+    uint32_t ndim = arrange(spec, stacked, box, intervals);
 
     for (uint32_t i = 0; i < ndim; i++)
         dims[i] = span(intervals[i]);
     return (struct shape){ndim, dims};
 }
 
-static int use_source(struct assembly *assembly, const struct recipe *recipe,
+static int use_source(struct assembly *assembly, const struct tensor_spec *spec,
                       const struct place *place, uint64_t rows, struct error *err)
 {
-    uint64_t columns = stored_length(assembly, recipe->module->columns, recipe->form->columns);
-    struct box whole = {{0, expert_count(assembly, recipe)}, {0, rows}, {0, columns}};
+    uint64_t columns = stored_length(assembly, spec->module->columns, spec->form->columns);
+    struct expert_box whole = {{0, expert_count(assembly, spec)}, {0, rows}, {0, columns}};
     uint64_t dims[MAX_DIMS];
 
-    return sources_use(assembly->sources, place->source, recipe->form->dtype,
-                       box_shape(recipe, place->stacked, whole, dims), err);
+    return sources_use(assembly->sources, place->source, spec->form->dtype,
+                       box_shape(spec, place->stacked, whole, dims), err);
 }
 
-static int place_in_joined(struct assembly *assembly, const struct recipe *recipe, size_t member,
+static int place_in_joined(struct assembly *assembly, const struct tensor_spec *spec, size_t member,
                            struct place *place, struct error *err)
 {
-    size_t count = module_member_count(recipe->module);
-    bool comes_joined = recipe->experts || assembly->config->family->stores_joined;
-    uint32_t axis = recipe->experts || recipe->form->transposed ? 1 : 0;
+    size_t count = module_member_count(spec->module);
+    bool comes_joined = spec->experts || assembly->config->family->stores_joined;
+    uint32_t axis = spec->experts || spec->form->transposed ? 1 : 0;
     uint64_t lengths[MODULE_MEMBERS];
     uint64_t rows = 0;
 
-    place->stacked = recipe->experts != NULL;
+    place->stacked = spec->experts != NULL;
     for (size_t i = 0; i < count; i++) {
         if (i == member)
             place->first_row = rows;
-        lengths[i] = stored_length(assembly, recipe->module->members[i].rows, recipe->form->rows);
+        lengths[i] = stored_length(assembly, spec->module->members[i].rows, spec->form->rows);
         rows += lengths[i];
     }
-    if (use_source(assembly, recipe, place, rows, err) < 0)
+    if (use_source(assembly, spec, place, rows, err) < 0)
         return -1;
     if (count == 1)
         return 0;
@@ -102,31 +102,31 @@ static int place_in_joined(struct assembly *assembly, const struct recipe *recip
 }
 
 /* Leaves *found false if the member is missing and the request asks for a list of those. */
-static int locate(struct assembly *assembly, const struct recipe *recipe, uint64_t expert,
+static int locate(struct assembly *assembly, const struct tensor_spec *spec, uint64_t expert,
                   size_t member, struct place *place, bool *found, struct error *err)
 {
-    const struct member *entry = &recipe->module->members[member];
-    const char *joined = recipe->module->joined;
-    const char *suffix = recipe->form->suffix;
+    const struct member *entry = &spec->module->members[member];
+    const char *joined = spec->module->joined;
+    const char *suffix = spec->form->suffix;
     char own[ASSEMBLY_NAME_SIZE];
     char shared[ASSEMBLY_NAME_SIZE] = "";
 
-    if (recipe->experts) {
-        snprintf(own, sizeof own, "%s%s.%" PRIu64 ".%s.%s", recipe->prefix, recipe->experts->prefix,
+    if (spec->experts) {
+        snprintf(own, sizeof own, "%s%s.%" PRIu64 ".%s.%s", spec->prefix, spec->experts->prefix,
                  expert, entry->name, suffix);
-        snprintf(shared, sizeof shared, "%s%s", recipe->prefix, joined);
+        snprintf(shared, sizeof shared, "%s%s", spec->prefix, joined);
     } else {
-        snprintf(own, sizeof own, "%s%s.%s", recipe->prefix, entry->name, suffix);
+        snprintf(own, sizeof own, "%s%s.%s", spec->prefix, entry->name, suffix);
         if (joined)
-            snprintf(shared, sizeof shared, "%s%s.%s", recipe->prefix, joined, suffix);
+            snprintf(shared, sizeof shared, "%s%s.%s", spec->prefix, joined, suffix);
     }
     *place = (struct place){0};
     *found = true;
     if (sources_find(assembly->sources, own, &place->source))
-        return use_source(assembly, recipe, place,
-                          stored_length(assembly, entry->rows, recipe->form->rows), err);
+        return use_source(assembly, spec, place,
+                          stored_length(assembly, entry->rows, spec->form->rows), err);
     if (joined && sources_find(assembly->sources, shared, &place->source))
-        return place_in_joined(assembly, recipe, member, place, err);
+        return place_in_joined(assembly, spec, member, place, err);
     *found = false;
     if (joined && assembly->config->family->stores_joined)
         return member == 0 ? sources_note_missing(assembly->sources, shared, err) : 0;
@@ -149,13 +149,13 @@ static struct interval share_of(const struct assembly *assembly, enum length len
 }
 
 /* Whether the engine cuts the joined module as one matrix, with no regard to its members. */
-static bool cuts_plainly(const struct engine_config *config, const struct recipe *recipe)
+static bool cuts_plainly(const struct engine_config *config, const struct tensor_spec *spec)
 {
-    if (recipe->module->cut != SPLIT_ROWS || recipe->member_count == 1)
+    if (spec->module->cut != SPLIT_ROWS || spec->member_count == 1)
         return false;
     return config->engine == ENGINE_TRANSFORMERS ||
-           (recipe->module->members[0].rows == LENGTH_INNER &&
-            engine_config_has_habit(config, VLLM_PLAIN_GATE_UP));
+           (spec->module->members[0].rows == LENGTH_INNER &&
+            engine_config_has_quirk(config, VLLM_PLAIN_GATE_UP));
 }
 
 static struct interval rows_of_plain_cut(const struct assembly *assembly,
@@ -178,24 +178,25 @@ static struct interval rows_of_plain_cut(const struct assembly *assembly,
                              min_u64(max_u64(share.end, first) - first, own)};
 }
 
-static struct box share_of_member(const struct assembly *assembly, const struct recipe *recipe,
-                                  size_t member)
+static struct expert_box share_of_member(const struct assembly *assembly,
+                                         const struct tensor_spec *spec, size_t member)
 {
-    const struct module *module = recipe->module;
-    struct box box = {
-        .rows = share_of(assembly, module->members[member].rows, recipe->form->rows,
+    const struct module *module = spec->module;
+    struct expert_box box = {
+        .rows = share_of(assembly, module->members[member].rows, spec->form->rows,
                          module->cut == SPLIT_ROWS),
-        .columns = share_of(assembly, module->columns, recipe->form->columns,
-                            module->cut == SPLIT_COLUMNS),
+        .columns =
+            share_of(assembly, module->columns, spec->form->columns, module->cut == SPLIT_COLUMNS),
     };
 
-    if (cuts_plainly(assembly->config, recipe))
+    if (cuts_plainly(assembly->config, spec))
         box.rows = rows_of_plain_cut(assembly, module, member);
     return box;
 }
 
-static const struct expr *select_box(const struct assembly *assembly, const struct recipe *recipe,
-                                     const struct place *place, struct box box, struct error *err)
+static const struct expr *select_box(const struct assembly *assembly,
+                                     const struct tensor_spec *spec, const struct place *place,
+                                     struct expert_box box, struct error *err)
 {
     struct interval intervals[MAX_DIMS];
     struct selection_axis axes[MAX_DIMS];
@@ -203,7 +204,7 @@ static const struct expr *select_box(const struct assembly *assembly, const stru
     box.rows.start += place->first_row;
     box.rows.end += place->first_row;
 
-    uint32_t ndim = arrange(recipe, place->stacked, box, intervals);
+    uint32_t ndim = arrange(spec, place->stacked, box, intervals);
 
     for (uint32_t i = 0; i < ndim; i++)
         axes[i] = (struct selection_axis){1, &intervals[i]};
@@ -212,82 +213,82 @@ static const struct expr *select_box(const struct assembly *assembly, const stru
 }
 
 /* A tensor in the making. */
-struct draft {
+struct partial_tensor {
     const struct expr *members[MODULE_MEMBERS]; /* The shares of the expert in hand. */
     size_t member_count;
     const struct expr **experts; /* Each with its members joined. A plain module has one. */
     size_t expert_count, capacity;
-    const struct tensor *first; /* The source that settled the dtype. */
+    const struct tensor *first; /* The source that gave the dtype. */
     enum dtype dtype;
     bool incomplete;
 };
 
-static int settle_dtype(const struct assembly *assembly, const struct recipe *recipe, size_t index,
-                        struct draft *draft, struct error *err)
+static int choose_dtype(const struct assembly *assembly, const struct tensor_spec *spec,
+                        size_t index, struct partial_tensor *partial, struct error *err)
 {
     const struct engine_request *request = assembly->sources->request;
     const struct tensor *source = &request->sources[index].tensor;
-    bool cast = request->cast && dtype_is_castable(source->dtype) && !recipe->form->never_cast;
+    bool cast = request->cast && dtype_is_castable(source->dtype) && !spec->form->never_cast;
     enum dtype dtype = cast ? request->cast : source->dtype;
 
-    if (draft->first && draft->dtype != dtype)
+    if (partial->first && partial->dtype != dtype)
         return error_set(err, ERROR_IMPOSSIBLE,
                          "the engine joins tensors %s and %s, but one is %s and the other %s; "
                          "choose one type with dtype=",
-                         draft->first->name, source->name, dtype_name(draft->dtype),
+                         partial->first->name, source->name, dtype_name(partial->dtype),
                          dtype_name(dtype));
-    draft->first = source;
-    draft->dtype = dtype;
+    partial->first = source;
+    partial->dtype = dtype;
     return 0;
 }
 
-static int add_part(struct assembly *assembly, const struct recipe *recipe, uint64_t expert,
-                    size_t member, struct draft *draft, struct error *err)
+static int add_part(struct assembly *assembly, const struct tensor_spec *spec, uint64_t expert,
+                    size_t member, struct partial_tensor *partial, struct error *err)
 {
     struct arena *arena = assembly->sources->arena;
-    struct box box = share_of_member(assembly, recipe, member);
+    struct expert_box box = share_of_member(assembly, spec, member);
     struct place place;
     bool found = false;
 
-    if (locate(assembly, recipe, expert, member, &place, &found, err) < 0 ||
-        (found && settle_dtype(assembly, recipe, place.source, draft, err) < 0))
+    if (locate(assembly, spec, expert, member, &place, &found, err) < 0 ||
+        (found && choose_dtype(assembly, spec, place.source, partial, err) < 0))
         return -1;
-    draft->incomplete |= !found;
+    partial->incomplete |= !found;
 
-    if (!found || !recipe->held || span(box.rows) == 0)
+    if (!found || !spec->held || span(box.rows) == 0)
         return 0;
     box.expert = (struct interval){expert, expert + 1};
 
     const struct expr *share =
-        expr_cast(select_box(assembly, recipe, &place, box, err), draft->dtype, arena, err);
+        expr_cast(select_box(assembly, spec, &place, box, err), partial->dtype, arena, err);
     uint64_t dims[MAX_DIMS];
 
-    share = expr_reshape(share, box_shape(recipe, recipe->experts != NULL, box, dims), arena, err);
-    draft->members[draft->member_count++] = share;
-    return share ? 0 : error_wrap(err, "tensor %s%s", recipe->prefix, recipe->name);
+    share = expr_reshape(share, box_shape(spec, spec->experts != NULL, box, dims), arena, err);
+    partial->members[partial->member_count++] = share;
+    return share ? 0 : error_wrap(err, "tensor %s%s", spec->prefix, spec->name);
 }
 
-static int add_expert(struct assembly *assembly, const struct recipe *recipe, uint64_t expert,
-                      struct draft *draft, struct error *err)
+static int add_expert(struct assembly *assembly, const struct tensor_spec *spec, uint64_t expert,
+                      struct partial_tensor *partial, struct error *err)
 {
     struct arena *arena = assembly->sources->arena;
-    bool transposed = recipe->form->transposed && recipe->module->columns != LENGTH_NONE;
-    uint32_t rows_axis = (recipe->experts ? 1u : 0u) + (transposed ? 1u : 0u);
+    bool transposed = spec->form->transposed && spec->module->columns != LENGTH_NONE;
+    uint32_t rows_axis = (spec->experts ? 1u : 0u) + (transposed ? 1u : 0u);
 
-    draft->member_count = 0;
-    for (size_t i = 0; i < recipe->member_count; i++)
-        if (add_part(assembly, recipe, expert, recipe->first_member + i, draft, err) < 0)
+    partial->member_count = 0;
+    for (size_t i = 0; i < spec->member_count; i++)
+        if (add_part(assembly, spec, expert, spec->first_member + i, partial, err) < 0)
             return -1;
-    if (draft->member_count == 0 || draft->incomplete)
+    if (partial->member_count == 0 || partial->incomplete)
         return 0;
-    if (arena_reserve(arena, &draft->experts, &draft->capacity, draft->expert_count + 1,
+    if (arena_reserve(arena, &partial->experts, &partial->capacity, partial->expert_count + 1,
                       sizeof(const struct expr *), err) < 0)
         return -1;
-    draft->experts[draft->expert_count] =
-        expr_concat(draft->members, draft->member_count, rows_axis, arena, err);
-    return draft->experts[draft->expert_count++]
+    partial->experts[partial->expert_count] =
+        expr_concat(partial->members, partial->member_count, rows_axis, arena, err);
+    return partial->experts[partial->expert_count++]
                ? 0
-               : error_wrap(err, "tensor %s%s", recipe->prefix, recipe->name);
+               : error_wrap(err, "tensor %s%s", spec->prefix, spec->name);
 }
 
 /* A NULL expression is a failure that is already in `err`. */
@@ -307,29 +308,28 @@ static int append(struct assembly *assembly, const char *prefix, const char *nam
     return 0;
 }
 
-int assembly_add(struct assembly *assembly, const struct recipe *recipe, struct error *err)
+int assembly_add(struct assembly *assembly, const struct tensor_spec *spec, struct error *err)
 {
     struct arena *arena = assembly->sources->arena;
-    struct box empty = {.expert = {0, expert_count(assembly, recipe)}};
-    struct draft draft = {0};
+    struct expert_box empty = {.expert = {0, expert_count(assembly, spec)}};
+    struct partial_tensor partial = {0};
     uint64_t dims[MAX_DIMS];
 
     for (uint64_t expert = 0; expert < empty.expert.end; expert++)
-        if (add_expert(assembly, recipe, expert, &draft, err) < 0)
+        if (add_expert(assembly, spec, expert, &partial, err) < 0)
             return -1;
-    if (draft.first && recipe->module->members[0].rows == LENGTH_VOCABULARY)
-        assembly->model_dtype = draft.dtype;
-    if (draft.incomplete || !recipe->held)
+    if (partial.first && spec->module->members[0].rows == LENGTH_VOCABULARY)
+        assembly->model_dtype = partial.dtype;
+    if (partial.incomplete || !spec->held)
         return 0;
-    if (draft.expert_count > 0)
-        return append(assembly, recipe->prefix, recipe->name,
-                      expr_concat(draft.experts, draft.expert_count, 0, arena, err), err);
+    if (partial.expert_count > 0)
+        return append(assembly, spec->prefix, spec->name,
+                      expr_concat(partial.experts, partial.expert_count, 0, arena, err), err);
     /* An uneven cut leaves this rank no row. */
-    empty.columns = share_of_member(assembly, recipe, recipe->first_member).columns;
-    return append(assembly, recipe->prefix, recipe->name,
-                  expr_constant(draft.dtype,
-                                box_shape(recipe, recipe->experts != NULL, empty, dims), NULL,
-                                arena, err),
+    empty.columns = share_of_member(assembly, spec, spec->first_member).columns;
+    return append(assembly, spec->prefix, spec->name,
+                  expr_constant(partial.dtype, box_shape(spec, spec->experts != NULL, empty, dims),
+                                NULL, arena, err),
                   err);
 }
 

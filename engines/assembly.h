@@ -19,7 +19,7 @@ struct assembly {
 };
 
 /* One tensor to make. Its names, and those of the module, all follow `prefix`. */
-struct recipe {
+struct tensor_spec {
     const char *prefix;
     const char *name;
     const struct module *module;
@@ -31,7 +31,7 @@ struct recipe {
     bool held; /* If not, another stage has it, and its sources are only checked. */
 };
 
-int assembly_add(struct assembly *assembly, const struct recipe *recipe, struct error *err);
+int assembly_add(struct assembly *assembly, const struct tensor_spec *spec, struct error *err);
 int assembly_add_scalar(struct assembly *assembly, const char *prefix, const struct scalar *scalar,
                         struct error *err);
 

@@ -252,7 +252,7 @@ out:
     return rc < 0 ? error_wrap(err, "config.json") : 0;
 }
 
-bool engine_config_has_habit(const struct engine_config *config, enum vllm_habit habit)
+bool engine_config_has_quirk(const struct engine_config *config, enum vllm_quirk quirk)
 {
-    return config->engine == ENGINE_VLLM && (config->family->vllm_habits & habit) != 0;
+    return config->engine == ENGINE_VLLM && (config->family->vllm_quirks & quirk) != 0;
 }

@@ -22,7 +22,7 @@ struct engine_config {
 /* Refuses a family or a quantization that this engine has not judged. */
 int engine_config_parse(struct bytes text, enum engine engine, struct engine_config *out,
                         struct error *err);
-/* Whether the plan is for vLLM and the family has that habit there. */
-bool engine_config_has_habit(const struct engine_config *config, enum vllm_habit habit);
+/* Whether the plan is for vLLM and the family has that quirk there. */
+bool engine_config_has_quirk(const struct engine_config *config, enum vllm_quirk quirk);
 
 #endif

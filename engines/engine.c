@@ -39,10 +39,11 @@ static int add_members(struct scope scope, const char *name, const struct module
                        const struct form *form, size_t first, size_t count, struct error *err)
 {
     char full_name[ASSEMBLY_NAME_SIZE];
-    struct recipe recipe = {scope.prefix, full_name, module, form, first, count, NULL, scope.held};
+    struct tensor_spec spec = {scope.prefix, full_name, module, form,
+                               first,        count,     NULL,   scope.held};
 
     snprintf(full_name, sizeof full_name, "%s.%s", name, form->suffix);
-    return assembly_add(scope.assembly, &recipe, err);
+    return assembly_add(scope.assembly, &spec, err);
 }
 
 static int add_form(struct scope scope, const struct module *module, const struct form *form,
@@ -66,7 +67,7 @@ static int add_bias(struct scope scope, const struct module *module, struct erro
     size_t index = 0;
 
     if (module->bias == BIAS_OUTPUT &&
-        engine_config_has_habit(scope.assembly->config, VLLM_NO_OUTPUT_BIAS)) {
+        engine_config_has_quirk(scope.assembly->config, VLLM_NO_OUTPUT_BIAS)) {
         snprintf(name, sizeof name, "%s%s.bias", scope.prefix, module->members[0].name);
         if (sources_find(scope.assembly->sources, name, &index))
             sources_drop(scope.assembly->sources, index, "vLLM ignores this bias");
@@ -98,7 +99,7 @@ static int add_norm(struct scope scope, struct member norm, struct error *err)
 static int add_stack(struct scope scope, const char *name, const struct module *module,
                      struct error *err)
 {
-    struct recipe recipe = {
+    struct tensor_spec spec = {
         .prefix = scope.prefix,
         .name = name,
         .module = module,
@@ -108,7 +109,7 @@ static int add_stack(struct scope scope, const char *name, const struct module *
         .held = scope.held,
     };
 
-    return assembly_add(scope.assembly, &recipe, err);
+    return assembly_add(scope.assembly, &spec, err);
 }
 
 static int add_experts(struct scope scope, struct error *err)
@@ -221,7 +222,7 @@ static int choose_vocabularies(struct assembly *assembly, const char **embedding
 
     *embedding = config->tied && has_head && !has_embedding ? HEAD : EMBEDDING;
     *head = config->tied && !has_head ? EMBEDDING : HEAD;
-    if (!config->tied && engine_config_has_habit(config, VLLM_NO_HEAD))
+    if (!config->tied && engine_config_has_quirk(config, VLLM_NO_HEAD))
         return error_set(
             err, ERROR_IMPOSSIBLE,
             "vLLM always ties the head of %s to the embedding, but config.json does not",
@@ -236,10 +237,10 @@ static int choose_vocabularies(struct assembly *assembly, const char **embedding
 static int add_ends(struct assembly *assembly, bool first, bool last, struct error *err)
 {
     const struct engine_config *config = assembly->config;
-    bool everywhere = engine_config_has_habit(config, VLLM_EMBEDDING_EVERYWHERE);
+    bool everywhere = engine_config_has_quirk(config, VLLM_EMBEDDING_EVERYWHERE);
     bool holds_embedding = first || everywhere || (last && config->tied);
-    bool holds_head = (last || engine_config_has_habit(config, VLLM_HEAD_EVERYWHERE)) &&
-                      !engine_config_has_habit(config, VLLM_NO_HEAD);
+    bool holds_head = (last || engine_config_has_quirk(config, VLLM_HEAD_EVERYWHERE)) &&
+                      !engine_config_has_quirk(config, VLLM_NO_HEAD);
     struct scope norm_scope = {assembly, "", last || everywhere};
     const char *embedding = NULL;
     const char *head = NULL;
@@ -316,7 +317,7 @@ int engine_plan(const struct engine_request *request, struct arena *arena, struc
     assembly.tensor_rank = request->rank % request->tp;
     if (sources_init(&sources, request, arena, err) < 0 ||
         add_model(&assembly, request->pp, request->rank / request->tp, err) < 0 ||
-        sources_settle(&sources, &plan, err) < 0)
+        sources_finish(&sources, &plan, err) < 0)
         goto out;
     plan.file_name = file_name(request, arena, err);
     if (!plan.file_name)

@@ -87,7 +87,7 @@ const struct family families[] = {
         .norms = {{"self_attn.q_norm", LENGTH_HEAD}, {"self_attn.k_norm", LENGTH_HEAD}},
         .default_head = 128,
         .default_kv_heads = 32,
-        .vllm_habits = VLLM_NO_OUTPUT_BIAS,
+        .vllm_quirks = VLLM_NO_OUTPUT_BIAS,
     },
     {
         .model_type = "gemma2",
@@ -98,20 +98,20 @@ const struct family families[] = {
         .default_head = 256,
         .default_kv_heads = 4,
         .default_tied = true,
-        .vllm_habits = VLLM_EMBEDDING_EVERYWHERE | VLLM_NO_HEAD,
+        .vllm_quirks = VLLM_EMBEDDING_EVERYWHERE | VLLM_NO_HEAD,
     },
     {
         .model_type = "phi3",
         .architecture = "Phi3ForCausalLM",
         .stores_joined = true,
-        .vllm_habits = VLLM_PLAIN_GATE_UP,
+        .vllm_quirks = VLLM_PLAIN_GATE_UP,
     },
     {
         .model_type = "mixtral",
         .architecture = "MixtralForCausalLM",
         .experts = &mixtral_experts,
         .default_kv_heads = 8,
-        .vllm_habits = VLLM_EMBEDDING_EVERYWHERE | VLLM_HEAD_EVERYWHERE,
+        .vllm_quirks = VLLM_EMBEDDING_EVERYWHERE | VLLM_HEAD_EVERYWHERE,
     },
     {
         .model_type = "qwen3_moe",
@@ -120,7 +120,7 @@ const struct family families[] = {
         .norms = {{"self_attn.q_norm", LENGTH_HEAD}, {"self_attn.k_norm", LENGTH_HEAD}},
         .experts = &qwen3_experts,
         .default_kv_heads = 4,
-        .vllm_habits = VLLM_NO_OUTPUT_BIAS | VLLM_EXPERT_PER_RANK,
+        .vllm_quirks = VLLM_NO_OUTPUT_BIAS | VLLM_EXPERT_PER_RANK,
     },
     {0},
 };

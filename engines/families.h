@@ -57,7 +57,7 @@ struct experts {
 };
 
 /* Where vLLM's class for a family departs from the usual. */
-enum vllm_habit {
+enum vllm_quirk {
     VLLM_EMBEDDING_EVERYWHERE = 1 << 0, /* Every stage holds the embedding and the last norm. */
     VLLM_HEAD_EVERYWHERE = 1 << 1,
     VLLM_NO_HEAD = 1 << 2, /* Logits come from the embedding itself. */
@@ -77,7 +77,7 @@ struct family {
     bool default_tied;
     bool stores_joined; /* Checkpoints and Transformers have qkv_proj and gate_up_proj too. */
     bool may_be_quantized;
-    unsigned vllm_habits;
+    unsigned vllm_quirks;
 };
 
 #define FAMILY_ALWAYS ""

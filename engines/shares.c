@@ -62,7 +62,7 @@ static struct obstacle find_obstacle(const struct engine_config *config, uint64_
         return (struct obstacle){"rows of gate_proj", lengths[LENGTH_INNER]};
     if (lengths[LENGTH_EXPERT_INNER] % tp != 0)
         return (struct obstacle){"rows of each expert", lengths[LENGTH_EXPERT_INNER]};
-    if (engine_config_has_habit(config, VLLM_EXPERT_PER_RANK) && tp > lengths[LENGTH_EXPERTS])
+    if (engine_config_has_quirk(config, VLLM_EXPERT_PER_RANK) && tp > lengths[LENGTH_EXPERTS])
         return (struct obstacle){"experts", lengths[LENGTH_EXPERTS]};
     if (padded_vocabulary(config) % tp != 0)
         return (struct obstacle){"rows of the padded vocabulary", padded_vocabulary(config)};

@@ -136,7 +136,7 @@ static const char *reason_to_drop(const struct sources *sources, const struct te
     return NULL;
 }
 
-int sources_settle(struct sources *sources, struct engine_plan *plan, struct error *err)
+int sources_finish(struct sources *sources, struct engine_plan *plan, struct error *err)
 {
     const struct engine_request *request = sources->request;
     struct engine_dropped *dropped = NULL;

@@ -35,6 +35,6 @@ void sources_drop(struct sources *sources, size_t index, const char *reason);
 int sources_note_missing(struct sources *sources, const char *name, struct error *err);
 
 /* Drops the training state, refuses whatever else is left, and fills in the plan's two lists. */
-int sources_settle(struct sources *sources, struct engine_plan *plan, struct error *err);
+int sources_finish(struct sources *sources, struct engine_plan *plan, struct error *err);
 
 #endif

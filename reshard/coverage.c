@@ -5,7 +5,7 @@
 #include "base/checked.h"
 #include "reshard/sweep.h"
 
-struct proof {
+struct coverage_check {
     struct shape whole;
     struct sweep sweeps[LIMIT_DIMS];
     uint64_t work;
@@ -16,7 +16,7 @@ struct proof {
 };
 
 /* Examines the box in hand, which the given slices hold in every dimension before `dim`. */
-static int examine(struct proof *proof, uint32_t dim, const struct sweep_span *holders,
+static int examine(struct coverage_check *proof, uint32_t dim, const struct sweep_span *holders,
                    size_t count, struct error *err)
 {
     struct sweep *sweep = &proof->sweeps[dim];
@@ -50,7 +50,7 @@ static int examine(struct proof *proof, uint32_t dim, const struct sweep_span *h
     return 0;
 }
 
-static int examine_all(struct proof *proof, const struct selection *slices, size_t count,
+static int examine_all(struct coverage_check *proof, const struct selection *slices, size_t count,
                        struct arena *scratch, struct error *err)
 {
     struct sweep_span *holders = arena_alloc(scratch, count, sizeof *holders, err);
@@ -80,7 +80,7 @@ static int prove(struct shape whole, const struct selection *slices, size_t coun
         return 0;
     }
 
-    struct proof proof = {.whole = whole, .may_overlap = may_overlap};
+    struct coverage_check proof = {.whole = whole, .may_overlap = may_overlap};
     struct shape box = {whole.ndim, proof.lengths};
     struct arena scratch = {0};
     int rc = examine_all(&proof, slices, count, &scratch, err);

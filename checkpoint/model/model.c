@@ -80,14 +80,14 @@ static struct model_piece piece_of(const struct model *model, const struct model
     return (struct model_piece){&model->files[tensor->files[copy]], tensor->locations[copy]};
 }
 
-struct holding {
+struct held_copy {
     const struct model_tensor *form;
     uint32_t slice, copy;
 };
 
 /* Finds the rank's own copy among those that `form` lists. */
 static bool find_in_form(const struct model *model, const struct model_tensor *form, int64_t rank,
-                         struct holding *out)
+                         struct held_copy *out)
 {
     const struct model_placement *cut = form->placement;
     size_t low = 0, high = rank == RANK_NONE ? 0 : cut->copy_count;
@@ -97,7 +97,7 @@ static bool find_in_form(const struct model *model, const struct model_tensor *f
         int64_t found = model->files[cut->files[cut->holder_copies[middle]]].rank;
 
         if (found == rank) {
-            *out = (struct holding){form, cut->holder_slices[middle], cut->holder_copies[middle]};
+            *out = (struct held_copy){form, cut->holder_slices[middle], cut->holder_copies[middle]};
             return true;
         }
         if (found != RANK_NONE && found < rank)
@@ -109,7 +109,7 @@ static bool find_in_form(const struct model *model, const struct model_tensor *f
 }
 
 static bool find_own(const struct model *model, const struct model_tensor *tensor, int64_t rank,
-                     struct holding *out)
+                     struct held_copy *out)
 {
     for (const struct model_tensor *form = tensor; form; form = form->other) {
         if (find_in_form(model, form, rank, out))
@@ -119,12 +119,12 @@ static bool find_own(const struct model *model, const struct model_tensor *tenso
 }
 
 static bool find_replica(const struct model_tensor *tensor, struct selection selection,
-                         struct holding *out)
+                         struct held_copy *out)
 {
     for (const struct model_tensor *form = tensor; form; form = form->other) {
         for (uint32_t i = 0; i < form->slice_count; i++) {
             if (selection_equal(form->slices[i].selection, selection)) {
-                *out = (struct holding){form, i, form->slices[i].first_copy};
+                *out = (struct held_copy){form, i, form->slices[i].first_copy};
                 return true;
             }
         }
@@ -135,7 +135,7 @@ static bool find_replica(const struct model_tensor *tensor, struct selection sel
 struct model_piece model_slice_piece(const struct model *model, const struct model_tensor *tensor,
                                      size_t slice, int64_t rank)
 {
-    struct holding own;
+    struct held_copy own;
 
     assert(slice < tensor->slice_count);
     if (!tensor->differs && find_in_form(model, tensor, rank, &own) && own.slice == slice)
@@ -143,7 +143,7 @@ struct model_piece model_slice_piece(const struct model *model, const struct mod
     return piece_of(model, tensor, tensor->slices[slice].first_copy);
 }
 
-static bool holds_the_value(const struct holding *holding)
+static bool holds_the_value(const struct held_copy *holding)
 {
     const struct tensor *tensor = &holding->form->tensor;
 
@@ -154,13 +154,13 @@ static bool holds_the_value(const struct holding *holding)
 struct model_piece model_value(const struct model *model, const struct model_tensor *tensor,
                                int64_t rank, struct tensor *stored)
 {
-    struct holding holding;
+    struct held_copy holding;
 
     if (rank == RANK_NONE || tensor->differs ||
         !find_own(model, tensor, rank % model->rank_count, &holding) ||
         !holds_the_value(&holding)) {
         /* An uneven cut of one element leaves empty slices. With padding, the element is first. */
-        holding = (struct holding){tensor, 0, 0};
+        holding = (struct held_copy){tensor, 0, 0};
         for (uint32_t i = 0; i < tensor->slice_count; i++) {
             struct selection selection = tensor->slices[i].selection;
 
@@ -209,7 +209,7 @@ int model_share(const struct model *model, const struct model_tensor *tensor, ui
 {
     struct model_share share = {.held = true};
     struct layout_share expected = {.name = tensor->tensor.name};
-    struct holding holding = {.form = tensor};
+    struct held_copy holding = {.form = tensor};
     bool own = find_own(model, tensor, rank, &holding), stored = own;
 
     if ((!own || layout_renames(model->layout)) &&
