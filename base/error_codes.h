@@ -43,6 +43,7 @@
     X(MIXED_ATTEMPTS, "mixed_attempts", CONFLICT)                       \
     X(MIXED_STEPS, "mixed_steps", CONFLICT)                             \
     X(MOVING_NAME, "moving_name", CONFLICT)                             \
+    X(MODEL_REQUIRED, "model_required", CONFLICT)                       \
     X(NAME_CLASH, "name_clash", CONFLICT)                               \
     X(NAME_TAKEN, "name_taken", CONFLICT)                               \
     X(NEWER_FORMAT, "newer_format", CONFLICT)                           \

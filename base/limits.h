@@ -9,6 +9,7 @@ enum {
     LIMIT_DIMS = 32,                      /* Dimensions of a tensor. */
     LIMIT_TENSORS = 2000000,              /* In one file, and in one version. */
     LIMIT_FILES = 200000,                 /* In one version. */
+    LIMIT_MODELS = 4096,                  /* In one version. */
     LIMIT_RANKS = 131072,                 /* In a layout or a job. */
     LIMIT_SAFETENSORS_HEADER = 100000000, /* Bytes; the format's own limit. */
     LIMIT_DOCUMENT = 64 << 20,            /* Bytes of a layout, strategy, name map or index. */

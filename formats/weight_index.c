@@ -5,14 +5,6 @@
 #include "base/json.h"
 #include "base/text.h"
 
-bool weight_index_is_named(const char *path)
-{
-    const char *name = text_base_name(path);
-
-    return !text_starts_with(name, "._") && (text_ends_with_nocase(name, ".index.json") ||
-                                             text_ends_with_nocase(name, "param_name_map.json"));
-}
-
 static int add_entry(struct weight_index *index, struct table *by_file, const char *tensor,
                      const char *file, struct error *err)
 {

@@ -22,8 +22,6 @@ struct weight_index {
     struct arena arena;
 };
 
-/* Whether a file of that path is such an index. */
-bool weight_index_is_named(const char *path);
 /* A body that maps no names to files is ERROR_BAD_FORMAT; the caller adds the file's name. */
 int weight_index_parse(struct bytes body, struct weight_index *out, struct error *err);
 /* The file that holds the tensor, or NULL. */

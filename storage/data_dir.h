@@ -13,7 +13,7 @@
 
 #include "base/error.h"
 
-enum { STORAGE_FORMAT = 1, DATA_DIR_STAMP_SIZE = 64 };
+enum { STORAGE_FORMAT = 2, DATA_DIR_STAMP_SIZE = 64 };
 
 #define DATA_DIR_STAMP_FILE "FORMAT"
 #define DATA_DIR_INDEX_FILE "index.db"

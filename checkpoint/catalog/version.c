@@ -70,3 +70,20 @@ int version_require_committed(const struct version *version, struct error *err)
                           "POST its /commit first",
                           version->row.name, version->row.run);
 }
+
+int version_list_files(const struct version *version, struct arena *arena,
+                       const struct file_row **out, size_t *count, struct error *err)
+{
+    struct file_row *rows = NULL;
+    size_t listed = 0, kept = 0;
+
+    if (index_files_list(version->store->index, version->row.seq, arena, &rows, &listed, err) < 0)
+        return -1;
+    for (size_t i = 0; i < listed; i++) {
+        if (rows[i].state == FILE_WHOLE)
+            rows[kept++] = rows[i];
+    }
+    *out = rows;
+    *count = kept;
+    return 0;
+}

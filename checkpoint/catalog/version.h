@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "checkpoint/store.h"
+#include "storage/index/files.h"
 #include "storage/index/versions.h"
 
 /* A version under a lease: its blobs stay readable until the last reference is closed, even if
@@ -29,5 +30,9 @@ void version_close(struct version *version);
 
 /* ERROR_CONFLICT, "not_committed", if the version is open. */
 int version_require_committed(const struct version *version, struct error *err);
+
+/* The whole files, by path, in the arena. */
+int version_list_files(const struct version *version, struct arena *arena,
+                       const struct file_row **out, size_t *count, struct error *err);
 
 #endif

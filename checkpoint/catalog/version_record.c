@@ -2,27 +2,83 @@
 
 #include "base/digest.h"
 #include "base/endian.h"
-#include "base/json.h"
-#include "base/mem.h"
 #include "proto/version_record.pb-c.h"
 
-enum { REVISION = 1, CHECKSUM_SIZE = 8 };
+enum { REVISION = 2, CHECKSUM_SIZE = 8 };
+/* The readiness that revision 1 gave a version with no model. */
+enum { NO_WEIGHTS = 3 };
 
 static ProtobufCBinaryData binary_of(struct bytes bytes)
 {
     return (ProtobufCBinaryData){bytes.size, (uint8_t *)bytes.data};
 }
 
-static int append_message(const Settled__VersionRecord *message, struct buffer *out,
+static struct bytes bytes_of(ProtobufCBinaryData binary)
+{
+    return (struct bytes){binary.data, binary.len};
+}
+
+static Committed__Folder *encode_folder(const struct model_folder *folder, struct arena *arena,
+                                        struct error *err)
+{
+    Committed__Folder message = COMMITTED__FOLDER__INIT;
+
+    message.path = (char *)folder->path;
+    message.stem = (char *)folder->stem;
+    message.variant = (char *)folder->variant;
+    message.config = (char *)folder->config;
+    message.rival_config = (char *)folder->rival_config;
+    return arena_copy(arena, &message, sizeof message, err);
+}
+
+static Committed__Source *encode_source(const struct model_source *source, struct arena *arena,
+                                        struct error *err)
+{
+    Committed__Source message = COMMITTED__SOURCE__INIT;
+
+    message.path = (char *)source->path;
+    message.rank = source->rank;
+    message.skipped = source->skipped;
+    message.n_skipped = source->skipped_count;
+    return arena_copy(arena, &message, sizeof message, err);
+}
+
+static Committed__Model *encode_model(const struct model_record *model, struct arena *arena,
+                                      struct error *err)
+{
+    Committed__Model message = COMMITTED__MODEL__INIT;
+
+    message.sources = arena_alloc(arena, model->source_count, sizeof(Committed__Source *), err);
+    if (!message.sources || !(message.folder = encode_folder(&model->folder, arena, err)))
+        return NULL;
+    for (size_t i = 0; i < model->source_count; i++) {
+        if (!(message.sources[i] = encode_source(&model->sources[i], arena, err)))
+            return NULL;
+    }
+    message.n_sources = model->source_count;
+    message.name = (char *)model->name;
+    message.readiness = model->readiness;
+    message.layout = binary_of(model->layout);
+    message.job_ranks = model->job_ranks;
+    message.allow_missing_tensors = model->allow_missing_tensors;
+    message.fingerprint = model->fingerprint;
+    message.has_tensor_count = message.has_ranked = message.has_module = true;
+    message.tensor_count = model->tensor_count;
+    message.ranked = model->ranked;
+    message.module = model->module;
+    return arena_copy(arena, &message, sizeof message, err);
+}
+
+static int append_message(const Committed__VersionRecord *message, struct buffer *out,
                           struct error *err)
 {
-    size_t size = settled__version_record__get_packed_size(message);
+    size_t size = committed__version_record__get_packed_size(message);
     uint8_t *start;
 
     if (buffer_append_fill(out, 0, size + CHECKSUM_SIZE, err) < 0)
         return -1;
     start = out->data + out->size - size - CHECKSUM_SIZE;
-    settled__version_record__pack(message, start);
+    committed__version_record__pack(message, start);
     endian_store_u64le(start + size, checksum_of(start, size));
     return 0;
 }
@@ -30,33 +86,27 @@ static int append_message(const Settled__VersionRecord *message, struct buffer *
 int version_record_encode(const struct version_record *record, struct buffer *out,
                           struct error *err)
 {
-    Settled__VersionRecord message = SETTLED__VERSION_RECORD__INIT;
-    Settled__Source *sources = mem_alloc(record->source_count, sizeof *sources, err);
+    Committed__VersionRecord message = COMMITTED__VERSION_RECORD__INIT;
+    struct arena arena = {0};
     int rc = -1;
 
-    message.sources = mem_alloc(record->source_count, sizeof *message.sources, err);
-    if (!sources || !message.sources)
+    message.models = arena_alloc(&arena, record->model_count, sizeof(Committed__Model *), err);
+    if (!message.models || !(message.folder = encode_folder(&record->folder, &arena, err)))
         goto out;
-    for (size_t i = 0; i < record->source_count; i++) {
-        settled__source__init(&sources[i]);
-        sources[i].path = (char *)record->sources[i].path;
-        sources[i].rank = record->sources[i].rank;
-        sources[i].skipped = record->sources[i].skipped;
-        sources[i].n_skipped = record->sources[i].skipped_count;
-        message.sources[i] = &sources[i];
+    for (size_t i = 0; i < record->model_count; i++) {
+        if (!(message.models[i] = encode_model(&record->models[i], &arena, err)))
+            goto out;
     }
-    message.n_sources = record->source_count;
+    message.n_models = record->model_count;
     message.revision = REVISION;
-    message.readiness = record->readiness;
-    message.layout = binary_of(record->layout);
-    message.job_ranks = record->job_ranks;
-    message.allow_missing_tensors = record->allow_missing_tensors;
-    message.fingerprint = record->fingerprint;
     message.description = binary_of(record->description);
+    message.has_has_main = message.has_uses = message.has_loads_as_uploaded = true;
+    message.has_main = record->has_main;
+    message.uses = binary_of(record->uses);
+    message.loads_as_uploaded = record->loads_as_uploaded;
     rc = append_message(&message, out, err);
 out:
-    free(message.sources);
-    free(sources);
+    arena_release(&arena);
     return rc;
 }
 
@@ -87,68 +137,111 @@ static int refuse_damaged(struct error *err)
                      "the index's record of this version is damaged; restore it from a backup");
 }
 
-static int unpack(struct bytes encoded, struct arena *arena, Settled__VersionRecord **out,
-                  struct error *err)
+static void *unpack(const ProtobufCMessageDescriptor *type, struct bytes body, struct arena *arena,
+                    struct error *err)
 {
     struct unpacking unpacking = {arena, err, false};
     ProtobufCAllocator allocator = {take_room, leave_room, &unpacking};
-    size_t size = encoded.size - CHECKSUM_SIZE;
+    void *message = protobuf_c_message_unpack(type, &allocator, body.size, body.data);
 
-    if (encoded.size < CHECKSUM_SIZE ||
-        endian_load_u64le(encoded.data + size) != checksum_of(encoded.data, size))
+    if (!message && !unpacking.starved)
+        refuse_damaged(err);
+    return message;
+}
+
+static struct model_folder decode_folder(const Committed__Folder *from)
+{
+    return (struct model_folder){from->path, from->stem, from->variant, from->config,
+                                 from->rival_config};
+}
+
+static int decode_model(const Committed__Model *from, struct arena *arena, struct model_record *out,
+                        struct error *err)
+{
+    struct model_source *sources = arena_alloc(arena, from->n_sources, sizeof *sources, err);
+
+    if (!sources)
+        return -1;
+    if (from->readiness > MODEL_UNVERIFIED || from->n_sources == 0)
         return refuse_damaged(err);
-    *out = settled__version_record__unpack(&allocator, size, encoded.data);
-    if (!*out)
-        return unpacking.starved ? -1 : refuse_damaged(err);
-    if ((*out)->revision > REVISION || (*out)->readiness >= VERSION_READINESS_COUNT)
-        return error_set_code(err, CODE_NEWER_FORMAT,
-                              "a newer ckptd committed this version; upgrade this server");
+    for (size_t i = 0; i < from->n_sources; i++) {
+        const Committed__Source *source = from->sources[i];
+
+        sources[i] =
+            (struct model_source){source->path, source->rank, source->skipped, source->n_skipped};
+    }
+    *out = (struct model_record){
+        .name = from->name ? from->name : "model",
+        .folder = from->folder ? decode_folder(from->folder) : (struct model_folder){0},
+        .readiness = (enum model_readiness)from->readiness,
+        .sources = sources,
+        .source_count = from->n_sources,
+        .ranked = from->ranked,
+        .module = from->module,
+        .layout = bytes_of(from->layout),
+        .job_ranks = from->job_ranks,
+        .allow_missing_tensors = from->allow_missing_tensors,
+        .fingerprint = from->fingerprint,
+        .tensor_count = from->tensor_count,
+    };
+    return 0;
+}
+
+static int decode_first_revision(struct bytes body, struct arena *arena, struct version_record *out,
+                                 struct error *err)
+{
+    const Committed__Model *model = unpack(&committed__model__descriptor, body, arena, err);
+
+    if (!model || !(out->models = arena_alloc(arena, 1, sizeof *out->models, err)))
+        return -1;
+    if (model->readiness == NO_WEIGHTS)
+        return 0;
+    out->model_count = 1;
+    out->has_main = true;
+    return decode_model(model, arena, out->models, err);
+}
+
+static int decode_surveyed(const Committed__VersionRecord *from, struct arena *arena,
+                           struct version_record *out, struct error *err)
+{
+    if (!from->folder || (from->has_main && from->n_models == 0))
+        return refuse_damaged(err);
+    if (!(out->models = arena_alloc(arena, from->n_models, sizeof *out->models, err)))
+        return -1;
+    for (size_t i = 0; i < from->n_models; i++) {
+        if (!from->models[i]->folder)
+            return refuse_damaged(err);
+        if (decode_model(from->models[i], arena, &out->models[i], err) < 0)
+            return -1;
+    }
+    out->model_count = from->n_models;
+    out->has_main = from->has_main;
+    out->surveyed = true;
+    out->folder = decode_folder(from->folder);
+    out->uses = bytes_of(from->uses);
+    out->loads_as_uploaded = from->loads_as_uploaded;
     return 0;
 }
 
 int version_record_decode(struct bytes encoded, struct arena *arena, struct version_record *out,
                           struct error *err)
 {
-    Settled__VersionRecord *message;
-    struct version_source *sources;
+    struct bytes body = {encoded.data, encoded.size - CHECKSUM_SIZE};
+    const Committed__VersionRecord *message;
+    struct version_record record = {0};
 
-    if (unpack(encoded, arena, &message, err) < 0)
+    if (encoded.size < CHECKSUM_SIZE ||
+        endian_load_u64le(body.data + body.size) != checksum_of(body.data, body.size))
+        return refuse_damaged(err);
+    if (!(message = unpack(&committed__version_record__descriptor, body, arena, err)))
         return -1;
-    sources = arena_alloc(arena, message->n_sources, sizeof *sources, err);
-    if (!sources)
+    if (message->revision > REVISION)
+        return error_set_code(err, CODE_NEWER_FORMAT,
+                              "a newer ckptd committed this version; upgrade this server");
+    if (message->revision == 1 ? decode_first_revision(body, arena, &record, err) < 0
+                               : decode_surveyed(message, arena, &record, err) < 0)
         return -1;
-    for (size_t i = 0; i < message->n_sources; i++) {
-        const Settled__Source *from = message->sources[i];
-
-        sources[i] =
-            (struct version_source){from->path, from->rank, from->skipped, from->n_skipped};
-    }
-    *out = (struct version_record){
-        .readiness = (enum version_readiness)message->readiness,
-        .sources = sources,
-        .source_count = message->n_sources,
-        .layout = {message->layout.data, message->layout.len},
-        .job_ranks = message->job_ranks,
-        .allow_missing_tensors = message->allow_missing_tensors,
-        .fingerprint = message->fingerprint,
-        .description = {message->description.data, message->description.len},
-    };
+    record.description = bytes_of(message->description);
+    *out = record;
     return 0;
-}
-
-int version_record_describe(struct bytes encoded, json_t *manifest, struct error *err)
-{
-    struct arena arena = {0};
-    Settled__VersionRecord *message;
-    json_t *description = NULL;
-    int rc = unpack(encoded, &arena, &message, err);
-
-    if (rc == 0)
-        rc = json_parse((struct bytes){message->description.data, message->description.len},
-                        &description, err);
-    if (rc == 0 && json_object_update(manifest, description) < 0)
-        rc = error_no_memory(err);
-    json_decref(description);
-    arena_release(&arena);
-    return rc;
 }

@@ -149,9 +149,9 @@ static int publish(struct commit *commit, const struct proof *proof,
     return rc;
 }
 
-/* Whether the committed version was settled exactly as this proof would settle it. */
-static int is_settled_alike(struct commit *commit, const struct proof *proof, bool *out,
-                            struct error *err)
+/* Whether the committed version has exactly the record that this proof would give it. */
+static int is_recorded_alike(struct commit *commit, const struct proof *proof, bool *out,
+                             struct error *err)
 {
     struct buffer record = {0};
     int rc = index_version_record(commit->store->index, commit->status.committed.seq, &record, err);
@@ -182,7 +182,8 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
 {
     uint8_t random[VERSION_ID_DIGITS / 2];
     char id[VERSION_ID_SIZE];
-    struct proof proof = {
+    struct proof proof = {0};
+    struct proof_request request = {
         .store = commit->store,
         .options = commit->options,
         .metadata = commit->metadata,
@@ -201,17 +202,17 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
     if (random_fill(random, sizeof random, err) < 0)
         return -1;
     hex_encode(random, sizeof random, id);
-    if (proof_run(&proof, err) < 0) {
+    if (proof_run(&request, &proof, err) < 0) {
         commit->keep_files = err->kind == ERROR_CONFLICT || err->kind == ERROR_NOT_FOUND ||
                              err->kind == ERROR_TOO_LARGE;
         if (err->kind == ERROR_CONFLICT)
             commit->result->missing_ranks = json_incref(proof.missing_ranks);
         goto out;
     }
-    if (repeats && is_settled_alike(commit, &proof, &repeats, err) < 0)
+    if (repeats && is_recorded_alike(commit, &proof, &repeats, err) < 0)
         goto out;
     publication.record = (struct bytes){proof.record.data, proof.record.size};
-    publication.tensor_count = proof.model ? proof.model->tensor_count : 0;
+    publication.tensor_count = proof.tensor_count;
     publication.incremental = proof.incremental;
     if (repeats)
         rc = reply_committed(commit, err);
@@ -273,7 +274,7 @@ static void notice_change(struct commit *commit)
         commit->again = now.state != then->state;
 }
 
-static int commit_in_turn(struct commit *commit, struct error *err)
+static int commit_under_lock(struct commit *commit, struct error *err)
 {
     const struct name_status *status = &commit->status;
 
@@ -306,7 +307,7 @@ static int try_open(struct commit *commit, struct error *err)
     /* The ranks of a job commit together, and only the first should build the model. */
     seq = commit->status.open.seq;
     keyed_lock_acquire(commit->store->commits, &seq, sizeof seq, &hold);
-    rc = commit_in_turn(commit, err);
+    rc = commit_under_lock(commit, err);
     keyed_lock_release(commit->store->commits, &hold);
     return rc;
 }

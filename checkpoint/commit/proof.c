@@ -1,235 +1,243 @@
 #include "checkpoint/commit/proof.h"
 
 #include "base/json.h"
-#include "layouts/layout.h"
+#include "checkpoint/commit/model_proof.h"
+#include "checkpoint/commit/ranks.h"
+#include "checkpoint/commit/unfinished.h"
+#include "checkpoint/survey/side_files.h"
+#include "checkpoint/survey/stored_input.h"
 
-static struct bytes bytes_of(const struct buffer *buffer)
+/* What the proofs of a version's models add up to. */
+struct proving {
+    const struct proof_request *request;
+    struct survey_input input;
+    struct survey survey;
+    struct warnings warnings;
+    bool *repeated; /* For each file: whether its own warnings are among those. */
+    struct version_record record;
+    const struct candidate **proven; /* For each model of the record. */
+    json_t *values, *source;         /* Of the main model. */
+    struct arena arena;
+};
+
+static int prepare_input(struct proving *proving, struct error *err)
 {
-    return (struct bytes){buffer->data, buffer->size};
-}
+    const struct proof_request *request = proving->request;
+    const struct commit_options *options = request->options;
+    struct file_row *whole = arena_alloc(&proving->arena, request->row_count, sizeof *whole, err);
+    size_t count = 0;
 
-/* Jobs leave a merged model beside the rank files. A layout describes the ranks' files, so it says
- * that those are meant; without one, either could be. */
-static int set_aside_repeat(struct proof *proof, struct proof_file *file, const char *tensor,
-                            struct error *err)
-{
-    if (proof->layout_assumed)
-        return error_set_code(err, CODE_DUPLICATE_TENSOR,
-                              "tensor '%s' is both in the ranks' files and in %s, which has no "
-                              "rank; choose one or the other with files=GLOB",
-                              tensor, file->source.path);
-    file->row = NULL;
-    return proof_warn(proof, err, "file_not_used",
-                      "%s has no rank and repeats '%s' of the ranks' files; it is kept, but is no "
-                      "part of the model",
-                      file->source.path, tensor);
-}
-
-static int take_file(struct proof *proof, struct proof_file *file, const struct file_record *record,
-                     struct error *err)
-{
-    const char *repeated = file->source.rank == RANK_NONE
-                               ? model_builder_find_repeated(&proof->builder, record)
-                               : NULL;
-
-    if (repeated)
-        return set_aside_repeat(proof, file, repeated, err);
-    if ((file->index && proof_check_shard(proof, file, record, err) < 0) ||
-        proof_check_step_values(proof, file, record, err) < 0 ||
-        proof_extend_layout(proof, file, record, err) < 0 ||
-        model_builder_add(&proof->builder, &file->source, file->row->seq, record, err) < 0)
+    proving->repeated = arena_alloc(&proving->arena, request->row_count, sizeof(bool), err);
+    if (!whole || !proving->repeated)
         return -1;
-    return proof_collect_values(proof, file, record, err);
-}
-
-/* Repeats the file's own warnings and, if it is one of the model's, takes its pieces. */
-static int read_record(struct proof *proof, const struct file_row *row, struct proof_file *file,
-                       struct error *err)
-{
-    struct file_record *record;
-    int rc;
-
-    if (file_record_load(proof->store->index, row->seq, &record, err) < 0)
-        return error_wrap(err, "%s", row->path);
-    rc = proof_repeat_warnings(proof, record, err);
-    if (rc == 0 && file)
-        rc = take_file(proof, file, record, err);
-    file_record_free(record);
-    return rc;
-}
-
-/* Reads each whole file's record once: the first `taken` of `files` for the model. */
-static int read_records(struct proof *proof, size_t taken, struct error *err)
-{
-    bool *done = arena_alloc(&proof->arena, proof->row_count, sizeof *done, err);
-
-    if (!done)
-        return -1;
-    for (size_t i = 0; i < taken; i++) {
-        done[proof->files[i].row - proof->rows] = true;
-        if (read_record(proof, proof->files[i].row, &proof->files[i], err) < 0)
-            return -1;
+    for (size_t i = 0; i < request->row_count; i++) {
+        if (request->rows[i].state == FILE_WHOLE)
+            whole[count++] = request->rows[i];
     }
-    for (size_t i = 0; i < proof->row_count; i++) {
-        if (!done[i] && proof->rows[i].state == FILE_WHOLE &&
-            read_record(proof, &proof->rows[i], NULL, err) < 0)
-            return -1;
-    }
-    proof_sort_files(proof);
+    proving->input = stored_input(request->store, whole, count);
+    proving->input.glob = options->files;
+    proving->input.expects_ranks = options->layout || options->ranks;
+    proving->input.allows_missing = options->allow_missing_tensors;
     return 0;
-}
-
-static int build_model(struct proof *proof, struct model_findings *findings, struct error *err)
-{
-    const struct commit_options *options = proof->options;
-    struct model_order order = {model_identity(proof->id, NULL), options->allow_missing_tensors};
-
-    if (model_builder_fit(&proof->builder, options->ranks, err) < 0 ||
-        proof_list_missing(proof, layout_rank_count(proof->builder.layout), err) < 0 ||
-        proof_check_stages(proof, err) < 0 ||
-        model_build(&proof->builder, &order, &proof->model, findings, err) < 0) {
-        if (err->kind == ERROR_CONFLICT && !proof->ranked && !proof->layout_assumed)
-            error_prefix(err, "%s has no rank_N folder or ?rank=N, so it counts as rank 0",
-                         proof->files->source.path);
-        return -1;
-    }
-    return proof_check_pytorch_files(proof, err);
-}
-
-static int prove_tensors(struct proof *proof, struct version_record *record, struct error *err)
-{
-    struct model_findings findings;
-
-    if (read_records(proof, proof->file_count, err) < 0 || build_model(proof, &findings, err) < 0 ||
-        proof_report_findings(proof, &findings, &record->readiness, err) < 0)
-        return -1;
-    if (record->readiness == VERSION_UNDECIDED)
-        model_mark_undecided(proof->model);
-    record->fingerprint = findings.fingerprint;
-    proof->incremental = findings.incremental.count > 0;
-    return 0;
-}
-
-/* No tensor of a locked file can be seen, so only the presence of every rank shows it whole. */
-static int prove_locked(struct proof *proof, struct error *err)
-{
-    uint32_t ranks = layout_rank_count(proof->builder.layout);
-
-    if (!proof->options->ranks && ranks > 0 && proof_check_job(proof, ranks, err) < 0)
-        return -1;
-    return read_records(proof, 0, err);
-}
-
-static int prove_weights(struct proof *proof, struct version_record *record, struct error *err)
-{
-    bool locked = false;
-
-    if (proof_find_layout(proof, err) < 0)
-        return -1;
-    if (proof->ranked && !proof->options->ranks &&
-        proof_warn(proof, err, "rank_count_unknown",
-                   "the commit did not say ranks=N, so nothing shows that every rank's file is "
-                   "here") < 0)
-        return -1;
-    for (size_t i = 0; i < proof->file_count; i++)
-        locked |= proof->files[i].locked;
-    if (!locked)
-        return prove_tensors(proof, record, err);
-    record->readiness = VERSION_UNVERIFIED;
-    return prove_locked(proof, err);
-}
-
-static int write_record(struct proof *proof, struct version_record *record, struct error *err)
-{
-    const struct layout *layout = proof->model ? proof->model->layout : NULL;
-    struct version_source *sources =
-        arena_alloc(&proof->arena, proof->file_count, sizeof *sources, err);
-    struct buffer stored_layout = {0}, description = {0};
-    int rc = -1;
-
-    if (!sources || (layout && layout_serialize(layout, &stored_layout, err) < 0) ||
-        proof_describe(proof, layout, &description, err) < 0)
-        goto out;
-    for (size_t i = 0; i < proof->file_count; i++)
-        sources[i] = proof->files[i].source;
-    record->sources = sources;
-    record->source_count = proof->file_count;
-    record->layout = bytes_of(&stored_layout);
-    record->job_ranks = proof->options->ranks;
-    record->allow_missing_tensors = proof->options->allow_missing_tensors;
-    record->description = bytes_of(&description);
-    rc = version_record_encode(record, &proof->record, err);
-out:
-    buffer_release(&stored_layout);
-    buffer_release(&description);
-    return rc;
 }
 
 /* A rank that commits while others still upload also learns which are missing. */
-static int fail_unfinished(struct proof *proof)
+static int refuse_unfinished(struct proving *proving, struct proof *out)
 {
+    const struct commit_options *options = proving->request->options;
+    const struct survey *survey = &proving->survey;
     struct error ignored;
 
-    if (proof->options->ranks && proof_choose_files(proof, &ignored) == 0 &&
-        proof_read_mindformers(proof, &ignored) == 0) {
-        proof_sort_files(proof);
-        (void)proof_list_missing(proof, proof->options->ranks, &ignored);
-    }
+    if (options->ranks && survey_run(&proving->input, &proving->survey, NULL, &ignored) == 0 &&
+        (survey->count == 0 || survey->has_main))
+        model_proof_list_missing(&proving->input, survey->candidates, options, &out->missing_ranks);
     return -1;
 }
 
-static int take_steps(struct proof *proof, struct error *err)
+static int check_without_models(struct proving *proving, struct proof *out, struct error *err)
 {
-    const struct commit_options *options = proof->options;
-    struct version_record record = {.readiness = VERSION_NO_WEIGHTS};
+    const struct proof_request *request = proving->request;
+    const struct candidate none = {0};
+    const struct job job = {.in = &proving->input, .files = &none, .options = request->options};
 
-    if (proof_check_uploads(proof, err) < 0)
-        return fail_unfinished(proof);
-    if (proof_choose_files(proof, err) < 0 || proof_read_mindformers(proof, err) < 0 ||
-        proof_apply_indexes(proof, err) < 0)
+    if (request->options->ranks &&
+        ranks_check(&job, request->options->ranks, &out->missing_ranks, err) < 0)
         return -1;
-    proof_sort_files(proof);
-    if (proof_check_step_names(proof, err) < 0 ||
-        (options->ranks && proof_check_job(proof, options->ranks, err) < 0))
-        return -1;
-    if (proof->row_count == 0 || (proof->file_count == 0 && options->layout))
+    if (request->row_count == 0 || request->options->layout)
         return error_set_code(err, CODE_INCOMPLETE,
                               "the version has no %sfiles yet; upload them and commit again",
-                              proof->row_count ? ".ckpt or .safetensors " : "");
-    if (proof->file_count ? prove_weights(proof, &record, err) < 0
-                          : read_records(proof, 0, err) < 0)
-        return -1;
-    return write_record(proof, &record, err);
+                              request->row_count ? ".ckpt or .safetensors " : "");
+    return 0;
 }
 
-int proof_run(struct proof *proof, struct error *err)
+static bool has_job(const struct survey *survey)
 {
-    proof->warnings = json_array();
-    proof->warning_counts = json_object();
-    proof->values = json_object();
-    if (!proof->warnings || !proof->warning_counts || !proof->values)
-        return error_no_memory(err);
-    if (take_steps(proof, err) == 0)
-        return 0;
+    for (size_t i = 0; i < survey->count; i++) {
+        if (survey->candidates[i].chosen && survey->candidates[i].ranked)
+            return true;
+    }
+    return false;
+}
+
+/* layout= and ranks= speak of the jobs that files= admits or, if there is none, of the main model.
+ * Any other job of the version is at least held to the same number of ranks. */
+static struct commit_options options_for(const struct proving *proving,
+                                         const struct candidate *candidate, bool is_meant)
+{
+    struct commit_options options = *proving->request->options;
+
+    if (candidate->ranked ? candidate->chosen : is_meant && !has_job(&proving->survey))
+        return options;
+    options.layout = NULL;
+    options.ranks = candidate->ranked ? options.ranks : 0;
+    return options;
+}
+
+static bool is_fault_of_files(const struct error *err)
+{
+    return err->kind == ERROR_CONFLICT || err->kind == ERROR_BAD_FORMAT ||
+           err->kind == ERROR_IMPOSSIBLE;
+}
+
+static void take_model(struct proving *proving, const struct candidate *candidate, bool is_main,
+                       struct model_proof *proven, struct proof *out)
+{
+    struct version_record *record = &proving->record;
+
+    proving->proven[record->model_count] = candidate;
+    record->models[record->model_count++] = proven->record;
+    out->incremental |= proven->incremental;
+    if (is_main || !record->has_main)
+        out->tensor_count += proven->record.tensor_count;
+    if (!is_main)
+        return;
+    record->has_main = true;
+    out->model = proven->model ? model_retain(proven->model) : NULL;
+    proving->values = json_incref(proven->values);
+    proving->source = json_incref(proven->source);
+}
+
+static int prove_candidate(struct proving *proving, struct candidate *candidate, struct proof *out,
+                           struct error *err)
+{
+    const struct survey *survey = &proving->survey;
+    bool is_main = survey->has_main && candidate == survey->candidates;
+    bool is_meant = is_main || (!survey->has_main && candidate->chosen);
+    struct commit_options options = options_for(proving, candidate, is_meant);
+    struct model_task task = {
+        .store = proving->request->store,
+        .survey = &proving->survey,
+        .candidate = candidate,
+        .options = &options,
+        .identity = model_identity(proving->request->id, is_main ? NULL : candidate->name, NULL),
+        .warnings = candidate->chosen ? &proving->warnings : NULL,
+        .repeated = proving->repeated,
+    };
+    struct model_proof proven = {0};
+    int rc = model_proof_run(&task, &proving->arena, &proven, err);
+
+    is_meant |= candidate->chosen && (options.layout || options.ranks);
+    if (rc == 0 && proven.record.source_count > 0)
+        take_model(proving, candidate, is_main, &proven, out);
+    else if (rc < 0 && is_meant)
+        out->missing_ranks = json_incref(proven.missing_ranks);
+    else if (rc < 0 && is_fault_of_files(err))
+        rc = warnings_add(task.warnings, err, "file_not_used",
+                          "%s and the files with it are kept, but make no model: %s",
+                          candidate_path(candidate), err->message);
+    model_proof_release(&proven);
+    return rc;
+}
+
+static int repeat_other_warnings(struct proving *proving, struct error *err)
+{
+    for (size_t i = 0; i < proving->input.file_count; i++) {
+        const struct file_row *file = &proving->input.files[i];
+        struct file_record *record;
+        int rc;
+
+        if (proving->repeated[i])
+            continue;
+        if (file_record_load(proving->request->store->index, file->seq, &record, err) < 0)
+            return error_wrap(err, "%s", file->path);
+        rc = model_proof_repeat_warnings(record, &proving->warnings, err);
+        file_record_free(record);
+        if (rc < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int write_record(struct proving *proving, struct buffer *out, struct error *err)
+{
+    json_t *metadata = proving->request->metadata, *description = json_object();
+    struct buffer text = {0};
+    int rc;
+
+    json_put(&description, "metadata", metadata ? json_incref(metadata) : json_object());
+    json_put(&description, "values",
+             proving->values ? json_incref(proving->values) : json_object());
+    json_put(&description, "warnings", warnings_json(&proving->warnings));
+    json_put(&description, "source",
+             proving->source ? json_incref(proving->source)
+                             : source_layout_json(NULL, NULL, NULL, 0));
+    rc = json_append(&text, description, err);
+    json_decref(description);
+    proving->record.description = (struct bytes){text.data, text.size};
+    if (rc == 0)
+        rc = version_record_encode(&proving->record, out, err);
+    buffer_release(&text);
+    return rc;
+}
+
+static int prove(struct proving *proving, struct proof *out, struct error *err)
+{
+    const struct proof_request *request = proving->request;
+    struct version_record *record = &proving->record;
+    struct survey *survey = &proving->survey;
+
+    if (prepare_input(proving, err) < 0)
+        return -1;
+    if (unfinished_check(&proving->input, request->rows, request->row_count,
+                         request->options->allow_missing_ranks, &proving->warnings, err) < 0)
+        return refuse_unfinished(proving, out);
+    if (survey_run(&proving->input, survey, &proving->warnings, err) < 0)
+        return -1;
+    record->models = arena_alloc(&proving->arena, survey->count, sizeof *record->models, err);
+    proving->proven = arena_alloc(&proving->arena, survey->count, sizeof(struct candidate *), err);
+    if (!record->models || !proving->proven)
+        return -1;
+    for (size_t i = 0; i < survey->count; i++) {
+        if (prove_candidate(proving, &survey->candidates[i], out, err) < 0)
+            return -1;
+    }
+    if ((record->model_count == 0 && check_without_models(proving, out, err) < 0) ||
+        repeat_other_warnings(proving, err) < 0 ||
+        side_files_record(survey, proving->proven, &proving->arena, record, err) < 0)
+        return -1;
+    return write_record(proving, &out->record, err);
+}
+
+int proof_run(const struct proof_request *request, struct proof *out, struct error *err)
+{
+    struct proving proving = {.request = request};
+    int rc = prove(&proving, out, err);
+
     /* The request is sound; it is the stored files that do not fit together. */
-    if (err->kind == ERROR_BAD_FORMAT || err->kind == ERROR_IMPOSSIBLE)
+    if (rc < 0 && is_fault_of_files(err))
         err->kind = ERROR_CONFLICT;
-    return -1;
+    survey_release(&proving.survey);
+    warnings_release(&proving.warnings);
+    json_decref(proving.values);
+    json_decref(proving.source);
+    arena_release(&proving.arena);
+    return rc;
 }
 
 void proof_release(struct proof *proof)
 {
-    proof_release_indexes(proof);
-    model_builder_release(&proof->builder);
-    layout_free(proof->bystander);
-    model_close(proof->model);
     buffer_release(&proof->record);
-    for (size_t i = 0; i < STEP_COUNTERS; i++)
-        json_decref(proof->steps[i].value);
+    model_close(proof->model);
     json_decref(proof->missing_ranks);
-    json_decref(proof->warnings);
-    json_decref(proof->warning_counts);
-    json_decref(proof->values);
-    arena_release(&proof->arena);
     *proof = (struct proof){0};
 }

@@ -1,12 +1,13 @@
-/* The scalars and strings that a manifest repeats. */
+#include "checkpoint/commit/values.h"
+
 #include <math.h>
 #include <string.h>
 
 #include "base/json.h"
-#include "checkpoint/commit/proof.h"
 #include "formats/mindspore/utf32.h"
 #include "layouts/source.h"
 #include "reshard/cast.h"
+#include "storage/index/files.h"
 
 /* A quantized model may have a scalar for each layer; a manifest stays small all the same. */
 enum { VALUES_MAX = 4096, VALUE_BYTES_MAX = 1 << 20 };
@@ -53,7 +54,7 @@ static int string_of(const struct piece *piece, json_t **out, struct error *err)
     return rc;
 }
 
-int proof_read_value(const struct piece *piece, json_t **out, struct error *err)
+int values_read(const struct piece *piece, json_t **out, struct error *err)
 {
     *out = NULL;
     if (!piece->value || piece->tensor.flags & TENSOR_INT4)
@@ -78,36 +79,38 @@ int proof_read_value(const struct piece *piece, json_t **out, struct error *err)
     }
 }
 
-static int collect_value(struct proof *proof, const char *name, const struct piece *piece,
+static int collect_value(struct values *values, const char *name, const struct piece *piece,
                          struct error *err)
 {
     size_t bytes = strlen(name) + piece->tensor.bytes;
     json_t *value;
 
-    if (json_object_get(proof->values, name))
+    if (json_object_get(values->by_name, name))
         return 0;
-    if (json_object_size(proof->values) == VALUES_MAX ||
-        proof->value_bytes + bytes > VALUE_BYTES_MAX || !piece->value) {
-        proof->values_left_out = true;
+    if (json_object_size(values->by_name) == VALUES_MAX ||
+        values->bytes + bytes > VALUE_BYTES_MAX || !piece->value) {
+        values->left_out = true;
         return 0;
     }
-    if (proof_read_value(piece, &value, err) < 0)
+    if (values_read(piece, &value, err) < 0)
         return -1;
-    if (value && json_object_set_new(proof->values, name, value) < 0)
+    if (value && json_object_set_new(values->by_name, name, value) < 0)
         return error_no_memory(err);
-    proof->value_bytes += value ? bytes : 0;
+    values->bytes += value ? bytes : 0;
     return 0;
 }
 
-int proof_collect_values(struct proof *proof, const struct proof_file *file,
-                         const struct file_record *record, struct error *err)
+int values_collect(struct values *values, const struct layout *layout,
+                   const struct model_source *source, const struct file_record *record,
+                   struct error *err)
 {
-    const struct version_source *source = &file->source;
-    bool renames = source->rank != RANK_NONE && layout_renames(proof->builder.layout);
+    bool renames = source->rank != RANK_NONE && layout_renames(layout);
     struct arena names = {0};
     size_t skipped = 0;
     int rc = 0;
 
+    if (!values->by_name && json_take(json_object(), &values->by_name, err) < 0)
+        return -1;
     for (size_t i = 0; rc == 0 && !record->map.seal && i < record->piece_count; i++) {
         const struct piece *piece = &record->pieces[i];
         const char *name = piece->tensor.name;
@@ -119,11 +122,27 @@ int proof_collect_values(struct proof *proof, const struct proof_file *file,
         if (piece->tensor.shape.ndim > 0 || tensor_is_opaque(&piece->tensor))
             continue;
         if (renames)
-            rc = layout_global_name(proof->builder.layout, (uint32_t)source->rank, name, &names,
-                                    &name, err);
+            rc = layout_global_name(layout, (uint32_t)source->rank, name, &names, &name, err);
         if (rc == 0)
-            rc = collect_value(proof, name, piece, err);
+            rc = collect_value(values, name, piece, err);
     }
     arena_release(&names);
     return rc;
+}
+
+int values_finish(const struct values *values, struct warnings *warnings, json_t **out,
+                  struct error *err)
+{
+    if (values->left_out &&
+        warnings_add(warnings, err, "values_left_out",
+                     "some scalars or strings are too many or too long for the manifest; "
+                     "they can be read as tensors") < 0)
+        return -1;
+    *out = json_incref(values->by_name);
+    return 0;
+}
+
+void values_release(struct values *values)
+{
+    json_decref(values->by_name);
 }

@@ -129,7 +129,8 @@ int file_set_add_original(struct file_set *folder, const char *path, const struc
 {
     const struct byte_source *source;
 
-    if (!path || byte_source_new_original(file, &source, err) < 0)
+    if (!path || !(path = arena_strdup(&folder->arena, path, err)) ||
+        byte_source_new_original(file, &source, err) < 0)
         return -1;
     return add_entry(folder, (struct file_set_entry){.path = path}, source, err);
 }

@@ -47,7 +47,7 @@ void file_set_close(const struct file_set *folder);
  * failure that is already in `err`. */
 int file_set_add(struct file_set *folder, const char *path, byte_source_build *build,
                  const void *what, struct error *err);
-/* The row is copied. */
+/* The path and the row are copied. */
 int file_set_add_original(struct file_set *folder, const char *path, const struct file_row *file,
                           struct error *err);
 /* Adds the index of a folder of shards: `weight_map`, which it takes over, and the tensors' size.

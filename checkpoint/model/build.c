@@ -155,17 +155,16 @@ int model_build(struct model_builder *builder, const struct model_order *order,
     return 0;
 }
 
-void model_mark_undecided(const struct model *model)
-{
-    model->own->undecided = true;
-}
-
-struct digest model_identity(const char *version_id, const struct digest *layout)
+struct digest model_identity(const char *version_id, const char *name, const struct digest *layout)
 {
     struct hasher hasher;
 
     hasher_init(&hasher);
     hasher_add_text(&hasher, version_id);
+    if (name) {
+        hasher_add_text(&hasher, name);
+        hasher_add_u64(&hasher, layout != NULL);
+    }
     if (layout)
         hasher_add(&hasher, layout->bytes, sizeof layout->bytes);
     return hasher_finish(&hasher);

@@ -28,10 +28,8 @@ struct model_order {
 int model_build(struct model_builder *builder, const struct model_order *order,
                 const struct model **out, struct model_findings *findings, struct error *err);
 
-/* Makes model_open refuse the model unless from= is given. Call it before the model is shared. */
-void model_mark_undecided(const struct model *model);
-
-/* `layout` is the digest of a from= layout, or NULL for the committed one. */
-struct digest model_identity(const char *version_id, const struct digest *layout);
+/* `name` is NULL for the main model. `layout` is the digest of a from= layout, or NULL for the
+ * committed one. */
+struct digest model_identity(const char *version_id, const char *name, const struct digest *layout);
 
 #endif

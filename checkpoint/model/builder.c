@@ -108,19 +108,7 @@ static int append_piece(struct builder_tensor *tensor, const struct builder_piec
     return 0;
 }
 
-/* Files of one format in one folder are taken for the shards of one model, which repeat nothing.
- * Jobs also save a model again, without its optimizer or in another format. */
-static bool may_be_second_copy(const struct model_builder *builder, uint32_t first, uint32_t second)
-{
-    const struct model_file *a = &builder->files[first], *b = &builder->files[second];
-    size_t folder = (size_t)(text_base_name(a->path) - a->path);
-
-    return a->kind != b->kind ||
-           digest_equal(&builder->file_digests[first], &builder->file_digests[second]) ||
-           (size_t)(text_base_name(b->path) - b->path) != folder ||
-           memcmp(a->path, b->path, folder) != 0;
-}
-
+/* Equal bytes leave nothing to choose: MindSpore's optimizer file repeats the network's weights. */
 static int check_repeat(const struct model_builder *builder, const char *name,
                         const struct builder_piece *first, const struct builder_piece *second,
                         struct error *err)
@@ -128,8 +116,7 @@ static int check_repeat(const struct model_builder *builder, const char *name,
     bool equal =
         first->form == second->form && !memcmp(first->digest, second->digest, BUILDER_DIGEST_SIZE);
 
-    if (equal && (tensor_is_value(&builder->forms[first->form]) ||
-                  may_be_second_copy(builder, first->file, second->file)))
+    if (equal && (!builder->of_shards || tensor_is_value(&builder->forms[first->form])))
         return 0;
     return error_set_code(err, CODE_DUPLICATE_TENSOR,
                           "tensor '%s' is in both %s and %s%s, and no index says which counts; "
@@ -195,7 +182,7 @@ static int add_metadata(struct model_builder *builder, const struct file_pair *p
     return 0;
 }
 
-static int add_file(struct model_builder *builder, const struct version_source *source, int64_t seq,
+static int add_file(struct model_builder *builder, const struct model_source *source, int64_t seq,
                     const struct file_record *record, struct error *err)
 {
     struct model_file file = {.seq = seq, .rank = source->rank, .kind = record->kind};
@@ -204,18 +191,15 @@ static int add_file(struct model_builder *builder, const struct version_source *
     assert(count == 0 || (uint64_t)builder->files[count - 1].rank <= (uint64_t)source->rank);
     file.path = arena_strdup(&builder->kept, source->path, err);
     if (!file.path || file_map_copy(&record->map, &builder->kept, &file.map, err) < 0 ||
-        mem_reserve(&builder->files, &builder->file_capacity, count + 1, sizeof file, err) < 0 ||
-        mem_reserve(&builder->file_digests, &builder->digest_capacity, count + 1,
-                    sizeof *builder->file_digests, err) < 0)
+        mem_reserve(&builder->files, &builder->file_capacity, count + 1, sizeof file, err) < 0)
         return -1;
     builder->files[count] = file;
-    builder->file_digests[count] = file_record_digest(record);
     builder->file_count++;
     return 0;
 }
 
-int model_builder_add(struct model_builder *builder, const struct version_source *source,
-                      int64_t seq, const struct file_record *record, struct error *err)
+int model_builder_add(struct model_builder *builder, const struct model_source *source, int64_t seq,
+                      const struct file_record *record, struct error *err)
 {
     bool renames = source->rank != RANK_NONE && layout_renames(builder->layout);
     struct arena names = {0};
@@ -242,20 +226,6 @@ int model_builder_add(struct model_builder *builder, const struct version_source
     }
     arena_release(&names);
     return rc;
-}
-
-const char *model_builder_find_repeated(const struct model_builder *builder,
-                                        const struct file_record *record)
-{
-    for (size_t i = 0; i < record->piece_count; i++) {
-        const struct tensor *tensor = &record->pieces[i].tensor;
-        size_t index;
-
-        if (!tensor_is_value(tensor) && table_get_text(&builder->by_name, tensor->name, &index) &&
-            builder->files[builder->tensors[index].pieces[0].file].rank != RANK_NONE)
-            return tensor->name;
-    }
-    return NULL;
 }
 
 struct shape model_builder_layout_shape(const struct tensor *form)
@@ -298,7 +268,6 @@ void model_builder_release(struct model_builder *builder)
     arena_release(&builder->kept);
     arena_release(&builder->arena);
     free(builder->files);
-    free(builder->file_digests);
     free(builder->tensors);
     free(builder->forms);
     free(builder->metadata);

@@ -32,12 +32,13 @@ struct builder_pair {
 /* A zeroed builder is ready once `layout` is set. */
 struct model_builder {
     struct layout *layout; /* Owned. */
-    struct arena kept;     /* What the model takes over: names, files and metadata. */
+    /* The files are numbered shards, which repeat nothing unless they come from two saves. */
+    bool of_shards;
+    struct arena kept; /* What the model takes over: names, files and metadata. */
     struct arena arena;
 
     struct model_file *files;
-    struct digest *file_digests;
-    size_t file_count, file_capacity, digest_capacity;
+    size_t file_count, file_capacity;
 
     struct builder_tensor *tensors;
     size_t tensor_count, tensor_capacity;
@@ -54,13 +55,9 @@ struct model_builder {
 };
 
 /* Adds a file's pieces. Files come by rank, those with none last. One tensor in two files of a rank
- * is ERROR_CONFLICT, unless the second is plainly a copy of the first. */
-int model_builder_add(struct model_builder *builder, const struct version_source *source,
-                      int64_t seq, const struct file_record *record, struct error *err);
-
-/* The name of a tensor, values aside, that both the record and a rank's file have; else NULL. */
-const char *model_builder_find_repeated(const struct model_builder *builder,
-                                        const struct file_record *record);
+ * is ERROR_CONFLICT, unless their bytes are equal and they are no shards. */
+int model_builder_add(struct model_builder *builder, const struct model_source *source, int64_t seq,
+                      const struct file_record *record, struct error *err);
 
 /* Fits the layout to the files, once all are added. `job_ranks` is 0 if it is not known. */
 int model_builder_fit(struct model_builder *builder, uint32_t job_ranks, struct error *err);

@@ -88,13 +88,14 @@ struct model {
     struct model_private *own;
 };
 
-/* The model of a version, from the cache. `from` is NULL, "source" or a stored layout's name.
- * ERROR_CONFLICT has the codes "not_committed", "no_weights", "unverified" (a file came without
- * its key) and, only with no `from`, "looks_unsplit". A `from` that does not fit the files fails
- * as a commit under it would. The caller ends *out with model_close, which accepts NULL. */
-int model_open(const struct version *version, const char *from, const struct model **out,
-               struct error *err);
-/* Offers the cache a model that a commit has just built, so that model_open finds it. */
+/* A model of a version, from the cache. `name` is that of model=, or NULL for the main one; it
+ * fails as contents_choose does. `from` is NULL, "source" or a stored layout's name. The other
+ * refusals are "not_committed", "unverified" (a file came without its key) and, only with no
+ * `from`, "looks_unsplit". A `from` that does not fit the files fails as a commit under it would.
+ * The caller ends *out with model_close, which accepts NULL. */
+int model_open(const struct version *version, const char *name, const char *from,
+               const struct model **out, struct error *err);
+/* Offers the cache a model that commit built. */
 void model_keep(struct store *store, const struct model *model);
 /* Adds a reference and returns `model`. */
 const struct model *model_retain(const struct model *model);

@@ -10,7 +10,6 @@ struct model_private {
     struct cached cached;
     struct arena arena; /* Owns all that the model points to, but for the layout. */
     struct layout *layout;
-    bool undecided; /* See VERSION_UNDECIDED. */
 };
 
 /* The `destroy` of a model's `cached`. */

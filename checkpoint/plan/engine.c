@@ -3,31 +3,25 @@
 
 #include "base/mem.h"
 #include "checkpoint/plan/steps.h"
-#include "checkpoint/plan/version_files.h"
 #include "checkpoint/record/file_reader.h"
 #include "layouts/layout.h"
 
 static int load_config(const struct view_inputs *inputs, struct buffer *out, struct error *err)
 {
     const struct version *owner = inputs->config_version ? inputs->config_version : inputs->version;
-    const struct file_row *config = NULL;
-    struct version_files files;
-    struct arena arena = {0};
-    int rc = -1;
+    const struct contents *contents;
+    const struct model_folder *folder;
+    const struct file_row *config;
 
-    if (version_files_load(owner, &arena, &files, err) < 0 ||
-        version_files_config(owner, &files, &config, err) < 0)
-        goto out;
-    if (config)
-        rc = file_read_whole(inputs->store, config->seq, LIMIT_DOCUMENT, out, err);
-    else
-        rc = error_set_code(err, CODE_CONFIG_REQUIRED,
-                            "engine= reads the model's config.json, and %s/%s has none; borrow "
-                            "one with config=RUN/VERSION",
-                            owner->row.run, owner->row.name);
-out:
-    arena_release(&arena);
-    return rc;
+    if (inputs_config_folder(inputs, &contents, &folder, err) < 0 ||
+        contents_config(contents, folder, &config, err) < 0)
+        return -1;
+    if (!config)
+        return error_set_code(err, CODE_CONFIG_REQUIRED,
+                              "engine= reads the model's config.json, and %s/%s has none; borrow "
+                              "one with config=RUN/VERSION",
+                              owner->row.run, owner->row.name);
+    return file_read_whole(inputs->store, config->seq, LIMIT_DOCUMENT, out, err);
 }
 
 static struct engine_source describe_source(const struct named_expr *tensor)

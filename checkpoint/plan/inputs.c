@@ -69,17 +69,45 @@ void inputs_release(struct view_inputs *inputs)
     documents_close(inputs->layout_document);
     tensor_set_close(inputs->chosen);
     model_close(inputs->model);
+    contents_close(inputs->contents);
+    contents_close(inputs->config_contents);
     arena_release(&inputs->arena);
     version_close(inputs->config_version);
     version_close(inputs->version);
     *inputs = (struct view_inputs){0};
 }
 
+int inputs_load_contents(struct view_inputs *inputs, struct error *err)
+{
+    if (!inputs->contents && contents_open(inputs->version, &inputs->contents, err) < 0)
+        return -1;
+    if (inputs->config_version && !inputs->config_contents)
+        return contents_open(inputs->config_version, &inputs->config_contents, err);
+    return 0;
+}
+
+int inputs_config_folder(const struct view_inputs *inputs, const struct contents **contents,
+                         const struct model_folder **folder, struct error *err)
+{
+    const char *name = inputs->request.model;
+    const struct model_record *model = NULL;
+
+    *contents = inputs->config_contents ? inputs->config_contents : inputs->contents;
+    if (inputs->config_contents)
+        model = name ? contents_find_model(*contents, name) : NULL;
+    else if (contents_choose(*contents, name, &model, err) < 0)
+        return -1;
+    *folder = model ? &model->folder : &(*contents)->record.folder;
+    return 0;
+}
+
 int inputs_load_model(struct view_inputs *inputs, struct error *err)
 {
     const struct view_request *request = &inputs->request;
 
-    if (!inputs->model && model_open(inputs->version, request->from, &inputs->model, err) < 0)
+    if (inputs_load_contents(inputs, err) < 0 ||
+        (!inputs->model &&
+         model_open(inputs->version, request->model, request->from, &inputs->model, err) < 0))
         return -1;
     inputs->source_layout = request->layout && strcmp(request->layout, "source") == 0;
     if (request->layout && !inputs->source_layout) {

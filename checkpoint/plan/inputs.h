@@ -4,6 +4,7 @@
 #define CHECKPOINT_PLAN_INPUTS_H
 
 #include "checkpoint/catalog/version.h"
+#include "checkpoint/model/contents.h"
 #include "checkpoint/model/model.h"
 #include "checkpoint/plan/request.h"
 #include "layouts/name_map.h"
@@ -15,6 +16,10 @@ struct view_inputs {
     struct version *config_version;  /* That of config=, else NULL. */
     struct view_request request;     /* With strings of its own. */
     const struct name_map *name_map; /* NULL if there is none. */
+
+    /* Set by inputs_load_contents. */
+    const struct contents *contents;
+    const struct contents *config_contents; /* That of config=, else NULL. */
 
     /* Set by inputs_load_model. */
     const struct model *model;
@@ -34,6 +39,13 @@ int inputs_init(struct view_inputs *inputs, struct version *version,
                 const struct view_request *request, struct error *err);
 void inputs_release(struct view_inputs *inputs);
 
+/* Needs a committed version. */
+int inputs_load_contents(struct view_inputs *inputs, struct error *err);
+/* Where the view's config and side files lie: with its model or, under config=, with that version's
+ * model of the same name or its main one. It needs the contents, and borrows from them. */
+int inputs_config_folder(const struct view_inputs *inputs, const struct contents **contents,
+                         const struct model_folder **folder, struct error *err);
+/* Loads the contents too. */
 int inputs_load_model(struct view_inputs *inputs, struct error *err);
 /* Needs the model. */
 int inputs_choose(struct view_inputs *inputs, struct error *err);

@@ -22,6 +22,11 @@ const char *file_kind_name(enum file_kind kind)
     return kind_names[kind];
 }
 
+bool file_kind_holds_weights(enum file_kind kind)
+{
+    return kind == FILE_KIND_CKPT || kind == FILE_KIND_SAFETENSORS || kind == FILE_KIND_UNVERIFIED;
+}
+
 enum file_kind file_kind_from_name(const char *name)
 {
     for (enum file_kind kind = 0; kind < FILE_KIND_COUNT; kind++) {

@@ -63,6 +63,7 @@ struct file_record {
 const char *file_kind_name(enum file_kind kind);
 /* FILE_KIND_OTHER for a name that is not known. */
 enum file_kind file_kind_from_name(const char *name);
+bool file_kind_holds_weights(enum file_kind kind);
 
 /* The caller ends *out with file_record_free, which accepts NULL. A record that breaks a rule is
  * ERROR_DAMAGED. */

@@ -54,11 +54,18 @@ static int describe(const struct view_inputs *ours, const struct view_inputs *th
     return -1;
 }
 
-/* from= describes the version in the path. The other takes it only if it cannot be read without. */
+/* model= and from= describe the version in the path. The other takes the first if it has a model of
+ * that name, and the second only if it cannot be read without. */
 static int load_theirs(struct view_inputs *theirs, struct error *err)
 {
-    if (model_open(theirs->version, NULL, &theirs->model, err) < 0 &&
-        (!theirs->request.from || err->code != CODE_LOOKS_UNSPLIT))
+    struct view_request *request = &theirs->request;
+
+    if (inputs_load_contents(theirs, err) < 0)
+        return -1;
+    if (request->model && !contents_find_model(theirs->contents, request->model))
+        request->model = NULL;
+    if (model_open(theirs->version, request->model, NULL, &theirs->model, err) < 0 &&
+        (!request->from || err->code != CODE_LOOKS_UNSPLIT))
         return -1;
     return inputs_load_model(theirs, err);
 }

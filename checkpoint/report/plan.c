@@ -6,11 +6,9 @@
 #include "base/table.h"
 #include "checkpoint/export/files/files.h"
 #include "checkpoint/export/view_parts.h"
-#include "checkpoint/plan/version_files.h"
 #include "checkpoint/report/json.h"
 #include "checkpoint/report/ranks.h"
 #include "checkpoint/report/report.h"
-#include "checkpoint/survey/paths.h"
 #include "layouts/layout.h"
 
 typedef bool part_test(struct expr_part part);
@@ -167,32 +165,16 @@ static int put_missing(const struct view_inputs *inputs, const struct tensor_set
     return rc;
 }
 
-static bool belongs_to_a_rank(const struct file_row *file)
-{
-    int64_t rank = file->rank;
-    struct error unclear;
-
-    return rank != RANK_NONE || path_rank(file->path, &rank, &unclear) < 0 || rank != RANK_NONE;
-}
-
 /* One rank's files that hold no weights, such as a data loader's state: no layout can cut them. */
-static int put_not_resharded(struct view_inputs *inputs, json_t **reply, struct error *err)
+static void put_not_resharded(const struct contents *contents, json_t **reply)
 {
-    struct version_files files;
-
-    if (version_files_load(inputs->version, &inputs->arena, &files, err) < 0)
-        return -1;
-
     json_t *paths = json_array();
 
-    for (size_t i = 0; i < files.count; i++) {
-        const struct file_row *file = &files.rows[i];
-
-        if (file_kind_from_name(file->format) == FILE_KIND_OTHER && belongs_to_a_rank(file))
-            json_push(&paths, json_string(file->path));
+    for (size_t i = 0; i < contents->file_count; i++) {
+        if (contents_use(contents, &contents->files[i]) == USE_RANK_STATE)
+            json_push(&paths, json_string(contents->files[i].path));
     }
     json_put(reply, "not_resharded", paths);
-    return 0;
 }
 
 static void put_download(const struct view *view, json_t **reply)
@@ -234,7 +216,8 @@ static int describe(struct view *view, const struct tensor_set *set, struct page
     json_put(reply, "unmatched_patterns", list_unmatched_patterns(inputs));
     json_put(reply, "unmatched_rename_rules",
              report_names(inputs->chosen->unused_rules, inputs->chosen->unused_rule_count));
-    if (put_missing(inputs, set, reply, err) < 0 || put_not_resharded(inputs, reply, err) < 0 ||
+    put_not_resharded(inputs->contents, reply);
+    if (put_missing(inputs, set, reply, err) < 0 ||
         report_replica_groups(inputs, chosen, &groups, err) < 0)
         return -1;
     json_put(reply, "replica_groups", groups);

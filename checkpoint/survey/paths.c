@@ -4,37 +4,106 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/checked.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "storage/index/files.h"
 
+#define DIGITS "0123456789"
+
+size_t path_folder_size(const char *path)
+{
+    return (size_t)(text_base_name(path) - path);
+}
+
+size_t path_parent_size(const char *path, size_t size)
+{
+    const char *slash = size > 0 ? memrchr(path, '/', size - 1) : NULL;
+
+    return slash ? (size_t)(slash - path) + 1 : 0;
+}
+
+size_t path_common_size(const char *path, const char *other, size_t size)
+{
+    size_t common = 0;
+
+    for (size_t i = 0; i < size && path[i] == other[i]; i++)
+        common = path[i] == '/' ? i + 1 : common;
+    return common;
+}
+
+bool path_same_folder(const char *a, const char *b)
+{
+    size_t size = path_folder_size(a);
+
+    return path_folder_size(b) == size && memcmp(a, b, size) == 0;
+}
+
+static bool is_process_word(const char *word, size_t size)
+{
+    static const char *const words[] = {
+        "rank", "tp",  "pp",   "mp",     "dp",   "ep",   "stage", "shard", "part",    "device",
+        "gpu",  "npu", "card", "worker", "node", "proc", "train", "host",  "process", "parallel",
+    };
+
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (strlen(words[i]) == size && strncasecmp(word, words[i], size) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* The folder's name ends in a number, and has no other words than those above. */
+static bool names_process(const char *folder, const char *end)
+{
+    for (const char *at = folder; at < end;) {
+        const char *word = at;
+
+        while (isalpha((unsigned char)*at))
+            at++;
+        if (at > word ? !is_process_word(word, (size_t)(at - word)) : !strchr(DIGITS "_-=", *at++))
+            return false;
+    }
+    return end > folder && isdigit((unsigned char)end[-1]);
+}
+
+size_t path_home_size(const char *path)
+{
+    const char *folder = path;
+
+    for (const char *end; (end = strchr(folder, '/')) && !names_process(folder, end);)
+        folder = end + 1;
+    return (size_t)(folder - path);
+}
+
+bool path_is_macos_companion(const char *path)
+{
+    return text_starts_with(text_base_name(path), "._");
+}
+
+bool path_is_hidden(const char *path)
+{
+    return path[0] == '.' || strstr(path, "/.");
+}
+
 bool path_promises_weights(const char *path)
 {
-    return !text_starts_with(text_base_name(path), "._") &&
+    return !path_is_macos_companion(path) &&
            (text_ends_with_nocase(path, ".ckpt") || text_ends_with_nocase(path, ".safetensors"));
 }
 
-/* Reads `prefix` and a number, and returns what follows them, or NULL. */
-static const char *take_numbered(const char *text, const char *prefix, uint64_t *number)
+const char *path_take_number(const char *text, const char *prefix, uint64_t *number)
 {
     size_t size = strlen(prefix), digits;
 
     if (strncasecmp(text, prefix, size) != 0)
         return NULL;
-    digits = strspn(text + size, "0123456789");
+    digits = strspn(text + size, DIGITS);
     if (digits == 0)
         return NULL;
     if (!text_parse_u64(text + size, digits, number))
         *number = UINT64_MAX;
     return text + size + digits;
-}
-
-bool path_is_unified_part(const char *path)
-{
-    uint64_t number;
-    const char *rest = take_numbered(text_base_name(path), "part", &number);
-
-    return rest && strcasecmp(rest, ".safetensors") == 0;
 }
 
 static bool folder_rank(const char *path, const char *name, uint64_t *rank)
@@ -43,10 +112,10 @@ static bool folder_rank(const char *path, const char *name, uint64_t *rank)
 
     for (const char *folder = path; folder < name; folder += strcspn(folder, "/") + 1) {
         uint64_t number;
-        const char *rest = take_numbered(folder, "rank_", &number);
+        const char *rest = path_take_number(folder, "rank_", &number);
 
         if (!rest)
-            rest = take_numbered(folder, "rank", &number);
+            rest = path_take_number(folder, "rank", &number);
         if (rest && *rest == '/') {
             *rank = number;
             found = true;
@@ -60,10 +129,12 @@ static bool name_rank(const char *name, uint64_t *rank)
     const char *rest;
 
     for (const char *at = name; *at; at++) {
-        if ((at == name || !isalpha((unsigned char)at[-1])) && take_numbered(at, "rank_", rank))
+        if ((at == name || !isalpha((unsigned char)at[-1])) && path_take_number(at, "rank_", rank))
             return true;
     }
-    rest = take_numbered(name, "shard-", rank);
+    if (path_take_number(name, "model-rank-", rank))
+        return true;
+    rest = path_take_number(name, "shard-", rank);
     /* "shard-00001-of-00004" is a part of a whole model, not a rank's share. */
     if (!rest || *rest != '-' || text_starts_with(rest, "-of-") || *rank == 0)
         return false;
@@ -76,7 +147,7 @@ int path_rank(const char *path, int64_t *out, struct error *err)
     const char *name = text_base_name(path);
     uint64_t rank;
 
-    if (take_numbered(name, "PServer_", &rank) ||
+    if (path_take_number(name, "PServer_", &rank) ||
         !(folder_rank(path, name, &rank) || name_rank(name, &rank))) {
         *out = RANK_NONE;
         return 0;

@@ -6,6 +6,7 @@
 #include "base/json.h"
 #include "base/table.h"
 #include "checkpoint/catalog/version.h"
+#include "checkpoint/model/contents.h"
 #include "checkpoint/model/model.h"
 #include "checkpoint/upkeep/damage.h"
 #include "storage/index/documents.h"
@@ -105,16 +106,23 @@ static int check_file(struct fsck *fsck, const struct file_row *file, struct err
     return rc;
 }
 
-static int check_model(struct fsck *fsck, const struct version_row *row, struct error *err)
+static int check_models(struct fsck *fsck, const struct version_row *row, struct error *err)
 {
+    const struct contents *contents = NULL;
     struct version *version = NULL;
-    const struct model *model = NULL;
     int rc = version_open(fsck->store, row->run, row->id, NULL, &version, err);
 
-    /* A version may rightly have no views: it holds no weights, say, or came without its key. */
-    if (rc == 0 && model_open(version, "source", &model, err) < 0 && err->kind != ERROR_CONFLICT)
-        rc = -1;
-    model_close(model);
+    if (rc == 0)
+        rc = contents_open(version, &contents, err);
+    for (size_t i = 0; rc == 0 && i < contents->record.model_count; i++) {
+        const struct model_record *record = &contents->record.models[i];
+        const struct model *model = NULL;
+
+        if (record->readiness != MODEL_UNVERIFIED)
+            rc = model_open(version, record->name, "source", &model, err);
+        model_close(model);
+    }
+    contents_close(contents);
     version_close(version);
     return rc;
 }
@@ -136,7 +144,7 @@ static int check_version(struct fsck *fsck, const struct version_row *row, struc
             rc = -1;
     }
     if (rc == 0 && row->state == VERSION_COMMITTED)
-        rc = check_model(fsck, row, err);
+        rc = check_models(fsck, row, err);
     arena_release(&arena);
     if (rc == 0 || !is_finding(err))
         return rc;

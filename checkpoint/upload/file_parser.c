@@ -6,7 +6,9 @@
 #include "base/checked.h"
 #include "base/endian.h"
 #include "base/mem.h"
+#include "base/text.h"
 #include "checkpoint/record/file_reader.h"
+#include "checkpoint/survey/mindspore.h"
 #include "checkpoint/survey/paths.h"
 #include "checkpoint/upload/head.h"
 #include "formats/mindspore/ckpt.h"
@@ -85,11 +87,6 @@ static enum file_kind expected_kind(enum file_type content, bool has_key)
     }
 }
 
-bool file_parser_holds_weights(enum file_kind kind)
-{
-    return kind == FILE_KIND_CKPT || kind == FILE_KIND_SAFETENSORS || kind == FILE_KIND_UNVERIFIED;
-}
-
 static int keep_document(struct file_parser *file_parser, struct bytes input, struct error *err)
 {
     if (file_parser->document.size + input.size <= LIMIT_DOCUMENT)
@@ -150,6 +147,13 @@ static int refuse_content(const struct file_parser *file_parser, struct error *e
                           "the file out and commit with allow_missing=ranks");
 }
 
+/* Lightning and Stable Diffusion name their torch.save files .ckpt too. */
+static bool is_pytorch_ckpt(const struct file_parser *file_parser)
+{
+    return text_ends_with_nocase(file_parser->path, ".ckpt") &&
+           (file_parser->content == FILE_TYPE_ZIP || file_parser->content == FILE_TYPE_PICKLE);
+}
+
 static int start(struct file_parser *file_parser, struct error *err)
 {
     struct blob_writer *writer;
@@ -158,26 +162,31 @@ static int start(struct file_parser *file_parser, struct error *err)
 
     file_parser->content = sniff(head_bytes(&file_parser->head));
     kind = expected_kind(file_parser->content, file_parser->request->key.size > 0);
-    if (path_promises_weights(file_parser->path)) {
+    if (path_promises_weights(file_parser->path) && !is_pytorch_ckpt(file_parser)) {
         if (kind == FILE_KIND_OTHER)
             return refuse_content(file_parser, err);
         file_parser->kind = kind;
         if (file_parser->content == FILE_TYPE_ENCRYPTED)
             key = file_parser->request->key;
     }
-    writer = file_parser_holds_weights(file_parser->kind) ? file_parser->weights_writer
-                                                          : file_parser->writer;
+    writer = file_kind_holds_weights(file_parser->kind) ? file_parser->weights_writer
+                                                        : file_parser->writer;
     if (record_builder_new(writer, file_parser->path, key, &file_parser->builder, err) < 0)
         return -1;
-    if (file_parser_holds_weights(file_parser->kind)) {
+    if (file_kind_holds_weights(file_parser->kind)) {
         struct parser_sink sink = record_builder_sink(file_parser->builder);
 
         if (parser_new(file_parser->content, key, &sink, &file_parser->parser, err) < 0)
             return -1;
-    } else if (file_parser_holds_weights(kind) &&
+    } else if (file_kind_holds_weights(kind) &&
                record_builder_warn(file_parser->builder, "not_read_as_weights",
                                    "it looks like weights, but is merely kept, since its name "
                                    "ends in neither .ckpt nor .safetensors",
+                                   err) < 0) {
+        return -1;
+    } else if (is_pytorch_ckpt(file_parser) &&
+               record_builder_warn(file_parser->builder, "not_read_as_weights",
+                                   "it is a PyTorch file, not MindSpore's, so it is merely kept",
                                    err) < 0) {
         return -1;
     }
@@ -233,7 +242,7 @@ static int judge_crc(struct file_parser *file_parser, const struct parser_summar
 
     if (summary->crc != CRC_MISMATCH)
         return 0;
-    if (!file_parser->request->ignore_crc && !path_is_unified_part(file_parser->path))
+    if (!file_parser->request->ignore_crc && !mindspore_is_unified_part(file_parser->path))
         return error_set_code(err, CODE_CRC_MISMATCH,
                               "%s; copy or save the file again, or pass ignore_crc=true if it is "
                               "intact, as files from MindSpore's converters can be",
@@ -313,7 +322,7 @@ int file_parser_entry(const struct upload_request *request, const char *path,
     int64_t rank = RANK_NONE;
 
     buffer_clear(encoded);
-    if ((file_parser_holds_weights(record->kind) &&
+    if ((file_kind_holds_weights(record->kind) &&
          file_parser_rank(request, path, &rank, err) < 0) ||
         file_record_encode(record, encoded, err) < 0)
         return -1;

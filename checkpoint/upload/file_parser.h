@@ -35,7 +35,6 @@ int file_parser_end(struct file_parser *file_parser, struct record_builder **out
 /* What the file proved to be. */
 enum file_kind file_parser_kind(const struct file_parser *file_parser);
 
-bool file_parser_holds_weights(enum file_kind kind);
 /* The rank that a weights file at this path gets from the request. */
 int file_parser_rank(const struct upload_request *request, const char *path, int64_t *out,
                      struct error *err);

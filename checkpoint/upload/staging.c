@@ -184,7 +184,7 @@ int staging_end_file(struct staging *staging, struct error *err)
     if (file_parser_end(staging->file_parser, &file.builder, err) < 0)
         return -1;
     file.member->stored =
-        !staging->dry_writer || !file_parser_holds_weights(file_parser_kind(staging->file_parser));
+        !staging->dry_writer || !file_kind_holds_weights(file_parser_kind(staging->file_parser));
     file_parser_free(staging->file_parser);
     staging->file_parser = NULL;
     return add_waiting(staging, file, err);

@@ -1,6 +1,8 @@
 #include "storage/index/files.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "storage/index/rows.h"
 
@@ -29,6 +31,16 @@ int index_file_find(struct index *index, int64_t version, const char *path, stru
                          "this version has no file '%s'; its manifest lists the files", path);
     *out = rows[0];
     return 0;
+}
+
+static int compare_with_path(const void *path, const void *row)
+{
+    return strcmp(path, ((const struct file_row *)row)->path);
+}
+
+const struct file_row *file_rows_find(const struct file_row *rows, size_t count, const char *path)
+{
+    return count ? bsearch(path, rows, count, sizeof *rows, compare_with_path) : NULL;
 }
 
 int index_file_record(struct index *index, int64_t file, struct buffer *out, struct error *err)

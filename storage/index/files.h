@@ -35,6 +35,9 @@ int index_files_list(struct index *index, int64_t version, struct arena *arena,
 /* The whole file at that path; ERROR_NOT_FOUND if there is none. */
 int index_file_find(struct index *index, int64_t version, const char *path, struct arena *arena,
                     struct file_row *out, struct error *err);
+/* The row of that path among rows that are ordered by distinct paths, or NULL. */
+const struct file_row *file_rows_find(const struct file_row *rows, size_t count, const char *path);
+
 /* Appends the file's FileRecord; ERROR_NOT_FOUND if it has none. */
 int index_file_record(struct index *index, int64_t file, struct buffer *out, struct error *err);
 

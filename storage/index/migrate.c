@@ -11,10 +11,10 @@
 #include "storage/index/driver.h"
 #include "storage/index/settings.h"
 
-extern const unsigned char index_schema[];
+extern const unsigned char index_schema[], index_format_2[];
 
 /* Script N turns format N into format N + 1. One that was released never changes. */
-static const unsigned char *const SCRIPTS[] = {index_schema};
+static const unsigned char *const SCRIPTS[] = {index_schema, index_format_2};
 
 _Static_assert(COUNT_OF(SCRIPTS) == STORAGE_FORMAT, "each format needs the script that makes it");
 

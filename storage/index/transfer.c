@@ -8,7 +8,7 @@
 
 enum { MOST_COLUMNS = 16 };
 
-_Static_assert(STORAGE_FORMAT == 1, "TABLES must list every table and column of the new format");
+_Static_assert(STORAGE_FORMAT == 2, "TABLES must list every table and column of the new format");
 
 /* `kinds` has a letter per column: integer, text or bytes. */
 #define TABLE(name, kinds, values)                                                                 \

@@ -45,7 +45,8 @@ static void try_version_record(struct bytes encoded)
     struct buffer form = {0};
     struct error err = {0};
 
-    if (fuzz_accepted(version_record_decode(encoded, &arena, &record, &err), &err)) {
+    if (fuzz_accepted(version_record_decode(encoded, &arena, &record, &err), &err) &&
+        record.surveyed) {
         fuzz_require(version_record_encode(&record, &form, &err), &err);
         fuzz_require(version_record_decode(bytes_in(&form), &arena, &record, &err), &err);
     }

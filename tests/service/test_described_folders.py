@@ -94,9 +94,10 @@ def test_a_stale_copy_never_stands_in_for_a_lost_tensor(server, version):
     assert_identical(server.weights(version), without(WEIGHTS, "b"))
 
 
-def test_files_that_the_index_does_not_name_are_merely_kept(server, version):
+def test_files_that_the_index_does_not_name_are_no_part_of_its_model(server, version):
     files = hugging_face() | {
         "consolidated.safetensors": st.dumps(STALE),
+        "ema.safetensors": st.dumps(STALE),
         "original/model.safetensors": st.dumps({"other": STALE["a"]}),
         "pytorch_model.bin.index.json": b'{"weight_map": {"a": "absent.bin"}}',
         "search.index.json": b"[1, 2]",
@@ -108,10 +109,9 @@ def test_files_that_the_index_does_not_name_are_merely_kept(server, version):
     assert_identical(server.weights(f"{version}2"), STALE)
 
 
-def test_two_indexed_models_need_files(server, version):
+def test_two_indexed_models_are_chosen_between_with_files(server, version):
     files = inside("new", hugging_face()) | inside("old", hugging_face(STALE))
-    assert refuse(server, version, files)["code"] == "duplicate_tensor"
-    server.post(f"{version}/commit?files=./old/*", 201)
+    publish(server, version, files, "files=./old/*")
     assert_identical(server.weights(version), STALE)
 
 
@@ -238,9 +238,11 @@ def test_mindformers_ranks_wait_for_their_metadata(server, version):
 def test_mindformers_iterations_are_never_mixed(server, version):
     files = mindformers_folder(WEIGHTS, range(4))
     files |= mindformers_folder(STALE, range(4), "iteration_00000010")
-    assert refuse(server, version, files)["code"] == "mixed_steps"
-    server.post(f"{version}/commit?files=iteration_00000020/*", 201)
-    assert_identical(server.weights(version), without(WEIGHTS, "b"))
+    assert publish(server, version, files, "ranks=4") == set()
+    assert server.get(f"{version}/weights.ckpt", 409).json()["code"] == "model_required"
+    assert_identical(server.weights(version, "model=iteration_00000010"), without(STALE, "b"))
+    publish(server, f"{version}2", files, "ranks=4&files=iteration_00000020/*")
+    assert_identical(server.weights(f"{version}2"), without(WEIGHTS, "b"))
 
 
 def test_a_single_mindformers_card_needs_no_metadata(server, version):

@@ -111,6 +111,8 @@ def test_two_strategies_are_not_chosen_between(server, version):
         "rank_{{}}/net-1_{}_breakpoint.ckpt",
         "ttp_saved_checkpoints-step_{}/rank_{{}}/net.ckpt",
         "rank_{{}}/net_epoch_{}.ckpt",
+        "rank_{{}}/ckpt/dit-s{}.ckpt",
+        "rank_{{}}/dit-e{}.ckpt",
         "epoch{}/rank_{{}}/step_5.ckpt",
         "global_step{}/rank_{{}}/net.ckpt",
         "checkpoint-{}/rank_{{}}/net.safetensors",
@@ -130,7 +132,10 @@ def test_steps_that_only_names_tell_apart_are_never_mixed(server, version, patte
     assert_identical(server.weights(version), WEIGHTS)
 
 
-@pytest.mark.parametrize("counter", ["step_num", "global_step", "cur_step_num"])
+@pytest.mark.parametrize(
+    "counter",
+    ["step_num", "global_step", "cur_step_num", "step", "iteration", "epoch_num", "cur_epoch_num"],
+)
 def test_step_counters_are_compared_as_numbers(server, version, counter):
     def files(last):
         steps = [np.array([900], np.int32)] * 3 + [last]
@@ -140,17 +145,6 @@ def test_step_counters_are_compared_as_numbers(server, version, counter):
     problem = refuse(server, version, files(np.array([1000], np.int32)))
     assert problem["code"] == "mixed_steps" and "900" in problem["detail"]
     assert publish(server, version, files(np.array([900], np.int64))) == set()
-
-
-@pytest.mark.parametrize("counter", ["epoch_num", "cur_epoch_num"])
-def test_epochs_that_differ_are_named(server, version, counter):
-    def files(*epochs):
-        pairs = zip(shares(WEIGHTS, FLAT), epochs, strict=True)
-        return job() | rank_files([share | {counter: np.array(epoch)} for share, epoch in pairs])
-
-    assert publish(server, version, files(3, 3, 3, 3)) == set()
-    [warning] = server.put(f"{version}2?ranks=4", tar.dumps(files(3, 3, 2, 3))).json()["warnings"]
-    assert warning["code"] == "epochs_differ" and "rank_2/net.ckpt" in warning["detail"]
 
 
 def test_two_saves_that_nothing_tells_apart_need_files(server, version):
@@ -169,14 +163,15 @@ def test_a_second_copy_of_the_network_is_harmless(server, version):
     assert_identical(server.weights(version), state)
 
 
-def test_a_merged_model_beside_the_ranks_is_merely_kept(server, version):
+def test_a_merged_model_beside_the_ranks_is_a_model_of_its_own(server, version):
     note = {"extra": patterned("extra", (3,))}
     merged = {"merged.ckpt": ckpt.dumps(patterned_model(SHAPES, step="other"))}
     files = job() | merged | {"extra.ckpt": ckpt.dumps(note)}
-    assert publish(server, version, files) == {"file_not_used"}
+    assert publish(server, version, files) == {"file_not_used", "looks_unsplit"}
     assert_identical(server.weights(version), WEIGHTS | note)
     unexplained = rank_files([WEIGHTS] * 4) | merged
-    assert refuse(server, f"{version}2", unexplained)["code"] == "duplicate_tensor"
+    assert publish(server, f"{version}2", unexplained) == {"file_not_used"}
+    assert_identical(server.weights(f"{version}2"), WEIGHTS)
 
 
 def test_a_gap_among_unified_parts_is_noticed_without_their_index(server, version):

@@ -6,98 +6,19 @@
 #include "base/text.h"
 #include "checkpoint/export/packs/packs.h"
 #include "checkpoint/export/view_parts.h"
-#include "checkpoint/plan/version_files.h"
-#include "checkpoint/record/file_reader.h"
-#include "formats/weight_index.h"
-
-static const struct file_row *find_row(const struct version_files *files, const char *path)
-{
-    for (size_t i = 0; i < files->count; i++) {
-        if (strcmp(files->rows[i].path, path) == 0)
-            return &files->rows[i];
-    }
-    return NULL;
-}
-
-/* Whether any of the paths holds the version's weights. Transformers takes every tensor of every
- * file that it opens, the last copy winning, so none of them may hold a stale one. */
-static bool leads_to_weights(const struct version_record *settled, const char *const *paths,
-                             size_t count)
-{
-    bool found = false;
-
-    for (size_t i = 0; i < settled->source_count; i++) {
-        const struct version_source *source = &settled->sources[i];
-
-        for (size_t j = 0; j < count; j++) {
-            if (strcmp(source->path, paths[j]) != 0)
-                continue;
-            if (source->skipped_count > 0)
-                return false;
-            found = true;
-        }
-    }
-    return found;
-}
-
-/* Transformers starts from model.safetensors if there is one, and only otherwise from the index. */
-static int check_entry(const struct version *version, const struct version_files *files,
-                       struct arena *arena, bool *loadable, struct error *err)
-{
-    const struct file_row *lone = find_row(files, "model.safetensors");
-    const struct file_row *indexed = find_row(files, "model.safetensors.index.json");
-    struct version_record settled;
-    struct weight_index index = {0};
-    struct buffer text = {0};
-    int rc = 0;
-
-    if (!lone && !indexed) {
-        *loadable = version_files_have_hf_entry(files);
-        return 0;
-    }
-    if (version_files_settled(version, arena, &settled, err) < 0)
-        return -1;
-    if (lone)
-        *loadable = leads_to_weights(&settled, &lone->path, 1);
-    else if (file_read_whole(version->store, indexed->seq, LIMIT_DOCUMENT, &text, err) < 0 ||
-             weight_index_parse((struct bytes){text.data, text.size}, &index, err) < 0)
-        rc = error_wrap(err, "%s", indexed->path);
-    else
-        *loadable = leads_to_weights(&settled, index.files, index.file_count);
-    weight_index_release(&index);
-    buffer_release(&text);
-    return rc;
-}
-
-static bool is_whole_safetensors(const struct model *model)
-{
-    for (size_t i = 0; i < model->file_count; i++) {
-        if (model->files[i].kind != FILE_KIND_SAFETENSORS)
-            return false;
-    }
-    return model->rank_count == 1;
-}
 
 static int fill_folder(struct file_set *folder, struct error *err)
 {
     struct view_inputs *inputs = folder->inputs;
-    struct version_files files;
-    bool loadable = false; /* Read as they are, the files give the version's tensors. */
 
-    if (version_require_committed(inputs->version, err) < 0 ||
-        version_files_load(inputs->version, &folder->arena, &files, err) < 0)
+    if (inputs_load_contents(inputs, err) < 0)
         return -1;
-    /* A folder with no weights that we read, such as one of pickles, can only be served as it is.
-     */
-    if (model_open(inputs->version, NULL, &inputs->model, err) < 0 && err->code != CODE_NO_WEIGHTS)
-        return -1;
-    if (inputs->model && is_whole_safetensors(inputs->model) &&
-        check_entry(inputs->version, &files, &folder->arena, &loadable, err) < 0)
-        return -1;
-    if (inputs->model && !loadable)
+    if (!inputs->contents->record.loads_as_uploaded)
         return inputs_prepare(inputs, err) < 0 ? -1 : pack_fill(folder, err);
-    for (size_t i = 0; i < files.count; i++) {
-        if (file_set_add_original(folder, files.rows[i].path, &files.rows[i], err) < 0)
+    for (size_t i = 0; i < inputs->contents->file_count; i++) {
+        const struct file_row *file = &inputs->contents->files[i];
+
+        if (file_set_add_original(folder, file->path, file, err) < 0)
             return -1;
     }
     return 0;

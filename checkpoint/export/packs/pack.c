@@ -7,7 +7,6 @@
 #include "base/text.h"
 #include "checkpoint/export/files/files.h"
 #include "checkpoint/export/packs/packs.h"
-#include "checkpoint/plan/version_files.h"
 
 /* The sizes that MindSpore and Hugging Face aim at themselves. */
 #define UNIFIED_PART_BYTES (UINT64_C(3) << 30)
@@ -219,31 +218,21 @@ static const char *name_hf_shard(struct arena *arena, size_t index, size_t count
 /* The config and what lies beside it, from config= if that was given. */
 static int add_companions(struct file_set *folder, struct error *err)
 {
-    const struct view_inputs *inputs = folder->inputs;
-    const struct version *lender = inputs->config_version;
-    const struct version *owner = lender ? lender : inputs->version;
-    const struct file_row *config = NULL;
-    struct version_files files;
+    const struct version *lender = folder->inputs->config_version;
+    const struct contents *contents;
+    const struct model_folder *home;
+    struct side_file *files;
+    size_t count;
 
-    if (version_files_load(owner, &folder->arena, &files, err) < 0 ||
-        version_files_config(owner, &files, &config, err) < 0)
+    if (inputs_config_folder(folder->inputs, &contents, &home, err) < 0 ||
+        contents_side_files(contents, home, &folder->arena, &files, &count, err) < 0)
         return -1;
-    if (lender && !config)
+    if (lender && !home->config)
         return error_set_code(err, CODE_CONFIG_REQUIRED,
                               "config= names %s/%s, which has no config.json", lender->row.run,
                               lender->row.name);
-
-    const char *home = config ? config->path : "";
-    size_t home_size = (size_t)(text_base_name(home) - home);
-
-    for (size_t i = 0; i < files.count; i++) {
-        const char *path = files.rows[i].path;
-        const char *name = text_base_name(path);
-
-        if (name == path + home_size && strncmp(path, home, home_size) == 0 &&
-            file_kind_from_name(files.rows[i].format) == FILE_KIND_OTHER &&
-            version_files_is_hf_companion(name) &&
-            file_set_add_original(folder, name, &files.rows[i], err) < 0)
+    for (size_t i = 0; i < count; i++) {
+        if (file_set_add_original(folder, files[i].path, files[i].row, err) < 0)
             return -1;
     }
     return 0;

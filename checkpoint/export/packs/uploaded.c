@@ -6,7 +6,6 @@
 #include "base/text.h"
 #include "checkpoint/export/files/files.h"
 #include "checkpoint/export/packs/packs.h"
-#include "checkpoint/plan/version_files.h"
 #include "checkpoint/record/file_reader.h"
 #include "formats/weight_index.h"
 
@@ -156,7 +155,7 @@ static int add_file(struct file_set *folder, const struct file_row *file, struct
     const struct view_request *request = &folder->inputs->request;
     const char *path = file->path;
 
-    if (converts(request) && weight_index_is_named(path))
+    if (converts(request) && indexes_is_named(path))
         return add_index(folder, file, err);
     if (!converts(request) || !stored_format(file))
         return file_set_add_original(folder, path, file, err);
@@ -187,20 +186,21 @@ int uploaded_folder_fill(struct file_set *folder, struct error *err)
 {
     const struct view_inputs *inputs = folder->inputs;
     const struct view_globs *wanted = &inputs->request.files;
-    struct version_files files;
+    const struct file_row *files;
+    size_t count;
 
     if ((converts(&inputs->request) && version_require_committed(inputs->version, err) < 0) ||
-        version_files_load(inputs->version, &folder->arena, &files, err) < 0)
+        version_list_files(inputs->version, &folder->arena, &files, &count, err) < 0)
         return -1;
-    for (size_t i = 0; i < files.count; i++) {
-        if ((wanted->count == 0 || view_globs_match(wanted, files.rows[i].path)) &&
-            add_file(folder, &files.rows[i], err) < 0)
+    for (size_t i = 0; i < count; i++) {
+        if ((wanted->count == 0 || view_globs_match(wanted, files[i].path)) &&
+            add_file(folder, &files[i], err) < 0)
             return -1;
     }
-    if (folder->count == 0 && files.count > 0)
+    if (folder->count == 0 && count > 0)
         return error_set_code(err, CODE_NOTHING_SELECTED,
                               "files= matches no file; it matches whole paths, such as \"%s\", and "
                               "* stands for any text",
-                              files.rows[0].path);
+                              files[0].path);
     return inputs->request.format ? check_paths_distinct(folder, err) : 0;
 }

@@ -68,7 +68,7 @@ static int open_model(struct store *store, const char *from, const struct model 
     int rc = version_open(store, "run", "v", NULL, &version, err);
 
     if (rc == 0)
-        rc = model_open(version, from, out, err);
+        rc = model_open(version, NULL, from, out, err);
     version_close(version);
     return rc;
 }
@@ -170,7 +170,7 @@ static void test_a_version_that_would_be_read_otherwise_is_refused(void **state)
 {
     struct store *store = *state;
     struct buffer stored = {0}, swapped = {0};
-    struct version_source sources[2];
+    struct model_source sources[2];
     struct version_record record;
     const struct model *model = NULL;
     struct name_status status;
@@ -187,9 +187,9 @@ static void test_a_version_that_would_be_read_otherwise_is_refused(void **state)
 
     assert_ok(
         version_record_decode((struct bytes){stored.data, stored.size}, &arena, &record, &err));
-    sources[0] = (struct version_source){.path = record.sources[1].path, .rank = 0};
-    sources[1] = (struct version_source){.path = record.sources[0].path, .rank = 1};
-    record.sources = sources;
+    sources[0] = (struct model_source){.path = record.models->sources[1].path, .rank = 0};
+    sources[1] = (struct model_source){.path = record.models->sources[0].path, .rank = 1};
+    record.models->sources = sources;
     assert_ok(version_record_encode(&record, &swapped, &err));
     rewrite_record(store, &swapped, "swapped");
     assert_refused(open_model(store, "source", &model, &err), ERROR_DAMAGED, "fit together");

@@ -24,8 +24,6 @@ static void test_indexes_are_read_with_or_without_a_weight_map(void **state)
     }
     assert_refused(parse("{\"weight_map\": {\"a\": 1}}", &index, &err), ERROR_BAD_FORMAT,
                    "'a' has no file name");
-    assert_true(weight_index_is_named("m/model.safetensors.INDEX.json"));
-    assert_false(weight_index_is_named("m/._param_name_map.json"));
 }
 
 int main(void)

@@ -1,5 +1,6 @@
 /* What is read from a file's path. */
 #include "base/checked.h"
+#include "checkpoint/survey/mindspore.h"
 #include "checkpoint/survey/paths.h"
 #include "storage/index/files.h"
 #include "tests/unit/check.h"
@@ -18,6 +19,8 @@ static void test_ranks_come_from_folders_before_names(void **state)
         {"rank_1/net_rank_5-1_10.ckpt", 1},
         {"llama_rank_5-1_10.ckpt", 5},
         {"rank_0.safetensors", 0},
+        {"model-rank-3-part-1.safetensors", 3},
+        {"model-rank-2.safetensors", 2},
         {"rank5.ckpt", RANK_NONE},
         {"frank_5.ckpt", RANK_NONE},
         {"rank_/net.ckpt", RANK_NONE},
@@ -50,10 +53,10 @@ static void test_names_promise_weights_in_any_letter_case(void **state)
     assert_true(path_promises_weights("._a/NET.CKPT"));
     assert_false(path_promises_weights("a/._net.ckpt"));
     assert_false(path_promises_weights("net.ckpt.tmp"));
-    assert_true(path_is_unified_part("unified/part12.safetensors"));
-    assert_false(path_is_unified_part("part.safetensors"));
-    assert_false(path_is_unified_part("part1/counterpart1.safetensors"));
-    assert_false(path_is_unified_part("part1.ckpt"));
+    assert_true(mindspore_is_unified_part("unified/part12.safetensors"));
+    assert_false(mindspore_is_unified_part("part.safetensors"));
+    assert_false(mindspore_is_unified_part("part1/counterpart1.safetensors"));
+    assert_false(mindspore_is_unified_part("part1.ckpt"));
 }
 
 int main(void)

@@ -1,0 +1,57 @@
+#include "checkpoint/survey/naming.h"
+
+#include <string.h>
+
+#include "base/text.h"
+#include "checkpoint/survey/hugging_face.h"
+
+/* Whether no model of its folder comes before it, variants aside. */
+static bool leads_folder(const struct candidate_list *list, const struct candidate *candidate)
+{
+    for (const struct candidate *other = list->items; other < list->items + list->count; other++) {
+        if (grouping_precedence(other) < grouping_precedence(candidate) &&
+            !(other->stem && other->stem == candidate->stem) &&
+            strcmp(other->home, candidate->home) == 0)
+            return false;
+    }
+    return true;
+}
+
+static const char *plain_name(const struct candidate_list *list, const struct candidate *candidate,
+                              struct arena *arena, struct error *err)
+{
+    const char *variant = candidate->variant ? candidate->variant : "", *dot = *variant ? "." : "";
+    const char *home = candidate->home, *stem = candidate->stem;
+    int stem_size;
+
+    if (*home && leads_folder(list, candidate))
+        return arena_format(arena, err, "%.*s%s%s", (int)strlen(home) - 1, home, dot, variant);
+    if (!stem && candidate->kind == CANDIDATE_LOOSE && candidate->file_count == 1) {
+        stem = text_base_name(candidate_path(candidate));
+        stem_size = (int)(strrchr(stem, '.') - stem);
+    } else {
+        stem = stem ? stem : HF_DEFAULT_STEM;
+        stem_size = (int)strlen(stem);
+    }
+    return arena_format(arena, err, "%s%.*s%s%s", home, stem_size, stem, dot, variant);
+}
+
+int naming_run(struct candidate_list *list, struct arena *arena, struct error *err)
+{
+    struct table taken = {0};
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < list->count; i++) {
+        struct candidate *candidate = &list->items[i];
+        const char *name = plain_name(list, candidate, arena, err);
+
+        if (name && (!*name || table_get_text(&taken, name, NULL)))
+            name = candidate_path(candidate);
+        while (name && table_get_text(&taken, name, NULL))
+            name = arena_format(arena, err, "%s~", name);
+        candidate->name = name;
+        rc = name ? table_put_text(&taken, name, i, err) : -1;
+    }
+    table_release(&taken);
+    return rc;
+}
