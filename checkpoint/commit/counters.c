@@ -56,8 +56,8 @@ static int check_piece(struct counters *counters, const char *path,
     size_t first;
     int rc = 0;
 
-    if (record->map.seal)
-        counter.key_check = record->map.seal->key_check;
+    if (record->map.encryption)
+        counter.key_check = record->map.encryption->key_check;
     if (values_read(piece, &counter.value, err) < 0)
         return -1;
     if (!table_get_text(&counters->by_name, name, &first))

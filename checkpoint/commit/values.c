@@ -111,7 +111,7 @@ int values_collect(struct values *values, const struct layout *layout,
 
     if (!values->by_name && json_take(json_object(), &values->by_name, err) < 0)
         return -1;
-    for (size_t i = 0; rc == 0 && !record->map.seal && i < record->piece_count; i++) {
+    for (size_t i = 0; rc == 0 && !record->map.encryption && i < record->piece_count; i++) {
         const struct piece *piece = &record->pieces[i];
         const char *name = piece->tensor.name;
 

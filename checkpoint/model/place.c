@@ -96,7 +96,7 @@ static int store_group(struct placer *placer, const struct group *group, struct 
         return -1;
     for (uint32_t i = 0; i < cut->copy_count; i++) {
         locations[cut->holder_copies[i]] = group->pieces[i].location;
-        out->encrypted |= file_of(placer, &group->pieces[i])->map.seal != NULL;
+        out->encrypted |= file_of(placer, &group->pieces[i])->map.encryption != NULL;
     }
     out->placement = cut;
     out->slice_count = cut->slice_count;

@@ -148,7 +148,7 @@ int tensor_set_of_file(const struct view_inputs *inputs, const struct file_row *
         step_filter(inputs, set, err) < 0 || step_rename(inputs, set, err) < 0 ||
         step_cast(inputs, set, err) < 0 || keep_metadata(inputs, cached->record, set, err) < 0)
         goto out;
-    *encrypted = cached->record->map.seal != NULL;
+    *encrypted = cached->record->map.encryption != NULL;
     *out = set;
     set = NULL;
     rc = 0;

@@ -6,7 +6,7 @@
 #include "checkpoint/record/record_rules.h"
 #include "formats/mindspore/cipher.h"
 
-_Static_assert((int)FILE_IV_SIZE == (int)CIPHER_IV_SIZE, "a seal keeps whole IVs");
+_Static_assert((int)FILE_IV_SIZE == (int)CIPHER_IV_SIZE, "a file map keeps whole IVs");
 
 static const void *copy_array(struct arena *arena, const void *items, size_t count,
                               size_t item_size, struct error *err)
@@ -15,16 +15,19 @@ static const void *copy_array(struct arena *arena, const void *items, size_t cou
                  : arena_alloc(arena, 0, item_size, err);
 }
 
-static const struct file_seal *copy_seal(const struct file_seal *seal, struct arena *arena,
-                                         struct error *err)
+static const struct file_encryption *copy_encryption(const struct file_encryption *encryption,
+                                                     struct arena *arena, struct error *err)
 {
-    struct file_seal *copy = arena_copy(arena, seal, sizeof *seal, err);
+    struct file_encryption *copy = arena_copy(arena, encryption, sizeof *encryption, err);
     size_t span = sizeof(struct file_span);
 
     if (!copy ||
-        !(copy->extents = copy_array(arena, seal->extents, seal->extent_count, span, err)) ||
-        !(copy->frames = copy_array(arena, seal->frames, seal->frame_count, span, err)) ||
-        !(copy->ivs = copy_array(arena, seal->ivs, seal->frame_count, FILE_IV_SIZE, err)))
+        !(copy->extents =
+              copy_array(arena, encryption->extents, encryption->extent_count, span, err)) ||
+        !(copy->frames =
+              copy_array(arena, encryption->frames, encryption->frame_count, span, err)) ||
+        !(copy->ivs =
+              copy_array(arena, encryption->ivs, encryption->frame_count, FILE_IV_SIZE, err)))
         return NULL;
     return copy;
 }
@@ -33,9 +36,9 @@ int file_map_copy(const struct file_map *map, struct arena *arena, struct file_m
                   struct error *err)
 {
     struct file_blob *blobs = arena_alloc(arena, map->blob_count, sizeof *blobs, err);
-    const struct file_seal *seal = NULL;
+    const struct file_encryption *encryption = NULL;
 
-    if (!blobs || (map->seal && !(seal = copy_seal(map->seal, arena, err))))
+    if (!blobs || (map->encryption && !(encryption = copy_encryption(map->encryption, arena, err))))
         return -1;
     for (size_t i = 0; i < map->blob_count; i++) {
         blobs[i] = map->blobs[i];
@@ -43,7 +46,8 @@ int file_map_copy(const struct file_map *map, struct arena *arena, struct file_m
             !(blobs[i].held = arena_copy(arena, blobs[i].held, blobs[i].size, err)))
             return -1;
     }
-    *out = (struct file_map){.blob_count = map->blob_count, .blobs = blobs, .seal = seal};
+    *out =
+        (struct file_map){.blob_count = map->blob_count, .blobs = blobs, .encryption = encryption};
     return 0;
 }
 
@@ -51,14 +55,14 @@ int file_map_check_key(const struct file_map *map, struct bytes key, struct erro
 {
     struct digest check;
 
-    if (!map->seal)
+    if (!map->encryption)
         return 0;
     if (key.size == 0)
         return error_set_code(err, CODE_KEY_REQUIRED,
                               "the weights are encrypted; send their key in hex as Checkpoint-Key");
     if (cipher_key_check(key, &check, err) < 0)
         return -1;
-    if (!digest_equal(&check, &map->seal->key_check))
+    if (!digest_equal(&check, &map->encryption->key_check))
         return error_set_code(err, CODE_WRONG_KEY,
                               "Checkpoint-Key is not the key that the weights were uploaded with");
     return 0;
@@ -82,18 +86,19 @@ const struct file_span *file_span_find(const struct file_span *spans, size_t cou
     return NULL;
 }
 
-struct sealed_place record_sealed_place(const struct file_seal *seal, uint64_t location)
+struct frame_place record_frame_place(const struct file_encryption *encryption, uint64_t location)
 {
-    const struct file_span *extent = file_span_find(seal->extents, seal->extent_count, location);
+    const struct file_span *extent =
+        file_span_find(encryption->extents, encryption->extent_count, location);
     const struct file_span *frame;
     uint64_t plain;
 
     assert(extent);
     plain = extent->target + (location - extent->start);
-    frame = file_span_find(seal->frames, seal->frame_count, plain);
+    frame = file_span_find(encryption->frames, encryption->frame_count, plain);
     assert(frame);
-    return (struct sealed_place){
-        .frame = (size_t)(frame - seal->frames),
+    return (struct frame_place){
+        .frame = (size_t)(frame - encryption->frames),
         .offset = plain - frame->start,
         .size =
             min_u64(extent->start + extent->size - location, frame->start + frame->size - plain),
@@ -101,12 +106,12 @@ struct sealed_place record_sealed_place(const struct file_seal *seal, uint64_t l
 }
 
 /* The addresses of the ciphertext that one byte of a piece needs. */
-static struct file_span ciphertext_of(const struct file_seal *seal, uint64_t location)
+static struct file_span ciphertext_of(const struct file_encryption *encryption, uint64_t location)
 {
-    struct sealed_place place = record_sealed_place(seal, location);
-    struct cipher_window window = cipher_window_for(seal->cipher, place.offset, 1);
+    struct frame_place place = record_frame_place(encryption, location);
+    struct cipher_window window = cipher_window_for(encryption->cipher, place.offset, 1);
 
-    return (struct file_span){.target = seal->frames[place.frame].target + window.offset,
+    return (struct file_span){.target = encryption->frames[place.frame].target + window.offset,
                               .size = window.size};
 }
 
@@ -119,10 +124,10 @@ void file_map_blob_range(const struct file_map *map, uint64_t location, uint64_t
         *first = *end = 0;
         return;
     }
-    if (map->seal) {
-        struct file_span last = ciphertext_of(map->seal, stop - 1);
+    if (map->encryption) {
+        struct file_span last = ciphertext_of(map->encryption, stop - 1);
 
-        start = ciphertext_of(map->seal, location).target;
+        start = ciphertext_of(map->encryption, location).target;
         stop = last.target + last.size;
     }
     *first = start / FILE_BLOB_SIZE;

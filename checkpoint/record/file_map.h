@@ -34,7 +34,7 @@ struct file_span {
 };
 
 /* How the pieces of an encrypted file are found. */
-struct file_seal {
+struct file_encryption {
     uint32_t cipher; /* An enum cipher_mode. */
     struct digest key_check;
     size_t extent_count;
@@ -47,7 +47,8 @@ struct file_seal {
 struct file_map {
     size_t blob_count;
     const struct file_blob *blobs;
-    const struct file_seal *seal; /* NULL unless the file is encrypted and its key was seen. */
+    const struct file_encryption
+        *encryption; /* NULL unless the file is encrypted and its key was seen. */
 };
 
 /* A copy in `arena` that outlives the record it came from. */

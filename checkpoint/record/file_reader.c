@@ -111,10 +111,10 @@ static int copy_stored(void *context, struct error *err)
 static int prepare_cipher(struct file_reader *reader, const struct file_map *map, struct error *err)
 {
     struct file_plaintext *plain = reader->plaintext;
-    const struct file_seal *seal = map->seal;
+    const struct file_encryption *encryption = map->encryption;
 
-    if (plain && plain->cipher && plain->mode == seal->cipher &&
-        digest_equal(&plain->key_check, &seal->key_check))
+    if (plain && plain->cipher && plain->mode == encryption->cipher &&
+        digest_equal(&plain->key_check, &encryption->key_check))
         return 0;
     if (file_map_check_key(map, reader->key, err) < 0)
         return -1;
@@ -122,29 +122,30 @@ static int prepare_cipher(struct file_reader *reader, const struct file_map *map
         return -1;
     cipher_free(plain->cipher);
     plain->cipher = NULL;
-    plain->mode = seal->cipher;
-    plain->key_check = seal->key_check;
-    return cipher_new(seal->cipher, reader->key, &plain->cipher, err);
+    plain->mode = encryption->cipher;
+    plain->key_check = encryption->key_check;
+    return cipher_new(encryption->cipher, reader->key, &plain->cipher, err);
 }
 
 static int decrypted_window(struct file_reader *reader, const struct file_map *map,
                             uint64_t location, uint64_t size, struct bytes *out, struct error *err)
 {
-    const struct file_seal *seal = map->seal;
-    struct sealed_place place = record_sealed_place(seal, location);
+    const struct file_encryption *encryption = map->encryption;
+    struct frame_place place = record_frame_place(encryption, location);
     size_t length = min_u64(min_u64(size, place.size), PLAINTEXT_WINDOW);
-    struct cipher_window window = cipher_window_for(seal->cipher, place.offset, length);
+    struct cipher_window window = cipher_window_for(encryption->cipher, place.offset, length);
     struct range_copy copy = {.reader = reader,
                               .map = map,
-                              .position = seal->frames[place.frame].target + window.offset,
+                              .position = encryption->frames[place.frame].target + window.offset,
                               .size = window.size};
 
     if (prepare_cipher(reader, map, err) < 0)
         return -1;
     copy.out = reader->plaintext->bytes;
     if (blob_guard(copy_stored, &copy, err) < 0 ||
-        cipher_decrypt_window(reader->plaintext->cipher, seal->ivs + place.frame * FILE_IV_SIZE,
-                              window, reader->plaintext->bytes, err) < 0)
+        cipher_decrypt_window(reader->plaintext->cipher,
+                              encryption->ivs + place.frame * FILE_IV_SIZE, window,
+                              reader->plaintext->bytes, err) < 0)
         return -1;
     *out = (struct bytes){reader->plaintext->bytes + window.skip, length};
     return 0;
@@ -154,7 +155,7 @@ int file_reader_window(struct file_reader *reader, const struct file_map *map, u
                        uint64_t size, struct bytes *out, struct error *err)
 {
     assert(size > 0);
-    if (map->seal)
+    if (map->encryption)
         return decrypted_window(reader, map, location, size, out, err);
     return stored_window(reader, map, location, size, out, err);
 }

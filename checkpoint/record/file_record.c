@@ -85,7 +85,7 @@ struct digest file_record_digest(const struct file_record *record)
 
 bool record_piece_owns_blobs(const struct file_map *map, const struct piece *piece)
 {
-    return !map->seal && piece->tensor.bytes >= FILE_PACK_BELOW;
+    return !map->encryption && piece->tensor.bytes >= FILE_PACK_BELOW;
 }
 
 struct digest record_piece_digest(const struct file_map *map, const struct piece *piece)

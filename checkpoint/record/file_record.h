@@ -16,7 +16,7 @@ struct index;
 /* The values are stored. Only .ckpt and safetensors files have pieces. */
 enum file_kind {
     FILE_KIND_OTHER,
-    FILE_KIND_CKPT, /* Encrypted if map.seal is set. */
+    FILE_KIND_CKPT, /* Encrypted if map.encryption is set. */
     FILE_KIND_SAFETENSORS,
     FILE_KIND_STRATEGY,   /* MindSpore's, named like weights. Named *.json it is FILE_KIND_OTHER. */
     FILE_KIND_GROUP,      /* MindSpore's group-info file. */
@@ -31,7 +31,7 @@ struct piece {
     struct tensor tensor;
     uint64_t location; /* See file_map.h. */
     /* Equal for equal bytes in any format. In an encrypted file it is keyed, so it compares only
-     * with pieces under the same key: those whose seals have one key_check. */
+     * with pieces under the same key: those of files with the same key_check. */
     struct digest digest;
     /* A copy of the tensor.bytes bytes of a string or a tensor of one element. NULL for other
      * tensors, past PIECE_VALUE_MAX, and in an encrypted file. */

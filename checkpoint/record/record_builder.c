@@ -63,7 +63,7 @@ void record_builder_free(struct record_builder *builder)
     free(builder);
 }
 
-static bool is_sealed(const struct record_builder *builder)
+static bool is_encrypted(const struct record_builder *builder)
 {
     return builder->key.size > 0;
 }
@@ -100,7 +100,7 @@ static int on_skeleton(void *context, struct bytes bytes, struct error *err)
 {
     struct record_builder *builder = context;
 
-    if (!is_sealed(builder))
+    if (!is_encrypted(builder))
         return chunker_add_skeleton(&builder->chunker, bytes, err);
     builder->plain_size += bytes.size;
     return 0;
@@ -117,7 +117,7 @@ static int on_begin(void *context, const struct tensor *tensor, size_t replaces,
         assert(replaces < builder->piece_count);
         builder->pieces[replaces].tensor.name = NULL;
     }
-    if (is_sealed(builder)) {
+    if (is_encrypted(builder)) {
         builder->pieces[builder->piece_count].location = spans_end(&builder->extents);
         hasher_init(&builder->plain_hasher);
         return 0;
@@ -146,7 +146,7 @@ static int on_data(void *context, struct bytes bytes, struct error *err)
 {
     struct record_builder *builder = context;
 
-    if (is_sealed(builder))
+    if (is_encrypted(builder))
         return add_plaintext(builder, bytes, err);
     builder->keeps_value &= builder->value.size + bytes.size <= PIECE_VALUE_MAX;
     if (builder->keeps_value && buffer_append(&builder->value, bytes.data, bytes.size, err) < 0)
@@ -179,7 +179,7 @@ static int on_end(void *context, const struct tensor *tensor, struct error *err)
     if (!(piece->tensor.name = arena_strdup(arena, tensor->name, err)) ||
         shape_copy(tensor->shape, arena, &piece->tensor.shape, err) < 0)
         return -1;
-    if (!is_sealed(builder))
+    if (!is_encrypted(builder))
         return end_plain_piece(builder, piece, err);
     piece->digest = hasher_finish(&builder->plain_hasher);
     return cipher_keyed_digest(builder->key, &piece->digest, &piece->digest, err);
@@ -199,7 +199,7 @@ static int on_frame(void *context, const struct cipher_frame *frame, struct erro
 {
     struct record_builder *builder = context;
 
-    if (!is_sealed(builder) || frame->plain_size == 0)
+    if (!is_encrypted(builder) || frame->plain_size == 0)
         return 0;
     assert(frame->plain_offset == spans_end(&builder->frames));
     if (buffer_append(&builder->ivs, frame->iv, FILE_IV_SIZE, err) < 0)
@@ -270,21 +270,21 @@ int record_builder_end(struct record_builder *builder, enum file_kind kind, enum
     return chunker_end(&builder->chunker, err);
 }
 
-static int describe_seal(struct record_builder *builder, struct error *err)
+static int describe_encryption(struct record_builder *builder, struct error *err)
 {
     struct arena *arena = &builder->record->arena;
-    struct file_seal *seal = arena_alloc(arena, 1, sizeof *seal, err);
+    struct file_encryption *encryption = arena_alloc(arena, 1, sizeof *encryption, err);
 
-    if (!seal ||
-        !(seal->ivs = arena_copy(arena, buffer_text(&builder->ivs), builder->ivs.size, err)))
+    if (!encryption ||
+        !(encryption->ivs = arena_copy(arena, buffer_text(&builder->ivs), builder->ivs.size, err)))
         return -1;
-    seal->cipher = builder->cipher;
-    seal->extents = builder->extents.items;
-    seal->extent_count = builder->extents.count;
-    seal->frames = builder->frames.items;
-    seal->frame_count = builder->frames.count;
-    builder->record->map.seal = seal;
-    return cipher_key_check(builder->key, &seal->key_check, err);
+    encryption->cipher = builder->cipher;
+    encryption->extents = builder->extents.items;
+    encryption->extent_count = builder->extents.count;
+    encryption->frames = builder->frames.items;
+    encryption->frame_count = builder->frames.count;
+    builder->record->map.encryption = encryption;
+    return cipher_key_check(builder->key, &encryption->key_check, err);
 }
 
 int record_builder_take(struct record_builder *builder, struct file_record **out, struct error *err)
@@ -292,7 +292,7 @@ int record_builder_take(struct record_builder *builder, struct file_record **out
     struct file_record *record = builder->record;
 
     if (chunker_describe(&builder->chunker, record, err) < 0 ||
-        (is_sealed(builder) && describe_seal(builder, err) < 0))
+        (is_encrypted(builder) && describe_encryption(builder, err) < 0))
         return -1;
     assert(record->bytes == builder->chunker.size);
     for (size_t i = 0; i < builder->piece_count; i++) {
@@ -300,7 +300,7 @@ int record_builder_take(struct record_builder *builder, struct file_record **out
 
         if (!piece.tensor.name)
             continue;
-        if (!is_sealed(builder))
+        if (!is_encrypted(builder))
             piece.location = chunker_address(&builder->chunker, piece.location);
         if (record_piece_owns_blobs(&record->map, &piece))
             piece.digest = record_piece_digest(&record->map, &piece);

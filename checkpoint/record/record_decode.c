@@ -136,39 +136,39 @@ static int decode_runs(struct decoder *dec)
     return 0;
 }
 
-static int decode_seal(struct decoder *dec, const Record__Seal *msg)
+static int decode_encryption(struct decoder *dec, const Record__Encryption *msg)
 {
     struct file_record *record = dec->record;
-    struct file_seal *seal = decoder_array(dec, 1, sizeof *seal);
+    struct file_encryption *encryption = decoder_array(dec, 1, sizeof *encryption);
 
-    if (!seal ||
+    if (!encryption ||
         decode_spans(dec, msg->frame_offsets, msg->n_frame_offsets, msg->frame_plain_sizes,
-                     msg->n_frame_plain_sizes, &seal->frames) < 0 ||
+                     msg->n_frame_plain_sizes, &encryption->frames) < 0 ||
         decode_spans(dec, msg->extent_offsets, msg->n_extent_offsets, msg->extent_sizes,
-                     msg->n_extent_sizes, &seal->extents) < 0)
+                     msg->n_extent_sizes, &encryption->extents) < 0)
         return -1;
-    seal->cipher = msg->cipher;
-    seal->frame_count = msg->n_frame_offsets;
-    seal->extent_count = msg->n_extent_offsets;
-    seal->ivs = msg->frame_ivs.data;
+    encryption->cipher = msg->cipher;
+    encryption->frame_count = msg->n_frame_offsets;
+    encryption->extent_count = msg->n_extent_offsets;
+    encryption->ivs = msg->frame_ivs.data;
     /* An encrypted file must be one run from address 0, since readers use its offsets as
      * addresses. */
     if (msg->cipher == CIPHER_NONE || msg->cipher >= CIPHER_COUNT ||
         msg->key_check.len != DIGEST_SIZE ||
-        msg->frame_ivs.len != seal->frame_count * FILE_IV_SIZE || record->run_count != 1 ||
+        msg->frame_ivs.len != encryption->frame_count * FILE_IV_SIZE || record->run_count != 1 ||
         record->runs[0].target != 0 || dec->msg->n_value_pieces != 0)
         return damaged(dec, "encryption");
-    memcpy(&seal->key_check, msg->key_check.data, DIGEST_SIZE);
-    for (size_t i = 0; i < seal->frame_count; i++) {
-        if (!range_within(seal->frames[i].target, seal->frames[i].size, record->bytes))
+    memcpy(&encryption->key_check, msg->key_check.data, DIGEST_SIZE);
+    for (size_t i = 0; i < encryption->frame_count; i++) {
+        if (!range_within(encryption->frames[i].target, encryption->frames[i].size, record->bytes))
             return damaged(dec, "frame");
     }
-    for (size_t i = 0; i < seal->extent_count; i++) {
-        if (!range_within(seal->extents[i].target, seal->extents[i].size,
-                          spans_size(seal->frames, seal->frame_count)))
+    for (size_t i = 0; i < encryption->extent_count; i++) {
+        if (!range_within(encryption->extents[i].target, encryption->extents[i].size,
+                          spans_size(encryption->frames, encryption->frame_count)))
             return damaged(dec, "extent");
     }
-    record->map.seal = seal;
+    record->map.encryption = encryption;
     return 0;
 }
 
@@ -185,9 +185,9 @@ static bool size_fits_shape(const struct tensor *tensor)
 
 static bool piece_is_stored(const struct file_map *map, const struct piece *piece)
 {
-    if (map->seal)
+    if (map->encryption)
         return range_within(piece->location, piece->tensor.bytes,
-                            spans_size(map->seal->extents, map->seal->extent_count));
+                            spans_size(map->encryption->extents, map->encryption->extent_count));
     if (record_piece_owns_blobs(map, piece) && piece->location % FILE_BLOB_SIZE != 0)
         return false;
     return addresses_exist(map, piece->location, piece->tensor.bytes);
@@ -325,7 +325,8 @@ static int decode_record(struct decoder *dec, struct bytes encoded)
     record->metadata_count = msg->n_metadata;
     record->warning_count = msg->n_warnings;
     if (decode_blobs(dec) < 0 || decode_runs(dec) < 0 ||
-        (msg->seal && decode_seal(dec, msg->seal) < 0) || decode_pieces(dec) < 0 ||
+        (msg->encryption && decode_encryption(dec, msg->encryption) < 0) ||
+        decode_pieces(dec) < 0 ||
         decode_pairs(dec, msg->metadata, msg->n_metadata, &record->metadata) < 0)
         return -1;
     return decode_pairs(dec, msg->warnings, msg->n_warnings, &record->warnings);

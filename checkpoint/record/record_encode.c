@@ -8,7 +8,7 @@
 /* The message borrows from the record, from the arena and from these buffers. */
 struct encoder {
     Record__FileRecord message;
-    Record__Seal seal;
+    Record__Encryption encryption;
     struct arena arena;
     struct buffer names, digests, values;
 };
@@ -132,21 +132,22 @@ static int encode_pairs(struct arena *arena, const struct file_pair *pairs, size
     return 0;
 }
 
-static int encode_seal(struct encoder *enc, const struct file_seal *seal, struct error *err)
+static int encode_encryption(struct encoder *enc, const struct file_encryption *encryption,
+                             struct error *err)
 {
-    Record__Seal *msg = &enc->seal;
+    Record__Encryption *msg = &enc->encryption;
 
-    enc->message.seal = msg;
-    msg->cipher = seal->cipher;
-    msg->key_check = borrow(&seal->key_check, DIGEST_SIZE);
-    msg->frame_ivs = borrow(seal->ivs, seal->frame_count * FILE_IV_SIZE);
-    msg->n_frame_offsets = msg->n_frame_plain_sizes = seal->frame_count;
-    msg->n_extent_offsets = msg->n_extent_sizes = seal->extent_count;
-    if (encode_spans(&enc->arena, seal->frames, seal->frame_count, &msg->frame_offsets,
+    enc->message.encryption = msg;
+    msg->cipher = encryption->cipher;
+    msg->key_check = borrow(&encryption->key_check, DIGEST_SIZE);
+    msg->frame_ivs = borrow(encryption->ivs, encryption->frame_count * FILE_IV_SIZE);
+    msg->n_frame_offsets = msg->n_frame_plain_sizes = encryption->frame_count;
+    msg->n_extent_offsets = msg->n_extent_sizes = encryption->extent_count;
+    if (encode_spans(&enc->arena, encryption->frames, encryption->frame_count, &msg->frame_offsets,
                      &msg->frame_plain_sizes, err) < 0)
         return -1;
-    return encode_spans(&enc->arena, seal->extents, seal->extent_count, &msg->extent_offsets,
-                        &msg->extent_sizes, err);
+    return encode_spans(&enc->arena, encryption->extents, encryption->extent_count,
+                        &msg->extent_offsets, &msg->extent_sizes, err);
 }
 
 static int encode_message(struct encoder *enc, const struct file_record *record, struct error *err)
@@ -166,12 +167,13 @@ static int encode_message(struct encoder *enc, const struct file_record *record,
         encode_pairs(arena, record->metadata, record->metadata_count, &msg->metadata, err) < 0 ||
         encode_pairs(arena, record->warnings, record->warning_count, &msg->warnings, err) < 0)
         return -1;
-    return record->map.seal ? encode_seal(enc, record->map.seal, err) : 0;
+    return record->map.encryption ? encode_encryption(enc, record->map.encryption, err) : 0;
 }
 
 int file_record_encode(const struct file_record *record, struct buffer *out, struct error *err)
 {
-    struct encoder enc = {.message = RECORD__FILE_RECORD__INIT, .seal = RECORD__SEAL__INIT};
+    struct encoder enc = {.message = RECORD__FILE_RECORD__INIT,
+                          .encryption = RECORD__ENCRYPTION__INIT};
     int rc = encode_message(&enc, record, err);
 
     if (rc == 0)

@@ -13,12 +13,12 @@ bool record_piece_owns_blobs(const struct file_map *map, const struct piece *pie
 struct digest record_piece_digest(const struct file_map *map, const struct piece *piece);
 
 /* Where a byte of an encrypted file's piece lies. */
-struct sealed_place {
+struct frame_place {
     size_t frame;
     uint64_t offset; /* In that frame's plaintext. */
     uint64_t size;   /* How many bytes from there on have consecutive locations. */
 };
 
-struct sealed_place record_sealed_place(const struct file_seal *seal, uint64_t location);
+struct frame_place record_frame_place(const struct file_encryption *encryption, uint64_t location);
 
 #endif

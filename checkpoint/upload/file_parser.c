@@ -333,7 +333,7 @@ int file_parser_entry(const struct upload_request *request, const char *path,
         .bytes = record->bytes,
         .digest = file_record_digest(record),
         .record = {encoded->data, encoded->size},
-        .locked = record->kind == FILE_KIND_UNVERIFIED,
+        .unverified = record->kind == FILE_KIND_UNVERIFIED,
     };
     return 0;
 }

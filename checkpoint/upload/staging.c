@@ -210,7 +210,7 @@ static int load_record(struct staging *staging, const struct upload_member *memb
 static void forget_content(struct file_record *record)
 {
     record->kind = FILE_KIND_OTHER;
-    record->map.seal = NULL;
+    record->map.encryption = NULL;
     record->piece_count = record->metadata_count = record->warning_count = 0;
 }
 

@@ -103,7 +103,8 @@ static int make_whole(struct db *db, const struct finishing *finish, const struc
 /* The same bytes may come again with their key, or with another rank. */
 static bool says_more(const struct upload_entry *entry, const struct file_row *old)
 {
-    return !entry->locked && (entry->rank != old->rank || strcmp(entry->format, old->format) != 0);
+    return !entry->unverified &&
+           (entry->rank != old->rank || strcmp(entry->format, old->format) != 0);
 }
 
 static int finish_file(struct db *db, void *context, struct error *err)

@@ -33,7 +33,8 @@ struct upload_entry {
     uint64_t bytes;
     struct digest digest;
     struct bytes record;
-    bool locked; /* It is encrypted and came without its key, so it never replaces an equal file. */
+    bool unverified; /* It is encrypted and came without its key, so it never replaces an equal
+                        file. */
     /* For index_upload_add: the stored blobs that it uses, repeats allowed. */
     const struct digest *blobs;
     size_t blob_count;

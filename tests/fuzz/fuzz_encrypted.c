@@ -38,7 +38,7 @@ static void read_through_frames(struct bytes input)
     bool accepted = transcript_parse(&plain, FILE_TYPE_CKPT, KEY, input, WHOLE, &err) == 0;
     bool opens;
 
-    fuzz_require(oracle_seal(&file, mode, KEY, input, 1 + input.size / 3, &err), &err);
+    fuzz_require(oracle_encrypt(&file, mode, KEY, input, 1 + input.size / 3, &err), &err);
     opens = fuzz_accepted(
         transcript_parse(&opened, FILE_TYPE_ENCRYPTED, KEY, bytes_in(&file), WHOLE, &err), &err);
     assert(opens == accepted && (!opens || transcript_equal(&plain, &opened)));

@@ -58,8 +58,8 @@ bool oracle_protobuf_agrees(const struct transcript *parsed)
     return agrees;
 }
 
-int oracle_seal(struct buffer *out, enum cipher_mode mode, struct bytes key, struct bytes plain,
-                size_t frame_size, struct error *err)
+int oracle_encrypt(struct buffer *out, enum cipher_mode mode, struct bytes key, struct bytes plain,
+                   size_t frame_size, struct error *err)
 {
     struct cipher *cipher = NULL;
     int rc = cipher_new(mode, key, &cipher, err);

@@ -26,7 +26,7 @@ static struct buffer sealed(enum cipher_mode mode, struct bytes key, struct byte
     struct buffer file = {0};
     struct error err;
 
-    assert_ok(oracle_seal(&file, mode, key, plain, frame_size, &err));
+    assert_ok(oracle_encrypt(&file, mode, key, plain, frame_size, &err));
     assert_int_equal(file.size, cipher_file_size(mode, plain.size, frame_size));
     return file;
 }
