@@ -16,7 +16,7 @@ struct expert_box {
 };
 
 /* Where one member lies in its source. */
-struct place {
+struct source_place {
     size_t source;
     bool stacked;
     uint64_t first_row;
@@ -67,7 +67,7 @@ static struct shape box_shape(const struct tensor_spec *spec, bool stacked, stru
 }
 
 static int use_source(struct assembly *assembly, const struct tensor_spec *spec,
-                      const struct place *place, uint64_t rows, struct error *err)
+                      const struct source_place *place, uint64_t rows, struct error *err)
 {
     uint64_t columns = stored_length(assembly, spec->module->columns, spec->form->columns);
     struct expert_box whole = {{0, expert_count(assembly, spec)}, {0, rows}, {0, columns}};
@@ -78,7 +78,7 @@ static int use_source(struct assembly *assembly, const struct tensor_spec *spec,
 }
 
 static int place_in_joined(struct assembly *assembly, const struct tensor_spec *spec, size_t member,
-                           struct place *place, struct error *err)
+                           struct source_place *place, struct error *err)
 {
     size_t count = module_member_count(spec->module);
     bool comes_joined = spec->experts || assembly->config->family->stores_joined;
@@ -103,7 +103,7 @@ static int place_in_joined(struct assembly *assembly, const struct tensor_spec *
 
 /* Leaves *found false if the member is missing and the request asks for a list of those. */
 static int locate(struct assembly *assembly, const struct tensor_spec *spec, uint64_t expert,
-                  size_t member, struct place *place, bool *found, struct error *err)
+                  size_t member, struct source_place *place, bool *found, struct error *err)
 {
     const struct member *entry = &spec->module->members[member];
     const char *joined = spec->module->joined;
@@ -120,7 +120,7 @@ static int locate(struct assembly *assembly, const struct tensor_spec *spec, uin
         if (joined)
             snprintf(shared, sizeof shared, "%s%s.%s", spec->prefix, joined, suffix);
     }
-    *place = (struct place){0};
+    *place = (struct source_place){0};
     *found = true;
     if (sources_find(assembly->sources, own, &place->source))
         return use_source(assembly, spec, place,
@@ -195,8 +195,9 @@ static struct expert_box share_of_member(const struct assembly *assembly,
 }
 
 static const struct expr *select_box(const struct assembly *assembly,
-                                     const struct tensor_spec *spec, const struct place *place,
-                                     struct expert_box box, struct error *err)
+                                     const struct tensor_spec *spec,
+                                     const struct source_place *place, struct expert_box box,
+                                     struct error *err)
 {
     struct interval intervals[MAX_DIMS];
     struct selection_axis axes[MAX_DIMS];
@@ -247,7 +248,7 @@ static int add_part(struct assembly *assembly, const struct tensor_spec *spec, u
 {
     struct arena *arena = assembly->sources->arena;
     struct expert_box box = share_of_member(assembly, spec, member);
-    struct place place;
+    struct source_place place;
     bool found = false;
 
     if (locate(assembly, spec, expert, member, &place, &found, err) < 0 ||

@@ -4,7 +4,7 @@
 #include "checkpoint/commit/values.h"
 #include "checkpoint/survey/steps.h"
 
-struct counter {
+struct saved_counter {
     const char *path;
     json_t *value;        /* NULL if the file is encrypted. */
     struct digest digest; /* Of its bytes. */
@@ -12,7 +12,7 @@ struct counter {
 };
 
 /* Encrypted values compare only by their digests, and those only under one key. */
-static bool differ(const struct counter *a, const struct counter *b)
+static bool differ(const struct saved_counter *a, const struct saved_counter *b)
 {
     if (json_is_integer(a->value) && json_is_integer(b->value))
         return json_integer_value(a->value) != json_integer_value(b->value);
@@ -21,7 +21,7 @@ static bool differ(const struct counter *a, const struct counter *b)
     return digest_equal(&a->key_check, &b->key_check) && !digest_equal(&a->digest, &b->digest);
 }
 
-static int refuse(const char *name, const struct counter *a, const struct counter *b,
+static int refuse(const char *name, const struct saved_counter *a, const struct saved_counter *b,
                   struct error *err)
 {
     if (json_is_number(a->value) && json_is_number(b->value))
@@ -32,8 +32,8 @@ static int refuse(const char *name, const struct counter *a, const struct counte
                           name, a->path, b->path);
 }
 
-static int remember(struct counters *counters, const char *name, const struct counter *counter,
-                    struct error *err)
+static int remember(struct counters *counters, const char *name,
+                    const struct saved_counter *counter, struct error *err)
 {
     const char *key = arena_strdup(&counters->arena, name, err);
 
@@ -52,7 +52,7 @@ static int check_piece(struct counters *counters, const char *path,
                        struct error *err)
 {
     const char *name = piece->tensor.name;
-    struct counter counter = {.path = path, .digest = piece->digest};
+    struct saved_counter counter = {.path = path, .digest = piece->digest};
     size_t first;
     int rc = 0;
 

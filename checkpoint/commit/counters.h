@@ -10,7 +10,7 @@
 /* What the first file that had each counter said. A zeroed one is ready. */
 struct counters {
     struct table by_name;
-    struct counter *items;
+    struct saved_counter *items;
     size_t count, capacity;
     struct arena arena;
 };

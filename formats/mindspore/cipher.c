@@ -27,14 +27,14 @@ static const struct {
     [CIPHER_SM4_CBC] = {"SM4-CBC", 0x7f3a5eda},
 };
 
-enum job { JOB_NONE, JOB_OPEN, JOB_WINDOW, JOB_ENCRYPT };
+enum cipher_job { JOB_NONE, JOB_OPEN, JOB_WINDOW, JOB_ENCRYPT };
 
 struct cipher {
     enum cipher_mode mode;
     uint8_t key[CIPHER_KEY_MAX];
     size_t key_size;
     EVP_CIPHER_CTX *context;
-    enum job job; /* What the context is keyed for. */
+    enum cipher_job job; /* What the context is keyed for. */
 };
 
 const char *cipher_mode_name(enum cipher_mode mode)
@@ -140,7 +140,7 @@ void cipher_free(struct cipher *cipher)
     free(cipher);
 }
 
-static int set_key(struct cipher *cipher, enum job job, struct error *err)
+static int set_key(struct cipher *cipher, enum cipher_job job, struct error *err)
 {
     const char *chaining = job == JOB_WINDOW ? "CTR" : "GCM";
     EVP_CIPHER *algorithm;
@@ -163,7 +163,7 @@ static int set_key(struct cipher *cipher, enum job job, struct error *err)
 }
 
 /* Looking an algorithm up and keying it cost more than a small window, so that is done once. */
-static int start(struct cipher *cipher, enum job job, const uint8_t *iv, struct error *err)
+static int start(struct cipher *cipher, enum cipher_job job, const uint8_t *iv, struct error *err)
 {
     if (cipher->job != job && set_key(cipher, job, err) < 0)
         return -1;
