@@ -160,28 +160,6 @@ int file_reader_window(struct file_reader *reader, const struct file_map *map, u
     return stored_window(reader, map, location, size, out, err);
 }
 
-static int copy_piece(void *context, struct error *err)
-{
-    struct range_copy *copy = context;
-    struct bytes window;
-
-    while (copy->size > 0) {
-        if (file_reader_window(copy->reader, copy->map, copy->position, copy->size, &window, err) <
-            0)
-            return -1;
-        copy_take(copy, window);
-    }
-    return 0;
-}
-
-int file_reader_copy(struct file_reader *reader, const struct file_map *map, uint64_t location,
-                     void *out, size_t size, struct error *err)
-{
-    struct range_copy copy = {reader, map, NULL, location, out, size};
-
-    return blob_guard(copy_piece, &copy, err);
-}
-
 static void prefetch(struct file_reader *reader, const struct file_map *map, size_t first,
                      size_t end)
 {

@@ -34,9 +34,6 @@ void file_reader_release(struct file_reader *reader);
  * Fails as file_map_check_key does, or with ERROR_DAMAGED. */
 int file_reader_window(struct file_reader *reader, const struct file_map *map, uint64_t location,
                        uint64_t size, struct bytes *out, struct error *err);
-/* Copies exactly `size` bytes from `location`, under its own guard. */
-int file_reader_copy(struct file_reader *reader, const struct file_map *map, uint64_t location,
-                     void *out, size_t size, struct error *err);
 /* Says that these bytes will be read soon. It does not wait for them and cannot fail. */
 void file_reader_hint(struct file_reader *reader, const struct file_map *map, uint64_t location,
                       uint64_t size);

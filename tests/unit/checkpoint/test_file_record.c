@@ -18,6 +18,19 @@ static const struct sample_tensor EDGES[] = {
 };
 static const struct sample_tensor SMALL[] = {{1, 1}, {2, 5000}, {3, 0}, {4, 70}};
 
+static int read_range(struct file_reader *reader, const struct file_map *map, uint64_t location,
+                      uint8_t *out, size_t size, struct error *err)
+{
+    struct bytes window;
+
+    for (size_t done = 0; done < size; done += window.size) {
+        if (file_reader_window(reader, map, location + done, size - done, &window, err) < 0)
+            return -1;
+        memcpy(out + done, window.data, window.size);
+    }
+    return 0;
+}
+
 static struct file_record *upload_file(struct store *store, const char *path,
                                        const struct buffer *file, struct bytes key, uint64_t seed)
 {
@@ -193,7 +206,7 @@ static void test_encrypted_pieces_open_only_with_their_key(void **state)
         assert_null(record->pieces[0].value);
 
         file_reader_init(&reader, *state, OTHER_KEY);
-        assert_refused(file_reader_copy(&reader, &record->map, 0, &byte, 1, &err), ERROR_FORBIDDEN,
+        assert_refused(read_range(&reader, &record->map, 0, &byte, 1, &err), ERROR_FORBIDDEN,
                        "not the key");
         file_reader_release(&reader);
         assert_refused(file_map_check_key(&record->map, (struct bytes){0}, &err), ERROR_FORBIDDEN,
@@ -238,8 +251,8 @@ static void read_every_piece(struct store *store, const struct file_record *reco
     for (size_t i = 0; i < record->piece_count; i++) {
         const struct piece *piece = &record->pieces[i];
 
-        if (file_reader_copy(&reader, &record->map, piece->location, room,
-                             min_u64(piece->tensor.bytes, sizeof room), &err) < 0)
+        if (read_range(&reader, &record->map, piece->location, room,
+                       min_u64(piece->tensor.bytes, sizeof room), &err) < 0)
             assert_true(err.kind == ERROR_DAMAGED || err.kind == ERROR_FORBIDDEN);
     }
     file_reader_release(&reader);
