@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import clients, conversions, downloads, growth, remote, report, uploads
+from bench import clients, conversions, costs, downloads, growth, remote, report, uploads
 from bench.measure import Comparison, Growth, Result
 from bench.stage import Stage
 
@@ -27,6 +27,8 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "client": clients.transfers,
     "stall": clients.stall,
     "s3": remote.replica,
+    "cost-ranges": costs.small_ranges,
+    "cost-rules": costs.rules_per_expert,
     "grow-readers": growth.reader_count,
     "grow-tensors": growth.tensor_count,
     "grow-ranks": growth.rank_count,

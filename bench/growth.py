@@ -18,8 +18,8 @@ VERSION = f"{RUN}/v1"
 
 
 def _grow(stage: Stage, what: str, small: int, large: int, at: Callable[[int], Figures]) -> Growth:
-    rounds = measure.interleave(stage.rounds, lambda: at(small), lambda: at(large))
-    return Growth(what, (small, large), *rounds)
+    few, many = measure.interleave(stage.rounds, lambda: at(small), lambda: at(large))
+    return Growth(what, (small, large), few, many)
 
 
 def _check_far_end(server: Ckptd, model: models.Model) -> None:

@@ -59,12 +59,13 @@ def ratios(ours: Sequence[Sample], theirs: Sequence[Sample]) -> list[float]:
 
 @dataclass
 class Growth:
-    """The figures of each round, at one and at about ten times some amount."""
+    """The figures of each round, at a small and at a large amount."""
 
     what: str
     amounts: tuple[int, int]
     small: list[Figures]
     large: list[Figures]
+    most: float | None = None  # The target, for figures that should not grow with the amount.
 
 
 Result = Comparison | Growth

@@ -91,6 +91,8 @@ def _growth_rows(result: Growth) -> Iterator[list[str]]:
         excess = statistics.median(growth) * few / many - 1
         if name == MEMORY:
             over = "" if max(large) < MEMORY_LIMIT else f"over {_mebibytes(MEMORY_LIMIT)}"
+        elif result.most:
+            over = stated(f"target {result.most:g}x", statistics.median(growth) <= result.most)
         else:
             over = f"{excess:.0%}" if round(excess, 2) > 0 else ""
         figures = (show(statistics.median(side)) for side in (small, large))

@@ -30,7 +30,7 @@ struct wrapped_reader {
 };
 
 /* Allocates `size` zeroed bytes that start with a wrapped_file, which retains `inner` and has its
- * size and identity. */
+ * size and identity. `inner` is new, and is not shared with another thread or a cache. */
 void *wrapped_file_new(const struct byte_source_ops *ops, size_t size,
                        const struct byte_source *inner, struct error *err);
 /* Operations for such a source, or for its own to call. The last reads the inner source as it is.
