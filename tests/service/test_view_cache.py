@@ -140,3 +140,19 @@ def test_slices_of_an_engine_s_joined_tensors_are_those_of_the_whole(server):
             text = ",".join(f"{start}:{end}" for start, end in bounds)
             part = server.get(f"{name}/v1/tensors/{tensor}?{query}&slice={text}")
             assert part.content == whole[tuple(slice(*pair) for pair in bounds)].tobytes(), tensor
+
+
+def test_diff_takes_the_same_model_of_the_other_side_if_that_has_one(server):
+    changed = MODEL | patterned_model({"b.weight": (4, 6)}, step="later")
+    top, early = st.dumps(changed), st.dumps(MODEL)
+    both = {"model.safetensors": top, "checkpoint-5/model.safetensors": early}
+    server.put("net/both", tar.dumps(both))
+    server.put("net/again", tar.dumps(both))
+    server.put("net/top", top)
+    for query, expected in {
+        "against=net/top": [],
+        "against=net/top&model=checkpoint-5": ["b.weight"],
+        "against=net/again&model=checkpoint-5": [],
+    }.items():
+        assert server.get(f"net/both/diff?{query}").json()["changed"] == expected
+    server.get("net/top/diff?against=net/both&model=checkpoint-5", 404)
