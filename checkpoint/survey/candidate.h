@@ -37,6 +37,7 @@ struct candidate {
     struct candidate_file *files;
     size_t file_count, capacity;
     bool ranked; /* Some file has a rank. */
+    bool aside;  /* Each file is hidden or named as training state, and none has a rank. */
     bool module; /* See struct model_record. */
     bool chosen; /* files= admits it, or was not given. */
 };

@@ -59,6 +59,9 @@ static int add_file(struct grouping *grouping, struct candidate *candidate,
     if (!candidate || arena_reserve(grouping->arena, &candidate->files, &candidate->capacity,
                                     candidate->file_count + 1, sizeof *file, err) < 0)
         return -1;
+    candidate->aside = (candidate->aside || candidate->file_count == 0) &&
+                       file->rank == RANK_NONE &&
+                       (path_is_hidden(path) || hf_names_training_state(text_base_name(path)));
     candidate->files[candidate->file_count++] = *file;
     if (candidate->home)
         size = min_u64(size, path_common_size(path, candidate->home, strlen(candidate->home)));
@@ -94,24 +97,34 @@ static const char *job_key(struct grouping *grouping, const char *path, struct e
                         step.numbers[1], (int)described, path);
 }
 
-/* Sets keys[i] for each file that has a rank, and says whether one rank has two keys. */
-static int find_job_keys(struct grouping *grouping, const struct candidate_file *files,
-                         size_t count, const char **keys, bool *several, struct error *err)
+static int keys_differ(struct grouping *grouping, const char *a, const char *b, bool *out,
+                       struct error *err)
+{
+    const char *key = job_key(grouping, a, err), *other = job_key(grouping, b, err);
+
+    if (!key || !other)
+        return -1;
+    *out = strcmp(key, other) != 0;
+    return 0;
+}
+
+/* Says whether one rank has files with two keys. Every rank's commit asks, so keys are made only
+ * for a rank that has files in two folders. */
+static int has_several_jobs(struct grouping *grouping, const struct candidate_file *files,
+                            size_t count, bool *several, struct error *err)
 {
     struct table by_rank = {0};
     int rc = 0;
 
-    for (size_t i = 0; rc == 0 && i < count; i++) {
+    for (size_t i = 0; rc == 0 && !*several && i < count; i++) {
         size_t first;
 
         if (files[i].rank == RANK_NONE)
             continue;
-        if (!(keys[i] = job_key(grouping, files[i].row->path, err)))
-            rc = -1;
-        else if (table_get(&by_rank, &files[i].rank, sizeof files[i].rank, &first))
-            *several |= strcmp(keys[first], keys[i]) != 0;
-        else
+        if (!table_get(&by_rank, &files[i].rank, sizeof files[i].rank, &first))
             rc = table_put(&by_rank, &files[i].rank, sizeof files[i].rank, i, err);
+        else if (!path_same_folder(files[first].row->path, files[i].row->path))
+            rc = keys_differ(grouping, files[first].row->path, files[i].row->path, several, err);
     }
     table_release(&by_rank);
     return rc;
@@ -120,16 +133,18 @@ static int find_job_keys(struct grouping *grouping, const struct candidate_file 
 static int group_jobs(struct grouping *grouping, const struct candidate_file *files, size_t count,
                       struct error *err)
 {
-    const char **keys = arena_alloc(grouping->arena, count, sizeof *keys, err);
     const struct candidate fresh = {.kind = CANDIDATE_RANKS};
     bool several = false;
 
-    if (!keys || find_job_keys(grouping, files, count, keys, &several, err) < 0)
+    if (has_several_jobs(grouping, files, count, &several, err) < 0)
         return -1;
-    for (size_t i = 0; i < count; i++) {
-        if (keys[i] &&
-            add_file(grouping, candidate_for(grouping, several ? keys[i] : "job", &fresh, err),
-                     &files[i], err) < 0)
+    for (const struct candidate_file *file = files; file < files + count; file++) {
+        const char *key;
+
+        if (file->rank == RANK_NONE)
+            continue;
+        key = several ? job_key(grouping, file->row->path, err) : "job";
+        if (add_file(grouping, candidate_for(grouping, key, &fresh, err), file, err) < 0)
             return -1;
     }
     grouping->job_count = grouping->list->count;
@@ -183,7 +198,7 @@ static bool is_indexed(const struct candidate_file *file)
     return file->index && lies_at_home(file->index->path);
 }
 
-unsigned grouping_precedence(const struct candidate *candidate)
+static unsigned precedence_by_kind(const struct candidate *candidate)
 {
     enum { KNOWN_INDEX, OTHER_INDEX, NO_INDEX, PER_NAME, JOB = 1000, LOOSE };
 
@@ -193,6 +208,13 @@ unsigned grouping_precedence(const struct candidate *candidate)
     if (candidate->index)
         return OTHER_INDEX;
     return candidate->kind == CANDIDATE_RANKS ? JOB : LOOSE;
+}
+
+unsigned grouping_precedence(const struct candidate *candidate)
+{
+    enum { ASIDE = 10000 };
+
+    return precedence_by_kind(candidate) + (candidate->aside ? ASIDE : 0);
 }
 
 static int note_folder_mains(struct grouping *grouping, struct error *err)
@@ -246,59 +268,83 @@ static size_t job_beside(const struct grouping *grouping, const char *path)
     return job;
 }
 
-/* A pipeline's top folder may hold several whole checkpoints, each one file or a set of shards. */
-static const char *loose_key(struct grouping *grouping, const char *path, struct error *err)
+/* A file that stands alone takes the other shards of its numbered set with it. */
+static int add_loose(struct grouping *grouping, const struct candidate_file *file, bool alone,
+                     struct error *err)
 {
+    const struct candidate fresh = {.kind = CANDIDATE_LOOSE};
+    const char *path = file->row->path, *key;
     size_t size = path_home_size(path);
     struct shard_number shard;
 
-    if (lies_at_home(path) && input_find_in(grouping->in, path, size, HF_PIPELINE))
+    if (alone)
         size = hf_read_shard_number(path, &shard) ? (size_t)shard.start : strlen(path);
-    return arena_format(grouping->arena, err, "loose %.*s", (int)size, path);
+    key = arena_format(grouping->arena, err, "loose %s %.*s", alone ? "file" : "folder", (int)size,
+                       path);
+    return add_file(grouping, candidate_for(grouping, key, &fresh, err), file, err);
+}
+
+/* `main` is the folder's main candidate of rule 2, and `names` are those of its tensors. */
+static int place_beside_main(struct grouping *grouping, const struct candidate_file *file,
+                             struct candidate *main, struct tensor_names *names, struct error *err)
+{
+    const char *path = file->row->path;
+    bool repeats = false;
+    struct hf_name name;
+
+    if (hf_read_any_variant(text_base_name(path), &name) && name.stem == main->stem &&
+        tensor_names_repeated(grouping->in, names, file->row, &repeats, err) < 0)
+        return -1;
+    if (repeats)
+        return add_file(grouping, named_candidate(grouping, path, &name, err), file, err);
+    if (main->kind == CANDIDATE_NAMED)
+        return add_file(grouping, main, file, err);
+    return add_loose(grouping, file, false, err);
 }
 
 static int place_loose(struct grouping *grouping, const struct candidate_file *file,
-                       struct tensor_names *job_names, struct error *err)
+                       struct tensor_names *names, struct error *err)
 {
-    const struct candidate fresh = {.kind = CANDIDATE_LOOSE};
     struct candidate *items = grouping->list->items;
     const char *path = file->row->path;
-    size_t main, job = job_beside(grouping, path);
+    size_t main = 0, job = job_beside(grouping, path);
+    bool has_main = table_get(&grouping->main_by_folder, path, path_home_size(path), &main);
     bool repeats = false;
 
-    if (table_get(&grouping->main_by_folder, path, path_home_size(path), &main)) {
-        if (items[main].kind == CANDIDATE_NAMED && lies_at_home(path))
-            return add_file(grouping, &items[main], file, err);
-    } else if (job < grouping->job_count) {
-        if (tensor_names_repeated(grouping->in, &job_names[job], file->row, &repeats, err) < 0)
+    if (!has_main && job < grouping->job_count) {
+        if (tensor_names_repeated(grouping->in, &names[job], file->row, &repeats, err) < 0)
             return -1;
         if (!repeats)
             return add_file(grouping, &items[job], file, err);
     }
-    return add_file(grouping, candidate_for(grouping, loose_key(grouping, path, err), &fresh, err),
-                    file, err);
+    if (!lies_at_home(path))
+        return add_loose(grouping, file, false, err);
+    if (hf_stands_alone(grouping->in, path, has_main))
+        return add_loose(grouping, file, true, err);
+    return has_main ? place_beside_main(grouping, file, &items[main], &names[main], err)
+                    : add_loose(grouping, file, false, err);
 }
 
 static int group_loose(struct grouping *grouping, const struct candidate_file *files, size_t count,
                        struct error *err)
 {
-    struct tensor_names *job_names =
-        arena_alloc(grouping->arena, grouping->job_count, sizeof *job_names, err);
+    size_t known = grouping->list->count;
+    struct tensor_names *names = arena_alloc(grouping->arena, known, sizeof *names, err);
     struct hf_name name;
     int rc = 0;
 
-    if (!job_names)
+    if (!names)
         return -1;
-    for (size_t i = 0; i < grouping->job_count; i++) {
-        job_names[i].files = grouping->list->items[i].files;
-        job_names[i].file_count = grouping->list->items[i].file_count;
+    for (size_t i = 0; i < known; i++) {
+        names[i].files = grouping->list->items[i].files;
+        names[i].file_count = grouping->list->items[i].file_count;
     }
     for (size_t i = 0; rc == 0 && i < count; i++) {
         if (files[i].rank == RANK_NONE && !is_indexed(&files[i]) && !is_named(&files[i], &name))
-            rc = place_loose(grouping, &files[i], job_names, err);
+            rc = place_loose(grouping, &files[i], names, err);
     }
-    for (size_t i = 0; i < grouping->job_count; i++)
-        tensor_names_release(&job_names[i]);
+    for (size_t i = 0; i < known; i++)
+        tensor_names_release(&names[i]);
     return rc;
 }
 

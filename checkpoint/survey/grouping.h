@@ -5,8 +5,8 @@
  * 2. Of the rest, those that an index names are one candidate, and so are those of one folder with
  *    the same stem and variant.
  * 3. Any other file joins its folder's main candidate, unless that has an index. Beside a job it
- *    joins the job, unless it repeats the job's tensors. In a pipeline's top folder it stands
- * alone.
+ *    joins the job, unless it repeats the job's tensors. It stands alone if hf_stands_alone says
+ *    so, or if it is named as a variant of the main candidate and repeats its tensors.
  * 4. The files that are then left in a folder are one candidate. */
 #ifndef CHECKPOINT_SURVEY_GROUPING_H
 #define CHECKPOINT_SURVEY_GROUPING_H

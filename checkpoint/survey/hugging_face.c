@@ -16,8 +16,8 @@
 #define EXTENSION ".safetensors"
 
 /* In order of precedence. */
-static const char *const STEMS[] = {HF_DEFAULT_STEM, "diffusion_pytorch_model", "consolidated",
-                                    PEFT_STEM};
+static const char *const STEMS[] = {HF_DEFAULT_STEM,   "diffusion_pytorch_model", "consolidated",
+                                    "open_clip_model", "open_clip_pytorch_model", PEFT_STEM};
 
 static bool matches_any(const char *const *patterns, const char *name)
 {
@@ -61,7 +61,7 @@ static bool is_usual_variant(const char *variant)
     return matches_any(usual, variant);
 }
 
-bool hf_read_weights_name(const char *name, struct hf_name *out)
+bool hf_read_any_variant(const char *name, struct hf_name *out)
 {
     const char *rest = take_stem(name, out), *after;
     uint64_t number;
@@ -74,7 +74,42 @@ bool hf_read_weights_name(const char *name, struct hf_name *out)
     out->sharded = after != NULL;
     /* Older diffusers put the variant after the shard's number. */
     rest = take_variant(after ? after : rest, EXTENSION, out);
-    return strcmp(rest, EXTENSION) == 0 && is_usual_variant(out->variant);
+    return strcmp(rest, EXTENSION) == 0 && !path_word_names_process(out->variant);
+}
+
+bool hf_read_weights_name(const char *name, struct hf_name *out)
+{
+    return hf_read_any_variant(name, out) && is_usual_variant(out->variant);
+}
+
+/* Accelerate's save_state writes its second model to model_1.safetensors, and so on. */
+static bool is_accelerates_model(const struct survey_input *in, const char *path)
+{
+    uint64_t number;
+    const char *rest = path_take_number(text_base_name(path), "model_", &number);
+
+    return rest && strcmp(rest, EXTENSION) == 0 &&
+           input_find_in(in, path, path_folder_size(path), "random_states_0.pkl");
+}
+
+bool hf_stands_alone(const struct survey_input *in, const char *path, bool beside_named)
+{
+    size_t size = path_folder_size(path);
+
+    if (is_accelerates_model(in, path) || input_find_in(in, path, size, HF_PIPELINE))
+        return true;
+    if (!beside_named && input_find_in(in, path, size, HF_CONFIG))
+        return false;
+    return size > 0 && input_find_in(in, path, path_parent_size(path, size), HF_PIPELINE);
+}
+
+bool hf_names_training_state(const char *name)
+{
+    static const char *const state[] = {"optimizer.*", "optimizer-*",  "optimizer_state*",
+                                        "optim.*",     "optim_state*", "master_weights*",
+                                        "rng_state*",  "scheduler.*",  NULL};
+
+    return matches_any(state, name);
 }
 
 bool hf_read_index_name(const char *name, struct hf_name *out)
@@ -231,9 +266,11 @@ static const struct file_row *find_entry(const struct survey_input *in)
         unsigned order;
 
         if (strchr(path, '/') ||
-            !(hf_read_weights_name(path, &name) ? !name.sharded : hf_read_index_name(path, &name)))
+            !(hf_read_any_variant(path, &name) ? !name.sharded : hf_read_index_name(path, &name)))
             continue;
         order = 2 * hf_precedence(name.stem, name.variant) + name.sharded;
+        if (!is_usual_variant(name.variant))
+            order += 4 * (unsigned)COUNT_OF(STEMS); /* After all the others. */
         if (order < best) {
             best = order;
             entry = &in->files[i];
@@ -262,8 +299,8 @@ bool hf_loads_as_uploaded(const struct survey_input *in, const struct candidate 
         return false;
     if (input_find(in, HF_PIPELINE))
         return true;
-    if (entry)
-        return leads_to(entry, main);
+    if (entry) /* "model.decoder.safetensors" is no variant if it is only a part of the model. */
+        return leads_to(entry, main) && (main->stem || main->file_count == 1);
     if (hf_has_unread_model(in, "", 0))
         return !by_choice;
     if (input_find(in, "modules.json"))

@@ -22,6 +22,16 @@ struct hf_name {
 /* Both take a base name, and are false unless loaders know it. */
 bool hf_read_weights_name(const char *name, struct hf_name *out);
 bool hf_read_index_name(const char *name, struct hf_name *out);
+/* As hf_read_weights_name, but the variant may be any word that names no process. Only its tensors
+ * show whether "model.v2.safetensors" is a variant of the model or adds to it. */
+bool hf_read_any_variant(const char *name, struct hf_name *out);
+
+/* Whether a file whose name no loader knows is a whole model: one of Accelerate's, or one that lies
+ * with a pipeline and is not the weights of a component. `beside_named` says that its folder has a
+ * model under a name that loaders know. */
+bool hf_stands_alone(const struct survey_input *in, const char *path, bool beside_named);
+/* Whether the base name of a weights file says that it holds an optimizer's state or the like. */
+bool hf_names_training_state(const char *name);
 
 /* Of several models in a folder, the one with the least number is the folder's main one. */
 unsigned hf_precedence(const char *stem, const char *variant);

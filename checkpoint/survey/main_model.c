@@ -66,31 +66,55 @@ static int job_comes_first(const struct survey_input *in, const struct candidate
     struct arena arena = {0};
     int rc = 0;
 
+    *out = true;
     if (first && first->kind == CANDIDATE_LOOSE)
-        *out = true;
-    else if (grouping_stands_apart(in, job->home) &&
-             (!first || strcmp(first->home, job->home) != 0))
+        return 0;
+    if (grouping_stands_apart(in, job->home) && (!first || strcmp(first->home, job->home) != 0))
         *out = false;
     else if (first && first != job &&
              (rc = mindspore_list_strategies(in, true, &arena, &strategies, err)) == 0)
         *out = strategies.count > 0;
-    else
-        *out = true;
     arena_release(&arena);
     return rc;
+}
+
+static bool all_aside(const struct candidate_list *list)
+{
+    for (size_t i = 0; i < list->count; i++) {
+        if (!list->items[i].aside)
+            return false;
+    }
+    return true;
+}
+
+/* The top folder is the first *size bytes of the result. An optimizer.safetensors that lies above
+ * the model's folder does not raise it. */
+static const char *find_top(const struct candidate_list *list, size_t *size)
+{
+    bool take_all = all_aside(list);
+    const char *top = NULL;
+
+    *size = 0;
+    for (const struct candidate *at = list->items; at < list->items + list->count; at++) {
+        if (at->aside && !take_all)
+            continue;
+        *size = top ? path_common_size(at->home, top, *size) : strlen(at->home);
+        top = at->home;
+    }
+    return top ? top : "";
 }
 
 int main_model_choose(const struct survey_input *in, const struct candidate_list *list,
                       struct candidate **out, struct error *err)
 {
     struct candidate *job = only_job(list), *first;
-    const char *top = list->count ? list->items->home : "";
-    size_t size = strlen(top);
+    size_t size;
+    const char *top = find_top(list, &size);
     bool tied, job_first = job && in->expects_ranks;
 
-    for (size_t i = 0; i < list->count; i++)
-        size = path_common_size(list->items[i].home, top, size);
     first = first_of_folder(list, top, size, &tied);
+    if (first && first->aside && !all_aside(list))
+        first = NULL;
     *out = job_first ? job : NULL;
     if (job_first || (!in->glob && has_unread_model_above(in, top, size, !first)))
         return 0;

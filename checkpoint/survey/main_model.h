@@ -7,7 +7,8 @@
 
 /* Sets *out to the candidate that a view means by default, or to NULL if that leaves a choice.
  * It is the job that ranks= or layout= speaks of, else the first of the top folder, where the top
- * is the deepest folder that holds them all. */
+ * is the deepest folder that holds them all. Hidden files and training state count only if there
+ * is nothing else. */
 int main_model_choose(const struct survey_input *in, const struct candidate_list *list,
                       struct candidate **out, struct error *err);
 

@@ -5,13 +5,13 @@
 #include "base/text.h"
 #include "checkpoint/survey/hugging_face.h"
 
-/* Whether no model of its folder comes before it, variants aside. */
+/* Whether it comes before every other model of its folder, but for variants of the same stem. */
 static bool leads_folder(const struct candidate_list *list, const struct candidate *candidate)
 {
     for (const struct candidate *other = list->items; other < list->items + list->count; other++) {
-        if (grouping_precedence(other) < grouping_precedence(candidate) &&
+        if (other != candidate && strcmp(other->home, candidate->home) == 0 &&
             !(other->stem && other->stem == candidate->stem) &&
-            strcmp(other->home, candidate->home) == 0)
+            grouping_precedence(other) <= grouping_precedence(candidate))
             return false;
     }
     return true;
@@ -29,6 +29,9 @@ static const char *plain_name(const struct candidate_list *list, const struct ca
     if (!stem && candidate->kind == CANDIDATE_LOOSE && candidate->file_count == 1) {
         stem = text_base_name(candidate_path(candidate));
         stem_size = (int)(strrchr(stem, '.') - stem);
+    } else if (!stem && candidate->index && candidate->aside) {
+        stem = text_base_name(candidate->index->path);
+        stem_size = (int)strcspn(stem, ".");
     } else {
         stem = stem ? stem : HF_DEFAULT_STEM;
         stem_size = (int)strlen(stem);

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "base/checked.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "storage/index/files.h"
@@ -39,39 +38,67 @@ bool path_same_folder(const char *a, const char *b)
     return path_folder_size(b) == size && memcmp(a, b, size) == 0;
 }
 
-static bool is_process_word(const char *word, size_t size)
+static bool is_among(const char *const *words, const char *word, size_t size)
 {
-    static const char *const words[] = {
-        "rank", "tp",  "pp",   "mp",     "dp",   "ep",   "stage", "shard", "part",    "device",
-        "gpu",  "npu", "card", "worker", "node", "proc", "train", "host",  "process", "parallel",
-    };
-
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (strlen(words[i]) == size && strncasecmp(word, words[i], size) == 0)
-            return true;
-    }
-    return false;
+    while (*words && (**words != tolower((unsigned char)*word) ||
+                      strncasecmp(word, *words, size) != 0 || (*words)[size] != '\0'))
+        words++;
+    return *words != NULL;
 }
 
-/* The folder's name ends in a number, and has no other words than those above. */
-static bool names_process(const char *folder, const char *end)
+/* Whether the text from `name` to `end` is a number, alone or with words for a process. */
+static bool names_process(const char *name, const char *end, bool of_ckpt)
 {
-    for (const char *at = folder; at < end;) {
+    static const char *const processes[] = {
+        "rank",  "tp",   "pp",     "mp",      "dp",       "ep",   "stage",
+        "shard", "part", "device", "gpu",     "cuda",     "card", "worker",
+        "node",  "proc", "host",   "process", "parallel", "npu",  NULL,
+    };
+    /* The launch scripts of MindSpore's model zoo give each rank such a folder. */
+    static const char *const zoo[] = {"ckpt", "log", "train", NULL};
+    /* These say nothing alone: "model_tp0" is a process's, but "model_0" is not. */
+    static const char *const qualifiers[] = {
+        "global", "local",      "model",  "pipeline", "pipe", "tensor", "data", "expert",
+        "ckpt",   "checkpoint", "output", "weights",  "of",   "train",  NULL,
+    };
+    enum { BARE_DIGITS_MAX = 5 }; /* More are a date, a time or a step. */
+    bool has_word = false, has_process = false;
+    size_t digits = 0;
+
+    if (end == name || !isdigit((unsigned char)end[-1]))
+        return false;
+    for (const char *at = name; at < end;) {
         const char *word = at;
 
         while (isalpha((unsigned char)*at))
             at++;
-        if (at > word ? !is_process_word(word, (size_t)(at - word)) : !strchr(DIGITS "_-=", *at++))
+        if (at == word) {
+            digits += isdigit((unsigned char)*at) != 0;
+            if (!strchr(DIGITS "_-=:", *at++))
+                return false;
+            continue;
+        }
+        has_word = true;
+        if (is_among(processes, word, (size_t)(at - word)) ||
+            (of_ckpt && is_among(zoo, word, (size_t)(at - word))))
+            has_process = true;
+        else if (!is_among(qualifiers, word, (size_t)(at - word)))
             return false;
     }
-    return end > folder && isdigit((unsigned char)end[-1]);
+    return has_word ? has_process : digits <= BARE_DIGITS_MAX;
+}
+
+bool path_word_names_process(const char *word)
+{
+    return names_process(word, word + strlen(word), false);
 }
 
 size_t path_home_size(const char *path)
 {
+    bool is_ckpt = text_ends_with_nocase(path, ".ckpt");
     const char *folder = path;
 
-    for (const char *end; (end = strchr(folder, '/')) && !names_process(folder, end);)
+    for (const char *end; (end = strchr(folder, '/')) && !names_process(folder, end, is_ckpt);)
         folder = end + 1;
     return (size_t)(folder - path);
 }

@@ -19,6 +19,8 @@ bool path_same_folder(const char *a, const char *b);
 /* As path_folder_size, but it stops before the first folder that is named for one process of a
  * job, such as rank_3, mp_rank_01 or device0. Such a folder never holds a model of its own. */
 size_t path_home_size(const char *path);
+/* Whether a part of a file's name, such as "01" or "tp0", would name such a folder. */
+bool path_word_names_process(const char *word);
 
 /* The "._NAME" that tar on macOS adds beside each file. */
 bool path_is_macos_companion(const char *path);

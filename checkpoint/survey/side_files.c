@@ -164,7 +164,7 @@ int side_files_record(const struct survey *survey, const struct candidate *const
         return -1;
     record->loads_as_uploaded =
         !record->has_main ||
-        hf_loads_as_uploaded(in, candidates[0], record->models, in->glob || record->folder.path[0]);
+        hf_loads_as_uploaded(in, candidates[0], record->models, in->glob != NULL);
     record->surveyed = true;
     return 0;
 }

@@ -47,7 +47,7 @@ static void read_word(const char *at, struct step_name *out)
         const char *digits, *rest;
         uint64_t number;
 
-        if (!text_starts_with(at, words[i].word))
+        if (*at != *words[i].word || !text_starts_with(at, words[i].word))
             continue;
         digits = at + strlen(words[i].word);
         if (words[i].folder_only && *digits != '-')

@@ -94,6 +94,22 @@ FOLDERS = {
         | {"model_index.json": b"{}"},
         [None, "unet.fp16", "unet", "xl", "xl_vae"],
     ),
+    "text-encoders": (
+        lone(f"vae/{UNET}.safetensors", "vae")
+        | lone("vae/fixed.safetensors", "vae/fixed")
+        | lone("text_encoders/clip_g.safetensors", "text_encoders/clip_g")
+        | lone("text_encoders/clip_l.safetensors", "text_encoders/clip_l")
+        | {"model_index.json": b"{}", "vae/config.json": b"{}"},
+        [None, "text_encoders/clip_g", "text_encoders/clip_l", "vae", "vae/fixed"],
+    ),
+    "any-variant": (
+        lone("model.safetensors", "model") | lone("model.v2.safetensors", "model.v2"),
+        ["model", "model.v2"],
+    ),
+    "open-clip": (
+        lone("model.safetensors", "model") | lone("open_clip_model.safetensors", "open_clip_model"),
+        ["model", "open_clip_model"],
+    ),
     "pickled-final": (
         lone("checkpoint-5/model.safetensors", "checkpoint-5")
         | {"pytorch_model.bin": torch_save()},
@@ -172,7 +188,9 @@ def test_rank_files_join_under_a_layout_and_are_no_model_without(server, run, pa
     assert_identical(server.weights(f"{run}/2"), weights(""))
 
 
-@pytest.mark.parametrize("folder", ["mp_rank_0{}", "tp{}", "device_{}", "{}"])
+@pytest.mark.parametrize(
+    "folder", ["mp_rank_0{}", "tp{}", "device_{}", "{}", "global_rank_{}", "model_tp{}", "cuda:{}"]
+)
 def test_the_folders_of_processes_are_not_published_as_models(server, run, folder):
     files = {
         f"{folder.format(rank)}/{name}": data
@@ -183,6 +201,49 @@ def test_the_folders_of_processes_are_not_published_as_models(server, run, folde
         ]
     }
     assert server.put(f"{run}/v", tar.dumps(files), 409).json()["code"] == "duplicate_tensor"
+
+
+@pytest.mark.parametrize("path", ["ckpt_{}/net-1_10.ckpt", "model.tp{}.safetensors"])
+def test_other_files_of_processes_are_not_published_as_models(server, run, path):
+    dumps = ckpt.dumps if path.endswith(".ckpt") else st.dumps
+    files = {path.format(rank): dumps(half(weights(""), rank)) for rank in (0, 1)}
+    for number, merged in enumerate([{}, lone("model.safetensors", "")]):
+        reply = server.put(f"{run}/{number}", tar.dumps(files | merged), (201, 409)).json()
+        assert [model["name"] for model in reply.get("models", [])] in ([], ["model"])
+
+
+@pytest.mark.parametrize("folder", ["2025-01-31/12-00-00", "005000", "train_1", "ckpt_500"])
+def test_a_folder_named_by_a_date_or_a_step_is_no_process(server, run, folder):
+    files = lone(f"{folder}/model.safetensors", "a") | lone(f"{folder}/ema/model.safetensors", "b")
+    server.put(f"{run}/v", tar.dumps(files), 201)
+    assert_identical(server.weights(f"{run}/v"), weights("a"))
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        lone("net/model.safetensors", "net") | lone("optimizer.safetensors", "state"),
+        lone("model.safetensors", "net") | sharded("optimizer", "state"),
+        lone("net/model.safetensors", "net") | lone(".trash/model.safetensors", "old"),
+        lone("model.safetensors", "net")
+        | lone("model_1.safetensors", "critic")
+        | {"random_states_0.pkl": torch_save()},
+    ],
+    ids=["state-above", "indexed-state", "hidden", "accelerate"],
+)
+def test_the_network_is_the_main_model(server, run, files):
+    assert len(server.put(f"{run}/v", tar.dumps(files), 201).json()["models"]) == 2
+    assert_identical(server.weights(f"{run}/v"), weights("net"))
+
+
+def test_a_variant_alone_keeps_its_name_and_a_part_joins_the_model(server, run):
+    files = lone("model.v2.safetensors", "") | {"config.json": b"{}"}
+    server.put(f"{run}/alone", tar.dumps(files), 201)
+    assert from_hub(server, run) == files
+    head = patterned_model({"head.weight": (2, 4)})
+    files = lone("model.safetensors", "") | {"model.head.safetensors": st.dumps(head)}
+    server.put(f"{run}/parts", tar.dumps(files), 201)
+    assert_identical(server.weights(f"{run}/parts"), weights("") | head)
 
 
 def test_each_step_of_a_job_is_proven_on_its_own(server, run):

@@ -324,6 +324,24 @@ static void test_a_folder_loads_as_uploaded_only_if_loaders_find_its_main_model(
     }
 }
 
+/* A record of format 1 may name a checkpoint's files although the final model is a pickle. */
+static void test_a_stored_folder_with_a_pickled_model_loads_as_uploaded(void **state)
+{
+    const struct candidate *candidate;
+    struct sample sample;
+    struct error err;
+
+    (void)state;
+    survey_sample(&sample, "pytorch_model.bin checkpoint-5/" MODEL, "");
+    survey_release(&sample.survey);
+    sample.record.has_main = true;
+    assert_ok(survey_recall(&sample.in, sample.record.models, &sample.survey, &err));
+    candidate = sample.survey.candidates;
+    assert_ok(side_files_record(&sample.survey, &candidate, &sample.arena, &sample.record, &err));
+    append(&sample, "%s", sample.record.loads_as_uploaded ? "yes" : "no");
+    expect_text(&sample, "a stored folder", "yes");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -332,6 +350,7 @@ int main(void)
         cmocka_unit_test(test_a_job_and_the_files_beside_it),
         cmocka_unit_test(test_side_files_go_with_their_model),
         cmocka_unit_test(test_a_folder_loads_as_uploaded_only_if_loaders_find_its_main_model),
+        cmocka_unit_test(test_a_stored_folder_with_a_pickled_model_loads_as_uploaded),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
