@@ -70,7 +70,8 @@ static int load_names(void *context, struct cached **out, struct error *err)
     return rc;
 }
 
-static int learn_names(const struct view_inputs *inputs, struct tensor_set *set, struct error *err)
+int tensor_set_learn_names(const struct view_inputs *inputs, struct tensor_set *set,
+                           struct error *err)
 {
     const char *id = inputs->version->row.id;
     struct digest identity = digest_of(id, strlen(id));
@@ -144,7 +145,8 @@ int tensor_set_of_file(const struct view_inputs *inputs, const struct file_row *
         goto out;
     tensor_set_hold(set, &cached->cached);
     if (list_pieces(file, cached->record, set, err) < 0 ||
-        (inputs->request.dtype && learn_names(inputs, set, err) < 0) ||
+        ((inputs->request.dtype || inputs->name_map) &&
+         tensor_set_learn_names(inputs, set, err) < 0) ||
         step_filter(inputs, set, err) < 0 || step_rename(inputs, set, err) < 0 ||
         step_cast(inputs, set, err) < 0 || keep_metadata(inputs, cached->record, set, err) < 0)
         goto out;

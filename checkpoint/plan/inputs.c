@@ -173,11 +173,11 @@ bool inputs_settles(const struct view_inputs *inputs, const char *name)
 }
 
 int inputs_rename(const struct view_inputs *inputs, const char *const *names, size_t count,
-                  struct arena *arena, struct renaming *out, struct error *err)
+                  struct role_lookup stored_names, struct arena *arena, struct renaming *out,
+                  struct error *err)
 {
     if (inputs->name_map)
-        return name_map_apply(inputs->name_map, names, count, model_role_lookup(inputs->model),
-                              arena, out, err);
+        return name_map_apply(inputs->name_map, names, count, stored_names, arena, out, err);
     *out = (struct renaming){.names = (const char **)names};
     return 0;
 }

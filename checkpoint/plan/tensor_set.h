@@ -66,6 +66,9 @@ int tensor_set_build_one(const struct view_inputs *inputs, int64_t rank, const c
  * the cast. It needs no model, and checks the key. *encrypted says whether the file is. */
 int tensor_set_of_file(const struct view_inputs *inputs, const struct file_row *file,
                        struct tensor_set **out, bool *encrypted, struct error *err);
+/* For a set that has no model: makes `stored_names` those of all of a committed version's files. */
+int tensor_set_learn_names(const struct view_inputs *inputs, struct tensor_set *set,
+                           struct error *err);
 
 /* An empty set, which holds the request's documents. */
 int tensor_set_new(const struct view_inputs *inputs, struct tensor_set **out, struct error *err);

@@ -1,5 +1,8 @@
 """dtype= rounds weights, and leaves optimizer state and quantization scales as they are."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 
@@ -73,3 +76,20 @@ def test_a_new_name_keeps_the_role_unless_it_is_the_weight_s(store):
         "n.weight_scale": WEIGHTS["norm.scale"],
     }
     assert_identical(store.weights("net/v1", query), expected)
+
+
+def test_state_follows_its_weight_in_renamed_files_and_their_index(store):
+    files = {"a.safetensors": WEIGHTS, "b.safetensors": SPARED}
+    places = {name: path for path, tensors in files.items() for name in tensors}
+    index = "model.safetensors.index.json"
+    folder = {path: st.dumps(tensors) for path, tensors in files.items()}
+    store.put(
+        "indexed/v1", tar.dumps(folder | {index: json.dumps({"weight_map": places}).encode()})
+    )
+    store.put("/v1/name-maps/head", json={"fc.weight": "head.weight", "lone": "other"})
+    new = {name: re.sub(r"fc\.weight\b", "head.weight", name) for name in places}
+
+    found = tar.loads(store.get("indexed/v1/files.tar?name_map=head").content)
+    for path, tensors in files.items():
+        assert_identical(st.loads(found[path]), {new[name]: tensors[name] for name in tensors})
+    assert json.loads(found[index])["weight_map"] == {new[name]: places[name] for name in places}

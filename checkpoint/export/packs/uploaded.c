@@ -64,6 +64,22 @@ static int build_converted(const struct view_inputs *inputs, const void *what,
     return rc;
 }
 
+static int rename_as_in_files(const struct view_inputs *inputs, const char *const *names,
+                              size_t count, struct arena *arena, struct renaming *out,
+                              struct error *err)
+{
+    struct tensor_set *set;
+    int rc;
+
+    if (tensor_set_new(inputs, &set, err) < 0)
+        return -1;
+    rc = inputs->name_map ? tensor_set_learn_names(inputs, set, err) : 0;
+    if (rc == 0)
+        rc = inputs_rename(inputs, names, count, set->stored_names, arena, out, err);
+    tensor_set_close(set);
+    return rc;
+}
+
 static int convert_weight_map(const struct view_inputs *inputs, const struct weight_index *index,
                               struct arena *arena, json_t **out, struct error *err)
 {
@@ -90,7 +106,7 @@ static int convert_weight_map(const struct view_inputs *inputs, const struct wei
         if (inputs_admits(inputs, index->entries[i].tensor))
             names[count++] = index->entries[i].tensor;
     }
-    if (inputs_rename(inputs, names, count, arena, &renaming, err) < 0)
+    if (rename_as_in_files(inputs, names, count, arena, &renaming, err) < 0)
         return -1;
 
     json_t *map = json_object();
