@@ -8,22 +8,22 @@
 #include "reshard/cast.h"
 #include "reshard/gather.h"
 
-/* Allocates a copy of `draft`, with the size that follows from its shape and dtype. */
-static const struct expr *make(struct expr draft, struct arena *arena, struct error *err)
+/* Allocates a copy of `node`, with the size that follows from its shape and dtype. */
+static const struct expr *make(struct expr node, struct arena *arena, struct error *err)
 {
     struct expr *expr;
 
-    if (draft.type.dtype != DTYPE_STR && !tensor_is_opaque(&draft.type) &&
-        !shape_bytes(draft.type.shape, draft.type.dtype, &draft.type.bytes)) {
+    if (node.type.dtype != DTYPE_STR && !tensor_is_opaque(&node.type) &&
+        !shape_bytes(node.type.shape, node.type.dtype, &node.type.bytes)) {
         error_record(err, CODE_IMPOSSIBLE,
                      "this cut of its %s elements falls inside a byte, or is too large; cut it "
                      "elsewhere",
-                     dtype_name(draft.type.dtype));
+                     dtype_name(node.type.dtype));
         return NULL;
     }
     expr = arena_alloc(arena, 1, sizeof *expr, err);
     if (expr)
-        *expr = draft;
+        *expr = node;
     return expr;
 }
 
@@ -41,20 +41,20 @@ static bool is_array(const struct expr *expr)
 const struct expr *expr_stored(const struct tensor *stored, const void *leaf, struct arena *arena,
                                struct error *err)
 {
-    struct expr draft = {.op = EXPR_STORED, .type = *stored, .stored = stored, .leaf = leaf};
+    struct expr node = {.op = EXPR_STORED, .type = *stored, .stored = stored, .leaf = leaf};
 
-    draft.type.name = NULL;
-    draft.type.flags &= ~(uint32_t)TENSOR_WIDE_BF16;
-    return make(draft, arena, err);
+    node.type.name = NULL;
+    node.type.flags &= ~(uint32_t)TENSOR_WIDE_BF16;
+    return make(node, arena, err);
 }
 
 /* A constant with the dtype and flags of `like`. */
 static const struct expr *make_constant(struct tensor like, struct shape shape, const void *data,
                                         struct arena *arena, struct error *err)
 {
-    struct expr draft = {.op = EXPR_CONSTANT, .type = like, .constant = data};
+    struct expr node = {.op = EXPR_CONSTANT, .type = like, .constant = data};
 
-    return shape_copy(shape, arena, &draft.type.shape, err) < 0 ? NULL : make(draft, arena, err);
+    return shape_copy(shape, arena, &node.type.shape, err) < 0 ? NULL : make(node, arena, err);
 }
 
 const struct expr *expr_constant(enum dtype dtype, struct shape shape, const void *data,
@@ -81,7 +81,7 @@ const struct expr *expr_reshape(const struct expr *in, struct shape shape, struc
     if (shape_equal(in->type.shape, shape))
         return in;
 
-    struct expr draft = {.op = EXPR_RESHAPE, .type = in->type, .input = in};
+    struct expr node = {.op = EXPR_RESHAPE, .type = in->type, .input = in};
     struct shape old = in->type.shape;
     uint32_t from = next_long(old, 0), to = next_long(shape, 0);
 
@@ -91,7 +91,7 @@ const struct expr *expr_reshape(const struct expr *in, struct shape shape, struc
     }
     if (from < old.ndim || to < shape.ndim || !is_array(in))
         return refuse("a reshape can only add or drop dimensions of length 1", err);
-    return shape_copy(shape, arena, &draft.type.shape, err) < 0 ? NULL : make(draft, arena, err);
+    return shape_copy(shape, arena, &node.type.shape, err) < 0 ? NULL : make(node, arena, err);
 }
 
 static const struct expr *skip_reshape(const struct expr *expr)
@@ -169,7 +169,7 @@ static int list_parts(struct expr *concat, struct arena *arena, struct error *er
 const struct expr *expr_concat(const struct expr *const *inputs, size_t count, uint32_t axis,
                                struct arena *arena, struct error *err)
 {
-    struct expr draft = {.op = EXPR_CONCAT, .axis = axis, .input_count = count};
+    struct expr node = {.op = EXPR_CONCAT, .axis = axis, .input_count = count};
     uint64_t dims[LIMIT_DIMS], length = 0;
     const struct expr *joined;
 
@@ -183,15 +183,14 @@ const struct expr *expr_concat(const struct expr *const *inputs, size_t count, u
     }
     if (count == 1)
         return inputs[0];
-    draft.type = inputs[0]->type;
-    memcpy(dims, draft.type.shape.dims, draft.type.shape.ndim * sizeof *dims);
+    node.type = inputs[0]->type;
+    memcpy(dims, node.type.shape.dims, node.type.shape.ndim * sizeof *dims);
     dims[axis] = length;
-    draft.inputs =
-        arena_copy(arena, (const void *)inputs, count * sizeof(const struct expr *), err);
-    if (!draft.inputs || list_parts(&draft, arena, err) < 0 ||
-        shape_copy((struct shape){draft.type.shape.ndim, dims}, arena, &draft.type.shape, err) < 0)
+    node.inputs = arena_copy(arena, (const void *)inputs, count * sizeof(const struct expr *), err);
+    if (!node.inputs || list_parts(&node, arena, err) < 0 ||
+        shape_copy((struct shape){node.type.shape.ndim, dims}, arena, &node.type.shape, err) < 0)
         return NULL;
-    joined = make(draft, arena, err);
+    joined = make(node, arena, err);
     for (size_t i = 0; joined && i < count; i++) {
         if (inputs[i]->type.bytes % expr_concat_rounds(joined) != 0)
             return refuse("its parts would meet inside a byte", err);
@@ -236,7 +235,7 @@ const struct expr *expr_cast(const struct expr *in, enum dtype dtype, struct are
         return in;
     assert(is_array(in) && dtype_is_castable(in->type.dtype) && dtype_is_castable(dtype));
 
-    struct expr draft = {.op = EXPR_CAST, .type = in->type, .input = in};
+    struct expr node = {.op = EXPR_CAST, .type = in->type, .input = in};
 
     switch (in->op) {
     case EXPR_CONSTANT:
@@ -251,19 +250,19 @@ const struct expr *expr_cast(const struct expr *in, enum dtype dtype, struct are
     case EXPR_SELECT:
         break;
     }
-    draft.type.dtype = dtype;
-    return make(draft, arena, err);
+    node.type.dtype = dtype;
+    return make(node, arena, err);
 }
 
 static const struct expr *select_stored(const struct expr *in, struct selection wanted,
                                         struct arena *arena, struct error *err)
 {
-    struct expr draft = {.op = EXPR_SELECT, .type = in->type, .input = in};
+    struct expr node = {.op = EXPR_SELECT, .type = in->type, .input = in};
 
-    if (selection_copy(wanted, arena, &draft.selection, err) < 0 ||
-        selection_shape(wanted, arena, &draft.type.shape, err) < 0)
+    if (selection_copy(wanted, arena, &node.selection, err) < 0 ||
+        selection_shape(wanted, arena, &node.type.shape, err) < 0)
         return NULL;
-    return make(draft, arena, err);
+    return make(node, arena, err);
 }
 
 static const struct expr *select_again(const struct expr *in, struct selection wanted,

@@ -111,7 +111,7 @@ static void release_with_crc(struct byte_source *source)
 }
 
 /* A file while it is planned. */
-struct safetensors_draft {
+struct safetensors_builder {
     const struct view_inputs *inputs;
     struct planned_file *file;
     struct safetensors_contents contents; /* Its tensors are in file order. */
@@ -123,7 +123,7 @@ static struct bytes bytes_of(const char *text, size_t size)
     return (struct bytes){(const uint8_t *)text, size};
 }
 
-static int read_string(struct safetensors_draft *draft, const struct named_expr *tensor,
+static int read_string(struct safetensors_builder *builder, const struct named_expr *tensor,
                        struct safetensors_pair *out, struct error *err)
 {
     const char *name = tensor->name, *copy = NULL;
@@ -136,10 +136,10 @@ static int read_string(struct safetensors_draft *draft, const struct named_expr 
                          "leave it out with exclude=",
                          name);
     if (buffer_reserve(&stored, size, err) == 0 &&
-        tensor_reader_read_whole(draft->inputs, draft->file->set->rank, tensor, stored.data, err) ==
-            0 &&
+        tensor_reader_read_whole(builder->inputs, builder->file->set->rank, tensor, stored.data,
+                                 err) == 0 &&
         utf32_to_utf8(&text, (struct bytes){stored.data, size}, err) == 0)
-        copy = arena_copy(&draft->arena, buffer_text(&text), text.size, err);
+        copy = arena_copy(&builder->arena, buffer_text(&text), text.size, err);
     *out = (struct safetensors_pair){bytes_of(name, strlen(name)), bytes_of(copy, text.size)};
     buffer_release(&stored);
     buffer_release(&text);
@@ -147,11 +147,11 @@ static int read_string(struct safetensors_draft *draft, const struct named_expr 
 }
 
 /* The writer keeps the first of equal keys. */
-static int collect_metadata(struct safetensors_draft *draft, struct error *err)
+static int collect_metadata(struct safetensors_builder *builder, struct error *err)
 {
-    const struct tensor_set *set = draft->file->set;
-    size_t room = 1 + set->count - draft->contents.tensor_count + set->metadata_count;
-    struct safetensors_pair *pairs = arena_alloc(&draft->arena, room, sizeof *pairs, err);
+    const struct tensor_set *set = builder->file->set;
+    size_t room = 1 + set->count - builder->contents.tensor_count + set->metadata_count;
+    struct safetensors_pair *pairs = arena_alloc(&builder->arena, room, sizeof *pairs, err);
     size_t count = 0;
 
     if (!pairs)
@@ -161,7 +161,7 @@ static int collect_metadata(struct safetensors_draft *draft, struct error *err)
             (struct safetensors_pair){bytes_of("format", strlen("format")), bytes_of("pt", 2)};
     for (size_t i = 0; i < set->count; i++) {
         if (set->tensors[i].expr->type.dtype == DTYPE_STR &&
-            read_string(draft, &set->tensors[i], &pairs[count++], err) < 0)
+            read_string(builder, &set->tensors[i], &pairs[count++], err) < 0)
             return -1;
     }
     for (size_t i = 0; i < set->metadata_count; i++) {
@@ -170,8 +170,8 @@ static int collect_metadata(struct safetensors_draft *draft, struct error *err)
         pairs[count++] = (struct safetensors_pair){bytes_of(pair->key, pair->key_size),
                                                    bytes_of(pair->value, pair->value_size)};
     }
-    draft->contents.metadata = pairs;
-    draft->contents.metadata_count = count;
+    builder->contents.metadata = pairs;
+    builder->contents.metadata_count = count;
     return 0;
 }
 
@@ -184,11 +184,11 @@ static int compare_for_file(const void *left, const void *right)
 }
 
 /* Fills `order`, and the list of `contents`, with all tensors but strings. */
-static int order_tensors(struct safetensors_draft *draft, const struct named_expr **order,
+static int order_tensors(struct safetensors_builder *builder, const struct named_expr **order,
                          struct error *err)
 {
-    const struct tensor_set *set = draft->file->set;
-    struct tensor *tensors = arena_alloc(&draft->arena, set->count, sizeof *tensors, err);
+    const struct tensor_set *set = builder->file->set;
+    struct tensor *tensors = arena_alloc(&builder->arena, set->count, sizeof *tensors, err);
     size_t count = 0;
 
     if (!tensors)
@@ -205,14 +205,14 @@ static int order_tensors(struct safetensors_draft *draft, const struct named_exp
     qsort((void *)order, count, sizeof(const struct named_expr *), compare_for_file);
     for (size_t i = 0; i < count; i++)
         tensors[i] = named_expr_tensor(order[i]);
-    draft->contents.tensors = tensors;
-    draft->contents.tensor_count = count;
+    builder->contents.tensors = tensors;
+    builder->contents.tensor_count = count;
     return 0;
 }
 
 /* MindSpore's rule has no sum for a negative scalar, which must be said before the first byte. */
-static int check_crc_exists(const struct safetensors_draft *draft, const struct named_expr *named,
-                            struct error *err)
+static int check_crc_exists(const struct safetensors_builder *builder,
+                            const struct named_expr *named, struct error *err)
 {
     struct tensor tensor = named_expr_tensor(named);
     struct crc_part part = {0};
@@ -221,63 +221,64 @@ static int check_crc_exists(const struct safetensors_draft *draft, const struct 
 
     if (tensor.shape.ndim > 0 || tensor.bytes > sizeof value)
         return 0;
-    if (tensor_reader_read_whole(draft->inputs, draft->file->set->rank, named, value, err) < 0)
+    if (tensor_reader_read_whole(builder->inputs, builder->file->set->rank, named, value, err) < 0)
         return -1;
     crc_part_add(&part, value, tensor.bytes);
     return crc_of_safetensors(&tensor, &part, 1, &crc, err);
 }
 
-static int compile(struct safetensors_draft *draft, struct error *err)
+static int compile(struct safetensors_builder *builder, struct error *err)
 {
-    struct byte_plan *plan = &draft->file->plan;
-    const struct named_expr **order =
-        arena_alloc(&draft->arena, draft->file->set->count, sizeof(const struct named_expr *), err);
+    struct byte_plan *plan = &builder->file->plan;
+    const struct named_expr **order = arena_alloc(&builder->arena, builder->file->set->count,
+                                                  sizeof(const struct named_expr *), err);
 
-    if (!order || order_tensors(draft, order, err) < 0 || collect_metadata(draft, err) < 0 ||
-        safetensors_header(&plan->literals, &draft->contents, err) < 0 ||
+    if (!order || order_tensors(builder, order, err) < 0 || collect_metadata(builder, err) < 0 ||
+        safetensors_header(&plan->literals, &builder->contents, err) < 0 ||
         byte_plan_add_literals(plan, err) < 0)
         return -1;
-    for (size_t i = 0; i < draft->contents.tensor_count; i++) {
-        if ((draft->contents.has_crc && check_crc_exists(draft, order[i], err) < 0) ||
+    for (size_t i = 0; i < builder->contents.tensor_count; i++) {
+        if ((builder->contents.has_crc && check_crc_exists(builder, order[i], err) < 0) ||
             byte_plan_add_tensor(plan, order[i], 0, order[i]->expr->type.bytes, err) < 0)
             return -1;
     }
-    planned_file_finish(draft->file);
+    planned_file_finish(builder->file);
     return 0;
 }
 
-/* Takes over the draft's arena. */
-static const struct byte_source *add_crc(struct safetensors_draft *draft, struct error *err)
+/* Takes over the builder's arena. */
+static const struct byte_source *add_crc(struct safetensors_builder *builder, struct error *err)
 {
     static const struct byte_source_ops ops = {sizeof(struct safetensors_crc_reader),
                                                wrapped_file_start, read_with_crc, stop_with_crc,
                                                release_with_crc};
     struct safetensors_crc_file *file =
-        wrapped_file_new(&ops, sizeof *file, &draft->file->source, err);
+        wrapped_file_new(&ops, sizeof *file, &builder->file->source, err);
 
     if (!file)
         return NULL;
-    file->contents = draft->contents;
-    file->header_size = draft->file->plan.literals.size;
-    file->arena = draft->arena;
+    file->contents = builder->contents;
+    file->header_size = builder->file->plan.literals.size;
+    file->arena = builder->arena;
     file->wrapped.source.cached.bytes += file->arena.bytes;
-    draft->arena = (struct arena){0};
+    builder->arena = (struct arena){0};
     return &file->wrapped.source;
 }
 
 int safetensors_file_new(const struct view_inputs *inputs, const struct tensor_set *set,
                          const struct byte_source **out, struct error *err)
 {
-    struct safetensors_draft draft = {.inputs = inputs, .contents.has_crc = inputs->request.crc};
+    struct safetensors_builder builder = {.inputs = inputs,
+                                          .contents.has_crc = inputs->request.crc};
     const struct byte_source *source = NULL;
 
-    if (planned_file_new(set, &draft.file, err) < 0)
+    if (planned_file_new(set, &builder.file, err) < 0)
         return -1;
-    if (compile(&draft, err) == 0)
-        source =
-            draft.contents.has_crc ? add_crc(&draft, err) : byte_source_retain(&draft.file->source);
-    arena_release(&draft.arena);
-    byte_source_close(&draft.file->source);
+    if (compile(&builder, err) == 0)
+        source = builder.contents.has_crc ? add_crc(&builder, err)
+                                          : byte_source_retain(&builder.file->source);
+    arena_release(&builder.arena);
+    byte_source_close(&builder.file->source);
     if (!source)
         return -1;
     *out = source;
