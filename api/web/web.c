@@ -20,6 +20,7 @@
     X(form, js, SCRIPT)                                                                            \
     X(lists, js, SCRIPT)                                                                           \
     X(main, js, SCRIPT)                                                                            \
+    X(models, js, SCRIPT)                                                                          \
     X(tree, js, SCRIPT)                                                                            \
     X(upkeep, js, SCRIPT)                                                                          \
     X(version, js, SCRIPT)

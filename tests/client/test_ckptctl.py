@@ -64,6 +64,27 @@ def test_looking_tagging_and_deleting(ctl, server):
     server.get("r", 404)
 
 
+def test_a_model_is_chosen_among_several(ctl, client, tmp_path):
+    parts = {"unet": MODEL, "vae": patterned_model({"decoder": (3, 5)})}
+    for name, tensors in parts.items():
+        (tmp_path / "sdxl" / name).mkdir(parents=True)
+        (tmp_path / "sdxl" / name / "model.safetensors").write_bytes(st.dumps(tensors))
+    assert "the models unet, vae" in ctl("push sdxl r/v").out
+    assert "vae 1 - vae/model.safetensors" in " ".join(ctl("show r/v").out.split())
+    shown = ctl("show r/v --model vae").out
+    assert "decoder" in shown and "embed" not in shown
+    assert "unet" in ctl("plan r/v", 1).err
+    assert json.loads(ctl("plan r/v --model unet --json").out)["tensor_count"] == 2
+    assert json.loads(ctl("diff r/v r/v --model vae --json").out)["unchanged"] == 1
+    [file] = json.loads(ctl("pull r/v out --model vae --json").out)["files"]
+    assert_identical(st.loads((tmp_path / file["path"]).read_bytes()), parts["vae"])
+
+    assert {m["name"]: m["main"] for m in client.models("r/v")} == {"unet": False, "vae": False}
+    assert_identical(client.load("r/v", model="unet"), MODEL)
+    row = client.load_tensor("r/v", "decoder", model="vae", slice="1:2")
+    assert np.array_equal(row, parts["vae"]["decoder"][1:2])
+
+
 def test_failures_have_their_own_exit_codes(ctl, server):
     assert json.loads(ctl("show r/none --json", 1).out)["status"] == 404
     assert "absent" in ctl("push absent r/v", 1).err

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from selenium.webdriver.common.keys import Keys
 
-from support import ckpt, st
+from support import ckpt, st, tar
 from support.tensors import assert_identical, patterned, patterned_model
 
 CONFIG = {
@@ -113,6 +113,58 @@ def test_two_versions_are_compared(browser, llama):
     browser.open(llama, "runs/llama")
     browser.find("button", "Compare").click()
     assert browser.find("section", "Changed").text.split() == ["Changed", "model.norm.weight"]
+
+
+UNET = patterned_model({"down.weight": (6, 4), "down.bias": (6,)})
+VAE = patterned_model({"decoder.weight": (3, 5)})
+
+
+def pipeline(unet):
+    parts = {"unet": unet, "vae": VAE}
+    return tar.dumps(
+        {
+            f"{name}/diffusion_pytorch_model.safetensors": st.dumps(tensors)
+            for name, tensors in parts.items()
+        }
+    )
+
+
+def test_the_tree_the_picture_and_the_curl_line_follow_the_chosen_model(browser, server, tmp_path):
+    server.put("sdxl/v1", pipeline(UNET))
+    browser.open(server, "runs/sdxl/v1")
+    browser.find("#cut h3", "down.weight")
+    assert browser.texts(".models a") == ["unet", "vae"]
+    assert not browser.all(".problem")
+
+    browser.find(".models a", "vae").click()
+    browser.find("#cut h3", "decoder.weight")
+    browser.find("#outcome", "1 tensor")
+    assert browser.texts(".models [aria-current]") == ["vae"]
+    assert browser.texts(".tree button") == ["decoder.weightF32 [3, 5]"]
+    snapshot(browser, "models")
+    (tmp_path / "out").mkdir()
+    subprocess.run(browser.find("#curl").text, shell=True, cwd=tmp_path / "out", check=True)
+    [file] = (tmp_path / "out").iterdir()
+    assert_identical(st.loads(file.read_bytes()), VAE)
+
+
+def test_a_version_opens_on_its_main_model(browser, server):
+    files = {"a/model.safetensors": st.dumps(VAE), "model.safetensors": st.dumps(UNET)}
+    server.put("r/v", tar.dumps(files))
+    browser.open(server, "runs/r/v")
+    browser.find("#cut h3", "down.weight")
+    assert "main" in browser.find(".models tr:has([aria-current])").text
+
+
+def test_versions_of_several_models_are_compared_model_by_model(browser, server):
+    server.put("sdxl/v1", pipeline(UNET))
+    server.put("sdxl/v2", pipeline(UNET | {"down.bias": patterned("new", (6,))}))
+    browser.open(server, "runs/sdxl")
+    browser.find("button", "Compare").click()
+    assert browser.find("section", "Changed").text.split() == ["Changed", "down.bias"]
+    browser.find(".models a", "vae").click()
+    browser.find(".models [aria-current]", "vae")
+    assert browser.texts("dd") == ["0", "0", "0", "1"]
 
 
 def test_warnings_are_in_plain_words_and_names_stay_text(browser, server):

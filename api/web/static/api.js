@@ -45,10 +45,10 @@ export async function request(path, params = [], method = "GET") {
   }
 }
 
-export async function* pages(path, limit = 1000) {
+export async function* pages(path, limit = 1000, params = []) {
   let after = null;
   do {
-    const page = await request(path, [["limit", limit], ["after", after]]);
+    const page = await request(path, [...params, ["limit", limit], ["after", after]]);
     after = page.next;
     yield page;
   } while (after != null);

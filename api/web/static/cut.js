@@ -117,7 +117,7 @@ function explain(view, own) {
 export async function cutPictures(path, tensor, view) {
   const { name, shape } = tensor;
   const heading = h("h3", {}, h("code", {}, name), " ", quiet(`${tensor.dtype} [${shape.join(", ")}]`));
-  const reading = [...view.params.filter(([key]) => key === "from"), ["replicas", "first"], ["format", "ckpt"]];
+  const reading = [...view.params.filter(([key]) => key === "model" || key === "from"), ["replicas", "first"], ["format", "ckpt"]];
   const { part } = await planPart(path, name, reading).catch(() => planPart(path, name, reading.slice(0, -1)));
   if (!part || !shape.length) return [heading, h("p", {}, "This is never cut: a rank gets all of it.")];
   const whole = { title: "Served", shares: [{ selection: part.selection, ranks: [0] }] };

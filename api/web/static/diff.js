@@ -1,7 +1,8 @@
 // Which tensors differ between two versions.
 
 import { request, runSegment, versionPath } from "./api.js";
-import { count, facts, h, inBatches, section } from "./dom.js";
+import { count, facts, h, inBatches, problem, section } from "./dom.js";
+import { chooseModel, modelList, modelParams } from "./models.js";
 
 export function diffForm(run, versions) {
   const choice = (chosen) =>
@@ -21,16 +22,27 @@ export function diffForm(run, versions) {
   );
 }
 
-export async function diffPage(run, version, against) {
-  const diff = await request(`${versionPath(run, version)}/diff`, [["against", against]]);
+function differences(diff) {
   const kinds = [["Changed", diff.changed], ["Added", diff.added], ["Removed", diff.removed]];
   const item = (name) => h("li", {}, h("code", {}, name));
   return [
-    h("h1", {}, `${run}/${version} against ${against}`),
     facts([
       ...kinds.map(([title, names]) => [title, count(names.length)]),
       ["Unchanged", count(diff.unchanged)],
     ]),
     kinds.map(([title, names]) => names.length > 0 && section(title, inBatches(h("ul"), names, item))),
+  ];
+}
+
+export async function diffPage(run, version, { diff: against, model: modelName }) {
+  const manifest = await request(versionPath(run, version));
+  const model = chooseModel(manifest, modelName);
+  // Each side's main model is compared, whatever its name, until another one is chosen.
+  const params = model?.main ? [] : modelParams(manifest, model);
+  const diff = request(`${versionPath(run, version)}/diff`, [["against", against], ...params]);
+  return [
+    h("h1", {}, `${run}/${version} against ${against}`),
+    modelList(manifest, model, `#/runs/${runSegment(run)}/${version}/diff/${encodeURIComponent(against)}`),
+    await diff.then(differences, problem),
   ];
 }

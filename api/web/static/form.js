@@ -37,7 +37,7 @@ function buildFields(layouts, nameMaps) {
 }
 
 /** Hides the fields that mean nothing for the chosen view, and reads the others. */
-function readView(form) {
+function readView(form, modelParams) {
   const field = (name) => form.elements[name];
   const pack = field("pack").value;
   const merged = pack === "unified" || pack === "hf";
@@ -54,7 +54,7 @@ function readView(form) {
     pack,
     format: value("format"),
     rank: kind ? Number(field("rank").value) : null,
-    params: [[kind, target], ...single.map((name) => [name, value(name)])],
+    params: [...modelParams, [kind, target], ...single.map((name) => [name, value(name)])],
     filters: [...globs("include"), ...globs("exclude")],
   };
 }
@@ -76,7 +76,7 @@ async function summary(path, view) {
   return quiet(`${plan.file_name}: ${size(plan.bytes)}, ${plural(plan.tensor_count, "tensor")}${dropped}`);
 }
 
-export async function viewForm(path, onChange) {
+export async function viewForm(path, modelParams, onChange) {
   const [{ layouts }, { name_maps: nameMaps }] = await Promise.all([
     listing("v1/layouts", "layouts"),
     listing("v1/name-maps", "name_maps"),
@@ -92,7 +92,7 @@ export async function viewForm(path, onChange) {
     navigator.clipboard?.writeText(line.textContent);
   };
   const update = () => {
-    const view = readView(form);
+    const view = readView(form, modelParams);
     line.textContent = curlLine(path, view);
     show(summary(path, view));
     onChange(view);

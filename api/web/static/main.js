@@ -1,4 +1,5 @@
-// Chooses the page from the address: #/, #/upkeep, #/runs/RUN, #/runs/RUN/VERSION[/diff/OTHER].
+// Chooses the page from the address: #/, #/upkeep, #/runs/RUN, #/runs/RUN/VERSION.
+// A version may be followed by /attempt/ID, /diff/OTHER and /model/NAME.
 
 import { askForToken } from "./api.js";
 import { diffPage } from "./diff.js";
@@ -16,8 +17,8 @@ async function page() {
   if (first === "upkeep") return upkeepPage();
   if (first !== "runs" || !run) return runsPage();
   if (!version) return runPage(run);
-  if (rest[0] === "diff") return diffPage(run, version, rest[1]);
-  return versionPage(run, version, rest[0] === "attempt" ? rest[1] : null);
+  const options = Object.fromEntries(rest.flatMap((key, at) => (at % 2 ? [] : [[key, rest[at + 1]]])));
+  return (options.diff ? diffPage : versionPage)(run, version, options);
 }
 
 async function render() {

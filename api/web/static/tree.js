@@ -17,7 +17,7 @@ function branches(tensors, start) {
   return [...groups].sort(([a], [b]) => byName(a, b));
 }
 
-export function tensorTree(path, total, onChoose) {
+export function tensorTree(path, params, total, onChoose) {
   const tensors = [];
   const list = h("div", { class: "tree" });
   const status = h("p", { class: "quiet", role: "status" });
@@ -63,7 +63,7 @@ export function tensorTree(path, total, onChoose) {
   }
 
   async function load() {
-    for await (const page of pages(`${path}/tensors`, PAGE_SIZE)) {
+    for await (const page of pages(`${path}/tensors`, PAGE_SIZE, params)) {
       const first = !tensors.length;
       for (const tensor of page.tensors) tensors.push({ ...tensor, key: tensor.name.toLowerCase() });
       if (first || page.next == null) render();

@@ -1,10 +1,11 @@
-// One version: its facts, warnings, tensors, views and files.
+// One version: its facts, warnings, models, tensors, views and files.
 
-import { request, versionPath } from "./api.js";
+import { request, runSegment, versionPath } from "./api.js";
 import { cutPictures } from "./cut.js";
 import { count, facts, h, moment, section, showsLatest, size, table } from "./dom.js";
 import { viewForm } from "./form.js";
 import { runLink } from "./lists.js";
+import { chooseModel, modelList, modelParams } from "./models.js";
 import { tensorTree } from "./tree.js";
 
 const HEADLINES = {
@@ -38,8 +39,10 @@ function files({ files: whole, uploads }) {
   ];
 }
 
-async function explorer(manifest) {
+async function explorer(manifest, model) {
+  const params = modelParams(manifest, model);
   const path = versionPath(manifest.run, manifest.id);
+  const title = params.length ? `Tensors of ${model.name}` : "Tensors";
   const pictures = h("div", { id: "cut" });
   const show = showsLatest(pictures);
   const chosen = {};
@@ -47,28 +50,30 @@ async function explorer(manifest) {
     chosen[key] = value;
     if (chosen.tensor && chosen.view) show(cutPictures(path, chosen.tensor, chosen.view));
   };
-  const form = await viewForm(path, choose("view"));
+  const form = await viewForm(path, params, choose("view"));
   return h(
     "div",
     { class: "columns" },
-    section("Tensors", tensorTree(path, manifest.tensor_count, choose("tensor"))),
+    section(title, tensorTree(path, params, model.tensor_count, choose("tensor"))),
     h("div", {}, section("How it is cut", pictures), section("Download", form)),
   );
 }
 
-export async function versionPage(run, version, attempt) {
+export async function versionPage(run, version, { attempt, model: modelName }) {
   const manifest = await request(versionPath(run, version), [["attempt", attempt]]);
+  const model = chooseModel(manifest, modelName);
   return [
     h("h1", {}, runLink(run), ` / ${manifest.version}`),
     facts([
       ["Committed", manifest.id ? moment(manifest.committed_at) : "not yet"],
       ["Size", size(manifest.bytes)],
-      ["Tensors", manifest.id ? count(manifest.tensor_count) : "–"],
+      ["Tensors", manifest.id ? count(model?.tensor_count ?? 0) : "–"],
       ["Files", count(manifest.files.length)],
       ["Id", h("code", {}, manifest.id ?? "–")],
     ]),
     manifest.warnings.map(warning),
-    manifest.tensor_count > 0 && (await explorer(manifest)),
+    modelList(manifest, model, `#/runs/${runSegment(run)}/${version}`),
+    model?.tensor_count > 0 && (await explorer(manifest, model)),
     entries("Values", manifest.values),
     entries("Metadata", manifest.metadata),
     files(manifest),

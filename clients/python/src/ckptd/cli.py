@@ -27,8 +27,14 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--retries", type=int, help="tries in a row without progress (5)")
 
 
+def _add_model(parser: argparse._ActionsContainer) -> None:
+    parser.add_argument("--model", metavar="NAME", help="one of the models that `show` lists")
+
+
 def _add_view(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument_group("view options").add_argument
+    group = parser.add_argument_group("view options")
+    _add_model(group)
+    add = group.add_argument
     add("--format", choices=["safetensors", "ckpt"])
     add("--layout", help="a stored layout, or 'source'")
     add("--engine", help="vllm or transformers")
@@ -80,9 +86,11 @@ def build_parser() -> argparse.ArgumentParser:
     command("ls", "list runs, or a run's versions").add_argument("run", nargs="?", metavar="RUN")
     sub = command("show", "describe a version", "RUN/VERSION")
     sub.add_argument("--tensors", action="store_true", help="list tensors instead of files")
+    _add_model(sub)
     _add_view(command("plan", "say what a view would hold", "RUN/VERSION"))
     sub = command("diff", "name the tensors that differ from another version's", "RUN/VERSION")
     sub.add_argument("against", metavar="RUN/OLDER")
+    _add_model(sub)
     sub.add_argument("--exit-code", action="store_true", help="exit with 4 if any differ")
     sub = command("tag", "name and protect a version", "RUN/VERSION")
     sub.add_argument("tag", metavar="TAG")

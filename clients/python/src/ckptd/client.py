@@ -231,6 +231,10 @@ class Client:
                 return None
             raise
 
+    def models(self, reference: str) -> list[Json]:
+        """Each model's `name`, which `model=` takes, its `files`, `tensor_count` and `main`."""
+        return list(self.manifest(reference)["models"])
+
     def tensors(self, reference: str, **view: Any) -> list[Json]:
         pages = self._pages(f"{names.version_path(self.pin(reference))}/tensors", view)
         return [tensor for page in pages for tensor in page["tensors"]]

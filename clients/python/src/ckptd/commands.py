@@ -16,7 +16,7 @@ from ckptd.saver import Saver
 Result = tuple[Any, Callable[[], None]]
 
 VIEW_OPTIONS = (
-    *("layout", "rank", "engine", "tp", "pp", "config", "from_", "name_map", "dtype"),
+    *("model", "layout", "rank", "engine", "tp", "pp", "config", "from_", "name_map", "dtype"),
     *("include", "exclude", "replicas", "format", "crc", "pack"),
 )
 COMMIT_OPTIONS = ("layout", "ranks", "allow_missing", "files", "attempt", "replace", "ignore_crc")
@@ -42,7 +42,9 @@ def push(client: Client, args: Namespace) -> Result:
             args.path, args.reference, metadata=metadata, progress=progress, **options
         )
     warn(manifest)
-    summary = f"{manifest['tensor_count']} tensors, {size(manifest['bytes'])}"
+    models = [model["name"] for model in manifest["models"]]
+    held = f"the models {brief(models)}" if models[1:] else f"{manifest['tensor_count']} tensors"
+    summary = f"{held}, {size(manifest['bytes'])}"
     return manifest, _says(f"committed {_name(manifest)} as {manifest['id']}: {summary}")
 
 
@@ -76,11 +78,21 @@ def ls(client: Client, args: Namespace) -> Result:
     return items, lambda: table(rows)
 
 
+def _describe_models(models: list[Json]) -> None:
+    rows = [
+        (m["name"], m["tensor_count"], "yes" if m["main"] else None, brief(m["files"], 2))
+        for m in models
+    ]
+    table([("MODEL", "TENSORS", "MAIN", "WEIGHTS"), *rows])
+    print()
+
+
 def show(client: Client, args: Namespace) -> Result:
     manifest = client.manifest(args.reference)
-    if args.tensors:
+    lists_tensors = args.tensors or args.model
+    if lists_tensors:
         manifest["tensors"] = client.tensors(
-            f"{manifest['run']}/{manifest['id'] or manifest['version']}"
+            f"{manifest['run']}/{manifest['id'] or manifest['version']}", model=args.model
         )
 
     def describe() -> None:
@@ -89,7 +101,9 @@ def show(client: Client, args: Namespace) -> Result:
         facts += [(key, brief(manifest[key])) for key in ("metadata", "values") if manifest[key]]
         table(facts)
         print()
-        if args.tensors:
+        if len(manifest["models"]) > 1:
+            _describe_models(manifest["models"])
+        if lists_tensors:
             rows = [
                 (t["name"], t["dtype"], t["shape"], size(t["bytes"])) for t in manifest["tensors"]
             ]
@@ -116,7 +130,7 @@ def plan(client: Client, args: Namespace) -> Result:
 
 
 def diff(client: Client, args: Namespace) -> Result:
-    found = client.diff(args.reference, args.against)
+    found = client.diff(args.reference, args.against, model=args.model)
     rows = [(kind, name) for kind in ("added", "removed", "changed") for name in found[kind]]
     args.differs = bool(rows)
     return found, lambda: table([*rows, ("unchanged", f"{found['unchanged']} tensors")])
