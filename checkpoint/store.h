@@ -20,6 +20,7 @@ struct store {
     struct upkeep *upkeep;
     struct checksum_queue *checksums;
     int64_t open_ttl_ms;
+    uint64_t hub_file_bytes;
 };
 
 #endif

@@ -14,6 +14,9 @@ enum { DEFAULT_MEMORY_BYTES = 1 << 30, DEFAULT_OPEN_TTL_MS = 24 * 60 * 60 * 1000
 /* The cache takes at most a quarter of the memory budget. */
 enum { CACHE_DIVISOR = 4 };
 
+/* huggingface_hub refuses to download a larger file over plain HTTP. */
+#define DEFAULT_HUB_FILE_BYTES UINT64_C(50000000000)
+
 static int open_storage(struct store *store, const struct store_options *options, struct error *err)
 {
     struct storage_options storage = {
@@ -40,6 +43,8 @@ int store_open(const struct store_options *options, struct store **out, struct e
     if (!store)
         return -1;
     store->open_ttl_ms = options->open_ttl_ms ? options->open_ttl_ms : DEFAULT_OPEN_TTL_MS;
+    store->hub_file_bytes =
+        options->hub_file_bytes ? options->hub_file_bytes : DEFAULT_HUB_FILE_BYTES;
     if (budget_new(memory, &store->budget, err) < 0 ||
         cache_new(store->budget, memory / CACHE_DIVISOR, &store->cache, err) < 0 ||
         open_storage(store, options, err) < 0 || keyed_lock_new(&store->commits, err) < 0 ||

@@ -6,13 +6,14 @@
 
 struct store_options {
     const char *data_dir;
-    const char *blobs_url; /* NULL for the data folder. */
-    const char *index_url; /* NULL for SQLite in the data folder. */
-    uint64_t max_bytes;    /* 0 for no cap. */
-    uint64_t cache_bytes;  /* Local disk for remote blobs; 0 for the default. */
-    size_t memory_bytes;   /* The budget for large buffers; 0 for the default. */
-    int64_t open_ttl_ms;   /* 0 for the default, a day. */
-    bool read_only;        /* For fsck and export: nothing is created or changed. */
+    const char *blobs_url;   /* NULL for the data folder. */
+    const char *index_url;   /* NULL for SQLite in the data folder. */
+    uint64_t max_bytes;      /* 0 for no cap. */
+    uint64_t cache_bytes;    /* Local disk for remote blobs; 0 for the default. */
+    size_t memory_bytes;     /* The budget for large buffers; 0 for the default. */
+    int64_t open_ttl_ms;     /* 0 for the default, a day. */
+    uint64_t hub_file_bytes; /* The hub shards a larger weights file; 0 for the default. */
+    bool read_only;          /* For fsck and export: nothing is created or changed. */
 };
 
 /* The caller owns *out and ends it with store_close, which accepts NULL. */

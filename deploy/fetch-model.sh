@@ -6,6 +6,7 @@
 #   --engine NAME          vllm (default) or transformers
 #   --tp N, --pp M         the engine's sizes (default 1)
 #   --ranks 0,1            the ranks of this pod (default all)
+#   --model NAME           which model, if the version has several
 #   --config RUN/VERSION   where the config and the tokenizer are, if not in the version
 #   --query TEXT           more view parameters, such as 'name_map=to-hf&dtype=bf16'
 #   --token-file PATH      a file with the token; or set CKPTD_TOKEN
@@ -141,13 +142,14 @@ fetch_side_files() {
     pass_on_signals
     # The hub protocol finds the config that the ranks were cut by, in whatever folder it lies.
     from=${api%/v1/checkpoints}/hub/${config%/*}/resolve/${config##*/}
-    if ! request "$work/config.json" "$from/config.json" --max-time 600; then
-        # It refuses a version that cannot be merged without from= or replicas=.
-        from=$api/$config/files
+    side_query=${model:+?model=$model}
+    if ! request "$work/config.json" "$from/config.json$side_query" --max-time 600; then
+        # The version of --config lends its main model's files if it has no model of that name.
+        side_query=
         require "$work/config.json" "$from/config.json" --max-time 600
     fi
     for name in $SIDE_FILES; do
-        url=$from/$name
+        url=$from/$name$side_query
         request "$work/$name" "$url" --max-time 600 || [ "$status" = 404 ] || refused "$url"
     done
 }
@@ -211,7 +213,7 @@ need_numbers() {
     done
 }
 
-engine=vllm tp=1 pp=1 listed='' config='' extra='' tries=30 pause=2 token=${CKPTD_TOKEN-}
+engine=vllm tp=1 pp=1 listed='' model='' config='' extra='' tries=30 pause=2 token=${CKPTD_TOKEN-}
 while [ $# -gt 0 ]; do
     case $1 in
     -h | --help) usage && exit 0 ;;
@@ -224,6 +226,7 @@ while [ $# -gt 0 ]; do
     --tp) tp=$value ;;
     --pp) pp=$value ;;
     --ranks) listed=$value, ;;
+    --model) model=$value ;;
     --config) config=$value ;;
     --query) extra=$value ;;
     --tries) tries=$value ;;
@@ -240,6 +243,7 @@ esac
 # A run's own slash is written ~ in a path.
 case $config in */*/*) config=${config%%/*}'~'${config#*/} ;; esac
 case "&$extra" in *'&config='*) fail "use --config, which also brings the tokenizer" ;; esac
+case "&$extra" in *'&model='*) fail "use --model, which also brings that model's config" ;; esac
 case $2 in /*) folder=$2 ;; *) folder=./$2 ;; esac
 token=${token#"$BOM"}
 token=${token%"$CR"}
@@ -266,7 +270,7 @@ work=$folder/.ckptd-partial
 mkdir -p "$work"
 
 version=$(resolve "${version%/}")
-query="engine=$engine&tp=$tp&pp=$pp${extra:+&$extra}"
+query="engine=$engine&tp=$tp&pp=$pp${model:+&model=$model}${extra:+&$extra}"
 if [ -n "$config" ]; then
     config=$(resolve "$config")
     query="$query&config=$config"

@@ -106,6 +106,8 @@ static const struct flag {
      "the budget for large buffers"},
     {"open-ttl", "SPAN", &DURATION, FIELD(store.open_ttl_ms), FLAGS_SERVE, "24h",
      "drop an open version after this long unwritten"},
+    {"hub-file-bytes", "SIZE", &SIZE, FIELD(store.hub_file_bytes), FLAGS_SERVE, NULL,
+     "the hub shards a larger weights file (default: 50 GB)"},
     {"max-downloads", "N", &COUNT, FIELD(max_downloads), FLAGS_SERVE, "512", "downloads at once"},
     {"max-uploads", "N", &COUNT, FIELD(max_uploads), FLAGS_SERVE, "128", "uploads at once"},
     {"max-connections", "N", &COUNT, FIELD(max_connections), FLAGS_SERVE, NULL,

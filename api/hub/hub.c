@@ -221,14 +221,16 @@ static int redirect_to_id(struct http_request *req, const struct version *versio
 static int answer_file(struct http_request *req, struct version *version, struct error *err)
 {
     const char *path = http_request_capture(req, "path");
+    const char *model = http_request_parameter(req, "model");
     struct view *view = NULL;
 
-    if (should_pin(req, version))
+    if (!model && should_pin(req, version))
         return redirect_to_id(req, version, path, err);
-    if (hub_folder_open(version, path, &view, err) < 0)
+    if (hub_folder_open(version, model, path, &view, err) < 0)
         return -1;
     /* Whoever downloads with huggingface_hub may verify next, without having listed anything. */
-    if (is_from_hub_client(req) && checksums_prepare(version, view_info(view)->etag, err) < 0) {
+    if (!model && is_from_hub_client(req) &&
+        checksums_prepare(version, view_info(view)->etag, err) < 0) {
         view_close(view);
         return -1;
     }
@@ -309,7 +311,8 @@ enum { FORM_MAX = 64 << 10 };
      .load = LOAD_WORK}, \
     {"POST", "/hub/api/models/" repo "/paths-info/{version}", post_paths, .max_body = FORM_MAX, \
      HUB, .load = LOAD_WORK}, \
-    {"GET", "/hub/" repo "/resolve/{version}/{path*}", get_file, HUB, .load = LOAD_DOWNLOAD}
+    {"GET", "/hub/" repo "/resolve/{version}/{path*}", get_file, "model", HUB, \
+     .load = LOAD_DOWNLOAD}
 /* clang-format on */
 
 /* A write is refused before its body is read, and whoever sends it. */

@@ -135,28 +135,25 @@ int file_set_add_original(struct file_set *folder, const char *path, const struc
     return add_entry(folder, (struct file_set_entry){.path = path}, source, err);
 }
 
+int file_set_add_bytes(struct file_set *folder, const char *path, struct bytes bytes,
+                       struct error *err)
+{
+    const struct byte_source *source;
+
+    if (!path || byte_source_new_literal(bytes, &source, err) < 0)
+        return -1;
+    return add_entry(folder, (struct file_set_entry){.path = path}, source, err);
+}
+
 int file_set_add_json(struct file_set *folder, const char *path, json_t *document,
                       struct error *err)
 {
-    const struct byte_source *source;
     struct buffer text = {0};
     int rc = -1;
 
-    if (path && json_append(&text, document, err) == 0 &&
-        buffer_append_text(&text, "\n", err) == 0 &&
-        byte_source_new_literal((struct bytes){text.data, text.size}, &source, err) == 0)
-        rc = add_entry(folder, (struct file_set_entry){.path = path}, source, err);
+    if (json_append(&text, document, err) == 0 && buffer_append_text(&text, "\n", err) == 0)
+        rc = file_set_add_bytes(folder, path, (struct bytes){text.data, text.size}, err);
     buffer_release(&text);
     json_decref(document);
     return rc;
-}
-
-int file_set_add_index(struct file_set *folder, const char *path, json_t *weight_map,
-                       uint64_t total_size, struct error *err)
-{
-    json_t *index = json_object();
-
-    json_put(&index, "metadata", json_pack("{sI}", "total_size", (json_int_t)total_size));
-    json_put(&index, "weight_map", weight_map);
-    return file_set_add_json(folder, path, index, err);
 }

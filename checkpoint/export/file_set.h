@@ -50,10 +50,9 @@ int file_set_add(struct file_set *folder, const char *path, byte_source_build *b
 /* The path and the row are copied. */
 int file_set_add_original(struct file_set *folder, const char *path, const struct file_row *file,
                           struct error *err);
-/* Adds the index of a folder of shards: `weight_map`, which it takes over, and the tensors' size.
- */
-int file_set_add_index(struct file_set *folder, const char *path, json_t *weight_map,
-                       uint64_t total_size, struct error *err);
+/* The bytes are copied. */
+int file_set_add_bytes(struct file_set *folder, const char *path, struct bytes bytes,
+                       struct error *err);
 /* Takes over `document`. */
 int file_set_add_json(struct file_set *folder, const char *path, json_t *document,
                       struct error *err);

@@ -82,14 +82,20 @@ static int build_tar(const struct view_inputs *inputs, const void *folder,
 
 static int open_tar(struct view *view, struct error *err)
 {
+    static file_set_fill *const fills[] = {
+        [VIEW_PACK_NONE] = uploaded_folder_fill,
+        [VIEW_PACK_RANKS] = pack_ranks_fill,
+        [VIEW_PACK_UNIFIED] = pack_unified_fill,
+        [VIEW_PACK_HF] = pack_hf_fill,
+    };
     struct view_inputs *inputs = &view->inputs;
     const struct version_row *row = &inputs->version->row;
     bool uploaded = inputs->request.subject == VIEW_FILES_TAR;
     struct digest key;
 
     if ((!uploaded && inputs_prepare(inputs, err) < 0) ||
-        file_set_open(inputs, "folder of a tar", uploaded ? uploaded_folder_fill : pack_fill,
-                      &view->folder, err) < 0)
+        file_set_open(inputs, "folder of a tar", fills[inputs->request.pack], &view->folder, err) <
+            0)
         return -1;
     key = inputs_cache_key(inputs, "tar", VIEW_STAGE_FILE, RANK_NONE);
     if ((inputs_are_cacheable(inputs)

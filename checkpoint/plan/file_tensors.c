@@ -2,10 +2,11 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "base/text.h"
 #include "checkpoint/plan/cached_record.h"
 #include "checkpoint/plan/steps.h"
 #include "formats/safetensors/safetensors.h"
+#include "layouts/pytorch/dcp.h"
+#include "layouts/source.h"
 
 /* The tensor names of all of a version's files. A tensor's role may depend on a name in another
  * file, as when a quantized weight and its scale fall into two shards. */
@@ -70,8 +71,7 @@ static int load_names(void *context, struct cached **out, struct error *err)
     return rc;
 }
 
-int tensor_set_learn_names(const struct view_inputs *inputs, struct tensor_set *set,
-                           struct error *err)
+static int learn_names(const struct view_inputs *inputs, struct tensor_set *set, struct error *err)
 {
     const char *id = inputs->version->row.id;
     struct digest identity = digest_of(id, strlen(id));
@@ -112,7 +112,127 @@ static int list_pieces(const struct file_row *file, const struct file_record *re
     return 0;
 }
 
-/* The writer marks Int4 tensors afresh, and PyTorch's offsets go by names that may have changed. */
+static const struct model_record *model_of_file(const struct contents *contents, const char *path,
+                                                int64_t *rank)
+{
+    const struct version_record *record = &contents->record;
+
+    for (const struct model_record *model = record->models;
+         model < record->models + record->model_count; model++) {
+        for (size_t i = 0; model->ranked && i < model->source_count; i++) {
+            *rank = model->sources[i].rank;
+            if (strcmp(model->sources[i].path, path) == 0)
+                return model;
+        }
+    }
+    return NULL;
+}
+
+/* Sets *out to whether the piece is a slice of a tensor of its type that has several elements. */
+static int is_slice_of_many(const struct view_inputs *inputs, struct expr_part piece,
+                            struct arena *arena, bool *out, struct error *err)
+{
+    const char *path = ((const struct leaf *)piece.leaf)->piece.file->path;
+    const char *name = piece.stored->name;
+    const struct contents *contents = NULL;
+    const struct model *model = NULL;
+    int64_t rank = RANK_NONE;
+    uint64_t count = 0;
+
+    if (contents_open(inputs->version, &contents, err) < 0)
+        return -1;
+
+    const struct model_record *record = model_of_file(contents, path, &rank);
+    bool placed = record && record->readiness == MODEL_READY && rank != RANK_NONE;
+    int rc = placed ? model_open(inputs->version, record->name, NULL, &model, err) : 0;
+
+    if (model && layout_renames(model->layout))
+        rc = layout_global_name(model->layout, (uint32_t)rank, name, arena, &name, err);
+
+    const struct model_tensor *whole = model && rc == 0 ? model_find(model, name) : NULL;
+
+    *out = whole && whole->tensor.dtype == piece.stored->dtype &&
+           shape_elements(whole->tensor.shape, &count) && count > 1;
+    model_close(model);
+    contents_close(contents);
+    return rc;
+}
+
+/* step_cast spares a piece of one element or none, but a slice must get the type of the others. */
+static int cast_small_slice(const struct view_inputs *inputs, struct tensor_set *set,
+                            struct named_expr *tensor, struct error *err)
+{
+    const struct tensor *type = &tensor->expr->type;
+    enum dtype dtype = inputs->request.dtype;
+    bool is_slice = false;
+
+    if (type->dtype == dtype || !dtype_is_castable(type->dtype) || tensor_is_opaque(type) ||
+        type->shape.ndim == 0 || tensor_set_role(set, tensor).kind != ROLE_WEIGHT)
+        return 0;
+    if (is_slice_of_many(inputs, expr_part_at(tensor->expr, 0), &set->arena, &is_slice, err) < 0)
+        return -1;
+    return is_slice ? step_replace(tensor, expr_cast(tensor->expr, dtype, &set->arena, err), err)
+                    : 0;
+}
+
+static int add_change(struct tensor_changes *changes, struct tensor_change change,
+                      struct arena *arena, struct error *err)
+{
+    const char *name = change.name;
+
+    /* The files of a job's ranks repeat the same names. */
+    if (table_get_text(&changes->by_name, change.stored_name, NULL) ||
+        (name && !change.cast && strcmp(name, change.stored_name) == 0))
+        return 0;
+    change.stored_name = arena_strdup(arena, change.stored_name, err);
+    change.name = name ? arena_strdup(arena, name, err) : NULL;
+    if (!change.stored_name || (name && !change.name))
+        return -1;
+    return tensor_changes_add(changes, change, err);
+}
+
+static int list_changes(const struct view_inputs *inputs, const struct file_record *record,
+                        const struct tensor_set *set, struct arena *arena,
+                        struct tensor_changes *changes, struct error *err)
+{
+    for (size_t i = 0; i < record->piece_count; i++) {
+        const char *name = record->pieces[i].tensor.name;
+
+        if (!inputs_admits(inputs, name) &&
+            add_change(changes, (struct tensor_change){.stored_name = name}, arena, err) < 0)
+            return -1;
+    }
+    for (size_t i = 0; i < set->count; i++) {
+        struct expr_part part = expr_part_at(set->tensors[i].expr, 0);
+        struct tensor_change change = {part.stored->name, set->tensors[i].name,
+                                       part.dtype == part.stored->dtype ? DTYPE_NONE : part.dtype};
+
+        if (add_change(changes, change, arena, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+/* PyTorch's offsets go by the tensors' names. */
+static int rewrite_offsets(const struct view_inputs *inputs, const struct file_record *record,
+                           struct tensor_set *set, struct file_pair *pair, struct error *err)
+{
+    struct bytes info = {(const uint8_t *)pair->value, pair->value_size};
+    struct tensor_changes changes = {0};
+    struct buffer text = {0};
+    int rc = -1;
+
+    if (list_changes(inputs, record, set, &set->arena, &changes, err) == 0 &&
+        dcp_rewrite(info, &changes, &text, err) == 0) {
+        pair->value = arena_strdup(&set->arena, buffer_text(&text), err);
+        pair->value_size = text.size;
+        rc = pair->value ? 0 : -1;
+    }
+    buffer_release(&text);
+    tensor_changes_release(&changes);
+    return rc;
+}
+
 static int keep_metadata(const struct view_inputs *inputs, const struct file_record *record,
                          struct tensor_set *set, struct error *err)
 {
@@ -122,14 +242,39 @@ static int keep_metadata(const struct view_inputs *inputs, const struct file_rec
     if (!kept)
         return -1;
     for (size_t i = 0; i < record->metadata_count; i++) {
-        const struct file_pair *pair = &record->metadata[i];
+        struct file_pair pair = record->metadata[i];
 
-        if (!names_change || (!text_starts_with(pair->key, "DCP_") &&
-                              strcmp(pair->value, SAFETENSORS_INT4_MARK) != 0))
-            kept[set->metadata_count++] = *pair;
+        /* The writer marks Int4 tensors afresh. */
+        if (names_change && strcmp(pair.value, SAFETENSORS_INT4_MARK) == 0)
+            continue;
+        if (names_change && strcmp(pair.key, DCP_METADATA_KEY) == 0 &&
+            rewrite_offsets(inputs, record, set, &pair, err) < 0)
+            return -1;
+        kept[set->metadata_count++] = pair;
     }
     set->metadata = kept;
     return 0;
+}
+
+/* Whatever the outcome, the caller ends *out, which starts as NULL. */
+static int convert(const struct view_inputs *inputs, const struct file_row *file,
+                   struct cached_record *cached, struct tensor_set **out, struct error *err)
+{
+    bool casts = inputs->request.dtype != DTYPE_NONE;
+
+    if (file_map_check_key(&cached->record->map, inputs_key(inputs), err) < 0 ||
+        tensor_set_new(inputs, out, err) < 0)
+        return -1;
+
+    struct tensor_set *set = *out;
+
+    tensor_set_hold(set, &cached->cached);
+    if (list_pieces(file, cached->record, set, err) < 0 ||
+        ((casts || inputs->name_map) && learn_names(inputs, set, err) < 0) ||
+        step_filter(inputs, set, err) < 0 || step_rename(inputs, set, err) < 0 ||
+        step_cast(inputs, set, err) < 0)
+        return -1;
+    return casts ? step_each(inputs, set, cast_small_slice, err) : 0;
 }
 
 int tensor_set_of_file(const struct view_inputs *inputs, const struct file_row *file,
@@ -139,22 +284,32 @@ int tensor_set_of_file(const struct view_inputs *inputs, const struct file_row *
     struct tensor_set *set = NULL;
     int rc = -1;
 
-    if (cached_record_open(inputs->store, file, &cached, err) < 0 ||
-        file_map_check_key(&cached->record->map, inputs_key(inputs), err) < 0 ||
-        tensor_set_new(inputs, &set, err) < 0)
-        goto out;
-    tensor_set_hold(set, &cached->cached);
-    if (list_pieces(file, cached->record, set, err) < 0 ||
-        ((inputs->request.dtype || inputs->name_map) &&
-         tensor_set_learn_names(inputs, set, err) < 0) ||
-        step_filter(inputs, set, err) < 0 || step_rename(inputs, set, err) < 0 ||
-        step_cast(inputs, set, err) < 0 || keep_metadata(inputs, cached->record, set, err) < 0)
-        goto out;
-    *encrypted = cached->record->map.encryption != NULL;
-    *out = set;
-    set = NULL;
-    rc = 0;
-out:
+    if (cached_record_open(inputs->store, file, &cached, err) == 0 &&
+        convert(inputs, file, cached, &set, err) == 0 &&
+        keep_metadata(inputs, cached->record, set, err) == 0) {
+        *encrypted = cached->record->map.encryption != NULL;
+        *out = set;
+        set = NULL;
+        rc = 0;
+    }
+    tensor_set_close(set);
+    cached_record_close(cached);
+    return rc;
+}
+
+int tensor_changes_of_file(const struct view_inputs *inputs, const struct file_row *file,
+                           struct arena *arena, struct tensor_changes *changes, bool *emptied,
+                           struct error *err)
+{
+    struct cached_record *cached = NULL;
+    struct tensor_set *set = NULL;
+    int rc = -1;
+
+    if (cached_record_open(inputs->store, file, &cached, err) == 0 &&
+        convert(inputs, file, cached, &set, err) == 0) {
+        *emptied = set->count == 0 && cached->record->piece_count > 0;
+        rc = list_changes(inputs, cached->record, set, arena, changes, err);
+    }
     tensor_set_close(set);
     cached_record_close(cached);
     return rc;

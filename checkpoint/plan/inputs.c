@@ -172,16 +172,6 @@ bool inputs_settles(const struct view_inputs *inputs, const char *name)
     return view_globs_match(&inputs->request.first_replica, name);
 }
 
-int inputs_rename(const struct view_inputs *inputs, const char *const *names, size_t count,
-                  struct role_lookup stored_names, struct arena *arena, struct renaming *out,
-                  struct error *err)
-{
-    if (inputs->name_map)
-        return name_map_apply(inputs->name_map, names, count, stored_names, arena, out, err);
-    *out = (struct renaming){.names = (const char **)names};
-    return 0;
-}
-
 int inputs_weight_of(const struct view_inputs *inputs, const struct model_tensor *tensor,
                      struct arena *arena, const struct tensor **out, struct error *err)
 {

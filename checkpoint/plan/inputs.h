@@ -73,10 +73,6 @@ bool inputs_settles(const struct view_inputs *inputs, const char *name);
 const struct expr *inputs_stored_expr(const struct view_inputs *inputs,
                                       const struct model_tensor *source, struct arena *arena,
                                       struct error *err);
-/* Applies the name map, if there is one. `stored_names` tells which names are optimizer state. */
-int inputs_rename(const struct view_inputs *inputs, const char *const *names, size_t count,
-                  struct role_lookup stored_names, struct arena *arena, struct renaming *out,
-                  struct error *err);
 /* For the target layout: the weight that a tensor is optimizer state of, renamed; or NULL. */
 int inputs_weight_of(const struct view_inputs *inputs, const struct model_tensor *tensor,
                      struct arena *arena, const struct tensor **out, struct error *err);

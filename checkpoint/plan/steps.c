@@ -61,8 +61,8 @@ int step_rename(const struct view_inputs *inputs, struct tensor_set *set, struct
         return -1;
     for (size_t i = 0; i < set->count; i++)
         names[i] = set->tensors[i].name;
-    if (inputs_rename(inputs, names, set->count, set->stored_names, &set->arena, &renaming, err) <
-        0)
+    if (name_map_apply(inputs->name_map, names, set->count, set->stored_names, &set->arena,
+                       &renaming, err) < 0)
         return -1;
     for (size_t i = 0; i < set->count; i++)
         tensors[i] = (struct named_expr){renaming.names[i], set->tensors[i].expr};

@@ -10,6 +10,7 @@
 #include "base/role.h"
 #include "checkpoint/plan/inputs.h"
 #include "checkpoint/plan/leaf.h"
+#include "layouts/changes.h"
 
 struct tensor_set_dropped {
     const char *name, *reason;
@@ -63,11 +64,13 @@ int tensor_set_build_one(const struct view_inputs *inputs, int64_t rank, const c
                          struct tensor_set **out, struct error *err);
 
 /* The tensors of one uploaded file, each as it is stored there, after the filters, the name map and
- * the cast. It needs no model, and checks the key. *encrypted says whether the file is. */
+ * the cast. It needs no loaded model, and checks the key. *encrypted says whether the file is. */
 int tensor_set_of_file(const struct view_inputs *inputs, const struct file_row *file,
                        struct tensor_set **out, bool *encrypted, struct error *err);
-/* For a set that has no model: makes `stored_names` those of all of a committed version's files. */
-int tensor_set_learn_names(const struct view_inputs *inputs, struct tensor_set *set,
+/* Adds what that does to the file's tensors, with the names copied into the arena. *emptied says
+ * whether the filters take the last of them. */
+int tensor_changes_of_file(const struct view_inputs *inputs, const struct file_row *file,
+                           struct arena *arena, struct tensor_changes *changes, bool *emptied,
                            struct error *err);
 
 /* An empty set, which holds the request's documents. */

@@ -245,10 +245,17 @@ static int open_view(struct version *version, const struct view_request *request
     return rc;
 }
 
-/* For a pack of ranks, the first stands for what all of them drop and miss. */
-static int64_t described_rank(const struct view_request *request)
+/* The tensors that the download holds. For a pack of ranks, the first stands for what all of them
+ * drop and miss. */
+static int open_described(struct view *view, const struct tensor_set **out, struct error *err)
 {
-    return request->pack == VIEW_PACK_RANKS ? 0 : request->rank;
+    const struct view_request *request = &view->inputs.request;
+
+    if (view->folder && view->folder->whole) {
+        *out = tensor_set_retain(view->folder->whole);
+        return 0;
+    }
+    return tensor_set_open(&view->inputs, request->pack ? 0 : request->rank, out, err);
 }
 
 int report_plan(struct version *version, const struct view_request *request, struct page page,
@@ -259,8 +266,7 @@ int report_plan(struct version *version, const struct view_request *request, str
     json_t *reply = json_object();
     int rc = -1;
 
-    if (open_view(version, request, &view, err) == 0 &&
-        tensor_set_open(&view->inputs, described_rank(request), &set, err) == 0 &&
+    if (open_view(version, request, &view, err) == 0 && open_described(view, &set, err) == 0 &&
         describe(view, set, page, &reply, err) == 0)
         rc = json_take(json_incref(reply), out, err);
     json_decref(reply);

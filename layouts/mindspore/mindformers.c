@@ -1,5 +1,6 @@
 #include "layouts/mindspore/mindformers.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/json.h"
@@ -191,4 +192,86 @@ bool mindformers_storage_rank(const struct layout *layout, const char *path, uin
         return false;
     *rank = layout->boxes->files[index].rank;
     return true;
+}
+
+/* As Python prints MindSpore's type. */
+static const char *type_name(enum dtype dtype)
+{
+    if (dtype == DTYPE_F16 || dtype == DTYPE_BF16)
+        return dtype == DTYPE_F16 ? "Float16" : "BFloat16";
+    return dtype == DTYPE_F32 ? "Float32" : "Float64";
+}
+
+static json_t *rewrite_tensors(json_t *tensors, const struct tensor_changes *changes)
+{
+    json_t *changed = json_object(), *tensor = NULL;
+    const char *name = NULL;
+
+    json_object_foreach (tensors, name, tensor) {
+        struct tensor_change change = tensor_changes_of(changes, name);
+        json_t *properties = json_object_get(tensor, "properties");
+        bool failed = change.cast && json_is_object(properties) &&
+                      json_object_set_new(properties, "dtype", json_string(type_name(change.cast)));
+
+        if (change.name)
+            json_put(&changed, change.name, failed ? NULL : json_incref(tensor));
+    }
+    return changed;
+}
+
+/* The inverse of parse_key. MindFormers looks keys up by Python's own spelling of them. */
+static int write_key(const char *name, uint64_t slice, struct buffer *out, struct error *err)
+{
+    char quote = strchr(name, '\'') && !strchr(name, '"') ? '"' : '\'';
+    int rc = buffer_printf(out, err, "(%c", quote);
+
+    for (; rc == 0 && *name; name++)
+        rc = buffer_printf(out, err, "%s%c", *name == quote || *name == '\\' ? "\\" : "", *name);
+    return rc < 0 ? -1 : buffer_printf(out, err, "%c, (%" PRIu64 ",))", quote, slice);
+}
+
+static int rewrite_storage(json_t *storage, const struct tensor_changes *changes, json_t **changed,
+                           struct error *err)
+{
+    char name[LIMIT_TENSOR_NAME + 1];
+    struct buffer new_key = {0};
+    const char *key = NULL;
+    json_t *copies = NULL;
+    uint64_t slice = 0;
+    int rc = 0;
+
+    json_object_foreach (storage, key, copies) {
+        rc = parse_key(key, name, &slice, err);
+        const char *new_name = rc == 0 ? tensor_changes_of(changes, name).name : NULL;
+
+        buffer_clear(&new_key);
+        if (new_name)
+            rc = write_key(new_name, slice, &new_key, err);
+        if (rc < 0)
+            break;
+        if (new_name)
+            json_put(changed, buffer_text(&new_key), json_incref(copies));
+    }
+    buffer_release(&new_key);
+    return rc;
+}
+
+int mindformers_rewrite(struct bytes body, const struct tensor_changes *changes, json_t **out,
+                        struct error *err)
+{
+    json_t *document = NULL;
+
+    if (json_parse(body, &document, err) < 0)
+        return -1;
+    json_t *storage = json_object();
+
+    if (rewrite_storage(json_object_get(document, "storage_data"), changes, &storage, err) < 0) {
+        json_decref(storage);
+        json_decref(document);
+        return -1;
+    }
+    json_put(&document, "storage_data", storage);
+    json_put(&document, TENSORS_KEY,
+             rewrite_tensors(json_object_get(document, TENSORS_KEY), changes));
+    return json_take(document, out, err);
 }

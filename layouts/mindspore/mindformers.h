@@ -2,6 +2,9 @@
 #ifndef LAYOUTS_MINDSPORE_MINDFORMERS_H
 #define LAYOUTS_MINDSPORE_MINDFORMERS_H
 
+#include <jansson.h>
+
+#include "layouts/changes.h"
 #include "layouts/layout.h"
 
 /* Reads "[prefix-]{model|opt}-RANK-WORLD.safetensors" at the end of a path. A save without
@@ -16,5 +19,10 @@ size_t mindformers_file_count(const struct layout *layout);
 const char *mindformers_file_name(const struct layout *layout, size_t index);
 /* The rank that wrote the file at that path, and that its pieces must be placed under. */
 bool mindformers_storage_rank(const struct layout *layout, const char *path, uint32_t *rank);
+
+/* Gives a metadata.json that mindformers_parse accepted as it must read after the changes. The
+ * caller ends *out with json_decref. */
+int mindformers_rewrite(struct bytes body, const struct tensor_changes *changes, json_t **out,
+                        struct error *err);
 
 #endif

@@ -43,3 +43,27 @@ int dcp_layout_add(struct layout *layout, uint32_t rank, struct bytes info,
         layout->stage_size = rank + 1;
     return rc < 0 ? error_wrap(err, DCP_METADATA_KEY) : 0;
 }
+
+int dcp_rewrite(struct bytes info, const struct tensor_changes *changes, struct buffer *out,
+                struct error *err)
+{
+    json_t *document = NULL, *entry = NULL;
+    const char *name = NULL;
+
+    if (json_parse(info, &document, err) < 0)
+        return error_wrap(err, DCP_METADATA_KEY);
+    json_t *changed = json_object();
+
+    json_object_foreach (document, name, entry) {
+        const char *new_name = tensor_changes_of(changes, name).name;
+
+        if (new_name)
+            json_put(&changed, new_name, json_incref(entry));
+    }
+    int rc = json_equal(changed, document) ? buffer_append(out, info.data, info.size, err)
+                                           : json_append(out, changed, err);
+
+    json_decref(changed);
+    json_decref(document);
+    return rc;
+}

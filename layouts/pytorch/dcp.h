@@ -3,6 +3,7 @@
 #ifndef LAYOUTS_PYTORCH_DCP_H
 #define LAYOUTS_PYTORCH_DCP_H
 
+#include "layouts/changes.h"
 #include "layouts/layout.h"
 
 #define DCP_METADATA_KEY "DCP_SHARDING_INFO"
@@ -13,5 +14,9 @@ int dcp_layout_new(struct layout **out, struct error *err);
  * stays borrowed. Bad metadata is ERROR_BAD_FORMAT, and the caller adds the file's name. */
 int dcp_layout_add(struct layout *layout, uint32_t rank, struct bytes info,
                    const struct tensor *tensors, size_t count, struct error *err);
+
+/* Appends a file's value under DCP_METADATA_KEY as it must read after the changes. */
+int dcp_rewrite(struct bytes info, const struct tensor_changes *changes, struct buffer *out,
+                struct error *err);
 
 #endif

@@ -135,6 +135,16 @@ def test_the_config_and_tokenizer_are_those_of_the_chosen_weights(server, pod):
     assert pod.files() == expected(server, "v1")
 
 
+def test_a_model_among_several_comes_with_its_own_config(server, pod):
+    other = llms.folder(llms.CONFIGS["mistral"]) | {"tokenizer.json": b"{}"}
+    publish(server, "v1", FILES)
+    publish(server, "v2", other | {f"draft/{name}": content for name, content in FILES.items()})
+    assert "--model" in pod.fetch(server, "team~qwen/v2", "--query", "model=draft", status=1)
+    for lender in ([], ["--config", "team/qwen/v1"], ["--config", "team/qwen/v2"]):
+        pod.fetch(server, "team~qwen/v2", "--tp", "2", "--model", "draft", *lender)
+        assert pod.files() == expected(server, "v2", sizes="tp=2&model=draft")
+
+
 def test_a_version_whose_replicas_differ_has_its_config_too(server, pod):
     tensors = llms.weights(CONFIG)
     server.put_ranks("team~qwen/v1", [tensors, {name: -value for name, value in tensors.items()}])

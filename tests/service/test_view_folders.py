@@ -13,7 +13,7 @@ from support.tensors import assert_identical, patterned, patterned_model
 
 WEIGHTS = patterned_model({"a.w": (24, 8), "b.w": (8, 24), "c.w": (24, 4), "norm": (8,)})
 STEP = {"step_num": np.array(9)}
-CONFIG = {"config.json": b'{"model_type": "llama"}', "tokenizer.json": b"{}"}
+CONFIG = {"config.json": b'{"model_type": "net"}', "tokenizer.json": b"{}"}
 
 
 def tp(size):
@@ -101,13 +101,14 @@ def test_the_etag_covers_a_borrowed_config(store):
 
 
 def test_each_file_is_converted_on_its_own(store):
-    folder = folder_at(store, "job/v1/files.tar?format=safetensors&name_map=long")
+    folder = folder_at(store, "job/v1/files.tar?format=safetensors")
     assert set(folder) == {"rank_0/net.safetensors", "rank_1/net.safetensors", "strategy.ckpt"}
     share = strategy.share(WEIGHTS | STEP, tp(2), 1)
     renamed = {name.replace(".w", ".weight"): value for name, value in share.items()}
-    assert_identical(st.loads(folder["rank_1/net.safetensors"]), renamed)
-    picked = folder_at(store, "job/v1/files.tar?format=safetensors&files=rank_0/*")
-    assert set(picked) == {"rank_0/net.safetensors"}
+    assert_identical(st.loads(folder["rank_1/net.safetensors"]), share)
+    picked = folder_at(store, "job/v1/files.tar?format=safetensors&name_map=long&files=rank_1/*")
+    assert set(picked) == {"rank_1/net.safetensors"}
+    assert_identical(st.loads(picked["rank_1/net.safetensors"]), renamed)
     store.get("job/v1/files.tar?files=rank_9/*", 422)
 
 

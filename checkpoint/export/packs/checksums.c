@@ -96,8 +96,9 @@ static int digest_file(struct version *version, const struct hub_file *file, str
     int rc = find_digest(version, file->etag, &digest, &found, err);
 
     if (rc == 0 && !found)
-        rc = hub_folder_open(version, file->path, &view, err) < 0 ? -1
-                                                                  : keep_digest(version, view, err);
+        rc = hub_folder_open(version, NULL, file->path, &view, err) < 0
+                 ? -1
+                 : keep_digest(version, view, err);
     view_close(view);
     return rc < 0 ? error_wrap(err, "%s", file->path) : 0;
 }
@@ -173,7 +174,7 @@ static bool compute_now(struct version *version, const struct hub_file *file, st
 {
     struct view *view = NULL;
     struct error ignored;
-    bool done = hub_folder_open(version, file->path, &view, &ignored) == 0 &&
+    bool done = hub_folder_open(version, NULL, file->path, &view, &ignored) == 0 &&
                 view_sha256(view, out, &ignored) == 0;
 
     view_close(view);

@@ -1,5 +1,6 @@
-/* A committed version as the Hugging Face folder that the hub protocol serves: an uploaded one as
- * it is, and the files of `pack=hf` for anything else. */
+/* A committed version as the Hugging Face folder that the hub protocol serves: the uploaded one if
+ * loaders read that rightly, and otherwise the files of `pack=hf`. A model of an uploaded folder
+ * that has a file past the store's hub_file_bytes is served in shards. */
 #ifndef CHECKPOINT_EXPORT_PACKS_HUB_H
 #define CHECKPOINT_EXPORT_PACKS_HUB_H
 
@@ -16,8 +17,9 @@ struct hub_file {
 /* Every file, ordered by path, in `arena`. */
 int hub_folder_list(struct version *version, struct arena *arena, struct hub_file **files,
                     size_t *count, struct error *err);
-/* As view_open, for one file of that list; ERROR_NOT_FOUND if it has no such path. */
-int hub_folder_open(struct version *version, const char *path, struct view **out,
+/* As view_open, for one file of that list; ERROR_NOT_FOUND if it has no such path. If `model`
+ * is not NULL, the folder is that model's `pack=hf`. */
+int hub_folder_open(struct version *version, const char *model, const char *path, struct view **out,
                     struct error *err);
 
 #endif

@@ -4,13 +4,18 @@
 
 #include "checkpoint/export/file_set.h"
 
-/* The folder of weights.tar, as pack= says: a file for each rank, MindSpore's unified safetensors,
- * or a Hugging Face model. The inputs are prepared. */
-int pack_fill(struct file_set *folder, struct error *err);
+/* The folders of weights.tar. The inputs are prepared. */
 
-/* The folder of files.tar: the uploaded files, with each weights file converted on its own. It
- * needs no model. files= picks the files. One that nothing changes keeps its bytes; an index of
- * shards is rewritten to name what the folder then holds. */
+/* A file for each rank. */
+int pack_ranks_fill(struct file_set *folder, struct error *err);
+/* MindSpore's unified safetensors. */
+int pack_unified_fill(struct file_set *folder, struct error *err);
+/* A Hugging Face model with its side files; see hf.h. */
+int pack_hf_fill(struct file_set *folder, struct error *err);
+
+/* The folder of files.tar: the uploaded files that files= picks, with each weights file converted
+ * on its own. One that nothing changes keeps its bytes. What describes the weights is rewritten to
+ * fit them, or the folder is refused, so that it can always be committed again. */
 int uploaded_folder_fill(struct file_set *folder, struct error *err);
 
 #endif

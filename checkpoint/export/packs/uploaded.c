@@ -1,13 +1,11 @@
 /* The folder of files.tar. */
 #include <string.h>
 
-#include "base/json.h"
 #include "base/table.h"
-#include "base/text.h"
 #include "checkpoint/export/files/files.h"
+#include "checkpoint/export/packs/descriptions.h"
 #include "checkpoint/export/packs/packs.h"
-#include "checkpoint/record/file_reader.h"
-#include "formats/weight_index.h"
+#include "layouts/pytorch/dcp.h"
 
 static bool changes_tensors(const struct view_request *request)
 {
@@ -28,15 +26,18 @@ static enum view_format stored_format(const struct file_row *file)
     return kind == FILE_KIND_CKPT || kind == FILE_KIND_UNVERIFIED ? VIEW_CKPT : VIEW_FORMAT_NONE;
 }
 
-/* The path with the format's extension in place of the other's. */
-static const char *converted_path(const char *path, enum view_format format, struct arena *arena,
-                                  struct error *err)
+static bool is_wanted(const struct view_request *request, const char *path)
 {
-    size_t stem = strlen(path);
+    return request->files.count == 0 || view_globs_match(&request->files, path);
+}
 
-    if (text_ends_with_nocase(path, ".ckpt") || text_ends_with_nocase(path, ".safetensors"))
-        stem = (size_t)(strrchr(path, '.') - path);
-    return arena_format(arena, err, "%.*s.%s", (int)stem, path, weights_file_extension(format));
+static bool has_offsets(const struct tensor_set *set)
+{
+    for (size_t i = 0; i < set->metadata_count; i++) {
+        if (strcmp(set->metadata[i].key, DCP_METADATA_KEY) == 0)
+            return true;
+    }
+    return false;
 }
 
 static int build_converted(const struct view_inputs *inputs, const void *what,
@@ -55,8 +56,12 @@ static int build_converted(const struct view_inputs *inputs, const void *what,
                               "it again with Checkpoint-Key");
     if (tensor_set_of_file(inputs, file, &set, &encrypted, err) < 0)
         return -1;
-    if (format != stored_format(file) || changes_tensors(request) || request->crc ||
-        request->output_key.size || encrypted)
+    if (format == VIEW_CKPT && has_offsets(set))
+        rc = error_set(err, ERROR_IMPOSSIBLE,
+                       "it holds slices, and a .ckpt file cannot say where they lie; fetch "
+                       "weights.ckpt or weights.tar?pack=ranks&layout=source&format=ckpt");
+    else if (format != stored_format(file) || changes_tensors(request) || request->crc ||
+             request->output_key.size || encrypted)
         rc = weights_file_new(inputs, set, format, out, err);
     else
         rc = byte_source_new_original(file, out, err);
@@ -64,120 +69,134 @@ static int build_converted(const struct view_inputs *inputs, const void *what,
     return rc;
 }
 
-static int rename_as_in_files(const struct view_inputs *inputs, const char *const *names,
-                              size_t count, struct arena *arena, struct renaming *out,
-                              struct error *err)
+static bool is_config_of_a_model(const struct version_record *record, const char *path)
 {
-    struct tensor_set *set;
-    int rc;
+    for (size_t i = 0; i < record->model_count; i++) {
+        const char *config = record->models[i].folder.config;
 
-    if (tensor_set_new(inputs, &set, err) < 0)
-        return -1;
-    rc = inputs->name_map ? tensor_set_learn_names(inputs, set, err) : 0;
-    if (rc == 0)
-        rc = inputs_rename(inputs, names, count, set->stored_names, arena, out, err);
-    tensor_set_close(set);
+        if (config && strcmp(config, path) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* `file` lives in the folder's arena. */
+static int add_converted(struct file_set *folder, const struct file_row *file,
+                         struct description_notes *notes, struct error *err)
+{
+    const struct contents *contents = folder->inputs->contents;
+    enum file_use use = contents_use(contents, contents_find_file(contents, file->path));
+
+    if (stored_format(file))
+        return file_set_add(folder, descriptions_converted_path(folder, file->path, err),
+                            build_converted, file, err);
+    if (use == USE_INDEX)
+        return descriptions_add_index(folder, file, notes, err);
+    if (use == USE_LAYOUT)
+        return descriptions_add_layout(folder, file, notes, err);
+    if (use == USE_CONFIG && is_config_of_a_model(&contents->record, file->path))
+        return descriptions_add_config(folder, file->path, file, err);
+    return file_set_add_original(folder, file->path, file, err);
+}
+
+/* `named` has the names in the model's strategy. State that it does not name is cut as its weight
+ * is, so no tensor that is cut may change its name either. */
+static int check_strategy_fits(const struct view_inputs *inputs, const struct table *named,
+                               struct error *err)
+{
+    const struct model *model = inputs->model;
+
+    for (const struct model_tensor *tensor = model->tensors;
+         tensor < model->tensors + model->tensor_count; tensor++) {
+        const char *name = tensor->tensor.name;
+        const struct named_expr *kept = tensor_set_find(inputs->chosen, name);
+        bool admitted = inputs_admits(inputs, name);
+        size_t index = 0;
+        bool is_named = table_get_text(named, name, &index);
+
+        if (kept && leaf_first(kept->expr)->source == tensor)
+            continue;
+        if (admitted ? is_named || tensor->slice_count > 1
+                     : is_named && !layout_tensor_is_optional(model->layout, index))
+            return error_set(err, ERROR_IMPOSSIBLE,
+                             "the folder's strategy cuts tensor \"%.300s\", which %s; fetch "
+                             "weights.tar?pack=ranks&layout=source, or leave the strategy out "
+                             "with files=",
+                             name, admitted ? "name_map= renames" : "the filters leave out");
+    }
+    return 0;
+}
+
+/* Plans the model as a whole, which refuses filters that leave nothing of it, and two files'
+ * tensors that get one name. */
+static int check_model(const struct view_inputs *inputs, const struct model_record *record,
+                       bool has_strategy, struct error *err)
+{
+    struct view_request request = inputs->request;
+    struct view_inputs own;
+    struct table named = {0};
+
+    request.model = record->name;
+
+    int rc = inputs_init(&own, inputs->version, &request, err);
+
+    if (rc == 0 && inputs_prepare(&own, err) < 0)
+        rc = error_wrap(err, "model '%s'", record->name);
+    if (rc == 0 && has_strategy && layout_kind(own.model->layout) == LAYOUT_STRATEGY) {
+        for (size_t i = 0; rc == 0 && i < layout_tensor_count(own.model->layout); i++)
+            rc = table_put_text(&named, layout_tensor_name(own.model->layout, i), i, err);
+        if (rc == 0)
+            rc = check_strategy_fits(&own, &named, err);
+    }
+    table_release(&named);
+    inputs_release(&own);
+    view_request_release(&request);
     return rc;
 }
 
-static int convert_weight_map(const struct view_inputs *inputs, const struct weight_index *index,
-                              struct arena *arena, json_t **out, struct error *err)
+static bool has_wanted_file(const struct view_request *request, const struct model_record *model)
 {
-    const char **names = arena_alloc(arena, index->entry_count, sizeof *names, err);
-    const char **files = arena_alloc(arena, index->file_count, sizeof *files, err);
-    struct renaming renaming;
-    size_t count = 0;
-
-    if (!names || !files)
-        return -1;
-    for (size_t i = 0; i < index->file_count; i++) {
-        const char *path = index->files[i];
-        bool is_weights =
-            text_ends_with_nocase(path, ".ckpt") || text_ends_with_nocase(path, ".safetensors");
-
-        if (!is_weights) /* An index of pickles, which are not converted. */
-            return 0;
-        files[i] = inputs->request.format ? converted_path(path, inputs->request.format, arena, err)
-                                          : path;
-        if (!files[i])
-            return -1;
+    for (size_t i = 0; i < model->source_count; i++) {
+        if (is_wanted(request, model->sources[i].path))
+            return true;
     }
-    for (size_t i = 0; i < index->entry_count; i++) {
-        if (inputs_admits(inputs, index->entries[i].tensor))
-            names[count++] = index->entries[i].tensor;
-    }
-    if (rename_as_in_files(inputs, names, count, arena, &renaming, err) < 0)
-        return -1;
-
-    json_t *map = json_object();
-
-    for (size_t i = 0, next = 0; i < index->entry_count && next < count; i++) {
-        if (index->entries[i].tensor == names[next])
-            json_put(&map, renaming.names[next++], json_string(files[index->entries[i].file]));
-    }
-    return json_take(map, out, err);
+    return false;
 }
 
-/* Sets *out to the index as it must now read, or leaves it NULL if the file stays as it is. */
-static int convert_index(struct file_set *folder, struct bytes text, json_t **out,
-                         struct error *err)
+/* Only the names of safetensors files tell the models of one folder apart. */
+static int check_stays_apart(struct table *folders, const struct model_record *models, size_t index,
+                             struct error *err)
 {
-    const struct view_request *request = &folder->inputs->request;
-    struct weight_index index = {0};
-    json_t *document = NULL, *map = NULL;
-    int rc = -1;
+    size_t other = 0;
 
-    if (weight_index_parse(text, &index, err) < 0)
-        return err->kind == ERROR_BAD_FORMAT ? 0 : -1; /* Some other file of such a name. */
-    if (json_parse(text, &document, err) == 0 &&
-        convert_weight_map(folder->inputs, &index, &folder->arena, &map, err) == 0) {
-        const json_t *old = json_object_get(document, "weight_map");
+    if (table_get_text(folders, models[index].folder.path, &other))
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "as .ckpt files in one folder, the models '%s' and '%s' would be read as "
+                         "one; pick one of them with files=",
+                         models[other].name, models[index].name);
+    return table_put_text(folders, models[index].folder.path, index, err);
+}
 
-        /* The sum of the tensors' sizes is optional, and a stale one would mislead. */
-        if (old && (request->dtype || json_object_size(old) != json_object_size(map)))
-            json_object_del(json_object_get(document, "metadata"), "total_size");
-        if (!map || (!request->dtype && json_equal(map, old ? old : document))) {
-            rc = 0;
-        } else if (old) {
-            json_put(&document, "weight_map", json_incref(map));
-            rc = json_take(json_incref(document), out, err);
-        } else {
-            rc = json_take(json_incref(map), out, err);
-        }
+static int check_models(const struct view_inputs *inputs, bool has_strategy, struct error *err)
+{
+    const struct view_request *request = &inputs->request;
+    const struct version_record *record = &inputs->contents->record;
+    bool filters = request->include.count || request->exclude.count;
+    struct table folders = {0};
+    int rc = 0;
+
+    for (size_t i = 0; rc == 0 && i < record->model_count; i++) {
+        const struct model_record *model = &record->models[i];
+
+        if (!has_wanted_file(request, model))
+            continue;
+        if (request->format == VIEW_CKPT)
+            rc = check_stays_apart(&folders, record->models, i, err);
+        if (rc == 0 && model->readiness == MODEL_READY && (request->name_map || filters))
+            rc = check_model(inputs, model, has_strategy, err);
     }
-    json_decref(map);
-    json_decref(document);
-    weight_index_release(&index);
+    table_release(&folders);
     return rc;
-}
-
-static int add_index(struct file_set *folder, const struct file_row *file, struct error *err)
-{
-    struct buffer text = {0};
-    json_t *converted = NULL;
-    int rc = file_read_whole(folder->inputs->store, file->seq, LIMIT_DOCUMENT, &text, err);
-
-    if (rc == 0)
-        rc = convert_index(folder, (struct bytes){text.data, text.size}, &converted, err);
-    buffer_release(&text);
-    if (rc < 0)
-        return error_wrap(err, "%s", file->path);
-    return converted ? file_set_add_json(folder, file->path, converted, err)
-                     : file_set_add_original(folder, file->path, file, err);
-}
-
-static int add_file(struct file_set *folder, const struct file_row *file, struct error *err)
-{
-    const struct view_request *request = &folder->inputs->request;
-    const char *path = file->path;
-
-    if (converts(request) && indexes_is_named(path))
-        return add_index(folder, file, err);
-    if (!converts(request) || !stored_format(file))
-        return file_set_add_original(folder, path, file, err);
-    if (request->format)
-        path = converted_path(path, request->format, &folder->arena, err);
-    return file_set_add(folder, path, build_converted, file, err);
 }
 
 static int check_paths_distinct(const struct file_set *folder, struct error *err)
@@ -198,19 +217,30 @@ static int check_paths_distinct(const struct file_set *folder, struct error *err
     return rc;
 }
 
-int uploaded_folder_fill(struct file_set *folder, struct error *err)
+static void remove_emptied(struct file_set *folder, const struct table *emptied)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < folder->count; i++) {
+        if (!folder->files[i].build || !table_get_text(emptied, folder->files[i].path, NULL))
+            folder->files[count++] = folder->files[i];
+    }
+    folder->count = count;
+}
+
+/* `notes` is NULL if nothing is converted. */
+static int add_files(struct file_set *folder, struct description_notes *notes, struct error *err)
 {
     const struct view_inputs *inputs = folder->inputs;
-    const struct view_globs *wanted = &inputs->request.files;
     const struct file_row *files;
     size_t count;
 
-    if ((converts(&inputs->request) && version_require_committed(inputs->version, err) < 0) ||
-        version_list_files(inputs->version, &folder->arena, &files, &count, err) < 0)
+    if (version_list_files(inputs->version, &folder->arena, &files, &count, err) < 0)
         return -1;
-    for (size_t i = 0; i < count; i++) {
-        if ((wanted->count == 0 || view_globs_match(wanted, files[i].path)) &&
-            add_file(folder, &files[i], err) < 0)
+    for (const struct file_row *file = files; file < files + count; file++) {
+        if (is_wanted(&inputs->request, file->path) &&
+            (notes ? add_converted(folder, file, notes, err)
+                   : file_set_add_original(folder, file->path, file, err)) < 0)
             return -1;
     }
     if (folder->count == 0 && count > 0)
@@ -218,5 +248,21 @@ int uploaded_folder_fill(struct file_set *folder, struct error *err)
                               "files= matches no file; it matches whole paths, such as \"%s\", and "
                               "* stands for any text",
                               files[0].path);
-    return inputs->request.format ? check_paths_distinct(folder, err) : 0;
+    return 0;
+}
+
+int uploaded_folder_fill(struct file_set *folder, struct error *err)
+{
+    struct view_inputs *inputs = folder->inputs;
+    struct description_notes notes = {0};
+    int rc = -1;
+
+    if (!converts(&inputs->request))
+        return add_files(folder, NULL, err);
+    if (inputs_load_contents(inputs, err) == 0 && add_files(folder, &notes, err) == 0 &&
+        check_paths_distinct(folder, err) == 0)
+        rc = check_models(inputs, notes.has_strategy, err);
+    remove_emptied(folder, &notes.emptied);
+    table_release(&notes.emptied);
+    return rc;
 }

@@ -161,7 +161,8 @@ static int answer_hub(struct version *version, const struct view_request *reques
 
     (void)request;
     for (size_t i = 0; rc == 0 && i < count; i++)
-        rc = hub_folder_open(version, files[i].path, &view, err) < 0 ? -1 : drain(view, out, err);
+        rc = hub_folder_open(version, NULL, files[i].path, &view, err) < 0 ? -1
+                                                                           : drain(view, out, err);
     arena_release(&arena);
     return rc;
 }
