@@ -50,7 +50,7 @@ static json_t *resolve_parameter(const json_t *reference)
 
 static size_t count_words(const char *text)
 {
-    size_t count = text != NULL;
+    size_t count = text && *text;
 
     for (; text && *text; text++)
         count += *text == ' ';
@@ -59,6 +59,7 @@ static size_t count_words(const char *text)
 
 static void check_parameters(const struct http_route *route, const json_t *operation)
 {
+    const char *more = route->more_parameters ? route->more_parameters(route->context) : NULL;
     size_t index = 0, documented = 0;
     json_t *reference = NULL;
     struct error err;
@@ -77,7 +78,7 @@ static void check_parameters(const struct http_route *route, const json_t *opera
         if (is_list != (router_check_query(route, (struct http_pairs){twice, 2}, &err) == 0))
             check_fail("%s: whether %s repeats is documented wrongly", route->pattern, name);
     }
-    if (documented != count_words(route->parameters))
+    if (documented != count_words(route->parameters) + count_words(more))
         check_fail("%s %s has a parameter that the document lacks", route->method, route->pattern);
 }
 
