@@ -128,20 +128,19 @@ static const struct role_word last_words[] = {
     STATE("master_param", BY_WEIGHT),
     STATE("master_weight", BY_WEIGHT),
     /* FP8, compressed-tensors and ModelOpt. */
-    SCALE("input_global_scale"),
     SCALE("input_scale"),
     SCALE("input_zero_point"),
+    SCALE("pre_quant_scale"),
     SCALE("scale_input"),
     SCALE("scale_weight"),
-    SCALE("weight_global_scale"),
-    SCALE("weight_scale"),
-    SCALE("weight_scale_2"),
-    SCALE("weight_scale_inv"),
-    SCALE("weight_zero_point"),
-    SCALE("down_proj_scale"),
-    SCALE("down_proj_scale_inv"),
-    SCALE("gate_up_proj_scale"),
-    SCALE("gate_up_proj_scale_inv"),
+    /* Mistral's own naming. */
+    SCALE("qscale_act"),
+    SCALE("qscale_weight"),
+    /* vLLM's fused experts. */
+    SCALE("w13_input_scale"),
+    SCALE("w13_scales"),
+    SCALE("w2_input_scale"),
+    SCALE("w2_scales"),
     /* A quantized attention cache. Some models learn a q_scale and a k_scale, but no v_scale. */
     SCALE_BESIDE("k_scale", "v_scale"),
     SCALE("kv_scale"),
@@ -157,6 +156,15 @@ static const struct role_word last_words[] = {
     SCALE_BESIDE("scales", "weight"),
     SCALE("zero_point"),
     SCALE_BESIDE("zeros", "scales"),
+    /* AQLM, HQQ, Quanto, and Transformers' Metal and Gemma layers. */
+    SCALE_BESIDE("scales", "codes"),
+    SCALE_BESIDE("scale", "W_q"),
+    SCALE_BESIDE("zero", "W_q"),
+    SCALE_BESIDE("_scale", "_data"),
+    SCALE_BESIDE("_scale", "_shift"),
+    SCALE_BESIDE("_shift", "_scale"),
+    SCALE_BESIDE("qbiases", "scales"),
+    SCALE_BESIDE("embedding_scale", "embedding_quantized"),
     /* bitsandbytes. */
     SCALE("SCB"),
     SCALE("absmax"),
@@ -168,6 +176,15 @@ static const struct role_word last_words[] = {
     SCALE("input_offset"),
     SCALE("quant_bias"),
     SCALE("weight_offset"),
+};
+
+/* Scales whose last word is one of these, or ends with an underscore and one of these, as
+ * "w13_weight_scale" does. "input_scale" is absent, since Gemma has a "per_layer_input_scale". */
+static const struct name_part scale_endings[] = {
+    WORD("activation_scale"),  WORD("input_global_scale"),  WORD("proj_scale"),
+    WORD("proj_scale_inv"),    WORD("weight_global_scale"), WORD("weight_scale"),
+    WORD("weight_scale_2"),    WORD("weight_scale_inv"),    WORD("weight_scales"),
+    WORD("weight_zero_point"),
 };
 
 /* Names that are whole, or follow one of the groups below. */
@@ -346,6 +363,21 @@ static struct role by_prefix(struct name_part name, struct role_lookup lookup)
     return (struct role){0};
 }
 
+static bool ends_as_scale(struct name_part word)
+{
+    for (size_t i = 0; i < COUNT_OF(scale_endings); i++) {
+        if (word.size < scale_endings[i].size)
+            continue;
+
+        size_t start = word.size - scale_endings[i].size;
+
+        if ((start == 0 || word.text[start - 1] == '_') &&
+            same(after(word, start), scale_endings[i]))
+            return true;
+    }
+    return false;
+}
+
 static struct role by_last_word(struct name_part name, struct role_lookup lookup)
 {
     struct name_part word = last_word(name);
@@ -360,7 +392,7 @@ static struct role by_last_word(struct name_part name, struct role_lookup lookup
         return (struct role){w->kind, 0, w->kind == ROLE_QUANTIZATION ? 0 : weight.size,
                              .factor = w->factor};
     }
-    return (struct role){0};
+    return (struct role){.kind = ends_as_scale(word) ? ROLE_QUANTIZATION : ROLE_WEIGHT};
 }
 
 /* The role of a longer name, which has `count` more bytes in front. */
