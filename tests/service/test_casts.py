@@ -1,8 +1,10 @@
 """dtype= rounds weights, and leaves optimizer state and quantization scales as they are."""
 
+import io
 import json
 import re
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -93,3 +95,11 @@ def test_state_follows_its_weight_in_renamed_files_and_their_index(store):
     for path, tensors in files.items():
         assert_identical(st.loads(found[path]), {new[name]: tensors[name] for name in tensors})
     assert json.loads(found[index])["weight_map"] == {new[name]: places[name] for name in places}
+
+
+@pytest.mark.parametrize("name", ["fc.weight", "adam_m.fc.weight", "fc.weight_scale"])
+def test_numpy_gets_any_bf16_tensor_widened(store, name):
+    value = np.arange(24, dtype=np.float32).reshape(4, 6)
+    store.put(f"narrow/{name}", st.dumps({name: value.astype(ml_dtypes.bfloat16)}))
+    reply = store.get(f"narrow/{name}/tensors/{name}?format=npy&dtype=f32&slice=1:")
+    assert_identical({name: np.load(io.BytesIO(reply.content))}, {name: value[1:]})

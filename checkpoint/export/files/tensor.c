@@ -59,6 +59,18 @@ static int check_found(const struct view_inputs *inputs, const struct tensor_set
     return tensor_reader_check(set->tensors, err);
 }
 
+/* numpy has no BF16, so for it a cast that rounds nothing also applies to what casts spare. */
+static int widen_for_numpy(const struct view_inputs *inputs, struct tensor_set *set,
+                           struct named_expr *tensor, struct error *err)
+{
+    const struct view_request *request = &inputs->request;
+
+    if (request->format != VIEW_NPY || tensor->expr->type.dtype != DTYPE_BF16 ||
+        (request->dtype != DTYPE_F32 && request->dtype != DTYPE_F64))
+        return 0;
+    return step_replace(tensor, expr_cast(tensor->expr, request->dtype, &set->arena, err), err);
+}
+
 int tensor_file_new(const struct view_inputs *inputs, const struct byte_source **out,
                     struct tensor *tensor, struct error *err)
 {
@@ -70,9 +82,10 @@ int tensor_file_new(const struct view_inputs *inputs, const struct byte_source *
 
     if (tensor_set_build_one(inputs, request->rank, request->name, &set, err) < 0)
         return -1;
+    if (check_found(inputs, set, err) < 0 || step_each(inputs, set, widen_for_numpy, err) < 0)
+        goto out;
     unsliced = set->tensors;
-    if (check_found(inputs, set, err) < 0 || step_slice(inputs, set, err) < 0 ||
-        planned_file_new(set, &file, err) < 0)
+    if (step_slice(inputs, set, err) < 0 || planned_file_new(set, &file, err) < 0)
         goto out;
     *tensor = named_expr_tensor(set->tensors);
     if (plan_tensor(&file->plan, request->format, tensor, set->tensors, err) < 0)
