@@ -177,13 +177,28 @@ static int rename_state(const char *name, struct role role, const char *weight, 
     return take_name(name, renamed, out, err);
 }
 
+/* An optimizer's own state_dict() numbers the weights, as in "state.8.exp_avg". */
+static bool numbers_its_weight(const char *name, struct role role, struct role_lookup model)
+{
+    static const char group[] = "state.";
+    size_t end = role.weight_start + role.weight_size, start = end;
+
+    while (start > 0 && name[start - 1] >= '0' && name[start - 1] <= '9')
+        start--;
+    return start < end && start >= strlen(group) &&
+           text_starts_with(name + start - strlen(group), group) && !role.weight_scope &&
+           !(model.exists &&
+             model.exists(model.context, name + role.weight_start, role.weight_size));
+}
+
 /* Sets *rule as find_rule does. */
 static int rename_one(const struct name_map *map, const char *name, struct role_lookup model,
                       struct arena *arena, const char **out, size_t *rule, struct error *err)
 {
     struct role role = role_of(name, model);
     char text[ROLE_NAME_SIZE];
-    const char *weight = role_weight_name(role, name, text);
+    const char *weight =
+        numbers_its_weight(name, role, model) ? NULL : role_weight_name(role, name, text);
     struct glob_captures stars;
     const char *renamed = weight;
 

@@ -174,3 +174,18 @@ def test_a_stored_version_keeps_the_reading_of_its_commit(launch, tmp_path):
     anew = server.weights("job/rules", "from=rules")
     pieces = [patterned(f"adam_m.h.0.w{rank}", (2, 3)) for rank in (2, 3)]
     assert np.array_equal(anew["adam_m.h.1.w"], np.concatenate(pieces))
+
+
+def test_the_number_of_a_weight_is_not_taken_for_its_name(server):
+    names = {
+        "0.weight": "embed.weight",
+        "optimizer_states.0.state.8.exp_avg": "net.optimizer_states.0.state.8.exp_avg",
+        "optimizer.state.8.exp_avg": "net.optimizer.state.8.exp_avg",
+        "3": "net.3",
+        "optimizer.state.3.exp_avg": "optimizer.state.net.3.exp_avg",
+    }
+    tensors = patterned_model(dict.fromkeys(names, (4,)))
+    server.put("run/v", st.dumps(tensors))
+    server.put("/v1/name-maps/m", json={"0.*": "embed.*", "*": "net.*"})
+    renamed = {new: tensors[old] for old, new in names.items()}
+    assert_identical(server.weights("run/v", "name_map=m"), renamed)
