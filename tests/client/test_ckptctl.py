@@ -85,6 +85,11 @@ def test_a_model_is_chosen_among_several(ctl, client, tmp_path):
     assert np.array_equal(row, parts["vae"]["decoder"][1:2])
 
 
+def test_an_open_version_is_shown(ctl, server):
+    server.put("r/v/files/model.ckpt", ckpt.dumps(MODEL))
+    assert "model.ckpt" in ctl("show r/v").out
+
+
 def test_failures_have_their_own_exit_codes(ctl, server):
     assert json.loads(ctl("show r/none --json", 1).out)["status"] == 404
     assert "absent" in ctl("push absent r/v", 1).err

@@ -257,3 +257,12 @@ def test_the_hub_shards_a_model_whose_file_its_clients_would_not_take(launch):
     encoder = {path.removeprefix("text_encoder/"): data for path, data in folder.items()}
     assert "model.safetensors" not in encoder
     assert_identical(shards_of(encoder, "model.safetensors.index.json"), WEIGHTS)
+
+
+def test_a_sharded_variant_keeps_its_suffix_and_leaves_the_default_weights_alone(launch):
+    server = launch("--hub-file-bytes", "2K")
+    default = {"model.safetensors": st.dumps(SCORE)}
+    server.put("r/v", tar.dumps(default | {"model.fp16.safetensors": st.dumps(WEIGHTS)}))
+    folder = served(server, "r")
+    assert without(folder, "fp16") == default and "model.fp16.safetensors" not in folder
+    assert_identical(shards_of(folder, "model.safetensors.index.fp16.json"), WEIGHTS)
