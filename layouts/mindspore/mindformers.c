@@ -117,6 +117,53 @@ static int add_copy(struct layout *layout, struct box_layout_tensor *tensor, con
     return 0;
 }
 
+/* A place on the device matrix, as slice numbers count it: each entry of the tensor map, nested or
+ * not, is one digit. A map counts the device axes from the right. */
+static int count_slice(const json_t *map, const json_t *matrix, uint64_t place, uint64_t *slice,
+                       struct error *err)
+{
+    size_t axes = json_array_size(matrix);
+    uint64_t size = 1, axis;
+
+    for (size_t i = 0; i < json_array_size(map); i++)
+        if (count_slice(json_array_get(map, i), matrix, place, slice, err) < 0)
+            return -1;
+    if (!json_get_u64(map, &axis))
+        return 0;
+    for (size_t i = 0; i <= axis; i++) {
+        place /= size;
+        if (i >= axes || !json_get_u64(json_array_get(matrix, axes - 1 - i), &size) || size == 0)
+            return refuse(err, "its tensor_map does not fit its device_matrix");
+    }
+    *slice = *slice * size + place % size;
+    return 0;
+}
+
+/* MindFormers 1.8 writes no rank_group, so only the tensor's layout shows who else holds a slice.
+ */
+static int add_replicas(struct layout *layout, struct box_layout_tensor *tensor,
+                        const json_t *described, struct error *err)
+{
+    const json_t *mesh = json_object_get(described, "layout");
+    const json_t *ranks = json_object_get(mesh, "rank_list");
+
+    for (size_t place = 0; place < json_array_size(ranks); place++) {
+        uint64_t slice = 0, rank;
+        const uint64_t *kept;
+        struct saved_box box;
+
+        if (!json_get_u64(json_array_get(ranks, place), &rank))
+            return refuse(err, "rank_list must list ranks");
+        if (count_slice(json_object_get(mesh, "tensor_map"), json_object_get(mesh, "device_matrix"),
+                        place, &slice, err) < 0 ||
+            find_box(described, slice, &box, err) < 0 ||
+            !(kept = box_layout_box(layout, tensor, box.offsets, box.lengths, err)) ||
+            box_layout_hold(layout, tensor, rank, kept, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int add_slice(struct layout *layout, const json_t *tensors, const char *key,
                      const json_t *copies, struct error *err)
 {
@@ -135,6 +182,9 @@ static int add_slice(struct layout *layout, const json_t *tensors, const char *k
         return -1;
     if (json_array_size(copies) == 0)
         return refuse(err, "expected a list of the files that hold it");
+    if (tensor->holder_count == 0 && !json_object_get(json_array_get(copies, 0), "rank_group") &&
+        add_replicas(layout, tensor, json_object_get(tensors, name), err) < 0)
+        return -1;
     for (size_t i = 0; i < json_array_size(copies); i++)
         if (add_copy(layout, tensor, kept, json_array_get(copies, i), i == 0, err) < 0)
             return -1;

@@ -230,6 +230,24 @@ def test_a_mindformers_folder_explains_itself(server, version, writers):
     assert_identical(server.weights(version, "layout=source&rank=1"), second)
 
 
+@pytest.mark.parametrize("tensor_map", [[-1, 0], [[-1], [0]]], ids=["flat", "nested"])
+def test_mindformers_1_8_names_its_replicas_only_in_its_layouts(server, version, tensor_map):
+    files = mindformers_folder(WEIGHTS, (0, 3), "save")
+    metadata = json.loads(files["save/metadata.json"])
+    for copies in metadata["storage_data"].values():
+        for copy in copies:
+            del copy["rank_group"]
+    for name, axes in {"a": tensor_map, "c": [-1]}.items():
+        layout = {"device_matrix": [2, 2], "tensor_map": axes, "rank_list": [0, 1, 2, 3]}
+        metadata["state_dict_metadata"][name]["layout"] = layout
+    publish(
+        server, version, files | {"save/metadata.json": json.dumps(metadata).encode()}, "ranks=4"
+    )
+    for rank in range(4):
+        share = {"a": np.split(WEIGHTS["a"], 2, 1)[rank % 2], "c": WEIGHTS["c"]}
+        assert_identical(server.weights(version, f"layout=source&rank={rank}"), share)
+
+
 def test_mindformers_ranks_wait_for_their_metadata(server, version):
     files = without(mindformers_folder(WEIGHTS, range(4)), "iteration_00000020/metadata.json")
     assert refuse(server, version, files, "ranks=4")["code"] == "layout_required"
