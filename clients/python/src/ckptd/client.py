@@ -177,8 +177,8 @@ class Client:
             raw = RawTensor(download.headers["Tensor-Dtype"], shape, download.read(download.size))
         return from_raw(raw, framework)
 
-    def read_file(self, reference: str, path: str) -> bytes:
-        return self._http.fetch("GET", names.file_path(reference, path))
+    def read_file(self, reference: str, path: str, *, attempt: str | None = None) -> bytes:
+        return self._http.fetch("GET", names.file_path(reference, path), {"attempt": attempt})
 
     def pull(self, reference: str, folder: PathLike, *, progress: Progress | None = None) -> Json:
         """Saves the uploaded files under `folder`, and returns the manifest."""
@@ -263,6 +263,10 @@ class Client:
 
     def delete_run(self, run: str, *, dry_run: bool = False) -> Json:
         return self._http.json("DELETE", names.run_path(run), {"dry_run": dry_run or None})
+
+    def retention(self, run: str) -> Json:
+        """The run's policy. One that has none is 404 `not_found`."""
+        return self._http.json("GET", f"/v1/retention/{names.run_segment(run)}")
 
     def set_retention(
         self, run: str, *, keep_last: int | None = None, keep_every_minutes: int | None = None
