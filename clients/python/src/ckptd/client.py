@@ -223,11 +223,11 @@ class Client:
         return self._http.json("GET", names.version_path(reference), {"attempt": attempt})
 
     def find(self, reference: str, *, attempt: str | None = None) -> Json | None:
-        """The manifest, or None if there is no such version."""
+        """The manifest, or None if the server itself says that there is no such version."""
         try:
             return self.manifest(reference, attempt=attempt)
         except ServerError as error:
-            if error.status == 404:
+            if error.code == "not_found":
                 return None
             raise
 

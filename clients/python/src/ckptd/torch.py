@@ -143,7 +143,7 @@ class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc]
         try:
             return dict(json.loads(self._client.read_file(self._pinned, _CONTENTS)))
         except ServerError as error:
-            if error.status != 404:
+            if error.code != "not_found":
                 raise
             return {"objects": {}, "paths": None}
 

@@ -3,6 +3,7 @@
 import json
 import os
 import random
+import re
 import ssl
 import time
 from collections.abc import Callable, Iterable, Mapping
@@ -49,6 +50,21 @@ def _query(params: Params) -> str:
     return "?" + urlencode(pairs, quote_via=quote) if pairs else ""
 
 
+def _server_address(url: str) -> str:
+    """Drops a user and a password, which are never sent, so that no message can show them."""
+    scheme, rest = url.split("://", 1) if re.match(r"\w+://", url) else ("http", url)
+    # An @ may also stand in the path of a proxy, and a slash in a password.
+    if not re.match(r"(\[[^/@]*\]|[^/@:]*)(:\d+)?(/|$)", rest):
+        rest = rest.rpartition("@")[2]
+    address = f"{scheme}://{rest}".rstrip("/")
+    if route := re.search(r"/(v1|hub|v1/checkpoints(/.*)?)$", f"{scheme}:{rest}".rstrip("/")):
+        raise Error(
+            f"{address} is a route of the server; set CKPTD_URL to the server's own address, "
+            f"{address.removesuffix(route[0])}"
+        )
+    return address
+
+
 class Backoff:
     """Pauses between tries, and gives up after `retries` failures with no progress."""
 
@@ -74,9 +90,8 @@ class Transport:
     def __init__(
         self, url: str | None, token: str | None, ca_file: str | None, timeout: float, retries: int
     ) -> None:
-        url = (url or os.environ.get("CKPTD_URL") or DEFAULT_URL).strip().rstrip("/")
         token = (token or os.environ.get("CKPTD_TOKEN") or "").strip()
-        self.url = url if "://" in url else f"http://{url}"
+        self.url = _server_address((url or os.environ.get("CKPTD_URL") or DEFAULT_URL).strip())
         self.retries = retries
         self._headers = {"Authorization": f"Bearer {token}"} if token else {}
         self._ca_file = ca_file or os.environ.get("CKPTD_CA_FILE")
@@ -137,7 +152,10 @@ class Transport:
         text = self.read(reply).decode(errors="replace")
         problem: dict[str, Any] = {"detail": text[:200].strip() or reply.reason}
         if reply.headers.get("Content-Type", "").startswith("application/problem+json") and text:
-            problem = json.loads(text)
+            problem = self.decode(text.encode())
+        if reply.status == 404 and "request_id" not in problem:
+            # Only ckptd can say that something does not exist, and a proxy's code may read alike.
+            problem = {"detail": f"{self.url} does not lead to ckptd: {text[:200].strip()}"}
         if reply.headers.get("Retry-After", "").isdigit():
             problem["retry_after"] = int(reply.headers["Retry-After"])
         return ServerError(reply.status, problem)

@@ -27,7 +27,7 @@ def open_manifest(transport: Transport, reference: str, attempt: str | None) -> 
     try:
         return transport.json("GET", names.version_path(reference), {"attempt": attempt})
     except ServerError as error:
-        if error.status not in (403, 404):
+        if error.status != 403 and error.code != "not_found":
             raise
         return {"files": [], "uploads": []}
 
