@@ -2,6 +2,7 @@
 
 #include "base/digest.h"
 #include "base/endian.h"
+#include "layouts/message.h"
 #include "proto/version_record.pb-c.h"
 
 enum { REVISION = 2, CHECKSUM_SIZE = 8 };
@@ -110,27 +111,6 @@ out:
     return rc;
 }
 
-struct unpacking {
-    struct arena *arena;
-    struct error *err;
-    bool starved;
-};
-
-static void *take_room(void *context, size_t size)
-{
-    struct unpacking *unpacking = context;
-    void *room = arena_alloc(unpacking->arena, 1, size, unpacking->err);
-
-    unpacking->starved |= !room;
-    return room;
-}
-
-static void leave_room(void *context, void *room)
-{
-    (void)context;
-    (void)room;
-}
-
 static int refuse_damaged(struct error *err)
 {
     return error_set(err, ERROR_DAMAGED,
@@ -140,11 +120,9 @@ static int refuse_damaged(struct error *err)
 static void *unpack(const ProtobufCMessageDescriptor *type, struct bytes body, struct arena *arena,
                     struct error *err)
 {
-    struct unpacking unpacking = {arena, err, false};
-    ProtobufCAllocator allocator = {take_room, leave_room, &unpacking};
-    void *message = protobuf_c_message_unpack(type, &allocator, body.size, body.data);
+    void *message = NULL;
 
-    if (!message && !unpacking.starved)
+    if (message_unpack(type, body, SIZE_MAX, arena, &message, err) == 0 && !message)
         refuse_damaged(err);
     return message;
 }

@@ -124,7 +124,7 @@ int contents_choose(const struct contents *contents, const char *name,
                     const struct model_record **out, struct error *err)
 {
     const struct version_record *record = &contents->record;
-    const struct model_record *model = name ? contents_find_model(contents, name) : record->models;
+    const struct model_record *model = name ? contents_find_model(contents, name) : NULL;
     char text[NAMES_TEXT_SIZE];
 
     if (record->model_count == 0)
@@ -137,10 +137,10 @@ int contents_choose(const struct contents *contents, const char *name,
                               "version '%s' has no main model that can be read; choose one of %s "
                               "with model=NAME",
                               contents->row.name, names_text(record, text));
-    if (!model)
+    if (name && !model)
         return error_set(err, ERROR_NOT_FOUND, "version '%s' has no model '%.200s', but %s",
                          contents->row.name, name, names_text(record, text));
-    *out = model;
+    *out = model ? model : record->models;
     return 0;
 }
 
