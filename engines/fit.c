@@ -33,12 +33,21 @@ struct fit {
     const struct tensor *tensors;
     size_t count;
     struct table by_name;
+    struct table modules; /* What precedes each dot in a name. */
     bool *used;
     const char *body; /* "model.", or "" in a base model. Transformers loads either as the other. */
     enum head head;
     bool quantized;
     bool has_own_code; /* Such code may have a place for more weights. */
 };
+
+static int refuse_missing(const char *what, const char *name, struct error *err)
+{
+    return error_set_code(err, CODE_MISSING_TENSOR,
+                          "it needs %s %s, which from_pretrained would fill with random values; "
+                          "check config=, name_map= and the filters",
+                          what, name);
+}
 
 static bool has(const struct fit *fit, const char *prefix, const char *name)
 {
@@ -57,10 +66,7 @@ static int need(struct fit *fit, const char *prefix, const char *name, const cha
 
     snprintf(full, sizeof full, "%s%s%s", prefix, name, suffix);
     if (!table_get_text(&fit->by_name, full, &index))
-        return error_set_code(err, CODE_MISSING_TENSOR,
-                              "it needs tensor %s, which from_pretrained would fill with random "
-                              "values; check config=, name_map= and the filters",
-                              full);
+        return refuse_missing("tensor", full, err);
     if (shape.ndim > 0 && !shape_equal(fit->tensors[index].shape, shape))
         return error_set_code(err, CODE_CONFIG_MISMATCH,
                               "it gives tensor %s the shape %s, not %s; check config=, name_map= "
@@ -71,6 +77,24 @@ static int need(struct fit *fit, const char *prefix, const char *name, const cha
     return 0;
 }
 
+static bool has_module(const struct fit *fit, const char *prefix, const char *name)
+{
+    char full[2 * FIT_NAME_SIZE];
+
+    snprintf(full, sizeof full, "%s%s", prefix, name);
+    return table_get_text(&fit->modules, full, NULL);
+}
+
+/* Each method has its own tensors for a matrix, but all keep them under the module's name. */
+static int need_quantized(const struct fit *fit, const char *prefix, const char *name,
+                          struct error *err)
+{
+    char full[2 * FIT_NAME_SIZE];
+
+    snprintf(full, sizeof full, "%s%s", prefix, name);
+    return has_module(fit, "", full) ? 0 : refuse_missing("the tensors of", full, err);
+}
+
 /* A matrix, or with LENGTH_NONE for its columns a vector; and a bias if `bias` is set. */
 static int need_weight(struct fit *fit, const char *prefix, const char *name, uint64_t rows,
                        enum length columns, bool bias, struct error *err)
@@ -78,7 +102,7 @@ static int need_weight(struct fit *fit, const char *prefix, const char *name, ui
     const uint64_t dims[] = {rows, fit->config.lengths[columns]};
 
     if (fit->quantized && columns != LENGTH_NONE)
-        return 0;
+        return need_quantized(fit, prefix, name, err);
     if (need(fit, prefix, name, ".weight", (struct shape){columns ? 2 : 1, dims}, err) < 0)
         return -1;
     return bias ? need(fit, prefix, name, ".bias", (struct shape){1, dims}, err) : 0;
@@ -171,17 +195,18 @@ static int need_vocabulary(struct fit *fit, const char *prefix, const char *name
  * from. They are told by names without "model.", and by a head of scores. */
 static int need_ends(struct fit *fit, struct error *err)
 {
-    bool language = fit->head == HEAD_LANGUAGE && *fit->body && !has(fit, "", "score.weight");
-    bool has_head = has(fit, "", "lm_head.weight");
+    bool language = fit->head == HEAD_LANGUAGE && *fit->body && !has_module(fit, "", "score");
+    bool has_head = has_module(fit, "", "lm_head");
     bool head_stands_in =
-        language && fit->config.tied && has_head && !has(fit, fit->body, "embed_tokens.weight");
+        language && fit->config.tied && has_head && !has_module(fit, fit->body, "embed_tokens");
 
     if (!head_stands_in && need_vocabulary(fit, fit->body, "embed_tokens", err) < 0)
         return -1;
     if (language && (has_head || !fit->config.tied) && need_vocabulary(fit, "", "lm_head", err) < 0)
         return -1;
-    if (fit->head == HEAD_SCORE && !fit->quantized &&
-        need(fit, "", "score", ".weight", (struct shape){0}, err) < 0)
+    if (fit->head == HEAD_SCORE &&
+        (fit->quantized ? need_quantized(fit, "", "score", err)
+                        : need(fit, "", "score", ".weight", (struct shape){0}, err)) < 0)
         return -1;
     return need_norm(fit, fit->body, (struct member){"norm", LENGTH_HIDDEN}, err);
 }
@@ -242,9 +267,15 @@ static int index_tensors(struct fit *fit, struct error *err)
     fit->used = mem_alloc(fit->count, sizeof *fit->used, err);
     if (!fit->used)
         return -1;
-    for (size_t i = 0; i < fit->count; i++)
-        if (table_put_text(&fit->by_name, fit->tensors[i].name, i, err) < 0)
+    for (size_t i = 0; i < fit->count; i++) {
+        const char *name = fit->tensors[i].name, *dot = name;
+
+        if (table_put_text(&fit->by_name, name, i, err) < 0)
             return -1;
+        for (; (dot = strchr(dot, '.')) && dot - name < FIT_NAME_SIZE; dot++)
+            if (table_put(&fit->modules, name, (size_t)(dot - name), i, err) < 0)
+                return -1;
+    }
     /* Some tools describe their quantization in a file of their own. */
     for (size_t i = 0; i < fit->count && !fit->quantized; i++)
         fit->quantized = role_of_tensor(&fit->tensors[i], role_lookup_in(&fit->by_name)).kind ==
@@ -292,6 +323,7 @@ int fit_check(struct bytes config, const struct tensor *tensors, size_t count, s
 
     free(fit.used);
     table_release(&fit.by_name);
+    table_release(&fit.modules);
     json_decref(root);
     return rc;
 }

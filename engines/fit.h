@@ -1,8 +1,8 @@
 /* Whether Transformers' from_pretrained finds, among some tensors, the model that a config.json
  * describes. It only warns about a weight that it lacks, and starts that one from random values.
  *
- * Only what is known to be wrong is refused. A config of another family or class passes, and of a
- * quantized model only the norms are checked, since no method changes those. */
+ * Only what is known to be wrong is refused. A config of another family or class passes. A
+ * quantized model must have its norms, and some tensor for each matrix that is not an expert's. */
 #ifndef ENGINES_FIT_H
 #define ENGINES_FIT_H
 

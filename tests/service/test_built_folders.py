@@ -159,9 +159,9 @@ def test_every_family_fits_its_own_config_and_not_with_a_weight_less(server, run
     tensors = llms.weights(llms.CONFIGS[name])
     needed = [key for key in tensors if ".layers." not in key or ".layers.1." in key]
     if "quantization_config" in llms.CONFIGS[name]:
-        needed = [key for key in needed if "norm" in key]
+        needed = {key.rpartition(".")[0] for key in needed}
     for key in needed:
-        problem = server.get(f"{run}/v/weights.tar?pack=hf&exclude={key}", 422).json()
+        problem = server.get(f"{run}/v/weights.tar?pack=hf&exclude={key}*", 422).json()
         assert problem["code"] == "missing_tensor" and key in problem["detail"]
 
 
