@@ -1,6 +1,8 @@
 #include "api/hub/hub.h"
 
+#include <ctype.h>
 #include <string.h>
+#include <strings.h>
 
 #include "api/hub/history.h"
 #include "api/hub/tree.h"
@@ -114,11 +116,26 @@ static int answer_model(struct http_request *req, struct version *version, struc
                            err);
 }
 
+/* `hf cache verify` calls a file with no checksum mismatched, and sets no time limit on its
+ * listing. Of the `hf` commands that list, only it and `hf models ls` state their version, and the
+ * latter asks for expand=. `hf download` calls itself "huggingface-cli/None". */
+static bool is_verifying(const struct http_request *req)
+{
+    static const char name[] = "huggingface-cli/";
+    const char *agent = http_request_header(req, "User-Agent");
+    const char *expand = http_request_parameter(req, "expand");
+
+    return agent && text_starts_with(agent, name) &&
+           isdigit((unsigned char)agent[sizeof name - 1]) && expand && !strcasecmp(expand, "false");
+}
+
 static int add_checksums(struct http_request *req, struct version *version, struct hub_tree *tree,
                          struct error *err)
 {
     bool lacking = false;
 
+    if (is_verifying(req))
+        return checksums_complete(version, tree->files, tree->count, err);
     if (checksums_fill(version, tree->files, tree->count, err) < 0)
         return -1;
     for (size_t i = 0; i < tree->count; i++)
@@ -126,7 +143,7 @@ static int add_checksums(struct http_request *req, struct version *version, stru
     if (lacking)
         warn(req, "checksums",
              "ckptd is still computing the checksums of this version's large files. Downloads do "
-             "not need them. If `hf cache verify` reports such a file, run it again later.");
+             "not need them, and `hf cache verify` waits for them.");
     return 0;
 }
 

@@ -86,6 +86,28 @@ def test_hf_cache_verify_accepts_a_download_and_finds_a_changed_byte(server, tmp
         run_client(server, tmp_path, *HF, "cache", "verify", "merged")
 
 
+def test_hf_cache_verify_waits_for_a_checksum_that_nobody_has_asked_for(server, tmp_path):
+    large = bytes(257 << 20)
+    server.put("large/v/files/data.bin", large)
+    server.post("large/v/commit")
+    (tmp_path / "copy").mkdir()
+    (tmp_path / "copy/data.bin").write_bytes(large)
+    verify = "cache", "verify", "large", "--local-dir", tmp_path / "copy"
+    run_client(server, tmp_path / "hf", *HF, *verify, "--fail-on-missing-files")
+
+
+@pytest.mark.parametrize("command", [("download", "--dry-run"), ("models", "ls", "--recursive")])
+def test_other_hf_commands_do_not_wait_for_checksums(server, tmp_path, command):
+    server.put("large/v/files/data.bin", bytes(257 << 20))
+    server.post("large/v/commit")
+    code = f"""if True:
+        import subprocess, sys
+        command = [sys.executable, *{[*HF, *command, "large"]}]
+        print(subprocess.run(command, capture_output=True, check=True).stderr)
+    """
+    assert "still computing" in run_client(server, tmp_path, "-c", code)
+
+
 def test_hf_upload_names_ckptctl(server, tmp_path):
     (tmp_path / "config.json").write_bytes(b"{}")
     with pytest.raises(AssertionError, match="ckptctl push"):

@@ -168,17 +168,32 @@ static int enqueue(const struct version *version, struct error *err)
     return rc;
 }
 
-/* A file that cannot be read must not fail the listing of the others. The background thread meets
- * the same error, and logs it. */
-static bool compute_now(struct version *version, const struct hub_file *file, struct digest *out)
+static int compute_now(struct version *version, const struct hub_file *file, struct digest *out,
+                       struct error *err)
 {
     struct view *view = NULL;
-    struct error ignored;
-    bool done = hub_folder_open(version, NULL, file->path, &view, &ignored) == 0 &&
-                view_sha256(view, out, &ignored) == 0;
+    int rc = hub_folder_open(version, NULL, file->path, &view, err) < 0
+                 ? -1
+                 : view_sha256(view, out, err);
 
     view_close(view);
-    return done;
+    return rc < 0 ? error_wrap(err, "%s", file->path) : 0;
+}
+
+int checksums_complete(struct version *version, struct hub_file *files, size_t count,
+                       struct error *err)
+{
+    /* The background thread begins with the first file, so the two share the work. */
+    for (size_t i = count; i-- > 0;) {
+        struct digest digest;
+        bool found = false;
+
+        if (find_digest(version, files[i].etag, &digest, &found, err) < 0 ||
+            (!found && compute_now(version, &files[i], &digest, err) < 0))
+            return -1;
+        digest_to_hex(&digest, files[i].sha256);
+    }
+    return 0;
 }
 
 int checksums_fill(struct version *version, struct hub_file *files, size_t count, struct error *err)
@@ -194,8 +209,12 @@ int checksums_fill(struct version *version, struct hub_file *files, size_t count
         if (find_digest(version, file->etag, &digest, &found, err) < 0)
             return -1;
         if (!found && cost <= allowance) {
+            /* A file that cannot be read must not fail the listing of the others. The background
+             * thread meets the same error, and logs it. */
+            struct error ignored;
+
             allowance -= cost;
-            found = compute_now(version, file, &digest);
+            found = compute_now(version, file, &digest, &ignored) == 0;
         }
         if (found)
             digest_to_hex(&digest, file->sha256);

@@ -1,8 +1,8 @@
 /* The SHA-256 of the hub's files, for listings that must not wait for them.
  *
- * A client lists a folder in the same way before it downloads and before it verifies. So a listing
- * reads only a little itself, and one background thread reads the rest. Digests are kept in the
- * index, where those of all views are. Threads may share the queue. */
+ * A client lists a folder before it downloads. So a listing reads only a little itself, and one
+ * background thread reads the rest. Digests are kept in the index, where those of all views are.
+ * Threads may share the queue. */
 #ifndef CHECKPOINT_EXPORT_PACKS_CHECKSUMS_H
 #define CHECKPOINT_EXPORT_PACKS_CHECKSUMS_H
 
@@ -18,6 +18,9 @@ void checksum_queue_free(struct checksum_queue *queue);
  * is left empty, the version is queued. */
 int checksums_fill(struct version *version, struct hub_file *files, size_t count,
                    struct error *err);
+/* Sets `sha256` in every file, however long that takes. */
+int checksums_complete(struct version *version, struct hub_file *files, size_t count,
+                       struct error *err);
 /* Queues the version unless the digest of its file with that ETag is known. */
 int checksums_prepare(struct version *version, const char *etag, struct error *err);
 
