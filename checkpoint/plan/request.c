@@ -240,7 +240,7 @@ static const struct parameter {
     unsigned subjects;
     bool repeats;
 } parameters[] = {
-    {"model", parse_model, MODEL | DIFF, false},
+    {"model", parse_model, MODEL | FILES_TAR | DIFF, false},
     {"layout", parse_layout, MODEL, false},
     {"rank", parse_rank, MODEL & ~WEIGHTS_TAR, false},
     {"engine", parse_engine, MODEL, false},

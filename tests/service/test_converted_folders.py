@@ -164,3 +164,74 @@ def test_an_engines_rank_files_keep_their_ranks_as_ckpt_files(store):
 
 def test_filters_that_leave_nothing_of_a_model_are_refused(store):
     assert store.get("indexed/v/files.tar?include=absent", 422).json()["code"] == "nothing_selected"
+
+
+def inside(folder, files):
+    return {f"{folder}/{path}": content for path, content in files.items()}
+
+
+SHARED = {"tokenizer.json": b"{}"}
+FP16 = {
+    "model.fp16-00001-of-00001.safetensors": st.dumps(patterned_model({"fc.weight": (3, 3)})),
+    "model.safetensors.index.fp16.json": json.dumps(
+        {"weight_map": {"fc.weight": "model.fp16-00001-of-00001.safetensors"}}
+    ).encode(),
+}
+CONFIG = {"config.json": b'{"dtype": "float32"}'}
+OWN_FILES = {
+    "model": indexed_folder() | CONFIG,
+    "model.fp16": FP16 | CONFIG,
+    "checkpoint-5": inside("checkpoint-5", indexed_folder() | CONFIG),
+}
+
+
+@pytest.fixture(scope="module")
+def trainer(store):
+    files = SHARED | {"checkpoint-5/optimizer.pt": b"state", "other.index.json": b"[]"}
+    for own in OWN_FILES.values():
+        files |= own
+    store.put("trainer/v", tar.dumps(files))
+    return store
+
+
+@pytest.mark.parametrize("model", OWN_FILES)
+def test_model_picks_its_weights_its_index_and_its_side_files(trainer, model):
+    folder = tar.loads(trainer.get(f"trainer/v/files.tar?model={model}").content)
+    assert folder == OWN_FILES[model] | SHARED
+
+
+@pytest.mark.parametrize("query", [*QUERIES, "format=ckpt"])
+@pytest.mark.parametrize("model", OWN_FILES)
+def test_one_model_is_converted_whatever_that_would_do_to_the_others(trainer, model, query):
+    if (model, query) == ("model.fp16", "exclude=fc.*"):
+        trainer.get(f"trainer/v/files.tar?model={model}&{query}", 422)
+        return
+    converted = trainer.get(f"trainer/v/files.tar?model={model}&{query}").content
+    assert len(trainer.put("trainer/again?replace=true", converted).json()["models"]) == 1
+    view = f"model={model}&{query}".removesuffix("&format=ckpt")
+    assert_identical(
+        trainer.weights("trainer/again", form="ckpt"), trainer.weights("trainer/v", view, "ckpt")
+    )
+
+
+def test_files_narrows_the_files_of_a_model(trainer):
+    address = "trainer/v/files.tar?model=checkpoint-5"
+    folder = tar.loads(trainer.get(f"{address}&files=*config.json&dtype=f16").content)
+    assert folder == {"checkpoint-5/config.json": b'{"dtype": "float16"}'}
+    assert trainer.get(f"{address}&files=model*", 422).json()["code"] == "nothing_selected"
+    assert "checkpoint-5" in trainer.get("trainer/v/files.tar?model=absent", 404).json()["detail"]
+
+
+@pytest.mark.parametrize("run", ["pytorch", "mindformers", "mindspore"])
+def test_a_job_keeps_its_own_layout_and_not_that_of_another(store, run):
+    jobs = {job: inside(job, FOLDERS[run][0]() | CONFIG) for job in ("actor", "critic")}
+    store.put(f"{run}/jobs?{FOLDERS[run][1]}", tar.dumps(jobs["actor"] | jobs["critic"]))
+    for job, files in jobs.items():
+        assert tar.loads(store.get(f"{run}/jobs/files.tar?model={job}").content) == files
+
+
+def test_a_job_keeps_a_strategy_that_lies_outside_its_folder(store):
+    files = mindspore_folder()
+    files = {"strategy/0.ckpt": files.pop("strategy.ckpt")} | inside("saved", files)
+    [model] = store.put("apart/v?ranks=2", tar.dumps(files)).json()["models"]
+    assert tar.loads(store.get(f"apart/v/files.tar?model={model['name']}").content) == files

@@ -13,9 +13,9 @@ int pack_unified_fill(struct file_set *folder, struct error *err);
 /* A Hugging Face model with its side files; see hf.h. */
 int pack_hf_fill(struct file_set *folder, struct error *err);
 
-/* The folder of files.tar: the uploaded files that files= picks, with each weights file converted
- * on its own. One that nothing changes keeps its bytes. What describes the weights is rewritten to
- * fit them, or the folder is refused, so that it can always be committed again. */
+/* The folder of files.tar: the uploaded files that model= and files= pick, with each weights file
+ * converted on its own. One that nothing changes keeps its bytes. What describes the weights is
+ * rewritten to fit them, or the folder is refused, so that it can always be committed again. */
 int uploaded_folder_fill(struct file_set *folder, struct error *err);
 
 #endif

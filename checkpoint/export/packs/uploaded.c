@@ -4,6 +4,7 @@
 #include "base/table.h"
 #include "checkpoint/export/files/files.h"
 #include "checkpoint/export/packs/descriptions.h"
+#include "checkpoint/export/packs/model_files.h"
 #include "checkpoint/export/packs/packs.h"
 #include "layouts/pytorch/dcp.h"
 
@@ -26,9 +27,14 @@ static enum view_format stored_format(const struct file_row *file)
     return kind == FILE_KIND_CKPT || kind == FILE_KIND_UNVERIFIED ? VIEW_CKPT : VIEW_FORMAT_NONE;
 }
 
-static bool is_wanted(const struct view_request *request, const char *path)
+/* Here and below, `of_model` is from model_files_mark, or NULL if the request has no model=. */
+static bool is_wanted(const struct view_inputs *inputs, const bool *of_model, const char *path)
 {
-    return request->files.count == 0 || view_globs_match(&request->files, path);
+    const struct view_globs *globs = &inputs->request.files;
+
+    if (of_model && !of_model[contents_find_file(inputs->contents, path) - inputs->contents->files])
+        return false;
+    return globs->count == 0 || view_globs_match(globs, path);
 }
 
 static bool has_offsets(const struct tensor_set *set)
@@ -154,10 +160,11 @@ static int check_model(const struct view_inputs *inputs, const struct model_reco
     return rc;
 }
 
-static bool has_wanted_file(const struct view_request *request, const struct model_record *model)
+static bool has_wanted_file(const struct view_inputs *inputs, const bool *of_model,
+                            const struct model_record *model)
 {
     for (size_t i = 0; i < model->source_count; i++) {
-        if (is_wanted(request, model->sources[i].path))
+        if (is_wanted(inputs, of_model, model->sources[i].path))
             return true;
     }
     return false;
@@ -172,12 +179,13 @@ static int check_stays_apart(struct table *folders, const struct model_record *m
     if (table_get_text(folders, models[index].folder.path, &other))
         return error_set(err, ERROR_IMPOSSIBLE,
                          "as .ckpt files in one folder, the models '%s' and '%s' would be read as "
-                         "one; pick one of them with files=",
+                         "one; pick one of them with model= or files=",
                          models[other].name, models[index].name);
     return table_put_text(folders, models[index].folder.path, index, err);
 }
 
-static int check_models(const struct view_inputs *inputs, bool has_strategy, struct error *err)
+static int check_models(const struct view_inputs *inputs, const bool *of_model, bool has_strategy,
+                        struct error *err)
 {
     const struct view_request *request = &inputs->request;
     const struct version_record *record = &inputs->contents->record;
@@ -188,7 +196,7 @@ static int check_models(const struct view_inputs *inputs, bool has_strategy, str
     for (size_t i = 0; rc == 0 && i < record->model_count; i++) {
         const struct model_record *model = &record->models[i];
 
-        if (!has_wanted_file(request, model))
+        if (!has_wanted_file(inputs, of_model, model))
             continue;
         if (request->format == VIEW_CKPT)
             rc = check_stays_apart(&folders, record->models, i, err);
@@ -229,7 +237,8 @@ static void remove_emptied(struct file_set *folder, const struct table *emptied)
 }
 
 /* `notes` is NULL if nothing is converted. */
-static int add_files(struct file_set *folder, struct description_notes *notes, struct error *err)
+static int add_files(struct file_set *folder, const bool *of_model, struct description_notes *notes,
+                     struct error *err)
 {
     const struct view_inputs *inputs = folder->inputs;
     const struct file_row *files;
@@ -238,11 +247,16 @@ static int add_files(struct file_set *folder, struct description_notes *notes, s
     if (version_list_files(inputs->version, &folder->arena, &files, &count, err) < 0)
         return -1;
     for (const struct file_row *file = files; file < files + count; file++) {
-        if (is_wanted(&inputs->request, file->path) &&
+        if (is_wanted(inputs, of_model, file->path) &&
             (notes ? add_converted(folder, file, notes, err)
                    : file_set_add_original(folder, file->path, file, err)) < 0)
             return -1;
     }
+    if (folder->count == 0 && of_model)
+        return error_set_code(err, CODE_NOTHING_SELECTED,
+                              "files= matches no file of model '%s'; it matches whole uploaded "
+                              "paths, which the manifest lists, and * stands for any text",
+                              inputs->request.model);
     if (folder->count == 0 && count > 0)
         return error_set_code(err, CODE_NOTHING_SELECTED,
                               "files= matches no file; it matches whole paths, such as \"%s\", and "
@@ -255,13 +269,17 @@ int uploaded_folder_fill(struct file_set *folder, struct error *err)
 {
     struct view_inputs *inputs = folder->inputs;
     struct description_notes notes = {0};
+    const bool *of_model = NULL;
     int rc = -1;
 
+    if (inputs->request.model && (inputs_load_contents(inputs, err) < 0 ||
+                                  model_files_mark(inputs, &folder->arena, &of_model, err) < 0))
+        return -1;
     if (!converts(&inputs->request))
-        return add_files(folder, NULL, err);
-    if (inputs_load_contents(inputs, err) == 0 && add_files(folder, &notes, err) == 0 &&
+        return add_files(folder, of_model, NULL, err);
+    if (inputs_load_contents(inputs, err) == 0 && add_files(folder, of_model, &notes, err) == 0 &&
         check_paths_distinct(folder, err) == 0)
-        rc = check_models(inputs, notes.has_strategy, err);
+        rc = check_models(inputs, of_model, notes.has_strategy, err);
     remove_emptied(folder, &notes.emptied);
     table_release(&notes.emptied);
     return rc;
