@@ -14,12 +14,12 @@
 
 enum { FIT_NAME_SIZE = 192 };
 
-enum head { HEAD_NONE, HEAD_LANGUAGE, HEAD_SCORE };
+enum class_head { HEAD_NONE, HEAD_LANGUAGE, HEAD_SCORE };
 
 /* The classes of every family, by what follows the family's name. */
 static const struct {
     const char *suffix;
-    enum head head;
+    enum class_head head;
 } classes[] = {
     {"ForCausalLM", HEAD_LANGUAGE},
     {"Model", HEAD_NONE},
@@ -36,7 +36,7 @@ struct fit {
     struct table modules; /* What precedes each dot in a name. */
     bool *used;
     const char *body; /* "model.", or "" in a base model. Transformers loads either as the other. */
-    enum head head;
+    enum class_head head;
     bool quantized;
     bool has_own_code; /* Such code may have a place for more weights. */
 };
@@ -239,7 +239,7 @@ static int need_model(struct fit *fit, struct error *err)
 
 /* Whether the config names a known class of a known family. With no class, it is the language
  * model's. */
-static bool read_class(const json_t *root, enum head *head)
+static bool read_class(const json_t *root, enum class_head *head)
 {
     const char *type = json_string_value(json_object_get(root, "model_type"));
     const char *name = json_string_value(json_array_get(json_object_get(root, "architectures"), 0));
