@@ -1,13 +1,17 @@
 """The background saver, with no framework: order, waiting on disk, and failures that show."""
 
+import json
+import os
 import time
 
 import pytest
 
 import ckptd
+from ckptd import replicas
 from ckptd.payload import tensors_payload
 from ckptd.saver import Saver
 from ckptd.spool import SaveInfo
+from support import st
 from support.server import wait_until
 from support.tensors import assert_identical, patterned_model
 
@@ -17,7 +21,15 @@ def weights(step, launch="a"):
 
 
 def submit(saver, step, launch="a", rank=0, ranks=1):
-    info = SaveInfo(step, launch, rank, ranks, time.time(), options={"layout": "replicated"})
+    info = SaveInfo(
+        step,
+        launch,
+        rank,
+        ranks,
+        time.time(),
+        options={"layout": "replicated"},
+        slices={"w": "whole"} if ranks > 1 else None,
+    )
     saver.submit(info, {f"rank_{rank}/model.safetensors": tensors_payload(weights(step, launch))})
 
 
@@ -128,3 +140,119 @@ def test_a_save_goes_out_from_memory_if_the_disk_refuses(server, new_saver, tmp_
     submit(saver, 1)
     saver.close(30)
     assert_identical(server.weights("r/step-1"), weights(1))
+
+
+def copies_sent(server, step, ranks):
+    paths = [f"r/step-{step}/files/rank_{rank}/model.safetensors" for rank in range(ranks)]
+    return sum("w" in st.loads(server.get(path).content) for path in paths)
+
+
+def test_ranks_that_spooled_send_one_copy_of_each_step_in_order(server, new_saver):
+    savers = [new_saver() for _ in range(3)]
+    server.stop()
+    for step in range(1, 5):
+        for rank, saver in enumerate(savers):
+            submit(saver, step, rank=rank, ranks=3)
+    server.start(server.port)
+    for saver in savers:
+        saver.wait(60)
+    assert server.committed("r") == ["step-4", "step-3", "step-2", "step-1"]
+    for step in range(1, 5):
+        assert copies_sent(server, step, 3) == 1
+        assert_identical(server.weights(f"r/step-{step}"), weights(step))
+
+
+def test_one_process_sends_the_leftovers_of_all_ranks(server, new_saver):
+    server.stop()
+    for rank in range(3):
+        saver = new_saver()
+        submit(saver, 1, rank=rank, ranks=3)
+        with pytest.raises(ckptd.SaveError):
+            saver.close(0)
+    server.start(server.port)
+    later, adopted = new_saver(), []
+    wait_until(lambda: adopted.append(later.adopt_leftovers(None)) or sum(adopted) == 3)
+    later.close(60)
+    assert copies_sent(server, 1, 3) == 1
+
+
+@pytest.mark.parametrize("lone", [0, 1])
+def test_a_rank_left_alone_sends_everything_and_keeps_to_that(server, new_saver, monkeypatch, lone):
+    with monkeypatch.context() as patch:
+        patch.setattr("ckptd.saver._PATIENCE_FOR_DIGESTS", 0)
+        saver = new_saver()
+    submit(saver, 1, rank=lone, ranks=2)
+    wait_until(lambda: saver.pending()[0].reason == "waiting for the other ranks")
+    with pytest.raises(ckptd.SaveError):
+        saver.close(0)
+
+    late, again = new_saver(), new_saver()
+    wait_until(lambda: again.adopt_leftovers(lone))
+    submit(late, 1, rank=1 - lone, ranks=2)
+    late.close(60)
+    again.close(60)
+    own = server.get(f"r/step-1/files/rank_{lone}/model.safetensors")
+    assert_identical(st.loads(own.content), weights(1))
+    assert_identical(server.weights("r/step-1"), weights(1))
+
+
+def test_waiting_for_a_dead_rank_ends(server, new_saver, monkeypatch):
+    monkeypatch.setattr("ckptd.saver._PATIENCE_IN_A_HURRY", 0.1)
+    monkeypatch.setattr("ckptd.saver._PATIENCE_FOR_RANKS", 0.1)
+    monkeypatch.setattr("ckptd.saver._LONGEST_PAUSE", 0.1)
+    saver = new_saver()
+    submit(saver, 1, ranks=2)
+    with pytest.raises(ckptd.SaveError, match=r"waiting for the other ranks$"):
+        saver.close()
+    assert server.committed("r") == []
+
+
+def test_a_part_of_a_file_reads_alike_from_any_offset():
+    tensors = patterned_model({"a": (3,), "b": (600, 500), "c": (0,), "d": (5,)})
+    comparison = json.dumps({"senders": {"a": [0], "b": [1]}, "differ": []}).encode()
+    part = replicas.Part(tensors_payload(tensors), 1, comparison, [])
+    body = b"".join(map(bytes, part.blocks()))
+    assert len(body) == part.size
+    assert_identical(st.loads(body), {name: tensors[name] for name in "bcd"})
+    for start in (1, 300, 1 << 20, part.size - 7, part.size):
+        assert b"".join(map(bytes, part.blocks(start))) == body[start:]
+
+
+def modes(folder):
+    return {(path.is_dir(), path.stat().st_mode & 0o777) for path in [folder, *folder.rglob("*")]}
+
+
+def test_the_spool_is_private(server, new_saver, tmp_path):
+    before = os.umask(0)
+    try:
+        strand(server, new_saver(), 1)
+    finally:
+        os.umask(before)
+    assert modes(tmp_path / "spool") == {(True, 0o700), (False, 0o600)}
+
+
+@pytest.mark.parametrize("shared", [False, True])
+def test_a_spool_of_the_last_release_becomes_private_and_uploads(
+    server, new_saver, tmp_path, shared
+):
+    spool = tmp_path / "spool"
+    folder = spool / "r/rank-0/step-5-0a1b2c3d"
+    (folder / "files/rank_0").mkdir(parents=True)
+    (folder / "files/rank_0/model.safetensors").write_bytes(st.dumps(weights(5)))
+    info = {"step": 5, "attempt": "a", "rank": 0, "ranks": 1, "saved_at": 1.5, "metadata": {}}
+    info["options"] = {"layout": "replicated"}
+    described = {"format": 1, "info": info, "files": ["rank_0/model.safetensors"]}
+    (folder / "save.json").write_text(json.dumps(described))
+    if shared:
+        (spool / "notes.txt").write_text("the folder has other uses")
+    for path in [spool, *spool.rglob("*")]:
+        path.chmod(0o755 if path.is_dir() else 0o644)
+
+    server.stop()
+    saver = new_saver()
+    assert saver.adopt_leftovers(0) == 1
+    assert modes(spool / "r") == {(True, 0o700), (False, 0o600)}
+    assert spool.stat().st_mode & 0o777 == (0o755 if shared else 0o700)
+    server.start(server.port)
+    saver.close(30)
+    assert_identical(server.weights("r/step-5"), weights(5))

@@ -83,6 +83,18 @@ def save_rank(rank, strategy):
     checkpoint.save(100, holder(training_share(int(rank))))
 
 
+def tune_rank(rank, strategy):
+    """The strategy names the adapter alone, as MindSpore's does when the base is frozen."""
+    own = {"lora": np.array([5 + int(rank)] * 2, "f4"), "base": np.arange(2, dtype="f4")}
+    own["base"] += 2 * int(rank)
+    checkpoint = Checkpoint("lora", strategy=strategy, rank=int(rank), ranks=2)
+    checkpoint.save(1, holder(own))
+    checkpoint.wait()
+    blank = holder({name: np.zeros_like(value) for name, value in own.items()})
+    assert checkpoint.resume(blank).step == 1
+    print("RESUMED", json.dumps({name: value.tolist() for name, value in values(blank).items()}))
+
+
 def train_in_cluster():
     """Only rank 1 ever finds that it is time to save."""
     communication.init()

@@ -2,16 +2,20 @@ import importlib.util
 import json
 import signal
 from pathlib import Path
+from unittest import mock
 
 import mindspore
 import numpy as np
 import pytest
+from mindspore import nn
+from mindspore.parallel import auto_parallel
 
 import ckptd
 from ckptd.mindspore import Checkpoint
-from support import programs, st, strategy
-from support.server import ROOT
-from support.tensors import NUMPY_TYPES, assert_identical, patterned
+from support import programs, st, strategy, tar
+from support.server import ROOT, wait_until
+from support.strategy import Cut
+from support.tensors import NUMPY_TYPES, assert_identical, patterned, patterned_model
 
 JOBS = Path(__file__).with_name("callback_jobs.py")
 _spec = importlib.util.spec_from_file_location("callback_jobs", JOBS)
@@ -154,6 +158,217 @@ def test_eight_ranks_send_each_slice_once_and_two_resume(server, checkpoint, tmp
         options = {"strategy": tmp_path / path, "rank": rank, "ranks": count, "attempt": "job-8"}
         assert checkpoint("sharded", **options).resume(network).step == 100
         assert_identical(jobs.values(network), wanted)
+
+
+def test_frozen_slices_that_the_strategy_leaves_out_come_back_on_their_ranks(server, tmp_path):
+    (tmp_path / "lora.ckpt").write_bytes(strategy.as_protobuf({"lora": Cut((2,), (0,))}))
+    job = (server, tmp_path, JOBS, "tune_rank")
+    ranks = [programs.start(*job, rank, "lora.ckpt", CKPTD_ATTEMPT="a") for rank in range(2)]
+    resumed = [
+        json.loads(out.split("RESUMED")[1].splitlines()[0]) for out in programs.finish(ranks)
+    ]
+    assert resumed == [{"lora": [5, 5], "base": [0, 1]}, {"lora": [6, 6], "base": [2, 3]}]
+    assert server.get("lora/latest/weights.safetensors", 409).json()["code"] == "replicas_differ"
+
+
+@pytest.fixture
+def job(checkpoint):
+    """Saves and resumes the ranks of a job, one network each, side by side in this process."""
+
+    class Job:
+        def savers(self, count, **options):
+            return [checkpoint(rank=r, ranks=count, attempt="a", **options) for r in range(count)]
+
+        def save(self, networks, **options):
+            savers = self.savers(len(networks), **options)
+            for saver, network in zip(savers, networks, strict=True):
+                saver.save(1, jobs.holder(network) if isinstance(network, dict) else network)
+            for saver in savers:
+                saver.wait(60)
+
+        def assert_resumes(self, shares, prepare=lambda cell: cell, **options):
+            for saver, own in zip(self.savers(len(shares), **options), shares, strict=True):
+                network = jobs.holder({name: np.zeros_like(array) for name, array in own.items()})
+                assert saver.resume(prepare(network)).step == 1
+                assert_identical(jobs.values(network), own)
+
+    return Job()
+
+
+def elements_sent(server, ranks):
+    files = [server.get(f"r/latest/files/rank_{r}/model.safetensors") for r in range(ranks)]
+    return sum(a.size for file in files for a in st.loads(file.content).values() if a.size > 1)
+
+
+def test_data_parallel_ranks_send_one_copy_and_resume_at_any_size(server, job):
+    model = patterned_model({f"layer{n}.weight": (4, 4) for n in range(12)})
+    job.save([model] * 4)
+    assert elements_sent(server, 4) == 12 * 16
+    assert_identical(server.weights("r/latest", "exclude=step_num"), model)
+    for size in (1, 3, 4):
+        job.assert_resumes([model] * size)
+
+
+def test_ranks_that_differ_with_no_strategy_keep_their_own(server, job, checkpoint):
+    """Ranks 0 and 2 agree on `cut`, and only some ranks have each expert."""
+    shares = [
+        patterned_model({"shared": (4, 4)})
+        | patterned_model({"cut": (2, 4)}, step=rank % 2)
+        | patterned_model({f"expert{rank // 2}": (3,), "gate": (1,)}, step=rank)
+        for rank in range(4)
+    ]
+    job.save(shares)
+    assert elements_sent(server, 4) == 16 + 4 * (8 + 3)
+    job.assert_resumes(shares)
+    for name in ("cut", "gate"):
+        network = jobs.holder({name: np.zeros_like(shares[0][name])})
+        other_size = checkpoint(rank=1, ranks=2, attempt="b")
+        with pytest.raises(ckptd.Error, match=f"{name} differs between the ranks"):
+            other_size.resume(network)
+        assert not jobs.values(network)[name].any()
+    network = jobs.holder({"cut": np.zeros((2, 4), "f4")})
+    other_size.resume(network, replicas="first")
+    assert_identical(jobs.values(network), {"cut": shares[0]["cut"]})
+    job.assert_resumes([{"shared": shares[0]["shared"]}] * 2)
+
+
+def test_replicas_that_drift_under_a_strategy_keep_their_own(server, job, tmp_path):
+    cuts = {"w": Cut((2, 2), (0, -1))}
+    (tmp_path / "s.ckpt").write_bytes(strategy.as_protobuf(cuts))
+    shares = strategy.shares(patterned_model({"w": (4, 4)}), cuts)
+    shares[3]["w"] += 1
+    job.save(shares, strategy=tmp_path / "s.ckpt")
+    job.assert_resumes(shares, strategy=tmp_path / "s.ckpt")
+
+
+def test_state_that_the_strategy_leaves_out_follows_its_weight(server, job, tmp_path):
+    whole = patterned_model(dict.fromkeys(["w", "moment1.w"], (8, 4)))
+    whole |= {name: np.zeros((8, 4), "f4") for name in ("moment2.w", "lamb_m.w")}
+    for name, cut in [("four", Cut((2, 2), (0, -1))), ("two", Cut((2,), (-1, 0)))]:
+        (tmp_path / name).write_bytes(strategy.as_protobuf({"w": cut}))
+        shares = strategy.shares(whole, dict.fromkeys(whole, cut))
+        if name == "four":
+            job.save(shares, strategy=tmp_path / name)
+        job.assert_resumes(shares, strategy=tmp_path / name)
+    assert_identical(server.weights("r/latest", "exclude=step_num"), whole)
+
+
+@pytest.mark.parametrize("sliced", [False, True])
+def test_statistics_come_from_one_rank_only_among_true_replicas(server, job, sliced):
+    layers = [nn.BatchNorm2d(3) for _ in range(2)]
+    for rank, layer in enumerate(layers):
+        layer.moving_mean.set_data(mindspore.Tensor(patterned(f"mean{rank}", (3,))))
+        layer.gamma.set_data(mindspore.Tensor(patterned(f"gamma{rank * sliced}", (3,))))
+    job.save([nn.SequentialCell(layer) for layer in layers])
+    if sliced:
+        job.assert_resumes([jobs.values(layer) for layer in layers])
+    else:
+        stored = server.weights("r/latest", "exclude=step_num")
+        assert stored["0.moving_mean"].tolist() in [
+            x.moving_mean.asnumpy().tolist() for x in layers
+        ]
+        job.assert_resumes([stored] * 3)
+
+
+def test_ranks_may_count_epochs_differently(server, job):
+    model = patterned_model({"w": (2, 2)}) | {"last_epoch": np.array(9)}
+    shares = [model | {"epoch_num": np.array(3 + rank)} for rank in range(2)]
+    job.save(shares)
+    job.assert_resumes(shares)
+    assert server.get("r/latest").json()["values"]["last_epoch"] == 9
+
+
+def test_ranks_that_differ_are_stored_whole_after_the_server_was_down(server, job):
+    shares = [patterned_model({"w": (4, 4)}) | {"cut": patterned(f"{r}", (2,))} for r in range(2)]
+    server.stop()
+    savers = job.savers(2)
+    for saver, own in zip(savers, shares, strict=True):
+        saver.save(1, jobs.holder(own))
+    wait_until(lambda: all("no reply" in saver.pending()[0].reason for saver in savers))
+    server.start(server.port)
+    for saver in savers:
+        saver.wait(60)
+    assert elements_sent(server, 2) == 16 + 2 * 2
+    job.assert_resumes(shares)
+
+
+def compiled(network, cuts, path=""):
+    """An AutoParallel as compiling leaves it, which MindSpore cannot do on a CPU."""
+    with mock.patch.multiple(auto_parallel, get_rank=lambda: 0, get_group_size=lambda: 2):
+        wrapper = auto_parallel.AutoParallel(network)
+    wrapper.save_param_strategy_file(str(path))
+    for parameter in network.get_parameters():
+        parameter.sliced, cut = True, cuts[parameter.name]
+        entry = (list(cut.dev_matrix), list(cut.tensor_map), list(parameter.shape), 0, True, "")
+        wrapper.parameter_layout_dict[parameter.name] = entry
+    return wrapper
+
+
+@pytest.mark.parametrize(
+    ("pass_wrapper", "has_file"), [(True, True), (False, True), (False, False)]
+)
+def test_auto_parallel_tells_how_frozen_weights_are_cut(
+    server, job, tmp_path, pass_wrapper, has_file
+):
+    whole = patterned_model({"lora": (4, 8), "base": (4, 8)}) | {"bias": np.zeros(8, "f4")}
+    cuts = {"lora": Cut((2,), (0, -1)), "base": Cut((2,), (-1, 0)), "bias": Cut((2,), (0,))}
+    trained = strategy.as_protobuf({"lora": cuts["lora"]})
+    (tmp_path / "s.ckpt").write_bytes(trained)
+    path = tmp_path / "s.ckpt" if has_file else ""
+    wrappers = [compiled(jobs.holder(own), cuts, path) for own in strategy.shares(whole, cuts)]
+    job.save([wrapper if pass_wrapper else wrapper.network for wrapper in wrappers])
+    assert_identical(server.weights("r/latest", "exclude=step_num"), whole)
+    paths = [file["path"] for file in server.get("r/latest").json()["files"]]
+    assert (trained in [server.get(f"r/latest/files/{p}").content for p in paths]) == has_file
+
+    four = {name: Cut((4,), cut.tensor_map) for name, cut in cuts.items()}
+
+    def prepare(network):
+        wrappers.append(compiled(network, four))
+        return wrappers[-1] if pass_wrapper else network
+
+    job.assert_resumes(strategy.shares(whole, four), prepare)
+    assert all(parameter.sliced for parameter in wrappers[-1].get_parameters())
+
+
+@pytest.mark.parametrize("suffix", ["/v1", "/hub", "/typo"])
+def test_a_wrong_url_is_not_taken_for_a_new_run(server, checkpoint, suffix):
+    network = jobs.build()[0]
+    assert checkpoint().resume(network) is None
+    server.put("r/v", st.dumps(jobs.values(network)))
+    with pytest.raises(ckptd.Error, match=suffix):
+        checkpoint(client=ckptd.Client(server.url + suffix)).resume(network)
+
+
+@pytest.mark.parametrize(
+    "counters",
+    [
+        {"step_num": 7, "global_step": 6},
+        {"step_num": 1000, "global_step": 7, "consumed_samples": 56},
+    ],
+)
+def test_mindformers_counters_are_found(server, checkpoint, counters):
+    network = jobs.build()[0]
+    common = counters | {"epoch_num": 2, "loss_scale": 512.0, "ckpt_status": None}
+    files = {
+        "iteration_00000007/model-0000000-0000001.safetensors": st.dumps(jobs.values(network)),
+        "iteration_00000007/common.json": json.dumps(common).encode(),
+    }
+    server.put("r/v", tar.dumps(files))
+    resumed = checkpoint().resume(network)
+    assert (resumed.step, resumed.epoch, resumed.info["loss_scale"]) == (7, 2, 512)
+    resumed = checkpoint().resume(network, steps_per_epoch=5)
+    assert (resumed.step, resumed.epoch, resumed.step_in_epoch) == (7, 1, 2)
+
+
+def test_retention_settings_that_were_not_given_stay(server, checkpoint):
+    client = ckptd.Client(server.url)
+    client.set_retention("r", keep_last=9, keep_every_minutes=360)
+    saver = checkpoint(keep_last=5)
+    saver.save(1, jobs.build()[0])
+    saver.wait(60)
+    policy = client.retention("r")
+    assert (policy["keep_last"], policy["keep_every_minutes"]) == (5, 360)
 
 
 def test_ranks_of_a_cluster_agree_on_the_attempt_and_on_when_to_save(server, tmp_path):

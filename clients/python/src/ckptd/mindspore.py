@@ -1,8 +1,11 @@
 """A MindSpore callback that saves to ckptd in place of ModelCheckpoint, and resumes from it."""
 
+import gc
 import hashlib
+import json
 import math
 import os
+import posixpath
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,18 +16,20 @@ import mindspore
 import numpy
 from mindspore import communication
 
-from ckptd import launch
+from ckptd import launch, replicas
 from ckptd.arrays import to_raw
-from ckptd.client import Client, PathLike
+from ckptd.client import Client, Json, PathLike
 from ckptd.errors import Error, SaveError, ServerError
 from ckptd.payload import MemoryPayload, Payload, tensors_payload
 from ckptd.saver import PendingSave, Saver, log
 from ckptd.spool import SaveInfo
-from ckptd.strategy import Strategy, choose
+from ckptd.strategy import Strategy
 
 __all__ = ["Checkpoint", "PendingSave", "Resumed"]
 
 _LEFTOVER_TIMEOUT = 600
+_MOST_PATTERNS = 64  # That one request may give a parameter.
+_STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_var")
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,44 @@ def _own_parameters(*networks: Any) -> dict[str, Any]:
     return own
 
 
+def _is_trained(parameter: Any) -> bool:
+    """Counters are often left with the default of `requires_grad`, but they are integers."""
+    return bool(parameter.requires_grad) and "Float" in str(parameter.dtype)
+
+
+def _running_statistics(network: Any) -> list[str]:
+    """The layers of `nn` and of `mint.nn` share no base class, only this part of their names."""
+    held = (
+        getattr(cell, attribute, None)
+        for _, cell in network.cells_and_names()
+        if any("BatchNorm" in kind.__name__ for kind in type(cell).__mro__)
+        for attribute in _STATISTICS
+    )
+    return [one.name for one in held if isinstance(one, mindspore.Parameter)]
+
+
+def _is_epoch_counter(parameter: Any) -> bool:
+    return "epoch" in parameter.name.rpartition(".")[2] and bool(parameter.size == 1)
+
+
+def _layouts_of_jit() -> dict[str, Any]:
+    """A network that `jit` compiled keeps no layouts. This is where save_checkpoint finds them."""
+    return dict(mindspore.train.serialization._get_parameter_layout())
+
+
+def _is_wrapper(cell: Any) -> bool:
+    """MindSpore itself knows AutoParallel by this name, and older releases lack the class."""
+    return type(cell).__name__ == "AutoParallel"
+
+
+def _wrapper_around(parameters: Mapping[str, Any]) -> Any:
+    """A network does not refer to the AutoParallel that cut it, so the live objects are asked."""
+    for wrapper in filter(_is_wrapper, gc.get_objects()):
+        if any(parameters.get(held.name) is held for held in wrapper.get_parameters()):
+            return wrapper
+    return None
+
+
 def _plain(value: Any) -> Any:
     """As JSON can hold it."""
     value = value.asnumpy() if isinstance(value, mindspore.Tensor) else value
@@ -76,8 +119,9 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
     """Saves `run` every so many steps or minutes, when training ends, and on an exception.
 
     `strategy` is the job's strategy file, or the folder that holds those of all its stages; by
-    default, the file that the auto-parallel context saves. `network` defaults to the training
-    network, optimizer included. `rank` and `ranks` default to the communication group's.
+    default, the file that AutoParallel or the auto-parallel context saves. `network` defaults to
+    the training network, optimizer included. `rank` and `ranks` default to the communication
+    group's.
     """
 
     def __init__(
@@ -114,7 +158,8 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         self._on_exception, self._network = on_exception, network
         self._append_info = {} if append_info is None else append_info
         self._strategy_path = strategy
-        self._strategy: Strategy | None = None
+        self._strategy_files = Strategy()
+        self._wrapper: Any = None
         self._attempt = self._choose_attempt(attempt)
         self._first_step = self._saved_step = self._step = 0
         self._position, self._saved_at = (0, 0), time.monotonic()
@@ -124,8 +169,9 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         self._unreported: tuple[Any, Any] | None = None
         spool = Path(spool_dir) if spool_dir else None
         self._saver = Saver(self._client, run, spool, max_pending, exit_timeout)
-        if self._rank == 0 and (keep_last or keep_every_minutes):
-            self._saver.add_chore(lambda: self._set_retention(keep_last, keep_every_minutes))
+        retention = {"keep_last": keep_last, "keep_every_minutes": keep_every_minutes}
+        if self._rank == 0 and any(retention.values()):
+            self._saver.add_chore(lambda: self._set_retention(retention))
 
     def _choose_attempt(self, given: str | None) -> str:
         """A job id outlives a restart in place, so ranks that can agree on one add a salt."""
@@ -139,52 +185,110 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
             return shared
         return launch.as_name(f"{shared}-{salt.hex()}" if shared else salt.hex())
 
-    def _set_retention(self, keep_last: int | None, keep_every_minutes: int | None) -> None:
+    def _stored_retention(self) -> Json:
         try:
-            self._client.set_retention(
-                self._run, keep_last=keep_last, keep_every_minutes=keep_every_minutes
-            )
+            return self._client.retention(self._run)
+        except ServerError as error:
+            if error.code != "not_found":
+                raise
+            return {}
+
+    def _set_retention(self, given: Mapping[str, int | None]) -> None:
+        try:
+            stored = self._stored_retention()
+            policy = {name: value or stored.get(name) for name, value in given.items()}
+            if any(stored.get(name) != value for name, value in policy.items()):
+                self._client.set_retention(self._run, **policy)
         except ServerError as error:
             if error.status >= 500:
                 raise
             log.warning("retention of %s is not set, so old saves may stay: %s", self._run, error)
 
-    def _find_strategy(self, network: Any) -> Strategy | None:
+    def _find_strategy(self, networks: Sequence[Any], parameters: Mapping[str, Any]) -> Strategy:
         context = mindspore.get_auto_parallel_context
+        # Compiling a parallel network marks every parameter, also those that it leaves whole.
+        marked = self._ranks > 1 and any(parameter.sliced for parameter in parameters.values())
+        cells = [cell for network in networks for _, cell in network.cells_and_names()]
+        wrapper = next(filter(_is_wrapper, cells), None)
+        by_context = "auto_parallel" in context("parallel_mode")
+        if wrapper is None and marked and not by_context:
+            if self._wrapper is None:
+                self._wrapper = _wrapper_around(parameters)
+            wrapper = self._wrapper
+        compiled: dict[str, Any] = {}
+        for cell in [*networks] if wrapper is None else [*networks, wrapper]:
+            compiled |= cell.parameter_layout_dict
+        if marked and not compiled:
+            compiled = _layouts_of_jit()
         path = self._strategy_path or context("strategy_ckpt_config")["save_file"]
-        if not self._strategy and path:
-            self._strategy = Strategy(Path(path))
-        elif not path and (
-            network.parameter_layout_dict or "auto_parallel" in context("parallel_mode")
-        ):
+        if not path and wrapper is not None and (marked or compiled):
+            path = wrapper._save_strategy_file_path
+        if path and not self._strategy_files:
+            self._strategy_files = Strategy(Path(path))
+        shapes = {name: parameter.shape for name, parameter in parameters.items()}
+        strategy = self._strategy_files.completed(
+            self._rank, compiled, shapes, communication.get_group_size
+        )
+        sharded = by_context or (marked and wrapper is not None)
+        if sharded and not strategy and not compiled:
             raise ValueError("this network is sharded: pass strategy=, the file that its job saves")
-        return self._strategy
+        return strategy
 
-    def resume(self, *networks: Any, version: str = "latest") -> Resumed | None:
+    def resume(
+        self,
+        *networks: Any,
+        version: str = "latest",
+        replicas: str | Sequence[str] | None = None,
+        steps_per_epoch: int | None = None,
+    ) -> Resumed | None:
         """Loads this rank's share into the networks, such as a model and its optimizer.
 
         Returns None if the run has no commit yet. A sharded network must be compiled first.
+        `replicas` is the view's parameter, for copies that differ under another layout or size.
+        `steps_per_epoch` places a version that this callback did not save within its epoch.
         """
         if not networks and self._network is None:
             raise ValueError("resume() needs the networks to load into")
         if self._ranks == 1 or self._together:
             self._finish_leftovers()
-        manifest = self._client.find(f"{self._run}/{version}")
+        reference = f"{self._run}/{version}"
+        manifest = self._client.find(reference)
         if self._together:
             self._require_agreement(manifest["id"] if manifest else "")
         if not manifest and version == "latest":
             return None
-        manifest = manifest or self._client.manifest(f"{self._run}/{version}")
+        manifest = manifest or self._client.manifest(reference)
         pinned = f"{manifest['run']}/{manifest['id'] or version}"
-        self._load(pinned, networks or (self._network,), manifest)
-        metadata, values = manifest["metadata"], manifest["values"]
-        step = int(metadata.get("step", values.get("step_num", 0)))
-        self._saved_step = self._step = step
+        resumed = self._progress(pinned, manifest, steps_per_epoch)
+        self._load(pinned, networks or (self._network,), manifest, replicas)
+        self._saved_step = self._step = resumed.step
         self._attempt = launch.as_name(f"{self._attempt}-{manifest['id'][:8]}")
-        position = metadata.get("position", (values.get("epoch_num", 0), 0))
-        return Resumed(
-            manifest["version"], step, position[0], position[1], metadata.get("info", {})
+        return resumed
+
+    def _progress(self, pinned: str, manifest: Json, steps_per_epoch: int | None) -> Resumed:
+        metadata, counters = manifest["metadata"], manifest["values"]
+        info = metadata.get("info", {})
+        if common := self._mindformers_counters(pinned, manifest):
+            info = info or common
+            counters = counters | {key: value for key, value in common.items() if value is not None}
+            # Its PyNative trainer, which alone counts samples, puts the last step in step_num.
+            if common.get("consumed_samples") is not None or "step_num" not in counters:
+                counters["step_num"] = counters.get("global_step", 0)
+        step = int(metadata.get("step", counters.get("step_num", 0)))
+        epoch, in_epoch = metadata.get("position") or (
+            divmod(step, steps_per_epoch) if steps_per_epoch else (counters.get("epoch_num", 0), 0)
         )
+        return Resumed(manifest["version"], step, int(epoch), in_epoch, info)
+
+    def _mindformers_counters(self, pinned: str, manifest: Json) -> Json:
+        """What the common.json beside the main model's files holds, if there is one."""
+        weights = [path for model in manifest["models"] if model["main"] for path in model["files"]]
+        wanted = {posixpath.join(posixpath.dirname(path), "common.json") for path in weights}
+        for file in manifest["files"]:
+            if file["path"] in wanted:
+                common = json.loads(self._client.read_file(pinned, file["path"]))
+                return common if isinstance(common, dict) else {}
+        return {}
 
     def _finish_leftovers(self) -> None:
         count = self._saver.adopt_leftovers(self._rank)
@@ -200,26 +304,70 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         if _sum_over_ranks([not agreed]) != [0]:
             raise Error(f"another job committed to {self._run} while the ranks were resuming")
 
-    def _load(self, pinned: str, networks: Sequence[Any], manifest: Mapping[str, Any]) -> None:
-        view: dict[str, Any] = {}
-        if strategy := self._find_strategy(networks[0]):
-            layout = strategy.as_tar()
-            view = {"layout": f"job-{hashlib.sha256(layout).hexdigest()[:24]}", "rank": self._rank}
-            self._client.put_layout(view["layout"], layout)
+    def _load(
+        self, pinned: str, networks: Sequence[Any], manifest: Json, settle: object = None
+    ) -> None:
+        parameters = _own_parameters(*networks)
+        strategy = self._find_strategy(networks, parameters)
+        view: Json = {"replicas": settle}
         if "position" in manifest["metadata"]:
             # This callback saves slices only, even where all of them happen to be equal.
             view["from_"] = "source"
+        paths = {file["path"] for file in manifest["files"]}
+        source = manifest.get("source") or {}
+        same_size = self._ranks > 1 and source.get("ranks") == self._ranks
+        own_digests = replicas.digests_path(self._rank)
+        if same_size and own_digests in paths:
+            saved = json.loads(self._client.read_file(pinned, own_digests))
+            slices = self._slices(strategy, parameters).items()
+            as_saved = all(saved.get(name, {}).get("slice") == which for name, which in slices)
+            if as_saved:
+                # The rank sent each copy that differs, so this settles only other ranks' tensors.
+                view["replicas"] = "first"
+        else:
+            as_saved = same_size and not strategy and source["kind"] == "replicated"
+        if as_saved:
+            view |= {"layout": "source", "rank": self._rank}
+        else:
+            if replicas.COMPARISON in paths and not settle:
+                view["replicas"] = self._settle_copies(pinned, parameters)
+            if strategy:
+                layout = strategy.as_tar()
+                name = f"job-{hashlib.sha256(layout).hexdigest()[:24]}"
+                self._client.put_layout(name, layout)
+                view |= {"layout": name, "rank": self._rank}
         tensors = self._client.load(pinned, "mindspore", **view)
-        parameters = _own_parameters(*networks)
         for name, parameter in parameters.items():
-            found = tensors.get(name)
+            found = tensors.setdefault(name, tensors.get(name + replicas.OWN_SUFFIX))
             if found is None or (found.shape, found.dtype) != (parameter.shape, parameter.dtype):
                 has = "nothing" if found is None else f"{found.dtype} {found.shape}"
                 raise Error(
                     f"{name} is {parameter.dtype} {parameter.shape}, but {pinned} has {has} for it"
                 )
         for name, parameter in parameters.items():
-            parameter.set_data(tensors.pop(name))
+            # Without its mark, the next compilation would cut the slice again.
+            parameter.set_data(tensors.pop(name), parameter.sliced)
+
+    def _settle_copies(self, pinned: str, parameters: Mapping[str, Any]) -> list[str]:
+        """The `replicas` for a job that is not laid out like the one that saved."""
+        differ = json.loads(self._client.read_file(pinned, replicas.COMPARISON))["differ"]
+        for name in differ:
+            wanted = parameters.get(name)
+            # Counters and seeds may differ freely; weights may not, even of one element.
+            if wanted is not None and (wanted.size != 1 or _is_trained(wanted)):
+                raise Error(
+                    f"{name} differs between the ranks that saved {pinned}, and no strategy says "
+                    "how it is cut; resume with that job's ranks and strategy, or pass "
+                    "replicas='first' to give every rank the lowest one's copy"
+                )
+        # A rank that gave up waiting for digests has sent its own statistics too.
+        patterns = [f"*{word}" for word in _STATISTICS]
+        patterns += [name for name in differ if name not in parameters and "*" not in name]
+        return [f"first:{pattern}" for pattern in patterns[:_MOST_PATTERNS]]
+
+    def _slices(self, strategy: Strategy, parameters: Mapping[str, Any]) -> dict[str, str]:
+        shapes = {name: parameter.shape for name, parameter in parameters.items()}
+        return {name: strategy.slice_of(self._rank, name, shapes) for name in parameters}
 
     def on_train_begin(self, run_context: Any) -> None:
         args = run_context.original_args()
@@ -248,7 +396,8 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         if is_first:
             # By now every rank has resumed, so a late commit cannot set them apart.
             self._saver.adopt_leftovers(self._rank)
-            self._find_strategy(self._network or self._train_network)
+            network = self._train_network if self._network is None else self._network
+            self._find_strategy([network], _own_parameters(network))
         if self._is_due():
             self.save()
 
@@ -285,7 +434,9 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         if network is None:
             raise ValueError("outside Model.train, save() needs the network")
         self._saver.wait_for_room()
-        files = self._snapshot(network)
+        parameters = _own_parameters(network)
+        strategy = self._find_strategy([network], parameters)
+        files = self._snapshot(strategy, parameters)
         info = {name: _plain(value) for name, value in self._append_info.items()}
         save = SaveInfo(
             self._step,
@@ -294,28 +445,27 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
             self._ranks,
             time.time(),
             {"position": self._position, "info": info},
-            {} if self._strategy else {"layout": "replicated"},
+            {} if strategy else {"layout": "replicated"},
+            slices=self._slices(strategy, parameters) if self._ranks > 1 else None,
+            statistics=_running_statistics(network),
+            epochs=[
+                name
+                for name, one in parameters.items()
+                if _is_epoch_counter(one) and not strategy.names(self._rank, name)
+            ],
         )
         self._saver.submit(save, files)
         self._saved_step, self._saved_at = self._step, time.monotonic()
 
-    def _snapshot(self, network: Any) -> dict[str, Payload]:
-        strategy, parameters = self._find_strategy(network), _own_parameters(network)
-        shapes = {name: parameter.shape for name, parameter in parameters.items()}
+    def _snapshot(self, strategy: Strategy, parameters: Mapping[str, Any]) -> dict[str, Payload]:
+        """All that the rank holds: what it may leave to others shows only later."""
         tensors: dict[str, Any] = {"step_num": numpy.int64(self._step)}
         for name, parameter in parameters.items():
             if hasattr(parameter, "key_dtype"):
                 raise SaveError(f"{name} is a MapParameter; save it to a .ckpt and upload that")
-            if strategy:
-                sends = strategy.sends(self._rank, name, shapes)
-            else:
-                sends = choose(name, range(self._ranks)) == self._rank
-            # Counters and the like may differ between ranks, so each rank sends its own.
-            if sends or math.prod(parameter.shape) == 1:
-                tensors[name] = to_raw(name, parameter, copy=True)
-        files: dict[str, Payload] = {}
-        files[f"rank_{self._rank}/model.safetensors"] = tensors_payload(tensors)
-        if strategy and strategy.leads_stage(self._rank):
+            tensors[name] = to_raw(name, parameter, copy=True)
+        files: dict[str, Payload] = {replicas.weights_path(self._rank): tensors_payload(tensors)}
+        if strategy.leads_stage(self._rank):
             folder = f"rank_{self._rank}"
             files |= {f"{folder}/{p}": MemoryPayload([body]) for p, body in strategy.files.items()}
         return files

@@ -6,23 +6,30 @@ more than `max_pending` are waiting. Every failure is logged, and `wait` raises 
 
 import atexit
 import logging
+import math
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from ckptd import names, publish
+from ckptd import names
 from ckptd.client import Client
 from ckptd.errors import Error, SaveError, ServerError
 from ckptd.payload import Payload
-from ckptd.spool import Save, SaveInfo
+from ckptd.publish import Outcome, Publication
+from ckptd.spool import Save, SaveInfo, make_private
 
 log = logging.getLogger("ckptd")
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 15.0
+_SHORTEST_PAUSE, _LONGEST_PAUSE, _LONGEST_PAUSE_FOR_DIGESTS = 0.05, 15.0, 2.0
+# Seconds of silence from the other ranks. After the first, a rank sends all that it has; the second
+# takes its place when the process is about to end or to resume. After the third, `wait` raises.
+_PATIENCE_FOR_DIGESTS, _PATIENCE_IN_A_HURRY, _PATIENCE_FOR_RANKS = 300.0, 20.0, 600.0
 _PATIENCE_AT_EXIT = 30.0
 _OTHERS = "waiting for the other ranks"
+_DIGESTS = "waiting for the other ranks' digests"
 
 
 @dataclass(frozen=True)
@@ -35,6 +42,7 @@ class PendingSave:
 @dataclass(eq=False)
 class _Entry:
     save: Save
+    publication: Publication
     reason: str = "uploading"
     refused: bool = False  # Retrying will not help until someone acts.
     ready: bool = True
@@ -64,6 +72,8 @@ class Saver:
         self._chores: list[Callable[[], None]] = []
         self._rounds, self._hurry, self._closed = 0, False, False
         self._writer: threading.Thread | None = None
+        self._patience = _PATIENCE_FOR_DIGESTS
+        make_private(self._spool)
         threading.Thread(target=self._work, name="ckptd-upload", daemon=True).start()
         atexit.register(self._flush_at_exit)
 
@@ -79,7 +89,8 @@ class Saver:
 
     def submit(self, info: SaveInfo, files: Mapping[str, Payload]) -> None:
         """The payloads must not change afterwards."""
-        entry = _Entry(Save(info, files), reason="writing to local disk", ready=False)
+        entry = self._entry(Save(info, files))
+        entry.reason, entry.ready = "writing to local disk", False
         self.wait_for_room()
         self._add([entry])
         self._writer = threading.Thread(target=self._spool_entry, args=[entry], name="ckptd-spool")
@@ -87,7 +98,7 @@ class Saver:
 
     def adopt_leftovers(self, rank: int | None) -> int:
         """Takes on the saves that ended processes left, and returns their number."""
-        entries = [_Entry(save) for save in Save.leftovers(self._spool, rank)]
+        entries = [self._entry(save) for save in Save.leftovers(self._spool, rank)]
         self._add(entries)
         return len(entries)
 
@@ -96,11 +107,18 @@ class Saver:
             return [PendingSave(e.save.info.step, e.reason, e.save.folder) for e in self._entries]
 
     def wait(self, timeout: float | None = None) -> None:
-        """Raises SaveError if a save is refused, or is still pending after `timeout` seconds."""
+        """Raises SaveError if a save is refused, or is still pending after `timeout` seconds.
+
+        With no timeout, it raises once the other ranks have been silent for ten minutes.
+        """
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with self._changed:
             fresh = self._rounds + 2
             self._nudge()
-            self._changed.wait_for(lambda: self._settled(fresh), timeout)
+            while not self._settled(fresh) and (left := deadline - time.monotonic()) > 0:
+                if timeout is None and self._rounds >= fresh and self._is_deserted():
+                    break
+                self._changed.wait(min(left, _LONGEST_PAUSE))
             waiting = self.pending()
         if waiting:
             steps = "; ".join(f"step {save.step}: {save.reason}" for save in waiting)
@@ -109,15 +127,19 @@ class Saver:
     def wait_for_uploads(self, timeout: float) -> None:
         """Returns once this rank has done its part in every save, or cannot."""
         with self._changed:
+            self._lose_patience(timeout)
             self._changed.wait_for(
                 lambda: all(e.refused or e.reason == _OTHERS for e in self._entries), timeout
             )
+            self._patience = _PATIENCE_FOR_DIGESTS
 
     def close(self, timeout: float | None = None) -> None:
         """Waits as `wait` does. What is still pending stays on disk for a later process."""
         atexit.unregister(self._flush_at_exit)
         try:
             self.wait_for_room()
+            with self._changed:
+                self._lose_patience(timeout)
             self.wait(timeout)
         finally:
             with self._changed:
@@ -132,6 +154,20 @@ class Saver:
                 self.close(min(self._exit_timeout, _PATIENCE_AT_EXIT))
         except SaveError as error:
             log.error("%s. The next launch, or `ckptctl flush %s`, sends them", error, self._run)
+
+    def _entry(self, save: Save) -> _Entry:
+        return _Entry(save, Publication(self._client, self._run, save))
+
+    def _lose_patience(self, timeout: float | None) -> None:
+        """Leaves half of the time for sending everything."""
+        self._patience = min(_PATIENCE_IN_A_HURRY, math.inf if timeout is None else timeout / 2)
+        self._nudge()
+
+    def _is_deserted(self) -> bool:
+        return all(
+            e.refused or (e.reason == _OTHERS and e.publication.silence() >= _PATIENCE_FOR_RANKS)
+            for e in self._entries
+        )
 
     def _settled(self, fresh_round: int) -> bool:
         """A refusal counts once it was tried again since the wait began."""
@@ -164,7 +200,9 @@ class Saver:
         while True:
             with self._changed:
                 self._changed.wait_for(lambda: self._hurry, pause if self._entries else None)
-                pause = _SHORTEST_PAUSE if self._hurry else min(2 * pause, _LONGEST_PAUSE)
+                comparing = any(entry.reason == _DIGESTS for entry in self._entries)
+                longest = _LONGEST_PAUSE_FOR_DIGESTS if comparing else _LONGEST_PAUSE
+                pause = _SHORTEST_PAUSE if self._hurry else min(2 * pause, longest)
                 self._hurry, entries = False, [entry for entry in self._entries if entry.ready]
                 if self._closed:
                     for entry in entries:
@@ -190,7 +228,7 @@ class Saver:
     def _advance_all(self, entries: list[_Entry]) -> None:
         for at, entry in enumerate(entries):
             try:
-                self._advance(entry)
+                self._advance(entry, entries[:at])
             except Exception as error:
                 refused = _is_refusal(error)
                 for hit in [entry] if refused else entries[at:]:
@@ -198,15 +236,24 @@ class Saver:
                 if not refused:
                     return  # A later step must not pass this one.
 
-    def _advance(self, entry: _Entry) -> None:
+    def _advance(self, entry: _Entry, older: list[_Entry], urgent: bool = False) -> None:
         while self._chores:
             self._chores[0]()
             del self._chores[0]
-        outcome, step = publish.advance(self._client, self._run, entry.save), entry.save.info.step
-        if outcome is publish.Outcome.WAITING:
-            entry.reason, entry.refused = _OTHERS, False
+        outcome, step = entry.publication.advance(self._patience, urgent), entry.save.info.step
+        if outcome is Outcome.READY:
+            # Ranks send digests in step order, so those of an older save have come or never will.
+            # It goes first, lest this one overtake it.
+            for other in older:
+                if other.reason == _DIGESTS and other.save.info.rank == entry.save.info.rank:
+                    self._advance(other, [], urgent=True)
+            entry.reason = "uploading"
+            outcome = entry.publication.advance(self._patience)
+        if outcome in (Outcome.COMPARING, Outcome.WAITING):
+            entry.reason = _DIGESTS if outcome is Outcome.COMPARING else _OTHERS
+            entry.refused = False
             return
-        if outcome is publish.Outcome.OVERTAKEN:
+        if outcome is Outcome.OVERTAKEN:
             log.warning("dropped step %d of %s: a newer save is committed", step, self._run)
         else:
             log.info("step %d of %s is committed", step, self._run)
@@ -222,4 +269,5 @@ class Saver:
         entry.save.discard()
         with self._changed:
             self._entries.remove(entry)
+            entry.reason = "settled"
             self._changed.notify_all()

@@ -1,13 +1,16 @@
 """Saves that wait on local disk. Each is a folder with one rank's files and a description.
 
 The description is written last, so a folder without one is debris. The process that works on a
-save holds a lock on its folder; any other process may adopt an unlocked one.
+save holds a lock on its folder; any other process may adopt an unlocked one. Only their
+owner may read saves.
 """
 
+import contextlib
 import fcntl
 import json
 import os
 import shutil
+import stat
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
@@ -17,6 +20,7 @@ from typing import Any
 from ckptd.payload import FilePayload, Payload
 
 _DESCRIPTION = "save.json"
+_SENDS_ALL = "sends-all"
 
 
 @dataclass(frozen=True)
@@ -28,11 +32,44 @@ class SaveInfo:
     saved_at: float  # Seconds since the epoch.
     metadata: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # Commit parameters.
+    # Which slice each tensor of the weights file is, if ranks are to compare them: see replicas.py.
+    slices: dict[str, str] | None = None
+    statistics: list[str] = field(default_factory=list)  # Batch norm's running ones.
+    epochs: list[str] = field(default_factory=list)  # Counters that may differ between ranks.
+
+
+def _make_folders(folder: Path) -> None:
+    """Path.mkdir would give the parents the default mode."""
+    if not folder.is_dir():
+        _make_folders(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+
+
+def _holds_only_own_saves(root: Path) -> bool:
+    return not root.stat().st_mode & stat.S_ISVTX and all(
+        run.is_dir()
+        and run.stat().st_uid == os.geteuid()
+        and all(rank.match("rank-*") for rank in run.iterdir())
+        for run in root.iterdir()
+    )
+
+
+def make_private(spool: Path) -> None:
+    """Closes a run's spool to other users, and the folder above it unless that has other uses."""
+    if not spool.is_dir():
+        return
+    for path in [spool, *spool.glob("rank-*"), *spool.glob("rank-*/step-*")]:
+        # Other ranks remove their saves meanwhile, and some file systems have no modes.
+        with contextlib.suppress(OSError):
+            path.chmod(0o700)
+    with contextlib.suppress(OSError):
+        if _holds_only_own_saves(spool.parent):
+            spool.parent.chmod(0o700)
 
 
 def _write(path: Path, blocks: Iterable[bytes | memoryview]) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
+    _make_folders(path.parent)
+    with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.writelines(blocks)
         file.flush()
         os.fsync(file.fileno())
@@ -54,13 +91,19 @@ class Save:
     def __init__(self, info: SaveInfo, files: Mapping[str, Payload]) -> None:
         self.info, self.files = info, files
         self.folder: Path | None = None
-        self.sent = False  # Whether the server has taken these very files.
+        self.sends_all = False  # Whether it has stopped waiting for the other ranks' digests.
         self._descriptor: int | None = None
+
+    def send_all(self) -> None:
+        """A later process must send the same bytes, so the choice is kept on disk."""
+        if self.folder:
+            _write(self.folder / _SENDS_ALL, [])
+        self.sends_all = True
 
     def move_to_disk(self, spool: Path) -> None:
         """On OSError the save stays in memory."""
         folder = spool / f"rank-{self.info.rank}" / f"step-{self.info.step}-{uuid.uuid4().hex[:8]}"
-        folder.mkdir(parents=True)
+        _make_folders(folder)
         self.folder, self._descriptor = folder, _lock(folder)
         try:
             for path, payload in self.files.items():
@@ -89,6 +132,9 @@ class Save:
     def _adopt(cls, folder: Path) -> "Save | None":
         descriptor = _lock(folder)
         try:
+            for path in folder.rglob("*"):
+                with contextlib.suppress(OSError):
+                    path.chmod(0o700 if path.is_dir() else 0o600)
             described = json.loads((folder / _DESCRIPTION).read_text())
             files = {path: FilePayload(folder / "files" / path) for path in described["files"]}
         except FileNotFoundError:
@@ -97,6 +143,7 @@ class Save:
             return None
         save = cls(SaveInfo(**described["info"]), files)
         save.folder, save._descriptor = folder, descriptor
+        save.sends_all = (folder / _SENDS_ALL).exists()
         return save
 
     @classmethod

@@ -1,35 +1,50 @@
-"""A MindSpore job's strategy files, read far enough to tell which replica sends each slice."""
+"""A MindSpore job's strategy, read far enough to tell which ranks should hold copies of a slice."""
 
+import copy
 import hashlib
 import importlib
 import io
 import json
 import math
 import tarfile
-import zlib
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from ckptd.errors import Error
 
-_ACCUMULATOR = "accu_grads."
+Shapes = Mapping[str, Sequence[int]]
+
+_ACCUMULATOR = "accu_grads"
+# State that the server is known to cut like its weight. Any other is sent by every rank.
+_STATE = {
+    _ACCUMULATOR,
+    "adam_m",
+    "adam_v",
+    "exp_avg",
+    "exp_avg_sq",
+    "moment1",
+    "moment2",
+    "moments",
+}
 
 
 @dataclass(frozen=True)
 class _Layout:
     mesh: tuple[int, ...]
-    split_axes: frozenset[int]  # Counted from the right, as tensor maps count them.
+    tensor_map: tuple[int, ...]  # Axes are counted from the right.
     optimizer_shards: int  # 0 for none, -1 for one per replica.
-    banded: bool  # A `field` split gives every rank its own rows, whatever the map says.
+    bands: int  # A `field` split gives every rank its own rows, whatever the map says.
+    rows: tuple[int, ...] = ()  # Of each share, under a manual split.
 
     def replicas(self, place: int, optimizer_sharded: bool) -> list[int]:
         """The places in the stage that hold the same slice as `place`."""
-        if self.banded:
+        if self.bands:
             return [place]
         peers, stride = [place], 1
         for axis, size in enumerate(reversed(self.mesh)):
-            if axis not in self.split_axes:
+            if axis not in self.tensor_map:
                 own = place // stride % size
                 peers = [peer + (at - own) * stride for at in range(size) for peer in peers]
             stride *= size
@@ -37,6 +52,29 @@ class _Layout:
         if not optimizer_sharded or not shards:
             return peers
         return peers[peers.index(place) % shards :: shards]
+
+    def as_json(self) -> dict[str, Any]:
+        peers = self.replicas(0, optimizer_sharded=False)
+        step = peers[-1] // max(len(peers) - 1, 1) if self.optimizer_shards else 0
+        return {
+            "dev_matrix": self.mesh,
+            "tensor_map": self.tensor_map,
+            "field": self.bands,
+            "opt_weight_shard_step": step,
+            "opt_weight_shard_size": self.optimizer_shards,
+        }
+
+
+def _from_compiler(
+    entry: Sequence[Any], shape: Sequence[int], group_size: Callable[[str], int]
+) -> _Layout | None:
+    """An entry of `parameter_layout_dict`. It lacks the rows of an uneven split, and how a nested
+    map was nested, so those give None."""
+    mesh, tensor_map, _, bands, uniform, group = entry[:6]
+    if not mesh or not uniform or len(tensor_map) != len(shape):
+        return None
+    layout = _Layout(tuple(mesh), tuple(tensor_map), 0, bands)
+    return replace(layout, optimizer_shards=group_size(group)) if group else layout
 
 
 def _from_json(body: bytes) -> tuple[int, Iterator[tuple[str, _Layout]]]:
@@ -47,9 +85,10 @@ def _from_json(body: bytes) -> tuple[int, Iterator[tuple[str, _Layout]]]:
             name,
             _Layout(
                 tuple(item["dev_matrix"]),
-                frozenset(item["tensor_map"]),
+                tuple(item["tensor_map"]),
                 item.get("opt_weight_shard_size", 0) if item.get("opt_weight_shard_step") else 0,
-                item.get("field", 0) > 0,
+                item.get("field", 0),
+                tuple(item.get("param_split_shape") or ()),
             ),
         )
         for name, item in document.get("parallel_layout_item", {}).items()
@@ -66,9 +105,10 @@ def _from_protobuf(body: bytes) -> tuple[int, Iterator[tuple[str, _Layout]]]:
             name,
             _Layout(
                 tuple(size for matrix in item.dev_matrix for size in matrix.dim),
-                frozenset(axis for entry in item.tensor_map for axis in entry.dim),
+                tuple(axis for entry in item.tensor_map for axis in entry.dim),
                 item.opt_weight_shard_size if item.opt_weight_shard_step else 0,
-                item.field > 0,
+                item.field,
+                tuple(rows for split in item.param_split_shape for rows in split.dim),
             ),
         )
         for name, item in items
@@ -78,11 +118,17 @@ def _from_protobuf(body: bytes) -> tuple[int, Iterator[tuple[str, _Layout]]]:
 
 
 class Strategy:
-    """Takes one file, merged or of one stage, or a folder of per-stage or per-rank files."""
+    """Takes one file, merged or of one stage, or a folder of per-stage or per-rank files.
 
-    def __init__(self, path: Path) -> None:
+    With no path it is empty, and so false: every tensor is whole on each rank that has it.
+    """
+
+    def __init__(self, path: Path | None = None) -> None:
         self.files: dict[str, bytes] = {}
         self._layouts: dict[tuple[int, str], _Layout] = {}
+        self._stage_size = 0
+        if not path:
+            return
         found = sorted(path.iterdir()) if path.is_dir() else [path]
         suffixes = {".ckpt", ".json"} if path.is_dir() else {path.suffix.lower()}
         bodies = {file.read_bytes() for file in found if file.suffix.lower() in suffixes}
@@ -90,8 +136,9 @@ class Strategy:
             self._add(body)
         if not self.files:
             raise Error(f"{path} holds no MindSpore strategy; is the network compiled yet?")
-        meshes = [layout.mesh for layout in self._layouts.values() if layout.mesh]
-        self._stage_size = math.prod(meshes[0]) if meshes else 0
+
+    def __bool__(self) -> bool:
+        return bool(self.files)
 
     def _add(self, body: bytes) -> None:
         is_json = body.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{")
@@ -101,23 +148,68 @@ class Strategy:
         for name, layout in layouts:
             prefix, dash, rest = name.partition("-")
             self._layouts[(int(prefix), rest) if dash else (stage, name)] = layout
+            if layout.mesh and not self._stage_size:
+                self._stage_size = math.prod(layout.mesh)
         name = f"{hashlib.sha256(body).hexdigest()[:16]}.{'json' if is_json else 'ckpt'}"
         self.files[f"strategy/{name}"] = body
 
     def leads_stage(self, rank: int) -> bool:
         return not self._stage_size or rank % self._stage_size == 0
 
-    def sends(self, rank: int, name: str, shapes: Mapping[str, Sequence[int]]) -> bool:
-        """`shapes` are those of the rank's slices. Names spread the work over the replicas."""
+    def completed(
+        self,
+        rank: int,
+        compiled: Mapping[str, Sequence[Any]],
+        shapes: Shapes,
+        group_size: Callable[[str], int],
+    ) -> "Strategy":
+        """With one more file for what `parameter_layout_dict` knows and the files leave out, as
+        they do frozen weights by default."""
+        entries, size = {}, self._stage_size
+        if self._layouts and not size:
+            return self  # A pipeline-only job cuts nothing.
+        for name in sorted(compiled.keys() & shapes.keys()):
+            # In a strategy, a hyphen ends the stage's number.
+            if "-" in name or math.prod(shapes[name]) == 1:
+                continue
+            if size and (rank // size, name) in self._layouts:
+                continue
+            layout = _from_compiler(compiled[name], shapes[name], group_size)
+            if layout and math.prod(layout.mesh) == (size := size or math.prod(layout.mesh)):
+                entries[f"{rank // size}-{name}"] = layout.as_json()
+        if not entries:
+            return self
+        whole = copy.copy(self)
+        whole.files, whole._layouts = dict(self.files), dict(self._layouts)
+        whole._add(json.dumps({"parallel_layout_item": entries}).encode())
+        return whole
+
+    def names(self, rank: int, name: str) -> bool:
+        return (rank // self._stage_size if self._stage_size else 0, name) in self._layouts
+
+    def slice_of(self, rank: int, name: str, shapes: Shapes) -> str:
+        """A text that is the same on the ranks that should hold copies of this rank's slice.
+
+        `shapes` are those of the rank's slices. Only digests show whether the copies are equal.
+        """
+        alone = f"rank {rank}"
         if not self._stage_size:
-            return True
+            return alone if self._layouts else "whole"
         stage, place = divmod(rank, self._stage_size)
+        prefix, _, weight = name.partition(".")
+        like_weight = shapes.get(weight, shapes[name]) == shapes[name]
         layout = self._layouts.get((stage, name))
+        if not layout and prefix in _STATE and (like_weight or prefix == _ACCUMULATOR):
+            layout = self._layouts.get((stage, weight))
         if not layout:
-            return place == choose(name, range(self._stage_size))
+            # The server may read it as some weight's state, and then needs each of its slices.
+            marks = [at for at, letter in enumerate(name) if letter in "._"]
+            parts = [part for at in marks for part in (name[:at], name[at + 1 :])]
+            return alone if any((stage, part) in self._layouts for part in parts) else "whole"
         # An accumulator's recorded optimizer sharding is true only if it is cut like its weight.
-        weight = shapes.get(name.removeprefix(_ACCUMULATOR), shapes[name])
-        return place == choose(name, layout.replicas(place, weight == shapes[name]))
+        first = layout.replicas(place, like_weight or prefix != _ACCUMULATOR)[0]
+        cut = (layout.mesh, layout.tensor_map, layout.optimizer_shards, layout.bands, layout.rows)
+        return f"{first} of {hashlib.sha256(json.dumps(cut).encode()).hexdigest()[:16]}"
 
     def as_tar(self) -> bytes:
         stream = io.BytesIO()
@@ -127,7 +219,3 @@ class Strategy:
                 member.size = len(body)
                 archive.addfile(member, io.BytesIO(body))
         return stream.getvalue()
-
-
-def choose(name: str, replicas: Sequence[int]) -> int:
-    return replicas[zlib.crc32(name.encode()) % len(replicas)]
