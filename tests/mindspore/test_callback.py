@@ -336,7 +336,7 @@ def test_a_wrong_url_is_not_taken_for_a_new_run(server, checkpoint, suffix):
     network = jobs.build()[0]
     assert checkpoint().resume(network) is None
     server.put("r/v", st.dumps(jobs.values(network)))
-    with pytest.raises(ckptd.Error, match=suffix):
+    with pytest.raises(ckptd.Error, match="route"):
         checkpoint(client=ckptd.Client(server.url + suffix)).resume(network)
 
 
