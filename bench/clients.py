@@ -47,7 +47,6 @@ def transfers(stage: Stage) -> Iterator[Result]:
     url, view = stage.ckptd.url(""), stage.ckptd.url(f"{LLAMA}/weights.safetensors")
     ours = _ckptctl(url, "pull", "llama/v1", folder, "--format", "safetensors")
     small = pull([*ours, "--layout", "tp8", "--rank", "0"])
-    pull(ours)  # The server hashes the view once.
     checked, unchecked, curl = measure.interleave(
         stage.rounds,
         lambda: pull(ours),
@@ -56,7 +55,7 @@ def transfers(stage: Stage) -> Iterator[Result]:
     )
     note = f"the client's memory and CPU; {small.memory >> 20} MiB for an eighth of the size"
     yield Comparison("ckptctl pull, unchecked", "curl", 0.7, unchecked, curl, note)
-    yield Comparison("ckptctl pull, with SHA-256", "curl, unchecked", 0.7, checked, curl)
+    yield Comparison("ckptctl pull, checked", "curl, unchecked", 0.7, checked, curl)
 
     with stage.empty_ckptd() as server:
 

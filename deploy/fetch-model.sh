@@ -24,8 +24,17 @@ chat_template.json'
 CR=$(printf '\r')
 BOM=$(printf '\357\273\277')
 children=
+login=
 
-say() { printf 'fetch-model: %s\n' "$*" >&2; }
+# A user and a password in the URL are left out.
+say() {
+    text=$*
+    while [ -n "$login" ]; do
+        case $text in *"://$login"*) ;; *) break ;; esac
+        text=${text%%"://$login"*}://${text#*"://$login"}
+    done
+    printf 'fetch-model: %s\n' "$text" >&2
+}
 
 fail() {
     say "$@"
@@ -123,8 +132,10 @@ fetch_rank() {
     name=${name#*filename=\"}
     name=${name%%\"*}
     case $name in '' | .* | *[!A-Za-z0-9._-]*) fail "rank $1 has no usable file name" ;; esac
+    etag=$(header "$part.probe" '[Ee][Tt]ag')
     for round in first second; do
-        require "$part" "$url?$view" --continue-at - --speed-limit 1 --speed-time 60
+        require "$part" "$url?$view" --continue-at - --speed-limit 1 --speed-time 60 \
+            --header "If-Match: $etag"
         require "$part.sha256" "$url.sha256?$view"
         read -r expected _ <"$part.sha256" || :
         actual=$(sha256sum <"$part")
@@ -240,6 +251,7 @@ case $1 in
 */v1/checkpoints/*/?*) api=${1%%/v1/checkpoints/*}/v1/checkpoints version=${1#*/v1/checkpoints/} ;;
 *) fail "the URL must end in /v1/checkpoints/RUN/VERSION" ;;
 esac
+case $api in *://*@*) login=${api#*://} && login=${login%@*}@ ;; esac
 # A run's own slash is written ~ in a path.
 case $config in */*/*) config=${config%%/*}'~'${config#*/} ;; esac
 case "&$extra" in *'&config='*) fail "use --config, which also brings the tokenizer" ;; esac
@@ -277,6 +289,12 @@ if [ -n "$config" ]; then
 fi
 config=${config:-$version}
 source="$version?$query ranks$ranks"
+if [ -n "$extra" ]; then
+    # A name map that was stored again under its old name shows only in the ETag.
+    first=${ranks# }
+    require "$work/probe" "$api/$version/weights.safetensors?$query&rank=${first%% *}" --range 0-0
+    source="$source $(header "$work/probe" '[Ee][Tt]ag')"
+fi
 
 if ! is_up_to_date; then
     # What an earlier run left is worth resuming only if it was after the same bytes.

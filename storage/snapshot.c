@@ -11,6 +11,7 @@
 #include "storage/blobs/reader.h"
 #include "storage/fs.h"
 #include "storage/index/driver.h"
+#include "storage/index/states.h"
 #include "storage/parts.h"
 
 /* The stamp, then the objects, then these. */
@@ -24,7 +25,7 @@ struct snapshot {
     int index_fd;
     uint64_t index_size;
     int list_fd; /* An array of struct blob_row, which may be too long for memory. */
-    size_t object_count;
+    size_t object_count, damaged_count;
     size_t loaded_file; /* 0 if `loaded` is empty. */
     struct loaded_blob loaded;
 };
@@ -53,6 +54,36 @@ static int list_object(const struct db_row *row, void *context, struct error *er
                     err);
 }
 
+#define SQL_IN_USE                                                                                 \
+    " EXISTS (SELECT 1 FROM refs r CROSS JOIN files f CROSS JOIN versions v WHERE r.blob = b.seq"  \
+    " AND f.seq = r.file AND v.seq = f.version AND f.state <> " SQL_DROPPED                        \
+    " AND v.state <> " SQL_DELETED ")"
+
+static int check_small_blob(const struct db_row *row, void *context, struct error *err)
+{
+    struct snapshot *snapshot = context;
+    struct bytes data = db_row_blob(row, 1);
+
+    (void)err;
+    snapshot->damaged_count += checksum_of(data.data, data.size) != (uint64_t)db_row_int(row, 0);
+    return 0;
+}
+
+/* Small blobs travel inside the index, so they are checked here. */
+static int count_damaged(struct db *db, struct snapshot *snapshot, struct error *err)
+{
+    int64_t known;
+
+    if (db_query_int(db, "SELECT COUNT(*) FROM blobs b WHERE b.damaged = 1 AND" SQL_IN_USE, NULL, 0,
+                     &known, err) < 0)
+        return -1;
+    snapshot->damaged_count = (size_t)known;
+    return db_query(db,
+                    "SELECT b.checksum, d.data FROM blobs b LEFT JOIN blob_data d ON d.blob = b.seq"
+                    " WHERE b.storage_key IS NULL AND b.damaged = 0 AND" SQL_IN_USE,
+                    NULL, check_small_blob, snapshot, err);
+}
+
 static int capture(struct db *db, void *context, struct error *err)
 {
     struct snapshot *snapshot = context;
@@ -70,7 +101,8 @@ static int capture(struct db *db, void *context, struct error *err)
     if (db_query(db,
                  "SELECT " BLOB_COLUMNS " FROM blobs b WHERE b.storage_key IS NOT NULL "
                  "AND b.damaged = 0 AND b.generation > $1 ORDER BY b.seq",
-                 DB_ARGS(DB_INT(snapshot->since)), list_object, snapshot, err) < 0)
+                 DB_ARGS(DB_INT(snapshot->since)), list_object, snapshot, err) < 0 ||
+        count_damaged(db, snapshot, err) < 0)
         return -1;
     return db->ops->copy(db, snapshot->index_path, err);
 }
@@ -149,6 +181,11 @@ const char *snapshot_mark(const struct snapshot *snapshot)
     return snapshot->mark;
 }
 
+size_t snapshot_damaged_count(const struct snapshot *snapshot)
+{
+    return snapshot->damaged_count;
+}
+
 size_t snapshot_file_count(const struct snapshot *snapshot)
 {
     return 1 + snapshot->object_count + TRAILING_COUNT;
@@ -196,10 +233,12 @@ int snapshot_describe(struct snapshot *snapshot, size_t file, struct snapshot_fi
     return 0;
 }
 
-static int load(struct snapshot *snapshot, size_t file, struct error *err)
+int snapshot_check(struct snapshot *snapshot, size_t file, struct error *err)
 {
     struct blob_row row;
 
+    if (file == 0 || file > snapshot->object_count || file == snapshot->loaded_file)
+        return 0;
     loaded_blob_release(snapshot->storage, &snapshot->loaded);
     snapshot->loaded_file = 0;
     if (read_row(snapshot, file, &row, err) < 0 ||
@@ -221,7 +260,7 @@ int snapshot_read(struct snapshot *snapshot, size_t file, uint64_t offset, void 
     }
     if (file > snapshot->object_count)
         return read_exactly(snapshot->index_fd, out, size, offset, err);
-    if (file != snapshot->loaded_file && load(snapshot, file, err) < 0)
+    if (snapshot_check(snapshot, file, err) < 0)
         return -1;
     return blob_guarded_copy(out, snapshot->loaded.bytes.data + offset, size, err);
 }

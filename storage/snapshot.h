@@ -25,10 +25,14 @@ int snapshot_open(struct storage *storage, const char *since, struct snapshot **
 void snapshot_close(struct snapshot *snapshot);
 
 const char *snapshot_mark(const struct snapshot *snapshot);
+/* How many blobs that a version uses are known to be damaged, whether older than `since` or not. */
+size_t snapshot_damaged_count(const struct snapshot *snapshot);
 /* The index comes last, so that a copy that was cut short cannot pass for a whole one. */
 size_t snapshot_file_count(const struct snapshot *snapshot);
 int snapshot_describe(struct snapshot *snapshot, size_t file, struct snapshot_file *out,
                       struct error *err);
+/* ERROR_DAMAGED if the file is an object that is missing or has wrong bytes. */
+int snapshot_check(struct snapshot *snapshot, size_t file, struct error *err);
 /* Copies bytes that lie inside the file. An object is checked before its first byte is given. */
 int snapshot_read(struct snapshot *snapshot, size_t file, uint64_t offset, void *out, size_t size,
                   struct error *err);

@@ -7,6 +7,7 @@
 #include "base/text.h"
 
 static const char SPACE[] = " \t";
+static const char UNIT[] = "bytes=";
 
 static bool is_star(const char *list)
 {
@@ -74,10 +75,23 @@ static struct verdict judge_range(const char *text, uint64_t size, bool pinned)
     return (struct verdict){OUTCOME_PART, start, end - start};
 }
 
+bool conditions_resume_blindly(const struct conditions *conditions)
+{
+    const char *text = conditions->range;
+    uint64_t first = 0;
+
+    if (!text || strncasecmp(text, UNIT, strlen(UNIT)) != 0 || conditions->if_range ||
+        (conditions->if_match && !is_star(conditions->if_match)))
+        return false;
+    text += strlen(UNIT);
+    text += strspn(text, SPACE);
+    return take_number(&text, &first) && first > 0 && *text == '-' &&
+           !text[1 + strspn(text + 1, SPACE)];
+}
+
 struct verdict conditions_judge(const struct conditions *conditions, const char *etag,
                                 uint64_t size, bool moving)
 {
-    static const char UNIT[] = "bytes=";
     const char *range = conditions->range;
     const char *unwanted = conditions->if_none_match;
     const char *wanted = conditions->if_match;

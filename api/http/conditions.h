@@ -26,6 +26,10 @@ struct verdict {
     uint64_t start, length; /* The whole, unless the outcome is OUTCOME_PART. */
 };
 
+/* Whether they ask for the rest of a file, as "bytes=N-" from past its start, with no ETag to show
+ * that the client's own part is of the same bytes. `curl -C -` and `wget -c` do that. */
+bool conditions_resume_blindly(const struct conditions *conditions);
+
 /* `etag` has no quotes; bytes with none (NULL) have no ranges. Several ranges get the whole. */
 struct verdict conditions_judge(const struct conditions *conditions, const char *etag,
                                 uint64_t size, bool moving);

@@ -96,15 +96,27 @@ static int refuse_unpinned(struct http_request *req, const char *id, struct erro
                           id);
 }
 
-int http_reply_download(struct http_request *req, const struct http_download *download,
-                        struct error *err)
+static struct conditions conditions_of(const struct http_request *req)
 {
-    const struct conditions conditions = {
+    return (struct conditions){
         .range = http_request_header(req, "Range"),
         .if_range = http_request_header(req, "If-Range"),
         .if_match = http_request_header(req, "If-Match"),
         .if_none_match = http_request_header(req, "If-None-Match"),
     };
+}
+
+bool http_request_resumes_blindly(const struct http_request *req)
+{
+    const struct conditions conditions = conditions_of(req);
+
+    return conditions_resume_blindly(&conditions);
+}
+
+int http_reply_download(struct http_request *req, const struct http_download *download,
+                        struct error *err)
+{
+    const struct conditions conditions = conditions_of(req);
     uint64_t size = download->stream.size;
     struct verdict verdict =
         conditions_judge(&conditions, download->etag, size, download->pinned_id != NULL);

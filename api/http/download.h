@@ -14,6 +14,9 @@ struct http_download {
     bool secret; /* No cache may keep it. */
 };
 
+/* See conditions_resume_blindly. */
+bool http_request_resumes_blindly(const struct http_request *req);
+
 /* Takes over the stream, even on failure, and copies the strings. */
 int http_reply_download(struct http_request *req, const struct http_download *download,
                         struct error *err);

@@ -17,6 +17,8 @@ struct http_stream {
     /* Fills the buffer with exactly those bytes. Each call starts where the last one ended. */
     int (*read)(void *state, uint64_t offset, void *buffer, size_t size, struct error *err);
     void (*close)(void *state);
+    /* The last byte is read by itself, so that a failure there withholds nothing else. */
+    bool may_fail_at_end;
 };
 
 struct http_header {

@@ -30,6 +30,7 @@ struct http_request {
     struct store *store;
     struct arena arena;
     const char *method;
+    const char *target; /* As it arrived. */
     const struct http_route *route;
     struct http_pairs captures, query;
     char run[LIMIT_NAME + 1]; /* The path's run in its stored spelling; empty if it has none. */
@@ -41,7 +42,6 @@ struct http_request {
     /* The rest is for api/http alone. */
     struct MHD_Connection *mhd;
     struct connection *connection;
-    const char *target; /* As it arrived. */
     char id[REQUEST_ID_SIZE];
     int64_t began_us;
     struct ticket ticket;

@@ -2,10 +2,13 @@
 
 #include <assert.h>
 #include <microhttpd.h>
+#include <openssl/evp.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "api/http/connections.h"
 #include "api/http/server.h"
+#include "base/digest.h"
 
 enum {
     /* A smaller block costs more system calls, and a larger one leaves the core's cache between
@@ -41,6 +44,14 @@ static int read_stream(const struct http_reply *reply, uint64_t position, void *
     return reply->stream.read(reply->stream.state, reply->stream_start + position, out, size, err);
 }
 
+/* How many of the `size` bytes at `position` may be read together. */
+static size_t read_size(const struct http_reply *reply, uint64_t position, size_t size)
+{
+    bool holds_last = position + size == reply->stream_length;
+
+    return reply->stream.may_fail_at_end && holds_last && size > 1 ? size - 1 : size;
+}
+
 /* libmicrohttpd asks for the bytes in order, and never for more than are left. */
 static ssize_t fill_block(void *context, uint64_t position, char *block, size_t size)
 {
@@ -56,6 +67,7 @@ static ssize_t fill_block(void *context, uint64_t position, char *block, size_t 
         memcpy(block, first->data, size);
         buffer_release(first);
     } else {
+        size = read_size(&req->reply, position, size);
         rc = read_stream(&req->reply, position, block, size, &err);
     }
     if (rc < 0 || position + size == req->reply.stream_length)
@@ -81,7 +93,7 @@ static int read_first_block(struct http_request *req, struct error *err)
 {
     struct http_reply *reply = &req->reply;
     bool is_short = reply->stream_length <= block_size(req);
-    size_t size = is_short ? reply->stream_length : BLOCK_MIN;
+    size_t size = read_size(reply, 0, is_short ? reply->stream_length : BLOCK_MIN);
 
     if (!reply->stream.read || !has_body(req))
         return 0;
@@ -120,6 +132,21 @@ static bool add(struct MHD_Response *response, const char *name, const char *val
     return !value || MHD_add_response_header(response, name, *value ? value : " ") == MHD_YES;
 }
 
+/* Content-Digest (RFC 9530) on request, for a body that is at hand before it is sent. */
+static bool add_digest(const struct http_request *req, struct MHD_Response *response)
+{
+    const char *wanted = http_request_header(req, "Want-Content-Digest");
+    struct bytes content = req->reply.content;
+    unsigned char digits[2 * DIGEST_SIZE];
+    char value[sizeof digits + sizeof "sha-256=::"];
+
+    if (!wanted || !strstr(wanted, "sha-256") || !has_body(req) || content.size == 0)
+        return true;
+    EVP_EncodeBlock(digits, digest_of(content.data, content.size).bytes, DIGEST_SIZE);
+    snprintf(value, sizeof value, "sha-256=:%s:", (const char *)digits);
+    return add(response, "Content-Digest", value);
+}
+
 static bool add_headers(const struct http_request *req, struct MHD_Response *response)
 {
     const struct http_reply *reply = &req->reply;
@@ -133,7 +160,7 @@ static bool add_headers(const struct http_request *req, struct MHD_Response *res
             caching = NULL;
     }
     return add(response, "Content-Type", reply->content_type) &&
-           add(response, "Cache-Control", caching) &&
+           add(response, "Cache-Control", caching) && add_digest(req, response) &&
            add(response, "X-Content-Type-Options", "nosniff") &&
            add(response, "X-Request-Id", req->id) &&
            add(response, "Retry-After", busy ? RETRY_SECONDS : NULL) &&

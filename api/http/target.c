@@ -38,6 +38,13 @@ static int unescape(char *text, bool plus_is_space, struct error *err)
     return 0;
 }
 
+char *target_unescape(const char *text, struct arena *arena, struct error *err)
+{
+    char *copy = arena_strdup(arena, text, err);
+
+    return copy && unescape(copy, false, err) == 0 ? copy : NULL;
+}
+
 int target_parse_pairs(const char *text, struct arena *arena, struct http_pairs *out,
                        struct error *err)
 {

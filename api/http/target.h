@@ -28,6 +28,8 @@ int target_parse(const char *text, struct arena *arena, struct http_target *out,
 /* The same rules for a query on its own, or a form's body. */
 int target_parse_pairs(const char *text, struct arena *arena, struct http_pairs *out,
                        struct error *err);
+/* A copy with its escapes decoded; "+" stays. NULL on failure. */
+char *target_unescape(const char *text, struct arena *arena, struct error *err);
 /* Escapes every byte but letters, digits, "-._~" and those of `kept`. NULL on failure. */
 char *target_escape(const char *text, const char *kept, struct arena *arena, struct error *err);
 

@@ -53,12 +53,17 @@ static bool run_has_commit(const struct http_request *req)
     return found || err.kind != ERROR_NOT_FOUND;
 }
 
-static int open_revision(struct http_request *req, struct version **out, struct error *err)
+static const char *reference_of(const struct http_request *req)
 {
     const char *revision = http_request_capture(req, "version");
 
-    if (!revision || !strcmp(revision, "main"))
-        revision = "latest";
+    return !revision || !strcmp(revision, "main") ? "latest" : revision;
+}
+
+static int open_revision(struct http_request *req, struct version **out, struct error *err)
+{
+    const char *revision = reference_of(req);
+
     /* A revision that cannot be a name, such as refs/pr/1, is one that does not exist. */
     if (names_check_reference(revision, err) < 0)
         error_record(err, CODE_NOT_FOUND, "%s", err->message);
@@ -219,7 +224,8 @@ static bool is_from_hub_client(const struct http_request *req)
  * Sending that HEAD on to the id keeps it on one version even if the name moves meanwhile. */
 static bool should_pin(const struct http_request *req, const struct version *version)
 {
-    return version->moving && http_request_is_head(req) && is_from_hub_client(req);
+    return strcasecmp(reference_of(req), version->row.id) != 0 && http_request_is_head(req) &&
+           is_from_hub_client(req);
 }
 
 static int redirect_to_id(struct http_request *req, const struct version *version, const char *path,
@@ -251,8 +257,8 @@ static int answer_file(struct http_request *req, struct version *version, struct
         view_close(view);
         return -1;
     }
-    /* Hub clients read ranges of "main" as a matter of course, so those are not refused. */
-    return route_reply_view(req, view, NULL, err);
+    /* Hub clients read closed ranges of "main" as a matter of course, so those are not refused. */
+    return route_reply_view(req, view, reference_of(req), false, err);
 }
 
 static int get_model(struct http_request *req, struct error *err)

@@ -49,12 +49,8 @@ static int post_scrub(struct http_request *req, struct error *err)
 
 static int read_backup(void *backup, uint64_t offset, void *buffer, size_t size, struct error *err)
 {
-    size_t got = 0;
-
     (void)offset; /* With no ETag it has no ranges, so it is read in order from its start. */
-    if (backup_read(backup, buffer, size, &got, err) < 0)
-        return -1;
-    return got == size ? 0 : error_set(err, ERROR_IO, "the backup ended before its stated length");
+    return backup_read(backup, buffer, size, err);
 }
 
 static void close_backup(void *backup)
@@ -69,7 +65,7 @@ static int get_backup(struct http_request *req, struct error *err)
     if (backup_open(req->store, http_request_parameter(req, "since"), &backup, err) < 0)
         return -1;
     const struct http_download download = {
-        .stream = {backup, backup_size(backup), read_backup, close_backup},
+        .stream = {backup, backup_size(backup), read_backup, close_backup, .may_fail_at_end = true},
         .content_type = "application/x-tar",
         .file_name = "ckptd-backup.tar",
     };

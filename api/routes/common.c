@@ -49,8 +49,8 @@ static void close_view(void *view)
     view_close(view);
 }
 
-int route_reply_view(struct http_request *req, struct view *view, const char *pinned_id,
-                     struct error *err)
+int route_reply_view(struct http_request *req, struct view *view, const char *reference,
+                     bool moving, struct error *err)
 {
     const struct view_info *info = view_info(view);
     const struct http_download download = {
@@ -58,12 +58,21 @@ int route_reply_view(struct http_request *req, struct view *view, const char *pi
         .content_type = info->content_type,
         .file_name = info->file_name,
         .etag = *info->etag ? info->etag : NULL,
-        .pinned_id = pinned_id,
+        .pinned_id = moving ? info->version_id : NULL,
         .secret = http_request_header(req, "Checkpoint-Key") != NULL,
     };
 
+    if (!moving && download.etag && http_request_resumes_blindly(req) &&
+        view_check_resumable(view, reference, err) < 0) {
+        if (*info->version_id)
+            http_reply_problem_member(req, "id", json_string(info->version_id));
+        view_close(view);
+        return -1;
+    }
     if (http_reply_download(req, &download, err) < 0)
         return -1;
+    if (!http_request_is_head(req))
+        view_note_download(view);
     view_expect_end(view, req->reply.stream_start + req->reply.stream_length);
     if (info->tensor_dtype &&
         (http_reply_header(req, "Tensor-Dtype", info->tensor_dtype, err) < 0 ||

@@ -17,10 +17,11 @@ int route_name_version(struct http_request *req, const char *name, const char *i
  * The caller ends *out with version_close. */
 int route_open_version(struct http_request *req, struct version **out, struct error *err);
 
-/* Replies with the view as a download, and takes it over, even on failure. Unless `pinned_id` is
- * NULL, a range that continues an earlier download must prove that the bytes are the same. */
-int route_reply_view(struct http_request *req, struct view *view, const char *pinned_id,
-                     struct error *err);
+/* Replies with the view as a download, and takes it over, even on failure. `reference` is how the
+ * request named the version. A request for the rest of a file needs an ETag if a name in it has
+ * ever meant other bytes; with `moving`, every range past the start needs one. */
+int route_reply_view(struct http_request *req, struct view *view, const char *reference,
+                     bool moving, struct error *err);
 
 /* 200 with {"freed_bytes"}. */
 int route_reply_freed(struct http_request *req, uint64_t bytes, struct error *err);

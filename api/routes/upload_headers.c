@@ -6,7 +6,7 @@
 
 #include "base/text.h"
 
-int upload_parse_digest(const char *header, struct digest *out, struct error *err)
+int upload_parse_digest(const char *name, const char *header, struct digest *out, struct error *err)
 {
     static const char PREFIX[] = "sha-256=:";
     enum { DIGITS = 44 }; /* The base64 of 32 bytes, whose last digit is padding. */
@@ -18,8 +18,9 @@ int upload_parse_digest(const char *header, struct digest *out, struct error *er
     if (!text || strcspn(text, "=") != DIGITS - 1 || !text_starts_with(text + DIGITS - 1, "=:") ||
         EVP_DecodeBlock(decoded, (const unsigned char *)text, DIGITS) != (int)sizeof decoded)
         return error_set(err, ERROR_BAD_REQUEST,
-                         "Content-Digest must be sha-256=:BASE64:, as from "
-                         "`openssl dgst -sha256 -binary FILE | base64`");
+                         "%s must be sha-256=:BASE64:, as from "
+                         "`openssl dgst -sha256 -binary FILE | base64`",
+                         name);
     memcpy(out->bytes, decoded, DIGEST_SIZE);
     return 0;
 }

@@ -9,10 +9,11 @@
 
 /* An upload with everything that it borrows. It lives in the request's arena. */
 struct receiving {
+    struct http_request *req;
     struct upload *upload;
     struct upload_request request;
     struct commit_options commit;
-    struct digest content_digest;
+    struct digest content_digest, file_digest;
     uint8_t key[VIEW_KEY_MAX];
 };
 
@@ -46,6 +47,7 @@ static int read_request(const struct http_request *req, struct receiving *receiv
                         struct error *err)
 {
     const char *digest = http_request_header(req, "Content-Digest");
+    const char *file_digest = http_request_header(req, "Repr-Digest");
     const char *range = http_request_header(req, "Content-Range");
     struct upload_request *request = &receiving->request;
 
@@ -56,6 +58,7 @@ static int read_request(const struct http_request *req, struct receiving *receiv
         .path = http_request_capture(req, "path"),
         .length = req->length,
         .content_digest = digest ? &receiving->content_digest : NULL,
+        .file_digest = file_digest ? &receiving->file_digest : NULL,
         .has_rank = http_request_parameter(req, "rank") != NULL,
         .has_range = range != NULL,
     };
@@ -67,7 +70,10 @@ static int read_request(const struct http_request *req, struct receiving *receiv
     }
     if (http_request_flag(req, "ignore_crc", &request->ignore_crc, err) < 0 ||
         http_request_number(req, "rank", 0, LIMIT_RANKS - 1, &request->rank, err) < 0 ||
-        (digest && upload_parse_digest(digest, &receiving->content_digest, err) < 0) ||
+        (digest &&
+         upload_parse_digest("Content-Digest", digest, &receiving->content_digest, err) < 0) ||
+        (file_digest &&
+         upload_parse_digest("Repr-Digest", file_digest, &receiving->file_digest, err) < 0) ||
         (range && upload_parse_range(range, &request->range_start, &request->range_total, err) < 0))
         return -1;
     return read_key(req, receiving, err);
@@ -99,7 +105,14 @@ static int reply_manifest(struct http_request *req, bool created, json_t *manife
 
 static int write_upload(void *state, const void *data, size_t size, struct error *err)
 {
-    return upload_feed(((struct receiving *)state)->upload, data, size, err);
+    struct receiving *receiving = state;
+
+    if (upload_feed(receiving->upload, data, size, err) == 0)
+        return 0;
+    /* The body disagreed with the stored start, which is gone now. */
+    if (err->code == CODE_CANNOT_RESUME)
+        http_reply_problem_member(receiving->req, "received", json_integer(0));
+    return -1;
 }
 
 static int finish_upload(void *state, struct http_request *req, struct error *err)
@@ -129,6 +142,7 @@ static int put_upload(struct http_request *req, struct error *err)
 
     if (!receiving)
         return -1;
+    receiving->req = req;
     /* From here the request closes it, whatever happens. */
     http_request_receive(req,
                          (struct http_sink){receiving, write_upload, finish_upload, close_upload});

@@ -25,7 +25,8 @@ struct reading {
 
 static bool is_view_parameter(const char *name)
 {
-    return strcmp(name, "attempt") != 0 && strcmp(name, "limit") != 0 && strcmp(name, "after") != 0;
+    return strcmp(name, "attempt") != 0 && strcmp(name, "limit") != 0 &&
+           strcmp(name, "after") != 0 && strcmp(name, "checksums") != 0;
 }
 
 static int reading_init(struct reading *reading, struct http_request *req, struct error *err)
@@ -76,16 +77,34 @@ static int reply_sha256(struct http_request *req, struct view *view, struct erro
     return http_reply_static(req, "text/plain; charset=utf-8", line, DIGEST_HEX_SIZE, err);
 }
 
+/* The sums begin from the request's own target, so that they also show if that arrived changed.
+ * *label stays NULL if none are asked for. */
+static int read_checksums(struct http_request *req, const char **label, struct error *err)
+{
+    const char *kind = http_request_parameter(req, "checksums");
+
+    if (!kind)
+        return 0;
+    if (strcmp(kind, "crc32") != 0)
+        return error_set(err, ERROR_BAD_REQUEST, "checksums= must be crc32, not '%.40s'", kind);
+    *label = target_unescape(req->target, &req->arena, err);
+    return *label ? 0 : -1;
+}
+
 static int get_view(struct http_request *req, struct error *err)
 {
     struct reading reading = {0};
+    const char *label = NULL;
     struct view *view = NULL;
     int rc = -1;
 
-    if (reading_init(&reading, req, err) == 0 &&
-        view_open(reading.version, &reading.request, &view, err) == 0)
-        rc = route_reply_view(req, view, view_info(view)->moving ? reading.version->row.id : NULL,
-                              err);
+    if (read_checksums(req, &label, err) == 0 && reading_init(&reading, req, err) == 0 &&
+        view_open(reading.version, &reading.request, &view, err) == 0) {
+        if (label)
+            view_add_checksums(view, label);
+        rc = route_reply_view(req, view, http_request_capture(req, "version"),
+                              view_info(view)->moving, err);
+    }
     reading_release(&reading);
     return rc;
 }
@@ -129,20 +148,21 @@ out:
      .context = &(const struct view_route){.subject = __VA_ARGS__}, \
      .more_parameters = list_parameters}
 /* clang-format on */
-#define DOWNLOAD(path, handler, ...) ROUTE(path, handler, "attempt", LOAD_DOWNLOAD, __VA_ARGS__)
+#define DOWNLOAD(path, ...) ROUTE(path, get_view, "attempt checksums", LOAD_DOWNLOAD, __VA_ARGS__)
+#define DIGEST(path, ...) ROUTE(path, get_sha256, "attempt", LOAD_DOWNLOAD, __VA_ARGS__)
 
 const struct http_route view_routes[] = {
-    DOWNLOAD("/weights.safetensors", get_view, VIEW_WEIGHTS, .format = "safetensors"),
-    DOWNLOAD("/weights.safetensors.sha256", get_sha256, VIEW_WEIGHTS, .format = "safetensors"),
-    DOWNLOAD("/weights.ckpt", get_view, VIEW_WEIGHTS, .format = "ckpt"),
-    DOWNLOAD("/weights.ckpt.sha256", get_sha256, VIEW_WEIGHTS, .format = "ckpt"),
-    DOWNLOAD("/weights.tar", get_view, VIEW_WEIGHTS_TAR),
-    DOWNLOAD("/weights.tar.sha256", get_sha256, VIEW_WEIGHTS_TAR),
-    DOWNLOAD("/files.tar", get_view, VIEW_FILES_TAR),
-    DOWNLOAD("/files.tar.sha256", get_sha256, VIEW_FILES_TAR),
-    DOWNLOAD("/files/{path*}", get_view, VIEW_FILE, .capture = "path"),
-    DOWNLOAD("/sha256/{path*}", get_sha256, VIEW_FILE, .capture = "path"),
-    DOWNLOAD("/tensors/{name*}", get_view, VIEW_TENSOR, .capture = "name"),
+    DOWNLOAD("/weights.safetensors", VIEW_WEIGHTS, .format = "safetensors"),
+    DIGEST("/weights.safetensors.sha256", VIEW_WEIGHTS, .format = "safetensors"),
+    DOWNLOAD("/weights.ckpt", VIEW_WEIGHTS, .format = "ckpt"),
+    DIGEST("/weights.ckpt.sha256", VIEW_WEIGHTS, .format = "ckpt"),
+    DOWNLOAD("/weights.tar", VIEW_WEIGHTS_TAR),
+    DIGEST("/weights.tar.sha256", VIEW_WEIGHTS_TAR),
+    DOWNLOAD("/files.tar", VIEW_FILES_TAR),
+    DIGEST("/files.tar.sha256", VIEW_FILES_TAR),
+    DOWNLOAD("/files/{path*}", VIEW_FILE, .capture = "path"),
+    DIGEST("/sha256/{path*}", VIEW_FILE, .capture = "path"),
+    DOWNLOAD("/tensors/{name*}", VIEW_TENSOR, .capture = "name"),
     ROUTE("/tensors", get_report, "attempt limit after", LOAD_WORK, VIEW_TENSOR_LIST),
     ROUTE("/plan", get_report, "attempt limit after", LOAD_WORK, VIEW_PLAN),
     ROUTE("/diff", get_report, "attempt", LOAD_WORK, VIEW_DIFF),

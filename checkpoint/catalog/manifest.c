@@ -29,7 +29,8 @@ static json_t *uploads_json(const struct file_row *files, size_t count)
 
     for (const struct file_row *file = files; count > 0; file++, count--) {
         if (file->state != FILE_WHOLE && file->bytes >= 0)
-            json_push(&list, json_pack("{s:s, s:I, s:I, s:b}", "path", file->path, "received",
+            json_push(&list, json_pack("{s:s, s:I, s:I, s:I, s:b}", "path", file->path, "received",
+                                       (json_int_t)file_resume_point(file->received), "stored",
                                        (json_int_t)file->received, "bytes", (json_int_t)file->bytes,
                                        "arriving", file->state == FILE_ARRIVING));
     }

@@ -1,5 +1,6 @@
 #include "checkpoint/export/view.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -11,6 +12,8 @@
 #include "checkpoint/export/packs/packs.h"
 #include "checkpoint/export/view_parts.h"
 #include "checkpoint/names.h"
+#include "formats/mindspore/crc.h"
+#include "storage/index/meanings.h"
 #include "storage/index/view_digests.h"
 
 int view_new(struct version *version, const struct view_request *request, struct view **out,
@@ -50,6 +53,7 @@ int view_finish(struct view *view, const char *file_name, struct error *err)
         *slash = '_';
     view->info.size = view->source->size;
     view->info.file_name = name;
+    view->info.version_id = inputs->version->row.id;
     /* An uploaded page is never given a type that a browser would run. */
     if (!view->info.content_type)
         view->info.content_type = "application/octet-stream";
@@ -203,6 +207,111 @@ const struct view_info *view_info(const struct view *view)
     return &view->info;
 }
 
+/* What an open version serves has a name of its own in meanings.h. It is empty for other views. */
+enum { UPLOADED_NAME_SIZE = LIMIT_NAME + LIMIT_PATH + 2 };
+
+static void name_uploaded(const struct view *view, const char *version,
+                          char name[UPLOADED_NAME_SIZE])
+{
+    const struct view_request *request = &view->inputs.request;
+
+    *name = '\0';
+    if (request->subject == VIEW_FILE || request->subject == VIEW_FILES_TAR)
+        snprintf(name, UPLOADED_NAME_SIZE, "%s/%s", version, request->name ? request->name : "");
+}
+
+static struct bytes identity_of(const struct view *view)
+{
+    return (struct bytes){view->source->identity.bytes, DIGEST_SIZE};
+}
+
+int view_check_resumable(struct view *view, const char *reference, struct error *err)
+{
+    static const char WAY_OUT[] = "download from the start, or send If-Range with the ETag of the "
+                                  "first reply";
+    const struct version_row *row = &view->inputs.version->row;
+    const struct view_request *request = &view->inputs.request;
+    const char *layouts = meanings_document_scope(DOCUMENT_LAYOUT);
+    char uploaded[UPLOADED_NAME_SIZE];
+    const struct {
+        const char *what, *scope, *name;
+        struct bytes now;
+    } names[] = {
+        {"version", row->run, reference, {0}},
+        {"download", row->run, uploaded, identity_of(view)},
+        {"config= version", request->other.run, request->other.reference, {0}},
+        {"layout", layouts, request->layout, {0}},
+        {"layout", layouts, request->from, {0}},
+        {"name map", meanings_document_scope(DOCUMENT_NAME_MAP), request->name_map, {0}},
+    };
+
+    if (row->state != VERSION_COMMITTED)
+        return error_set_code(err, CODE_MOVING_NAME,
+                              "version '%s' is still open, so its files may have changed since the "
+                              "download began; %s",
+                              row->name, WAY_OUT);
+    name_uploaded(view, reference, uploaded);
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        bool reused = false;
+
+        if (names[i].name && *names[i].name &&
+            index_name_was_reused(view->inputs.store->index, names[i].scope, names[i].name,
+                                  names[i].now, &reused, err) < 0)
+            return -1;
+        if (reused)
+            return error_set_code(
+                err, CODE_MOVING_NAME,
+                "the %s '%.300s' has meant other bytes before, so the range could "
+                "join two different files; %s",
+                names[i].what, names[i].name, WAY_OUT);
+    }
+    return 0;
+}
+
+void view_note_download(struct view *view)
+{
+    const struct version_row *row = &view->inputs.version->row;
+    char name[UPLOADED_NAME_SIZE];
+    struct error err;
+
+    /* Readers that take checksums, as a job's ranks do at every save, resume by ETag. */
+    if (row->state == VERSION_COMMITTED || view->checked.read)
+        return;
+    name_uploaded(view, row->name, name);
+    /* Reading must work on a full disk. */
+    if (index_meaning_note(view->inputs.store->index, row->run, name, identity_of(view), &err) < 0)
+        log_message(LOG_WARN, "a download of an open version was not noted: %s", err.message);
+}
+
+static int read_plain(void *reader, uint64_t offset, void *out, size_t size, struct error *err)
+{
+    return byte_reader_read(reader, offset, out, size, err);
+}
+
+void view_add_checksums(struct view *view, const char *label)
+{
+    struct view_info *info = &view->info;
+    const char *texts[] = {label, info->tensor_dtype, info->tensor_shape};
+    struct hasher hasher;
+    struct digest identity;
+    uint32_t seed = 0;
+
+    for (size_t i = 0; i < COUNT_OF(texts) && texts[i]; i++)
+        seed = crc_add(seed, texts[i], strlen(texts[i]));
+    view->checked = (struct checked_blocks){
+        .read = read_plain, .source = view->reader, .plain_size = info->size, .seed = seed};
+    info->size = checked_blocks_size(info->size);
+    info->content_type = "application/octet-stream";
+    if (!*info->etag)
+        return;
+    hasher_init(&hasher);
+    hasher_add_text(&hasher, info->etag);
+    hasher_add_u64(&hasher, seed);
+    identity = hasher_finish(&hasher);
+    digest_to_hex(&identity, info->etag);
+}
+
+/* With checksums, `end` lies at or past the last plain byte that is needed. */
 void view_expect_end(struct view *view, uint64_t end)
 {
     view->reader->end = min_u64(end, view->source->size);
@@ -210,7 +319,9 @@ void view_expect_end(struct view *view, uint64_t end)
 
 int view_read(struct view *view, uint64_t offset, void *out, size_t size, struct error *err)
 {
-    return byte_reader_read(view->reader, offset, out, size, err);
+    if (view->checked.read)
+        return checked_blocks_read(&view->checked, offset, out, size, err);
+    return read_plain(view->reader, offset, out, size, err);
 }
 
 static void hash_block(void *context, struct bytes block)

@@ -31,6 +31,7 @@ struct view_info {
     const char *file_name; /* No slash; any other UTF-8 that a user chose. */
     const char *content_type;
     const char *tensor_dtype, *tensor_shape; /* For VIEW_TENSOR, else NULL; the shape is "2,3". */
+    const char *version_id;                  /* Empty for an open version. */
     bool moving; /* The version, or that of config=, was found through "latest" or a tag. */
 };
 
@@ -42,6 +43,17 @@ int view_open(struct version *version, const struct view_request *request, struc
 void view_close(struct view *view);
 
 const struct view_info *view_info(const struct view *view);
+
+/* Fails with "moving_name" unless the request has only ever meant these bytes, so that an earlier
+ * download can be continued. `reference` is how the request named the version. */
+int view_check_resumable(struct view *view, const char *reference, struct error *err);
+/* To be called before the bytes are sent. The files of an open version may change before it is
+ * committed, and view_check_resumable must then know that somebody has the earlier ones. */
+void view_note_download(struct view *view);
+
+/* Turns the view, before its first read, into the form of checked_blocks.h, with that form's size
+ * and an ETag of its own. The seed is the CRC-32 of `label`, the tensor's dtype and its shape. */
+void view_add_checksums(struct view *view, const char *label);
 
 /* Says that no byte at or past `end` will be read, which bounds read-ahead for a range. */
 void view_expect_end(struct view *view, uint64_t end);

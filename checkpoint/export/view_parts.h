@@ -2,6 +2,7 @@
 #ifndef CHECKPOINT_EXPORT_VIEW_PARTS_H
 #define CHECKPOINT_EXPORT_VIEW_PARTS_H
 
+#include "checkpoint/export/checked_blocks.h"
 #include "checkpoint/export/file_set.h"
 #include "checkpoint/export/view.h"
 
@@ -12,6 +13,7 @@ struct view {
         *folder; /* NULL unless the view is a tar or a file of the hub's folder. */
     const struct byte_source *source;
     struct byte_reader *reader;
+    struct checked_blocks checked; /* Zeroed unless view_add_checksums was called. */
 };
 
 /* A view with its inputs and no source yet. */

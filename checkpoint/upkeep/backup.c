@@ -4,14 +4,20 @@
 
 #include "base/checked.h"
 #include "base/clock.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "formats/tar/tar.h"
 #include "storage/snapshot.h"
 
+/* Follows the tar's end if blobs are known to be damaged, so that the byte which is then withheld
+ * is none that tar needs. */
+enum { SPARE_SIZE = 512 };
+
 struct backup {
     struct snapshot *snapshot;
     uint64_t taken_at; /* In seconds. */
-    uint64_t size;
+    uint64_t size, sent;
+    size_t lacking; /* Damaged blobs. */
     /* The member being sent: its header, its bytes and then zeros, up to `end`. */
     size_t file;
     struct buffer header;
@@ -44,6 +50,8 @@ static int measure(struct backup *backup, struct error *err)
             return -1;
         backup->size += backup->end;
     }
+    backup->lacking = snapshot_damaged_count(backup->snapshot);
+    backup->size += backup->lacking ? SPARE_SIZE : 0;
     return 0;
 }
 
@@ -102,23 +110,36 @@ static int read_part(struct backup *backup, uint8_t *out, size_t *size, struct e
     return 0;
 }
 
-int backup_read(struct backup *backup, void *buffer, size_t size, size_t *got, struct error *err)
+/* Begins the next member that is sound or, after the last, the zeros that fill the stated size. */
+static int advance(struct backup *backup, struct error *err)
 {
-    size_t done = 0;
-
-    while (done < size) {
-        size_t part = size - done;
-
-        if (backup->position == backup->end) {
-            if (backup->file + 1 == snapshot_file_count(backup->snapshot))
-                break;
-            if (begin_member(backup, backup->file + 1, err) < 0)
-                return -1;
-        }
-        if (read_part(backup, (uint8_t *)buffer + done, &part, err) < 0)
-            return error_wrap(err, "backup");
-        done += part;
+    for (size_t file = backup->file + 1; file < snapshot_file_count(backup->snapshot); file++) {
+        if (snapshot_check(backup->snapshot, file, err) == 0)
+            return begin_member(backup, file, err);
+        if (err->kind != ERROR_DAMAGED)
+            return -1;
+        log_message(LOG_WARN, "a backup leaves out a blob: %s", err->message);
+        backup->lacking++;
     }
-    *got = done;
+    buffer_clear(&backup->header);
+    backup->file_size = backup->position = 0;
+    backup->end = UINT64_MAX;
     return 0;
+}
+
+int backup_read(struct backup *backup, void *buffer, size_t size, struct error *err)
+{
+    for (size_t done = 0, part; done < size; done += part) {
+        part = size - done;
+        if ((backup->position == backup->end && advance(backup, err) < 0) ||
+            read_part(backup, (uint8_t *)buffer + done, &part, err) < 0)
+            return error_wrap(err, "backup");
+    }
+    backup->sent += size;
+    if (backup->lacking == 0 || backup->sent < backup->size)
+        return 0;
+    return error_set(err, ERROR_DAMAGED,
+                     "the backup has all that is sound, but lacks %zu damaged blobs; POST "
+                     "/v1/admin/scrub names the versions to heal or delete",
+                     backup->lacking);
 }

@@ -19,7 +19,8 @@ void backup_close(struct backup *backup);
 const char *backup_mark(const struct backup *backup);
 /* The exact length of the tar. */
 uint64_t backup_size(const struct backup *backup);
-/* The next bytes of the tar; *got is less than `size` only at its end. */
-int backup_read(struct backup *backup, void *buffer, size_t size, size_t *got, struct error *err);
+/* The next `size` bytes of the tar. Damaged blobs are left out, and zeros after the tar's end make
+ * up for them; the read that takes the very last byte then fails with ERROR_DAMAGED. */
+int backup_read(struct backup *backup, void *buffer, size_t size, struct error *err);
 
 #endif

@@ -23,9 +23,10 @@ void file_parser_free(struct file_parser *file_parser);
 
 /* After a failure only file_parser_free is allowed. */
 int file_parser_feed(struct file_parser *file_parser, struct bytes input, struct error *err);
-/* Feeds the first `size` bytes of a stored file. */
+/* Feeds the first `size` bytes of a stored file, and adds them to `hasher` unless it is NULL. */
 int file_parser_replay(struct file_parser *file_parser, struct store *store,
-                       const struct file_record *record, uint64_t size, struct error *err);
+                       const struct file_record *record, uint64_t size, struct hasher *hasher,
+                       struct error *err);
 /* As record_builder_snapshot. *out is NULL while too little has arrived to be stored. */
 int file_parser_snapshot(struct file_parser *file_parser, bool last, struct file_record **out,
                          struct error *err);

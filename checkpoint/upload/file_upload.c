@@ -8,12 +8,15 @@
 #include "base/log.h"
 #include "base/mem.h"
 #include "checkpoint/catalog/cleanup_queue.h"
+#include "checkpoint/record/file_reader.h"
 #include "checkpoint/upload/file_parser.h"
 
 /* To be resumable, an upload records how much of it is durable, and must first wait for all its
  * blobs to be stored. So it does that seldom: each time its size has doubled, but within these
  * steps, or after this time if it is slow. */
 enum { SAVE_STEP_MIN = 16 << 20, SAVE_STEP_MAX = 1 << 30, SAVE_AFTER_US = 5000000 };
+
+enum { COMPARE_STEP = 16 << 10 };
 
 struct file_upload {
     struct store *store;
@@ -27,6 +30,10 @@ struct file_upload {
     uint64_t tried;    /* The position at the last save. */
     int64_t tried_at;
     bool finished;
+    /* When continuing: the stored start, which the body must equal up to `overlap_end`. */
+    struct file_record *start;
+    struct file_reader start_reader;
+    uint64_t overlap_end;
 };
 
 static bool can_resume(const struct file_upload *upload)
@@ -71,19 +78,47 @@ static bool save_is_due(const struct file_upload *upload)
            clock_steady_us() - upload->tried_at >= SAVE_AFTER_US;
 }
 
-static int replay_start(struct file_upload *upload, const struct buffer *encoded, struct error *err)
+static int replay_start(struct file_upload *upload, const struct buffer *encoded,
+                        struct hasher *hasher, struct error *err)
 {
-    struct file_record *record;
-    int rc;
-
-    if (file_record_decode((struct bytes){encoded->data, encoded->size}, &record, err) < 0)
+    if (file_record_decode((struct bytes){encoded->data, encoded->size}, &upload->start, err) < 0)
         return -1;
-    if (record->bytes < upload->position)
-        rc = error_set(err, ERROR_DAMAGED, "its record is shorter than the index says");
-    else
-        rc = file_parser_replay(upload->file_parser, upload->store, record, upload->position, err);
-    file_record_free(record);
-    return rc;
+    if (upload->start->bytes < upload->saved)
+        return error_set(err, ERROR_DAMAGED, "its record is shorter than the index says");
+    return file_parser_replay(upload->file_parser, upload->store, upload->start, upload->position,
+                              hasher, err);
+}
+
+static int discard_start(struct file_upload *upload, const char *reason, struct error *err)
+{
+    upload->saved = 0;
+    return error_set_code(err, CODE_CANNOT_RESUME,
+                          "the stored start of '%.300s' %s; send the file from its first byte",
+                          upload->request->path, reason);
+}
+
+static int discard_if_damaged(struct file_upload *upload, struct error *err)
+{
+    if (err->kind != ERROR_DAMAGED)
+        return -1;
+    log_message(LOG_WARN, "the start of an upload is damaged: %s", err->message);
+    return discard_start(upload, "is damaged", err);
+}
+
+static int compare_overlap(struct file_upload *upload, struct bytes input, struct error *err)
+{
+    uint64_t end = min_u64(upload->position + input.size, upload->overlap_end);
+    uint8_t stored[COMPARE_STEP];
+
+    for (uint64_t at = upload->position; at < end; at += COMPARE_STEP) {
+        size_t size = min_u64(end - at, COMPARE_STEP);
+
+        if (file_reader_original(&upload->start_reader, upload->start, at, stored, size, err) < 0)
+            return discard_if_damaged(upload, err);
+        if (memcmp(stored, input.data + (at - upload->position), size) != 0)
+            return discard_start(upload, "has other bytes, as if the file was saved again", err);
+    }
+    return 0;
 }
 
 static int refuse_range(uint64_t received, struct upload_result *result, struct error *err)
@@ -96,7 +131,7 @@ static int refuse_range(uint64_t received, struct upload_result *result, struct 
 }
 
 static int open_upload(struct file_upload *upload, struct buffer *start,
-                       struct upload_result *result, struct error *err)
+                       struct hasher *start_hasher, struct upload_result *result, struct error *err)
 {
     const struct upload_request *request = upload->request;
     struct upload_target target = {
@@ -107,32 +142,33 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
         .path = request->path,
         .bytes = upload->total,
         .start = upload->position,
+        .vouched = request->file_digest != NULL,
     };
-    uint64_t received;
+    uint64_t stored;
     int64_t rank;
 
     if (file_parser_rank(request, request->path, &rank, err) < 0)
         return -1;
-    if (index_upload_begin(upload->store->index, &target, &upload->rows, start, &received, err) < 0)
-        return err->code == CODE_CANNOT_RESUME ? refuse_range(received, result, err) : -1;
+    if (index_upload_begin(upload->store->index, &target, &upload->rows, start, &stored, err) < 0)
+        return err->code == CODE_CANNOT_RESUME
+                   ? refuse_range(file_resume_point(stored), result, err)
+                   : -1;
+    upload->saved = stored;
+    /* A whole file is compared in the end, where other bytes contest its path. */
+    upload->overlap_end = upload->rows.repeat ? 0 : stored;
     if (blob_writer_open(upload->store->storage, upload->rows.file, &upload->writer, err) < 0 ||
         file_parser_new(upload->store->budget, request, request->path, upload->writer,
                         upload->writer, &upload->file_parser, err) < 0)
         return -1;
-    if (upload->position == 0 || replay_start(upload, start, err) == 0)
+    if (upload->position == 0 || replay_start(upload, start, start_hasher, err) == 0)
         return 0;
-    if (err->kind != ERROR_DAMAGED)
-        return -1;
-    log_message(LOG_WARN, "the start of an upload is damaged: %s", err->message);
-    upload->saved = 0;
-    error_record(err, CODE_CANNOT_RESUME,
-                 "the stored start of '%.300s' is damaged; send the file from its first byte",
-                 request->path);
-    return refuse_range(0, result, err);
+    discard_if_damaged(upload, err);
+    return err->code == CODE_CANNOT_RESUME ? refuse_range(0, result, err) : -1;
 }
 
 int file_upload_begin(struct store *store, const struct upload_request *request,
-                      struct file_upload **out, struct upload_result *result, struct error *err)
+                      struct hasher *start_hasher, struct file_upload **out,
+                      struct upload_result *result, struct error *err)
 {
     struct file_upload *upload = mem_alloc(1, sizeof *upload, err);
     struct buffer start = {0};
@@ -144,9 +180,10 @@ int file_upload_begin(struct store *store, const struct upload_request *request,
     upload->request = request;
     upload->total = request->has_range ? (int64_t)request->range_total : request->length;
     upload->position = request->has_range ? request->range_start : 0;
-    upload->saved = upload->tried = upload->position;
+    upload->tried = upload->position;
+    file_reader_init(&upload->start_reader, store, (struct bytes){0});
     upload->tried_at = clock_steady_us();
-    rc = open_upload(upload, &start, result, err);
+    rc = open_upload(upload, &start, start_hasher, result, err);
     buffer_release(&start);
     if (rc < 0) {
         file_upload_close(upload, err->kind);
@@ -158,7 +195,8 @@ int file_upload_begin(struct store *store, const struct upload_request *request,
 
 int file_upload_feed(struct file_upload *upload, struct bytes input, struct error *err)
 {
-    if (file_parser_feed(upload->file_parser, input, err) < 0)
+    if (compare_overlap(upload, input, err) < 0 ||
+        file_parser_feed(upload->file_parser, input, err) < 0)
         return -1;
     upload->position += input.size;
     return save_is_due(upload) ? save_start(upload, false, err) : 0;
@@ -230,6 +268,8 @@ void file_upload_close(struct file_upload *upload, enum error_kind failure)
     if (!upload->finished && failure == ERROR_NONE && can_resume(upload) &&
         save_start(upload, true, &err) < 0 && err.kind != ERROR_CONFLICT)
         log_message(LOG_WARN, "saving the start of an interrupted upload: %s", err.message);
+    file_reader_release(&upload->start_reader);
+    file_record_free(upload->start);
     file_parser_free(upload->file_parser);
     blob_writer_close(upload->writer);
     if (!upload->finished || upload->rows.staged)

@@ -7,9 +7,11 @@
 
 struct file_upload;
 
-/* The request is borrowed, and was checked. */
+/* The request is borrowed, and was checked.
+ * `start_hasher`, unless it is NULL, gets the stored bytes that come before the body. */
 int file_upload_begin(struct store *store, const struct upload_request *request,
-                      struct file_upload **out, struct upload_result *result, struct error *err);
+                      struct hasher *start_hasher, struct file_upload **out,
+                      struct upload_result *result, struct error *err);
 int file_upload_feed(struct file_upload *upload, struct bytes input, struct error *err);
 int file_upload_finish(struct file_upload *upload, struct upload_result *result, struct error *err);
 /* `failure` is the kind of error that ended it, or ERROR_NONE. Accepts NULL. */

@@ -19,7 +19,7 @@ struct upload {
     struct file_upload *file;
     struct version_upload *version;
     uint64_t fed;
-    struct hasher body_hasher;
+    struct hasher body_hasher, file_hasher;
 };
 
 static int check_names(const char *version, const char *attempt, struct error *err)
@@ -80,9 +80,12 @@ int upload_begin(struct store *store, const struct upload_request *request, stru
         return -1;
     upload->request = *request;
     hasher_init(&upload->body_hasher);
+    hasher_init(&upload->file_hasher);
     if (check_request(upload, err) < 0 ||
         (request->path
-             ? file_upload_begin(store, &upload->request, &upload->file, result, err)
+             ? file_upload_begin(store, &upload->request,
+                                 request->file_digest ? &upload->file_hasher : NULL, &upload->file,
+                                 result, err)
              : version_upload_begin(store, &upload->request, &upload->version, err)) < 0) {
         free(upload);
         return -1;
@@ -118,6 +121,8 @@ int upload_feed(struct upload *upload, const void *data, size_t size, struct err
     upload->fed += size;
     if (upload->request.content_digest)
         hasher_add(&upload->body_hasher, data, size);
+    if (upload->request.file_digest)
+        hasher_add(&upload->file_hasher, data, size);
     if (upload->request.length >= 0 && upload->fed > (uint64_t)upload->request.length)
         rc = refuse_length(upload, err);
     else if (upload->file)
@@ -129,21 +134,31 @@ int upload_feed(struct upload *upload, const void *data, size_t size, struct err
     return rc;
 }
 
-static int check_body(struct upload *upload, struct error *err)
+static int check_digest(const struct upload *upload, struct hasher *hasher,
+                        const struct digest *wanted, const char *header, struct error *err)
 {
-    const struct upload_request *request = &upload->request;
-    struct digest actual = hasher_finish(&upload->body_hasher);
+    struct digest actual = hasher_finish(hasher);
     char hex[DIGEST_HEX_SIZE];
 
-    if (request->length >= 0 && upload->fed != (uint64_t)request->length)
-        return refuse_length(upload, err);
-    if (!request->content_digest || digest_equal(&actual, request->content_digest))
+    if (!wanted || digest_equal(&actual, wanted))
         return 0;
     digest_to_hex(&actual, hex);
     return error_set_code(err, CODE_DIGEST_MISMATCH,
-                          "%.300s: the %" PRIu64 " bytes of this request have the SHA-256 %s, not "
-                          "the one in Content-Digest; send the file again",
-                          request->path ? request->path : "the body", upload->fed, hex);
+                          "%.300s arrived with the SHA-256 %s, not the one in %s; send the file "
+                          "again from its first byte",
+                          upload->request.path ? upload->request.path : "the body", hex, header);
+}
+
+static int check_body(struct upload *upload, struct error *err)
+{
+    const struct upload_request *request = &upload->request;
+
+    if (request->length >= 0 && upload->fed != (uint64_t)request->length)
+        return refuse_length(upload, err);
+    if (check_digest(upload, &upload->body_hasher, request->content_digest, "Content-Digest", err) <
+        0)
+        return -1;
+    return check_digest(upload, &upload->file_hasher, request->file_digest, "Repr-Digest", err);
 }
 
 int upload_finish(struct upload *upload, struct upload_result *result, struct error *err)

@@ -4,6 +4,7 @@
  * 2. What upload_finish acknowledges is durable.
  * 3. A refused upload leaves nothing behind. One that is cut off leaves its durable start, if it
  *    is a single file of known length.
+ * 4. A request that continues a file must agree with every stored byte that it sends again.
  *
  * One thread uses an upload at a time. Every call may block on the disk. */
 #ifndef CHECKPOINT_UPLOAD_UPLOAD_H
@@ -30,6 +31,7 @@ struct upload_request {
     bool ignore_crc;
     struct bytes key;                    /* Empty if none was given. */
     const struct digest *content_digest; /* The body's SHA-256; NULL if none was given. */
+    const struct digest *file_digest; /* The same for the whole file, its stored start included. */
 
     bool has_rank; /* For one file; with a tar it is refused. */
     uint64_t rank;

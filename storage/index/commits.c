@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "storage/index/meanings.h"
 #include "storage/index/rows.h"
 
 #define SQL_NAMED "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.run = $1 AND v.name = $2"
@@ -157,6 +158,9 @@ static int publish(struct db *db, void *context, struct error *err)
                DB_ARGS(seq, DB_TEXT(publication->id), DB_INT(last_order + 1), now,
                        DB_INT(publication->tensor_count), DB_INT(publication->incremental)),
                NULL, err) < 0)
+        return -1;
+    if (meanings_note_id(db, row->run, row->name, publication->id, err) < 0 ||
+        meanings_note_id(db, row->run, "latest", publication->id, err) < 0)
         return -1;
     return find_by_seq(db, row->seq, &publishing->row, err);
 }

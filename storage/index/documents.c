@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/digest.h"
+#include "storage/index/meanings.h"
 #include "storage/index/rows.h"
 
 const char *document_kind_name(enum document_kind kind)
@@ -43,6 +44,9 @@ static int insert_document(struct db *db, void *context, struct error *err)
     doc->created = same < 0;
     if (!doc->created)
         return 0;
+    if (meanings_note(db, meanings_document_scope(doc->kind), doc->name,
+                      (struct bytes){doc->digest.bytes, DIGEST_SIZE}, err) < 0)
+        return -1;
     return db_run(db,
                   "INSERT INTO documents (kind, name, digest, created_at, body)"
                   " VALUES ($1, $2, $3, $4, $5)",

@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/checked.h"
 #include "storage/index/rows.h"
 
 int index_files_list(struct index *index, int64_t version, struct arena *arena,
@@ -41,6 +42,13 @@ static int compare_with_path(const void *path, const void *row)
 const struct file_row *file_rows_find(const struct file_row *rows, size_t count, const char *path)
 {
     return count ? bsearch(path, rows, count, sizeof *rows, compare_with_path) : NULL;
+}
+
+uint64_t file_resume_point(uint64_t stored)
+{
+    enum { OVERLAP_SHARE = 8, OVERLAP_MAX = 256 << 20 };
+
+    return stored - min_u64((stored + OVERLAP_SHARE - 1) / OVERLAP_SHARE, OVERLAP_MAX);
 }
 
 int index_file_record(struct index *index, int64_t file, struct buffer *out, struct error *err)

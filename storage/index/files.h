@@ -21,8 +21,8 @@ struct file_row {
     const char *format; /* As the manifest shows it. */
     const char *owner;
     enum file_state state;
-    int64_t bytes; /* -1 while unknown. */
-    uint64_t received;
+    int64_t bytes;        /* -1 while unknown. */
+    uint64_t received;    /* Durable bytes. */
     int64_t rank;         /* RANK_NONE if it has none. */
     struct digest digest; /* Zero until the file is whole. */
     bool contested;
@@ -37,6 +37,10 @@ int index_file_find(struct index *index, int64_t version, const char *path, stru
                     struct file_row *out, struct error *err);
 /* The row of that path among rows that are ordered by distinct paths, or NULL. */
 const struct file_row *file_rows_find(const struct file_row *rows, size_t count, const char *path);
+
+/* Where an upload with `stored` durable bytes goes on if nothing vouches for the whole file. It is
+ * short of them, so that the bytes which come twice can show whether it is still the same file. */
+uint64_t file_resume_point(uint64_t stored);
 
 /* Appends the file's FileRecord; ERROR_NOT_FOUND if it has none. */
 int index_file_record(struct index *index, int64_t file, struct buffer *out, struct error *err);

@@ -1,3 +1,23 @@
 -- Format 2. A version's record may hold several models (proto/version_record.proto), which a
 -- build of format 1 cannot read. The records that are already stored stay as they are.
 SELECT 1;
+
+-- What each name first stood for, and whether it has stood for anything else; see meanings.h.
+CREATE TABLE meanings (
+    scope NAME_TEXT NOT NULL,
+    name NAME_TEXT NOT NULL,
+    meaning BYTES NOT NULL,
+    reused BIGINT NOT NULL,
+    PRIMARY KEY (scope, name)
+);
+INSERT INTO meanings
+    SELECT CASE kind WHEN 0 THEN '/layouts' ELSE '/name-maps' END, name, digest, 0 FROM documents;
+INSERT INTO meanings SELECT run, name, CAST(id AS BYTES), 0 FROM versions WHERE state = 2;
+INSERT INTO meanings
+    SELECT t.run, t.name, CAST(v.id AS BYTES), CASE WHEN EXISTS
+        (SELECT 1 FROM versions u WHERE u.run = t.run AND u.untagged_at IS NOT NULL) THEN 1 ELSE 0 END
+    FROM tags t JOIN versions v ON v.seq = t.version;
+INSERT INTO meanings
+    SELECT v.run, 'latest', CAST(v.id AS BYTES), CASE WHEN v.commit_order > 1 THEN 1 ELSE 0 END
+    FROM versions v WHERE v.state = 2 AND v.commit_order =
+        (SELECT MAX(u.commit_order) FROM versions u WHERE u.run = v.run AND u.state = 2);

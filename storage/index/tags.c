@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "storage/index/meanings.h"
 #include "storage/index/rows.h"
 
 struct tagging {
@@ -55,7 +56,8 @@ static int put_tag(struct db *db, void *context, struct error *err)
         return error_set_code(err, CODE_NAME_TAKEN,
                               "run '%s' has a version named '%s'; give the tag another name",
                               tagging->run, tagging->tag);
-    if (remove_tag(db, tagging, err) < 0)
+    if (remove_tag(db, tagging, err) < 0 ||
+        meanings_note_id(db, tagging->run, tagging->tag, tagging->version.id, err) < 0)
         return -1;
     return db_run(db, "INSERT INTO tags (run, name, version) VALUES ($1, $2, $3)",
                   DB_ARGS(run, tag, DB_INT(tagging->version.seq)), NULL, err);

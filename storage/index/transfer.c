@@ -32,6 +32,7 @@ static const struct table_copy {
     TABLE("tags", "tti", "$1, $2, $3"),
     TABLE("retention", "tii", "$1, $2, $3"),
     TABLE("documents", "itbib", UP_TO_4 ", $5"),
+    TABLE("meanings", "ttbi", UP_TO_4),
     TABLE("view_digests", "itb", "$1, $2, $3"),
     {"SELECT stored_bytes, blob_count, generation FROM totals",
      "UPDATE totals SET stored_bytes = $1, blob_count = $2, generation = $3", "iii"},

@@ -13,7 +13,7 @@ struct beginning {
     struct version_row version; /* Its seq is 0 while the attempt does not exist. */
     struct file_row whole;      /* Its seq is 0 unless the path is whole already. */
     int64_t source;             /* The row that is being continued. */
-    uint64_t received;
+    uint64_t stored;
     struct upload_rows rows;
     struct error verdict;
 };
@@ -108,6 +108,7 @@ static int find_source(struct db *db, struct beginning *begin, struct error *err
     const struct upload_target *target = begin->target;
     const struct file_row *source = &begin->whole;
     struct file_row *rows;
+    uint64_t furthest;
     size_t count = 0;
     bool found = false;
 
@@ -120,8 +121,9 @@ static int find_source(struct db *db, struct beginning *begin, struct error *err
     if (count > 0)
         source = &rows[0];
     if (source->seq && source->bytes == target->bytes)
-        begin->received = source->state == FILE_WHOLE ? (uint64_t)source->bytes : source->received;
-    if (target->start <= begin->received &&
+        begin->stored = source->state == FILE_WHOLE ? (uint64_t)source->bytes : source->received;
+    furthest = target->vouched ? begin->stored : file_resume_point(begin->stored);
+    if (target->start <= furthest &&
         rows_query_bytes(db, "SELECT record FROM file_records WHERE file = $1",
                          DB_ARGS(DB_INT(source->seq)), begin->start_record, &found, err) < 0)
         return -1;
@@ -129,9 +131,9 @@ static int find_source(struct db *db, struct beginning *begin, struct error *err
     if (found)
         return 0;
     return error_set_code(err, CODE_CANNOT_RESUME,
-                          "'%.300s' cannot continue at byte %" PRIu64 ": this attempt has %" PRIu64
-                          " bytes of a file of %" PRId64 " under that path; continue from there",
-                          target->path, target->start, begin->received, target->bytes);
+                          "'%.300s' cannot continue at byte %" PRIu64 " of %" PRId64
+                          "; continue from byte %" PRIu64,
+                          target->path, target->start, target->bytes, furthest);
 }
 
 /* Gives the new row the references and the record of the bytes that it resumes from, so that they
@@ -152,7 +154,7 @@ static int inherit_start(struct db *db, const struct beginning *begin, struct er
                DB_ARGS(DB_INT(file), DB_BLOB(record->data, record->size)), NULL, err) < 0)
         return -1;
     return db_run(db, "UPDATE files SET received = $2 WHERE seq = $1",
-                  DB_ARGS(DB_INT(file), DB_INT(begin->target->start)), NULL, err);
+                  DB_ARGS(DB_INT(file), DB_INT(begin->stored)), NULL, err);
 }
 
 /* A repeat of a committed file is stored like any other, which heals damaged blobs; but its row
@@ -185,7 +187,7 @@ static int begin_file(struct db *db, void *context, struct error *err)
     const struct upload_target *target = begin->target;
     const struct version_row *version = &begin->version;
 
-    begin->received = 0;
+    begin->stored = 0;
     begin->verdict.kind = ERROR_NONE;
     buffer_clear(begin->start_record);
     if (upload_rows_check_name(db, target->run, target->name, err) < 0 ||
@@ -208,14 +210,14 @@ static int begin_file(struct db *db, void *context, struct error *err)
 }
 
 int index_upload_begin(struct index *index, const struct upload_target *target,
-                       struct upload_rows *rows, struct buffer *start_record, uint64_t *received,
+                       struct upload_rows *rows, struct buffer *start_record, uint64_t *stored,
                        struct error *err)
 {
     struct beginning begin = {.target = target, .start_record = start_record};
     int rc = db_transact(index, DB_WRITE_LAZY, begin_file, &begin, err);
 
     arena_release(&begin.arena);
-    *received = begin.received;
+    *stored = begin.stored;
     if (rc < 0)
         return -1;
     if (begin.verdict.kind != ERROR_NONE) {

@@ -16,6 +16,7 @@ struct upload_target {
     const char *path;
     int64_t bytes;  /* -1 if unknown. */
     uint64_t start; /* Above 0 to continue an earlier upload from there. */
+    bool vouched;   /* The whole file's digest will be checked, so `start` needs no overlap. */
 };
 
 /* The rows of one request. A zeroed one names none. */
@@ -42,11 +43,11 @@ struct upload_entry {
 
 /* Begins a file, opening its attempt if need be and ending older requests for the path.
  *
- * To continue an upload, `start_record` gets a record of at least target->start bytes, whose blobs
- * the new row references. If there is none, the code is "cannot_resume" and *received says how
- * many bytes there are. A length other than the whole file's contests the path. */
+ * To continue an upload, *stored gets the number of its durable bytes, and `start_record` a record
+ * of at least that many, whose blobs the new row references. If target->start lies too far, the
+ * code is "cannot_resume". A length other than the whole file's contests the path. */
 int index_upload_begin(struct index *index, const struct upload_target *target,
-                       struct upload_rows *rows, struct buffer *start_record, uint64_t *received,
+                       struct upload_rows *rows, struct buffer *start_record, uint64_t *stored,
                        struct error *err);
 /* Durably notes the record of the file's first `received` bytes. */
 int index_upload_save(struct index *index, const struct upload_rows *rows, uint64_t received,

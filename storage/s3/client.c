@@ -309,6 +309,7 @@ static int try_once(struct s3_client *client, struct s3_request *request, const 
                     struct curl_slist *headers, bool *passing, struct error *err)
 {
     struct exchange exchange = {.request = request, .handle = borrow_handle(client), .err = err};
+    struct curl_header *etag = NULL;
     curl_off_t length = -1;
     int rc;
 
@@ -323,6 +324,8 @@ static int try_once(struct s3_client *client, struct s3_request *request, const 
         rc = write_file(&exchange, exchange.received);
     curl_easy_getinfo(exchange.handle, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
     request->length = length;
+    if (curl_easy_header(exchange.handle, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK)
+        snprintf(request->etag, sizeof request->etag, "%s", etag->value + (*etag->value == '"'));
     metrics_add(COUNTER_REMOTE_BYTES_READ, exchange.received);
     return_handle(client, exchange.handle);
     buffer_release(&exchange.refusal);

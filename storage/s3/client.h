@@ -24,6 +24,7 @@ struct s3_request {
     int file;
     size_t file_limit;
     int64_t length; /* Set to the reply's Content-Length, or to -1. */
+    char etag[40];  /* Set to the start of the reply's ETag, without its opening quote. */
 };
 
 /* It contacts nobody. The caller ends *out with s3_client_free, which accepts NULL. */

@@ -1,11 +1,14 @@
 #include "storage/s3/objects.h"
 
+#include <openssl/evp.h>
 #include <string.h>
+#include <strings.h>
 #include <time.h>
 
 #include "base/checked.h"
 #include "base/mem.h"
 #include "base/text.h"
+#include "storage/blobs/reader.h"
 #include "storage/blobs/writer.h"
 #include "storage/s3/client.h"
 #include "storage/s3/local_cache.h"
@@ -101,14 +104,62 @@ static int fetch(void *client, const char *key, size_t size, int fd, struct erro
     return send_for_object(client, &request, size, err);
 }
 
-/* Checks only that the object exists with the right size. Reading it back would cost as much as
- * writing it again. */
+struct comparison {
+    struct bytes expected;
+    const char *etag;
+    struct buffer stored;
+    bool equal;
+};
+
+static int compare_etag(void *context, struct error *err)
+{
+    struct comparison *comparison = context;
+    unsigned char sum[EVP_MAX_MD_SIZE];
+    char hex[2 * EVP_MAX_MD_SIZE + 1];
+    unsigned size = 0;
+
+    (void)err;
+    if (!EVP_Digest(comparison->expected.data, comparison->expected.size, sum, &size, EVP_md5(),
+                    NULL))
+        return 0;
+    hex_encode(sum, size, hex);
+    comparison->equal = strncasecmp(comparison->etag, hex, strlen(hex)) == 0;
+    return 0;
+}
+
+static int compare_bytes(void *context, struct error *err)
+{
+    struct comparison *comparison = context;
+    struct bytes expected = comparison->expected;
+
+    (void)err;
+    comparison->equal = comparison->stored.size == expected.size &&
+                        memcmp(comparison->stored.data, expected.data, expected.size) == 0;
+    return 0;
+}
+
+/* The ETag of an object is the store's own MD5 of its bytes. Where it is something else, as in a
+ * bucket that is encrypted with KMS, the object is read. */
 static int confirm(struct object_store *store, const char *key, struct bytes expected,
                    struct error *err)
 {
-    struct s3_request request = {.method = "HEAD", .key = key};
+    struct s3_request head = {.method = "HEAD", .key = key};
+    struct comparison comparison = {.expected = expected, .etag = head.etag};
+    struct s3_request get = {.method = "GET", .key = key, .text = &comparison.stored};
+    int rc;
 
-    return send_for_object(client_of(store), &request, expected.size, err);
+    if (send_for_object(client_of(store), &head, expected.size, err) < 0 ||
+        blob_guard(compare_etag, &comparison, err) < 0)
+        return -1;
+    if (comparison.equal)
+        return 0;
+    rc = send_for_object(client_of(store), &get, expected.size, err);
+    if (rc == 0)
+        rc = blob_guard(compare_bytes, &comparison, err);
+    buffer_release(&comparison.stored);
+    if (rc == 0 && !comparison.equal)
+        return error_set(err, ERROR_DAMAGED, "its object has other bytes");
+    return rc;
 }
 
 static int map_object(struct object_store *store, const char *key, size_t size, bool fresh,

@@ -43,6 +43,7 @@ def test_a_folder_comes_back_as_it_was(client, tmp_path):
 
     client.pull("r/latest", tmp_path / "out")
     found = [path for path in (tmp_path / "out").rglob("*") if path.is_file()]
+    found.remove(tmp_path / "out/.ckptd-pulled.json")
     pulled = {path.relative_to(tmp_path / "out").as_posix(): path.read_bytes() for path in found}
     assert pulled == files | {"linked.txt": b"text"}
 

@@ -1,11 +1,12 @@
 """The ways out of a store: backups, chains of them, and export."""
 
+import contextlib
+import sqlite3
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-import requests
 
 from support import backends, blobs, ckpt, st, tar
 from support.tensors import assert_identical, patterned_model
@@ -78,18 +79,46 @@ def test_a_later_backup_unpacks_over_a_copy_that_was_used_and_killed(local_serve
     blobs.assert_sound(copy)
 
 
-def test_a_damaged_blob_is_never_backed_up_and_its_cure_is(local_server, restore):
+def take_lacking(server, home, since=None):
+    """A backup on which curl fails, and its mark."""
+    url = server.address("/v1/admin/backup" + (f"?since={since}" if since else ""))
+    command = ["curl", "-fs", "-o", home / "lacking.tar", "-w", "%header{backup-mark}", url]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 18
+    return (home / "lacking.tar").read_bytes(), done.stdout
+
+
+@pytest.mark.parametrize("rows", [100, 2000])
+@pytest.mark.parametrize("known", [False, True])
+def test_a_backup_sends_what_is_sound_and_then_fails(local_server, restore, tmp_path, known, rows):
     server = local_server
     server.put("r/1", ckpt.dumps(model(1)))
+    server.put("r/2", ckpt.dumps(model(2, rows)))
     blobs.flip_bit(blobs.holding(server, model(1)["trained"]))
-    with pytest.raises((AssertionError, requests.RequestException)):
-        take(server)
-    full, mark = take(server)
-    assert count_blobs(full) == 1
+    if known:
+        server.post("/v1/admin/scrub")
+    full, mark = take_lacking(server, tmp_path)
+    assert count_blobs(full) == 2 and "lacks 1 damaged" in server.log()
+    assert_identical(restore(full, name="partial").weights("r/2"), model(2, rows))
+
+    server.put("r/3", ckpt.dumps(model(3)))
+    second, mark = take_lacking(server, tmp_path, mark)
     server.put("r/again", st.dumps(model(1)))
-    copy = restore(full, take(server, mark)[0])
-    assert_identical(copy.weights("r/1"), model(1))
+    copy = restore(full, second, take(server, mark)[0])
+    for step in (1, 3):
+        assert_identical(copy.weights(f"r/{step}"), model(step))
     blobs.assert_sound(copy)
+
+
+def test_damage_inside_the_index_fails_a_backup_until_it_is_deleted(local_server, tmp_path):
+    local_server.put("r/1", ckpt.dumps(patterned_model({"small": (2000,)})))
+    local_server.stop()
+    with contextlib.closing(sqlite3.connect(local_server.data / "index.db")) as index, index:
+        index.execute("UPDATE blob_data SET data = zeroblob(8000) WHERE length(data) = 8000")
+    local_server.start()
+    take_lacking(local_server, tmp_path)
+    local_server.delete("r/1")
+    take(local_server)
 
 
 def test_a_foreign_mark_is_refused(local_server, launch):

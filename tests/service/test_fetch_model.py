@@ -8,6 +8,7 @@ import socket
 import socketserver
 import subprocess
 import threading
+import types
 
 import pytest
 
@@ -281,3 +282,23 @@ def test_failures_end_with_their_reason(server, pod):
     (pod.folder / "mine.safetensors").write_bytes(b"precious")
     assert "empty folder" in pod.fetch(server, "team~qwen/prod", status=1)
     assert pod.files() == {"mine.safetensors": b"precious"}
+
+
+def test_a_name_map_that_was_stored_again_is_fetched_and_resumed(server, pod):
+    version = publish(server, "v1")
+    norms = ["model.norm.weight", "model.layers.0.input_layernorm.weight"]
+    options = ["--tp", "2", "--query", "name_map=m"]
+    server.put("/v1/name-maps/m", json=dict(zip(norms, norms[::-1], strict=True)))
+    pod.fetch(server, "team~qwen/prod", *options)
+    assert pod.files() != expected(server, version)
+    server.delete("/v1/name-maps/m")
+    server.put("/v1/name-maps/m", json={norms[0]: norms[0]})
+    with proxy(server, lambda _, reply: reply[:CUT_AFTER]) as cutter:
+        pod.fetch(cutter, "team~qwen/prod", *options)
+    assert resumed_offsets(cutter.requests) and pod.files() == expected(server, version)
+
+
+def test_a_password_in_the_url_is_not_printed(server, pod):
+    host = types.SimpleNamespace(url=server.url.replace("://", "://me:hunter2@"))
+    complaints = pod.fetch(host, "absent/v", status=1)
+    assert server.url in complaints and "hunter2" not in complaints

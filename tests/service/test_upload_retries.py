@@ -1,5 +1,7 @@
 """Jobs that crash and retry: attempts, lost replies, and uploads that continue."""
 
+import base64
+import hashlib
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
@@ -157,7 +159,7 @@ def test_a_later_request_for_a_path_ends_the_older_one(service, ender):
 
 def test_curl_continues_an_upload_that_was_cut_off(service, tmp_path):
     received = cut_off(service, "curl/v", DATA, 700001)
-    assert received == 700001
+    assert 0 < received < unfinished(service, "curl/v")["net.ckpt"]["stored"] == 700001
     assert "net.ckpt" in service.post("curl/v/commit", 409).json()["detail"]
     service.post("/v1/admin/gc")
     (tmp_path / "net.ckpt").write_bytes(DATA)
@@ -180,6 +182,43 @@ def test_a_range_must_continue_what_was_received(service):
     service.put(target, DATA[101:], 400, headers={"Content-Range": f"bytes 100-9/{len(DATA)}"})
     send_rest(service, target, DATA, received - 1234, 201)
     assert service.get(target).content == DATA
+
+
+def vouch(data):
+    return {"Repr-Digest": f"sha-256=:{base64.b64encode(hashlib.sha256(data).digest()).decode()}:"}
+
+
+def test_the_rest_of_another_save_is_refused(service):
+    first, second = (ckpt.dumps(patterned_model({"w": (300, 1000)}, step=step)) for step in "ab")
+    target = "resaved/v/files/net.ckpt"
+    received = cut_off(service, "resaved/v", first, 500000)
+    assert send_rest(service, target, second, 500000, 409)["received"] == received
+    refusal = send_rest(service, target, second, received, 409)
+    assert (refusal["code"], refusal["received"]) == ("cannot_resume", 0)
+    assert not unfinished(service, "resaved/v")
+    send_rest(service, target, second, 0, 201)
+    assert service.get(target).content == second
+
+
+def test_a_cut_inside_the_overlap_loses_nothing(service):
+    received = cut_off(service, "overlap/v", DATA, 500000)
+    span = {"Content-Range": f"bytes {received}-{len(DATA) - 1}/{len(DATA)}"}
+    rest = DATA[received:]
+    assert cut_off(service, "overlap/v", rest, 1000, headers=span) == received
+    send_rest(service, "overlap/v/files/net.ckpt", DATA, received, 201)
+
+
+def test_the_whole_files_digest_covers_the_stored_start(service):
+    data, target = ckpt.dumps(NET), "vouched/v/files/net.ckpt"
+    cut_off(service, "vouched/v", data[:1000] + b"flip" + data[1004:], 500000)
+    assert send_rest(service, target, data, 500000, 422, vouch(data))["code"] == "digest_mismatch"
+    service.get("vouched/v", 404)
+    cut_off(service, "vouched/v", data, 500000)
+    send_rest(service, target, data, 500000, 201, vouch(data))
+    assert service.get(target).content == data
+    service.put("vouched/whole", data, 422, headers=vouch(b"other"))
+    service.put("vouched/whole", data, 400, headers={"Repr-Digest": "md5=:AAAA:"})
+    service.put("vouched/whole", data, 201, headers=vouch(data))
 
 
 def test_starting_at_zero_forgets_the_earlier_start(service):

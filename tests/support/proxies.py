@@ -9,6 +9,7 @@ import threading
 
 class _S3Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    etag = None
 
     def log_message(self, *_):
         pass
@@ -17,6 +18,7 @@ class _S3Handler(http.server.BaseHTTPRequestHandler):
         with contextlib.closing(http.client.HTTPConnection("127.0.0.1", self.server.port)) as far:
             far.request(self.command, self.path, body, dict(self.headers))
             reply = far.getresponse()
+            self.etag = reply.getheader("ETag")
             return reply.status, reply.getheader("Content-Length", "0"), reply.read()
 
     def _relay(self):
@@ -39,6 +41,8 @@ class _S3Handler(http.server.BaseHTTPRequestHandler):
         with contextlib.suppress(OSError):
             self.send_response(status)
             self.send_header("Content-Length", length)
+            if self.etag:
+                self.send_header("ETag", '"opaque"' if fault == "other etag" else self.etag)
             self.end_headers()
             self.wfile.write(content)
 
@@ -46,7 +50,8 @@ class _S3Handler(http.server.BaseHTTPRequestHandler):
 
 
 class S3Proxy(http.server.ThreadingHTTPServer):
-    """`before(method, path)` may block, and may return "slow down", "cut" or "flip"."""
+    """`before(method, path)` may block, and may return "slow down", "cut", "flip" or
+    "other etag"."""
 
     request_queue_size = 128
 

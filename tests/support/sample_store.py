@@ -41,7 +41,7 @@ def fill(server):
     server.put("job/open/files/whole.ckpt?attempt=a", ckpt.dumps(SMALL))
     path = "job/open/files/cut.safetensors?attempt=a"
     wire.begin_upload(server, path, UNFINISHED, len(UNFINISHED) - 1000).close()
-    wait_until(lambda: received(server) > 4 << 20)
+    wait_until(lambda: received(server) > 3 << 20)
 
 
 def received(server):
@@ -68,7 +68,7 @@ def check(server):
     assert_identical(server.weights("job/secret", "layout=columns&rank=1", headers=KEY), right)
 
     start, total = received(server), len(UNFINISHED)
-    assert start > 4 << 20
+    assert start > 3 << 20
     rest = {"Content-Range": f"bytes {start}-{total - 1}/{total}"}
     server.put("job/open/files/cut.safetensors?attempt=a", UNFINISHED[start:], 201, headers=rest)
     server.post("job/open/commit?attempt=a&files=cut.*", 201)

@@ -1,3 +1,4 @@
+import contextlib
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import torch.distributed.checkpoint as dcp
 import ckptd
 from ckptd.torch import StorageReader, StorageWriter
 from support import ckpt, programs, st
+from support.relay import Relay
 from support.server import ROOT
 from support.tensors import NUMPY_TYPES, assert_identical, patterned, patterned_model
 
@@ -31,6 +33,16 @@ def test_a_mindspore_checkpoint_loads_into_pytorch(server):
     state = torch.nn.Linear(2, 3).state_dict()
     dcp.load(state, storage_reader=StorageReader("r/v", client=ckptd.Client(server.url)))
     assert_identical({name: tensor.numpy() for name, tensor in state.items()}, weights)
+
+
+def test_a_flipped_bit_is_not_loaded(server):
+    server.put("r/v", st.dumps(patterned_model({"w": (100, 1000)})))
+    state = {"w": torch.zeros(100, 1000)}
+    with contextlib.closing(Relay(server.port)) as relay:
+        relay.faults["down"] = [(200_000, "flip")]
+        with pytest.raises(dcp.CheckpointException, match="other bytes"):
+            dcp.load(state, storage_reader=StorageReader("r/v", client=ckptd.Client(relay.url)))
+    assert not state["w"].any()
 
 
 def test_a_committed_name_is_replaced_only_on_request(server):

@@ -76,7 +76,7 @@ static void cut_and_continue(struct store *store, const struct upload_request *w
                              const struct buffer *file, uint64_t seed)
 {
     struct upload_request request;
-    uint64_t start = 0;
+    uint64_t start = 0, most = 0;
     struct error err;
     bool created;
 
@@ -84,12 +84,14 @@ static void cut_and_continue(struct store *store, const struct upload_request *w
         size_t end = start + check_random_below(&seed, file->size - start);
         uint64_t received;
 
+        most = max_u64(most, end);
         request = continuation(*whole, start);
         assert_ok(sample_upload(store, &request, file, end, seed, NULL, &err));
         collect(store);
         received = received_bytes(store);
         /* Only what is needed to tell the format, or a record's header, may be held back. */
-        assert_in_range(received, end < 8192 ? 0 : end - 64, end);
+        assert_in_range(received, end < 8192 ? 0 : end - 64, most);
+        received = file_resume_point(received);
         start = received - check_random_below(&seed, min_u64(received, 1000) + 1);
     }
     request = continuation(*whole, start);
@@ -184,7 +186,8 @@ static void test_a_failed_clean_up_does_not_block_the_commit(void **state)
 static void fail_each_step(struct store *store, enum fault_kind kind, struct upload_request request,
                            const struct buffer *body, const struct buffer *file, size_t start)
 {
-    struct upload_request tried = request.path ? continuation(request, start) : request;
+    struct upload_request tried =
+        request.path ? continuation(request, file_resume_point(start)) : request;
     bool faulted = true;
 
     for (unsigned nth = 1; faulted; nth++) {

@@ -1,6 +1,23 @@
 """A client for ckptd. The training hooks are in `ckptd.mindspore` and `ckptd.torch`."""
 
 from ckptd.client import Client
-from ckptd.errors import Error, SaveError, ServerError, Unreachable, VerificationError
+from ckptd.errors import (
+    Error,
+    FileInTheWay,
+    NotCommitted,
+    SaveError,
+    ServerError,
+    Unreachable,
+    VerificationError,
+)
 
-__all__ = ["Client", "Error", "SaveError", "ServerError", "Unreachable", "VerificationError"]
+__all__ = [
+    "Client",
+    "Error",
+    "FileInTheWay",
+    "NotCommitted",
+    "SaveError",
+    "ServerError",
+    "Unreachable",
+    "VerificationError",
+]

@@ -22,7 +22,9 @@ def _add_shared(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("common options", argument_default=argparse.SUPPRESS)
     group.add_argument("--url", help="the server")
     group.add_argument("--json", action="store_true", help="print JSON, errors included")
-    group.add_argument("--no-verify", action="store_true", help="skip the SHA-256 checks")
+    group.add_argument(
+        "--no-verify", action="store_true", help="skip the checksums of files and views"
+    )
     group.add_argument("--jobs", type=int, help="files moved side by side (4)")
     group.add_argument("--retries", type=int, help="tries in a row without progress (5)")
 
@@ -81,6 +83,7 @@ def build_parser() -> argparse.ArgumentParser:
     _add_commit(sub)
     sub = command("pull", "download the uploaded files or, with options, a view", "RUN/VERSION")
     sub.add_argument("folder", type=Path, metavar="DIR")
+    sub.add_argument("--allow-open", action="store_true", help="take a version that is still open")
     sub.add_argument("--pack", choices=["ranks", "unified", "hf"], help="a whole folder, as a tar")
     _add_view(sub)
     command("ls", "list runs, or a run's versions").add_argument("run", nargs="?", metavar="RUN")

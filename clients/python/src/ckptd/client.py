@@ -10,10 +10,11 @@ from typing import Any
 from ckptd import folders, names
 from ckptd.arrays import Framework, RawTensor, from_raw
 from ckptd.download import Download
-from ckptd.errors import ServerError
+from ckptd.errors import NotCommitted, ServerError
 from ckptd.payload import FilePayload, MemoryPayload, Payload, tensors_payload
+from ckptd.pulled import PulledFolder
 from ckptd.transport import Params, Transport, segment
-from ckptd.upload import FileUpload, Progress, open_manifest, received_bytes
+from ckptd.upload import FileUpload, Progress, open_manifest
 
 Json = dict[str, Any]
 PathLike = str | os.PathLike[str]
@@ -22,7 +23,7 @@ PathLike = str | os.PathLike[str]
 class Client:
     """Threads may share one. The defaults come from CKPTD_URL, CKPTD_TOKEN and CKPTD_CA_FILE.
 
-    `key` opens MindSpore-encrypted files. `verify` checks every transfer by SHA-256. `retries`
+    `key` opens MindSpore-encrypted files. `verify` checks every transfer. `retries`
     counts tries in a row that make no progress, and `timeout` seconds of silence.
     """
 
@@ -81,7 +82,7 @@ class Client:
 
         def send(path: str) -> None:
             upload = self._upload(reference, path, files[path], params, tally.part())
-            upload.run(received_bytes(manifest, path, files[path].size))
+            upload.run(upload.resume_point(manifest))
 
         folders.side_by_side(send, wanted, self.jobs)
         return self.commit(reference, metadata=metadata, attempt=attempt, **options)
@@ -123,13 +124,20 @@ class Client:
         return f"{manifest['run']}/{manifest['id'] or manifest['version']}"
 
     def _open_view(
-        self, reference: str, name: str, view: Json, progress: Progress | None
+        self,
+        reference: str,
+        name: str,
+        view: Json,
+        progress: Progress | None,
+        output_key: bytes | None = None,
     ) -> Download:
         path = f"{names.version_path(self.pin(reference))}/{name}"
         if view.get("config"):
             view = {**view, "config": self.pin(view["config"])}
-        digest_path = f"{path}.sha256" if self.verify else None
-        return Download(self._http, path, view, self._headers, digest_path, progress)
+        headers = self._headers | (
+            {"Checkpoint-Output-Key": output_key.hex()} if output_key else {}
+        )
+        return Download(self._http, path, view, headers, self.verify, progress)
 
     def download(
         self,
@@ -137,20 +145,18 @@ class Client:
         target: PathLike,
         *,
         format: str | None = None,
+        output_key: bytes | None = None,
         progress: Progress | None = None,
         **view: Any,
     ) -> Path:
         """Saves a view to a file, or into an existing folder under the name that the server gives.
 
         The format follows the target's extension unless it is given. `pack=` gives a tar.
+        `output_key` encrypts `.ckpt` files; such a download cannot be resumed.
         """
         target = Path(target)
-        if view.get("pack"):
-            name, view["format"] = "weights.tar", format
-        else:
-            by_extension = "ckpt" if target.suffix.lower() == ".ckpt" else "safetensors"
-            name = f"weights.{format or by_extension}"
-        with self._open_view(reference, name, view, progress) as download:
+        name, view = _view_name(format, view, target.suffix.lower() == ".ckpt")
+        with self._open_view(reference, name, view, progress, output_key) as download:
             target = target / download.file_name if target.is_dir() else target
             download.save(target)
         return target
@@ -172,34 +178,71 @@ class Client:
     ) -> Any:
         """One tensor, or with `slice="0:4,8:"` a part of it."""
         path = f"{names.version_path(reference)}/tensors/{segment(name)}"
-        with Download(self._http, path, view, self._headers) as download:
+        with Download(self._http, path, view, self._headers, self.verify) as download:
+            data = download.read(download.size)
             shape = tuple(int(dim) for dim in download.headers["Tensor-Shape"].split(",") if dim)
-            raw = RawTensor(download.headers["Tensor-Dtype"], shape, download.read(download.size))
+            raw = RawTensor(download.headers["Tensor-Dtype"], shape, data)
         return from_raw(raw, framework)
 
     def read_file(self, reference: str, path: str, *, attempt: str | None = None) -> bytes:
-        return self._http.fetch("GET", names.file_path(reference, path), {"attempt": attempt})
+        path = names.file_path(reference, path)
+        with Download(self._http, path, {"attempt": attempt}, {}, self.verify) as download:
+            return bytes(download.read(download.size))
 
-    def pull(self, reference: str, folder: PathLike, *, progress: Progress | None = None) -> Json:
-        """Saves the uploaded files under `folder`, and returns the manifest."""
+    def pull(
+        self,
+        reference: str,
+        folder: PathLike,
+        *,
+        allow_open: bool = False,
+        progress: Progress | None = None,
+    ) -> Json:
+        """Saves the uploaded files under `folder` in place of an earlier pull's, and returns the
+        manifest. An open version is refused without `allow_open`."""
         manifest = self.manifest(reference)
+        if not manifest["id"] and not allow_open:
+            raise NotCommitted(
+                f"{reference} is still open, so files may be missing; commit it, or ask for what "
+                "it has with --allow-open (allow_open=True)"
+            )
         pinned = f"{manifest['run']}/{manifest['id'] or manifest['version']}"
-        tally = folders.Tally(sum(file["bytes"] for file in manifest["files"]), progress)
+        attempt = None if manifest["id"] else manifest["attempt"]
+        sizes = {
+            file["path"]: file["bytes"]
+            for file in manifest["files"]
+            if not folders.is_own(file["path"])
+        }
+        pulled = PulledFolder(Path(folder), manifest["id"] or uuid.uuid4().hex, sizes)
+        tally = folders.Tally(sum(sizes.values()), progress)
 
-        def fetch(file: Json) -> None:
-            path, target = file["path"], folders.inside(Path(folder), file["path"])
-            with Download(
-                self._http,
-                names.file_path(pinned, path),
-                {},
-                {},
-                names.digest_path(pinned, path) if self.verify else None,
-                tally.part(),
-            ) as download:
-                download.save(target)
+        def fetch(path: str) -> None:
+            address, params = names.file_path(pinned, path), {"attempt": attempt}
+            with Download(self._http, address, params, {}, self.verify, tally.part()) as download:
+                download.save(pulled.waiting(path))
 
-        folders.side_by_side(fetch, manifest["files"], self.jobs)
+        folders.side_by_side(fetch, sizes, self.jobs)
+        pulled.finish()
         return manifest
+
+    def pull_view(
+        self,
+        reference: str,
+        folder: PathLike,
+        *,
+        format: str | None = None,
+        progress: Progress | None = None,
+        **view: Any,
+    ) -> Path:
+        """Saves a view into `folder` in place of the weights of earlier pulls. Other ranks and
+        formats of the same view stay."""
+        reference = self.pin(reference)
+        shared = [(key, view[key]) for key in sorted(view) if key != "rank"]
+        with self._open_view(reference, *_view_name(format, view), progress) as download:
+            name, source = download.file_name, repr((reference, shared))
+            pulled = PulledFolder(Path(folder), source, {name: download.size}, True)
+            download.save(pulled.waiting(name))
+        pulled.finish()
+        return Path(folder) / name
 
     def _pages(self, path: str, params: Params) -> Iterator[Json]:
         page = self._http.json("GET", path, params)
@@ -281,6 +324,13 @@ class Client:
 
     def put_name_map(self, name: str, renames: Mapping[str, str]) -> Json:
         return self._http.json("PUT", f"/v1/name-maps/{segment(name)}", body=dict(renames))
+
+
+def _view_name(format: str | None, view: Json, prefers_ckpt: bool = False) -> tuple[str, Json]:
+    """The last part of a view's path, and its parameters."""
+    if view.get("pack"):
+        return "weights.tar", {**view, "format": format}
+    return f"weights.{format or ('ckpt' if prefers_ckpt else 'safetensors')}", view
 
 
 def _tag_path(run: str, tag: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ckptd import names
+from ckptd import folders, names
 from ckptd.client import Client, Json
 from ckptd.errors import ServerError
 from ckptd.output import brief, moment, plain, progress_bar, size, table, warn
@@ -52,11 +52,16 @@ def pull(client: Client, args: Namespace) -> Result:
     view = _given(args, VIEW_OPTIONS)
     with progress_bar() as progress:
         if view:
-            args.folder.mkdir(parents=True, exist_ok=True)
-            paths = [client.download(args.reference, args.folder, progress=progress, **view)]
+            paths = [client.pull_view(args.reference, args.folder, progress=progress, **view)]
         else:
-            manifest = client.pull(args.reference, args.folder, progress=progress)
-            paths = [args.folder / file["path"] for file in manifest["files"]]
+            manifest = client.pull(
+                args.reference, args.folder, allow_open=args.allow_open, progress=progress
+            )
+            paths = [
+                args.folder / file["path"]
+                for file in manifest["files"]
+                if not folders.is_own(file["path"])
+            ]
     files = [{"path": str(path), "bytes": path.stat().st_size} for path in paths]
     return {"files": files}, lambda: table([(path, size(path.stat().st_size)) for path in paths])
 

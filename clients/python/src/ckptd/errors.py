@@ -42,6 +42,18 @@ class VerificationError(Error):
     code = "verification_failed"
 
 
+class NotCommitted(Error):
+    """The version is still open, so some of its files may be missing."""
+
+    code = "not_committed"
+
+
+class FileInTheWay(Error):
+    """A pull would overwrite a file that is not its own, or leave it to be loaded instead."""
+
+    code = "file_in_the_way"
+
+
 class SaveError(Error):
     """Saves that a training hook took were not committed."""
 

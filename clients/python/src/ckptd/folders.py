@@ -15,6 +15,13 @@ from ckptd.upload import Progress
 
 T = TypeVar("T")
 
+OWN_PREFIX = ".ckptd-"
+"""Begins the names of what downloads keep for themselves, which is never part of a model."""
+
+
+def is_own(path: str) -> bool:
+    return Path(path).name.startswith(OWN_PREFIX)
+
 
 def _raise(error: OSError) -> None:
     raise error
@@ -31,7 +38,7 @@ def scan(source: Path) -> dict[str, FilePayload]:
         if any(here.samefile(source / parent) for parent in above):
             raise Error(f"{here} links to a folder that holds it")
         children[:] = sorted(child for child in children if child != ".git")
-        for path in sorted(here / leaf for leaf in leaves):
+        for path in sorted(here / leaf for leaf in leaves if not is_own(leaf)):
             if not path.is_file():
                 raise Error(f"{path} is a broken link or no regular file")
             files[path.relative_to(source).as_posix()] = FilePayload(path)

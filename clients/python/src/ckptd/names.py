@@ -26,7 +26,3 @@ def version_path(reference: str) -> str:
 def file_path(reference: str, path: str) -> str:
     # As one segment, so that no URL library resolves dots in it before the server judges them.
     return f"{version_path(reference)}/files/{segment(path)}"
-
-
-def digest_path(reference: str, path: str) -> str:
-    return f"{version_path(reference)}/sha256/{segment(path)}"

@@ -1,5 +1,7 @@
 """HTTP requests with retries. Every request of the API may be repeated safely."""
 
+import base64
+import hashlib
 import json
 import os
 import random
@@ -30,6 +32,11 @@ def is_passing(error: Exception) -> bool:
     return isinstance(error, Unreachable)
 
 
+def digest_field(sha256: bytes) -> str:
+    """The value of a Content-Digest or Repr-Digest header."""
+    return f"sha-256=:{base64.b64encode(sha256).decode()}:"
+
+
 def segment(name: str) -> str:
     """urllib3 would resolve a name of dots, and so address another resource."""
     return name.replace(".", "%2E") if name in (".", "..") else quote(name, safe="")
@@ -39,7 +46,7 @@ def _spell(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _query(params: Params) -> str:
+def query(params: Params) -> str:
     """Lists repeat their parameter, None leaves it out, and `from_` stands for `from`."""
     pairs = [
         (key.rstrip("_"), _spell(item))
@@ -93,7 +100,9 @@ class Transport:
         token = (token or os.environ.get("CKPTD_TOKEN") or "").strip()
         self.url = _server_address((url or os.environ.get("CKPTD_URL") or DEFAULT_URL).strip())
         self.retries = retries
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._headers = {"Want-Content-Digest": "sha-256=1"}
+        if token:
+            self._headers["Authorization"] = f"Bearer {token}"
         self._ca_file = ca_file or os.environ.get("CKPTD_CA_FILE")
         self._timeout = urllib3.Timeout(connect=min(timeout, 10.0), read=timeout)
         self._pools: dict[int, urllib3.PoolManager] = {}
@@ -128,7 +137,7 @@ class Transport:
         try:
             reply = self._pool().request(
                 method,
-                self.url + path + _query(params or {}),
+                self.url + path + query(params or {}),
                 headers={**self._headers, **(headers or {})},
                 body=body,
                 timeout=self._timeout,
@@ -143,10 +152,15 @@ class Transport:
         return reply
 
     def read(self, reply: Response, size: int | None = None) -> bytes:
+        """Without a size it reads all, and checks that against the reply's Content-Digest."""
         try:
-            return reply.read(size)
+            data = reply.read(size)
         except urllib3.exceptions.HTTPError as cause:
             raise self.failure(cause) from cause
+        stated = reply.headers.get("Content-Digest") if size is None else None
+        if stated and stated != digest_field(hashlib.sha256(data).digest()):
+            raise Unreachable(f"the reply of {self.url} was changed on its way")
+        return data
 
     def _refusal(self, reply: Response) -> ServerError:
         text = self.read(reply).decode(errors="replace")

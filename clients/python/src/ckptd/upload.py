@@ -1,25 +1,18 @@
 """Sending one file, and continuing it where the server's durable bytes end."""
 
-import base64
 import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ckptd import names
-from ckptd.errors import Error, ServerError, VerificationError
+from ckptd.errors import Error, ServerError
 from ckptd.payload import Payload
-from ckptd.transport import Backoff, Params, Transport
+from ckptd.transport import Backoff, Params, Transport, digest_field
 
 Progress = Callable[[int, int], None]
 """Gets the bytes done and the bytes in all."""
-
-
-def _sha256(payload: Payload, start: int) -> bytes:
-    digest = hashlib.sha256()
-    for block in payload.blocks(start):
-        digest.update(block)
-    return digest.digest()
 
 
 def open_manifest(transport: Transport, reference: str, attempt: str | None) -> dict[str, Any]:
@@ -30,13 +23,6 @@ def open_manifest(transport: Transport, reference: str, attempt: str | None) -> 
         if error.status != 403 and error.code != "not_found":
             raise
         return {"files": [], "uploads": []}
-
-
-def received_bytes(manifest: Mapping[str, Any], path: str, size: int) -> int:
-    for upload in manifest["uploads"]:
-        if upload["path"] == path and upload["received"] < upload["bytes"] == size:
-            return int(upload["received"])
-    return 0
 
 
 @dataclass
@@ -51,15 +37,29 @@ class FileUpload:
     progress: Progress | None = None
     _sent: int = 0
 
+    @cached_property
+    def _digest(self) -> str:
+        digest = hashlib.sha256()
+        for block in self.payload.blocks():
+            digest.update(block)
+        return digest_field(digest.digest())
+
+    def resume_point(self, manifest: Mapping[str, Any]) -> int:
+        """Without the whole file's digest, the server wants some stored bytes again."""
+        for upload in manifest["uploads"]:
+            if upload["path"] == self.path and upload["bytes"] == self.payload.size:
+                return int(upload["stored" if self.verify else "received"])
+        return 0
+
     def run(self, start: int = 0) -> dict[str, Any]:
-        """A `start` past 0 vouches that the server's first bytes came from this very payload."""
+        """If the server's first `start` bytes turn out to be others, it sends the whole file."""
         backoff = Backoff(self.transport.retries)
         while True:
             try:
-                entry = self._send_from(start)
-                break
+                return self._send_from(start)
             except Error as error:
-                if start and isinstance(error, ServerError) and "received" in error.problem:
+                refused = isinstance(error, ServerError) and error.status == 422
+                if start and (refused or error.code == "cannot_resume"):
                     start = 0
                     continue
                 backoff.pause_or_raise(error)
@@ -68,28 +68,10 @@ class FileUpload:
                 if durable > start:
                     backoff.progressed()
                 start = durable
-        if start and self.verify and self._take_back_if_wrong():
-            return self.transport.retry(lambda: self._send_from(0))
-        return entry
-
-    def _take_back_if_wrong(self) -> bool:
-        """A request that was cut off never reached the check of its Content-Digest."""
-        attempt = {"attempt": self.params.get("attempt")}
-        stored = self.transport.fetch("GET", names.digest_path(self.reference, self.path), attempt)
-        if stored[:64].decode() == _sha256(self.payload, 0).hex():
-            return False
-        try:
-            self.transport.fetch("DELETE", names.file_path(self.reference, self.path), attempt)
-        except Error as cause:
-            raise VerificationError(
-                f"{self.path} arrived with other bytes and could not be taken back; "
-                f"delete {self.reference}: {cause}"
-            ) from cause
-        return True
 
     def _durable(self) -> int:
         manifest = open_manifest(self.transport, self.reference, self.params.get("attempt"))
-        durable = received_bytes(manifest, self.path, self.payload.size)
+        durable = self.resume_point(manifest)
         return durable if durable <= self._sent else 0
 
     def _blocks(self, start: int) -> Iterator[Any]:
@@ -105,8 +87,7 @@ class FileUpload:
         if start:
             headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
         if self.verify:
-            digest = base64.b64encode(_sha256(self.payload, start)).decode()
-            headers["Content-Digest"] = f"sha-256=:{digest}:"
+            headers["Repr-Digest" if start else "Content-Digest"] = self._digest
         path = names.file_path(self.reference, self.path)
         reply = self.transport.open("PUT", path, self.params, headers, self._blocks(start))
         return self.transport.decode(self.transport.read(reply))
