@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-static _Atomic int64_t shift_ms;
+static _Atomic int64_t shift_ms, step_ms;
 
 static int64_t read_us(clockid_t clock)
 {
@@ -21,12 +21,22 @@ static struct timespec timespec_of(int64_t us)
 
 int64_t clock_now_ms(void)
 {
-    return read_us(CLOCK_REALTIME) / 1000 + shift_ms;
+    return read_us(CLOCK_REALTIME) / 1000 + shift_ms + step_ms;
 }
 
 int64_t clock_steady_us(void)
 {
-    return read_us(CLOCK_MONOTONIC);
+    return read_us(CLOCK_MONOTONIC) + shift_ms * 1000;
+}
+
+int64_t clock_steady_ms(void)
+{
+    return clock_steady_us() / 1000;
+}
+
+void clock_step_ms(int64_t delta)
+{
+    step_ms += delta;
 }
 
 void clock_shift_ms(int64_t delta)

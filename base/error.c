@@ -91,6 +91,8 @@ void error_record_errno(struct error *err, int number, const char *format, ...)
     va_end(args);
     if (number == ENOSPC || number == EDQUOT)
         error_recode(err, CODE_NO_SPACE);
+    else if (number == EMFILE || number == ENFILE)
+        error_recode(err, CODE_UNAVAILABLE);
     else
         error_recode(err, number == ENOMEM ? CODE_NO_MEMORY : CODE_IO);
 }

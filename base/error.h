@@ -63,7 +63,8 @@ static inline int error_failure(void)
 #define error_set_code(...) (error_record(__VA_ARGS__), error_failure())
 /* error_wrap(err, format, ...) keeps the kind and code, and puts "context: " in front. */
 #define error_wrap(...) (error_prefix(__VA_ARGS__), error_failure())
-/* error_set_errno(err, errno, format, ...) picks ERROR_NO_SPACE, ERROR_NO_MEMORY or ERROR_IO. */
+/* error_set_errno(err, errno, format, ...) picks ERROR_NO_SPACE, ERROR_NO_MEMORY, ERROR_IO or,
+ * for want of descriptors, ERROR_UNAVAILABLE. */
 #define error_set_errno(...) (error_record_errno(__VA_ARGS__), error_failure())
 #define error_no_memory(err) error_set(err, ERROR_NO_MEMORY, "out of memory")
 

@@ -27,6 +27,7 @@ static int open_storage(struct store *store, const struct store_options *options
         .cache_bytes = options->cache_bytes,
         .budget = store->budget,
         .read_only = options->read_only,
+        .repair = options->repair,
     };
 
     if (storage_open(&storage, &store->storage, err) < 0)

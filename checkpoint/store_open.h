@@ -14,6 +14,7 @@ struct store_options {
     int64_t open_ttl_ms;     /* 0 for the default, a day. */
     uint64_t hub_file_bytes; /* The hub shards a larger weights file; 0 for the default. */
     bool read_only;          /* For fsck and export: nothing is created or changed. */
+    bool repair;             /* For fsck --repair: the store must exist, and takes no uploads. */
 };
 
 /* The caller owns *out and ends it with store_close, which accepts NULL. */

@@ -15,6 +15,12 @@ groups:
         annotations:
           summary: Stored bytes are damaged. POST /v1/admin/scrub names what to upload again.
 
+      - alert: CkptdIndexUnsound
+        expr: ckptd_index_sound == 0
+        labels: {severity: critical}
+        annotations:
+          summary: The index is damaged or has gone back in time, so nothing is removed. See index_fault in /v1/status.
+
       - alert: CkptdSpaceLow
         expr: ckptd_free_bytes / (ckptd_free_bytes + ckptd_stored_bytes) < 0.1
         for: 10m

@@ -15,7 +15,7 @@ static const struct command {
     const char *help;
 } COMMANDS[] = {
     {"serve", "", 0, FLAGS_STORE | FLAGS_SERVE, command_serve, "Serve a store over HTTP."},
-    {"fsck", "", 0, FLAGS_STORE, command_fsck,
+    {"fsck", "", 0, FLAGS_STORE | FLAGS_FSCK, command_fsck,
      "Verify a stopped store; name what is damaged and exit with 1."},
     {"export", " RUN/VERSION OUT_DIR", 2, FLAGS_STORE, command_export,
      "Write a version's original files, with no server."},

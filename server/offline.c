@@ -1,15 +1,15 @@
-/* The commands that read a store with no server. */
+/* The commands that work on a store with no server. */
 #include <inttypes.h>
 
 #include "checkpoint/upkeep/export.h"
 #include "checkpoint/upkeep/fsck.h"
 #include "server/commands.h"
 
-static int open_read_only(const struct settings *settings, struct store **out, struct error *err)
+static int open_offline(const struct settings *settings, struct store **out, struct error *err)
 {
     struct store_options options = settings->store;
 
-    options.read_only = true;
+    options.read_only = !options.repair;
     return store_open(&options, out, err);
 }
 
@@ -18,9 +18,9 @@ int command_fsck(const struct settings *settings, struct error *err)
     struct store *store = NULL;
     uint64_t problems = 0;
 
-    if (open_read_only(settings, &store, err) < 0)
+    if (open_offline(settings, &store, err) < 0)
         return -1;
-    int rc = fsck_run(store, stdout, &problems, err);
+    int rc = (settings->store.repair ? fsck_repair : fsck_run)(store, stdout, &problems, err);
 
     store_close(store);
     if (rc == 0 && problems > 0)
@@ -33,7 +33,7 @@ int command_export(const struct settings *settings, struct error *err)
 {
     struct store *store = NULL;
 
-    if (open_read_only(settings, &store, err) < 0)
+    if (open_offline(settings, &store, err) < 0)
         return -1;
     int rc = export_run(store, settings->operands[0], settings->operands[1], stdout, err);
 

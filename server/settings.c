@@ -92,6 +92,8 @@ static const struct flag {
      "keep the index in postgres://USER@HOST/DATABASE"},
     {"cache-bytes", "SIZE", &SIZE, FIELD(store.cache_bytes), FLAGS_STORE, NULL,
      "local disk for blobs that come from S3"},
+    {"repair", "", &SWITCH, FIELD(store.repair), FLAGS_FSCK, NULL,
+     "mend the index, and accept it so that collection resumes"},
     {"listen", "HOST:PORT", &TEXT, FIELD(listen), FLAGS_SERVE, "127.0.0.1:8570",
      "port 0 picks a free one"},
     {"tokens", "FILE", &TEXT, FIELD(tokens), FLAGS_SERVE, NULL,

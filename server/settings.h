@@ -13,7 +13,7 @@
 enum { OPERANDS_MAX = 2 };
 
 /* Groups of flags; a command takes one or more. */
-enum flag_group { FLAGS_STORE = 1 << 0, FLAGS_SERVE = 1 << 1 };
+enum flag_group { FLAGS_STORE = 1 << 0, FLAGS_SERVE = 1 << 1, FLAGS_FSCK = 1 << 2 };
 
 /* Strings are borrowed from the arguments and the environment, and are NULL if absent. */
 struct settings {

@@ -1,8 +1,8 @@
 #include "server/upkeep_thread.h"
 
 #include <pthread.h>
+#include <time.h>
 
-#include "base/clock.h"
 #include "base/mem.h"
 #include "checkpoint/upkeep/upkeep.h"
 
@@ -16,11 +16,13 @@ struct upkeep_thread {
 
 static bool wait_for_tick(struct upkeep_thread *upkeep)
 {
-    struct timespec deadline = clock_deadline(UPKEEP_TICK_MS);
+    struct timespec deadline;
 
+    clock_gettime(CLOCK_MONOTONIC, &deadline);
+    deadline.tv_sec += UPKEEP_TICK_SECONDS;
     pthread_mutex_lock(&upkeep->lock);
     if (!upkeep->stopping)
-        pthread_cond_timedwait(&upkeep->wake, &upkeep->lock, &deadline);
+        pthread_cond_clockwait(&upkeep->wake, &upkeep->lock, CLOCK_MONOTONIC, &deadline);
     bool due = !upkeep->stopping;
 
     pthread_mutex_unlock(&upkeep->lock);

@@ -24,7 +24,7 @@ int backends_open_driver(const struct storage_options *options, struct data_dir 
 {
     if (options->index_url)
         return postgres_driver_open(options->index_url, out, err);
-    return sqlite_driver_open(folder, may_create, out, err);
+    return sqlite_driver_open(folder, may_create, options->read_only || options->repair, out, err);
 }
 
 static int pair(const struct storage_options *options, struct index *index, struct error *err)
@@ -45,5 +45,7 @@ int backends_open_cluster(const struct storage_options *options, struct index *i
     *out = NULL;
     if (pair(options, index, err) < 0)
         return -1;
-    return options->index_url && !options->read_only ? heartbeat_start(index, owner, out, err) : 0;
+    return options->index_url && !options->read_only && !options->repair
+               ? heartbeat_start(index, owner, out, err)
+               : 0;
 }

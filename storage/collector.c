@@ -8,7 +8,11 @@
 #include "storage/blobs/cache.h"
 #include "storage/blobs/pipeline.h"
 #include "storage/index/garbage.h"
+#include "storage/index/write_count.h"
 #include "storage/parts.h"
+#include "storage/soundness.h"
+
+#define INSPECTION_EVERY_US (INT64_C(24) * 3600 * 1000 * 1000)
 
 struct collector {
     struct storage *storage;
@@ -16,18 +20,18 @@ struct collector {
     struct key_batch found; /* Objects that the sweep has yet to look up. */
 };
 
-static int check_stop(const struct collector *collector, struct error *err)
+static int may_go_on(const struct collector *collector, struct error *err)
 {
     if (*collector->collection->stop)
         return error_set(err, ERROR_UNAVAILABLE, "the server is shutting down");
-    return 0;
+    return soundness_require(collector->storage, err);
 }
 
 /* Without a pause, the collector could take the index back before a waiting upload wakes. */
 static int give_way(const struct collector *collector, struct error *err)
 {
     clock_sleep_ms(1);
-    return check_stop(collector, err);
+    return may_go_on(collector, err);
 }
 
 static int remove_doomed(const struct collector *collector, struct error *err)
@@ -36,7 +40,10 @@ static int remove_doomed(const struct collector *collector, struct error *err)
     struct key_batch batch = {0};
 
     for (;;) {
-        if (index_doomed_next(storage->index, &batch, err) < 0)
+        /* A database server may have been restored since this collection began. */
+        if (index_doomed_next(storage->index, &batch, err) < 0 ||
+            (storage->cluster && index_compare_count(storage->index, err) < 0) ||
+            soundness_require(storage, err) < 0)
             return -1;
         /* Asked after the keys were read: a snapshot that begins later cannot name them. */
         if (batch.count == 0 || storage->snapshots > 0)
@@ -51,7 +58,7 @@ static int remove_doomed(const struct collector *collector, struct error *err)
                 return -1;
             blob_cache_forget(storage->cache, &digest);
         }
-        if (check_stop(collector, err) < 0)
+        if (may_go_on(collector, err) < 0)
             return -1;
     }
 }
@@ -101,7 +108,7 @@ static int look_up_found(struct collector *collector, struct error *err)
     if (index_doom_orphans(collector->storage->index, &collector->found, err) < 0)
         return -1;
     collector->found.count = 0;
-    return check_stop(collector, err);
+    return may_go_on(collector, err);
 }
 
 /* If no upload is storing an object, it either has its row already or will never get one. */
@@ -147,12 +154,26 @@ static int compact(const struct collector *collector, struct error *err)
     return 0;
 }
 
+/* Damage that no request has met is looked for before a process first collects, and then daily. */
+static int check_index(struct storage *storage, struct error *err)
+{
+    if (soundness_compare(storage, err) < 0 || soundness_require(storage, err) < 0)
+        return -1;
+    if (clock_steady_us() < storage->inspection_due)
+        return 0;
+    if (soundness_inspect(storage, err) < 0)
+        return -1;
+    storage->inspection_due = clock_steady_us() + INSPECTION_EVERY_US;
+    return soundness_require(storage, err);
+}
+
 int collector_run(struct storage *storage, const struct collection *collection, struct error *err)
 {
     struct collector collector = {.storage = storage, .collection = collection};
 
     storage->ran_out = false;
-    if (index_end_dead_uploads(storage->index, storage->owner, !storage->cluster, err) < 0 ||
+    if (check_index(storage, err) < 0 ||
+        index_end_dead_uploads(storage->index, storage->owner, !storage->cluster, err) < 0 ||
         remove_garbage(&collector, err) < 0 || sweep(&collector, err) < 0 ||
         remove_doomed(&collector, err) < 0)
         return -1;
@@ -178,6 +199,11 @@ int collector_expire(struct storage *storage, int64_t idle_since, int64_t *expir
                      struct error *err)
 {
     blob_cache_trim(storage->cache);
+    soundness_witness(storage);
+    *expired = 0;
+    /* Nothing expires in an index that is not sound. Saying so is the collection's job. */
+    if (soundness_require(storage, err) < 0)
+        return 0;
     if (storage->cluster && index_end_dead_uploads(storage->index, storage->owner, false, err) < 0)
         return -1;
     return index_expire(storage->index, idle_since, expired, err);

@@ -15,6 +15,7 @@ struct collection {
     _Atomic uint64_t *freed_bytes; /* Raised as it goes. */
 };
 
+/* It removes nothing, and fails with ERROR_DAMAGED, while the index is not sound. */
 int collector_run(struct storage *storage, const struct collection *collection, struct error *err);
 /* The bytes of the blobs that a collection would free now. */
 int collector_measure(struct storage *storage, uint64_t *out, struct error *err);
@@ -22,7 +23,8 @@ int collector_measure(struct storage *storage, uint64_t *out, struct error *err)
 /* Whether an upload was refused for want of space since the last collection began. */
 bool collector_is_needed(const struct storage *storage);
 /* The cheap chores of every tick: it expires versions that were last written before `idle_since`,
- * ends the uploads of replicas that died, and unmaps blobs that nobody reads. */
+ * ends the uploads of replicas that died, updates the witness, and unmaps blobs that nobody reads.
+ */
 int collector_expire(struct storage *storage, int64_t idle_since, int64_t *expired,
                      struct error *err);
 

@@ -11,6 +11,7 @@
 #include "storage/s3/config.h"
 #include "storage/s3/objects.h"
 #include "storage/s3/owner_marker.h"
+#include "storage/soundness.h"
 
 enum { THREADS = 8 };
 
@@ -133,7 +134,8 @@ int storage_copy(struct storage *source, const char *blobs_url, const char *inde
     struct arena arena = {0};
     int rc = -1;
 
-    if (s3_config_read(blobs_url, &arena, &config, err) < 0 ||
+    if (soundness_inspect(source, err) < 0 || soundness_require(source, err) < 0 ||
+        s3_config_read(blobs_url, &arena, &config, err) < 0 ||
         s3_objects_open(blobs_url, source->folder, 0, &copy.target, err) < 0 ||
         copy.target->ops->ready(copy.target, err) < 0 ||
         postgres_driver_open(index_url, &driver, err) < 0 ||

@@ -20,7 +20,7 @@ struct storage {
     struct index *index;
     struct cluster *cluster; /* NULL if this process has the index to itself. */
     struct blob_cache *cache;
-    struct pipeline *pipeline; /* NULL if read-only. */
+    struct pipeline *pipeline; /* NULL if read-only or under repair. */
     struct budget *budget;
     uint64_t max_bytes;
     bool read_only;
@@ -29,6 +29,12 @@ struct storage {
 
     pthread_mutex_t leases_lock;
     struct lease *leases;
+
+    pthread_mutex_t witness_lock;
+    int64_t witnessed; /* The count that the witness is known to have; -1 if there is none. */
+    bool witness_failed;
+    const char *_Atomic logged_fault; /* What the log last said is wrong with the index. */
+    int64_t inspection_due;           /* The collector's own, on the steady clock. */
 
     atomic_uint snapshots;   /* While one is open, no object is removed. */
     atomic_bool has_orphans; /* A failure may have left objects that no row names. */

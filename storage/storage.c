@@ -10,7 +10,9 @@
 #include "storage/blobs/pipeline.h"
 #include "storage/index/blobs.h"
 #include "storage/index/garbage.h"
+#include "storage/index/write_count.h"
 #include "storage/parts.h"
+#include "storage/soundness.h"
 
 /* Ends the listing at the first object. */
 static int note_object(const char *key, int64_t written_at, void *found, struct error *err)
@@ -28,7 +30,7 @@ static int note_object(const char *key, int64_t written_at, void *found, struct 
 static int choose_mode(struct storage *storage, const struct storage_options *options,
                        enum migrate_mode *out, struct error *err)
 {
-    bool used = !options->index_url && storage->folder->format != 0;
+    bool used = options->repair || (!options->index_url && storage->folder->format != 0);
 
     if (storage->read_only) {
         *out = MIGRATE_NEVER;
@@ -64,14 +66,19 @@ static int prepare_writing(struct storage *storage, const struct storage_options
     /* A killed process may have left transactions that are not yet durable. The barrier syncs
      * them. */
     if (index_end_dead_uploads(storage->index, storage->owner, !storage->cluster, err) < 0 ||
-        index_barrier(storage->index, err) < 0) {
+        index_barrier(storage->index, err) < 0 || index_adopt_count(storage->index, err) < 0) {
         if (err->kind != ERROR_NO_SPACE)
             return -1;
         log_message(LOG_WARN, "starting on a full disk: %s", err->message);
     }
     /* Tried again before every write that needs it. */
     (void)data_dir_refill_reserve(storage->folder, err);
-    return pipeline_new(storage, &storage->pipeline, err);
+    if (pipeline_new(storage, &storage->pipeline, err) < 0)
+        return -1;
+    soundness_witness(storage);
+    /* An index that is not sound is logged, and still served. */
+    (void)soundness_require(storage, err);
+    return 0;
 }
 
 static int assemble(struct storage *storage, const struct storage_options *options,
@@ -86,7 +93,9 @@ static int assemble(struct storage *storage, const struct storage_options *optio
         backends_open_objects(options, storage->folder, &storage->objects, err) < 0 ||
         open_index(storage, options, err) < 0 || blob_cache_new(storage, &storage->cache, err) < 0)
         return -1;
-    return storage->read_only ? 0 : prepare_writing(storage, options, err);
+    if (soundness_compare(storage, err) < 0)
+        return -1;
+    return storage->read_only || options->repair ? 0 : prepare_writing(storage, options, err);
 }
 
 int storage_open(const struct storage_options *options, struct storage **out, struct error *err)
@@ -99,6 +108,7 @@ int storage_open(const struct storage_options *options, struct storage **out, st
     storage->max_bytes = options->max_bytes;
     storage->read_only = options->read_only;
     pthread_mutex_init(&storage->leases_lock, NULL);
+    pthread_mutex_init(&storage->witness_lock, NULL);
     if (assemble(storage, options, err) < 0) {
         storage_close(storage);
         return error_wrap(err, "the store in %s", options->data_dir);
@@ -112,6 +122,8 @@ void storage_close(struct storage *storage)
     if (!storage)
         return;
     assert(!storage->leases);
+    if (storage->pipeline)
+        soundness_witness(storage);
     pipeline_free(storage->pipeline);
     blob_cache_free(storage->cache);
     if (storage->cluster)
@@ -121,6 +133,7 @@ void storage_close(struct storage *storage)
         storage->objects->ops->free(storage->objects);
     data_dir_close(storage->folder);
     pthread_mutex_destroy(&storage->leases_lock);
+    pthread_mutex_destroy(&storage->witness_lock);
     free(storage);
 }
 

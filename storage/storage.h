@@ -23,6 +23,7 @@ struct storage_options {
     uint64_t cache_bytes;  /* Local disk for remote blobs; 0 for the default. */
     struct budget *budget; /* Must outlive the storage. */
     bool read_only;        /* The store must exist, and every write is ERROR_FORBIDDEN. */
+    bool repair; /* The store must exist, and takes the writes of a repair but no uploads. */
 };
 
 struct storage_space {

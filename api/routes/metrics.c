@@ -14,6 +14,7 @@
 #include "base/checked.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "checkpoint/upkeep/readiness.h"
 #include "checkpoint/upkeep/upkeep.h"
 
 /* The members of /v1/status that are also gauges. */
@@ -59,6 +60,11 @@ static int report_process(const struct http_request *req, struct buffer *out, st
                       server->gate.places, err) < 0 ||
         prometheus_gauge(out, "ckptd_http_connections", "Open connections.",
                          connections_count(server->connections), err) < 0)
+        return -1;
+
+    if (prometheus_gauge(out, "ckptd_index_sound",
+                         "0 if the index is damaged or has gone back in time, which stops removal.",
+                         readiness_check_index(req->store, err) == 0, err) < 0)
         return -1;
 
     size_t used = budget_used(req->store->budget), cached = cache_charged(req->store->cache);

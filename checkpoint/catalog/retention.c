@@ -8,6 +8,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "storage/index/retention.h"
+#include "storage/soundness.h"
 
 enum { MINUTE_MS = 60 * 1000, UNTAGGED_GRACE_MS = 60 * MINUTE_MS, LARGEST_SETTING = 1000000000 };
 
@@ -158,8 +159,10 @@ int retention_apply(struct store *store, const char *run, struct error *err)
 {
     struct retention_outcome outcome = {0};
     struct arena arena = {0};
-    int rc = index_retention_apply(store->index, run, choose, &arena, &outcome, err);
+    int rc = soundness_require(store->storage, err);
 
+    if (rc == 0)
+        rc = index_retention_apply(store->index, run, choose, &arena, &outcome, err);
     for (size_t i = 0; i < outcome.count; i++) {
         const struct version_row *row = &outcome.commits[i].row;
         const struct log_field fields[] = {

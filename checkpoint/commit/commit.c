@@ -15,6 +15,7 @@
 #include "checkpoint/names.h"
 #include "layouts/layout.h"
 #include "storage/index/commits.h"
+#include "storage/soundness.h"
 
 /* How often a commit starts again because its version changed under it. */
 enum { TRIES = 8 };
@@ -138,6 +139,7 @@ static int publish(struct commit *commit, const struct proof *proof,
     commit->again = result->row.seq == 0;
     if (commit->again)
         return 0;
+    soundness_witness(commit->store->storage);
     result->created = true;
     metrics_add(COUNTER_COMMITS, 1);
     if (proof->model)

@@ -10,11 +10,29 @@
 #include "checkpoint/upkeep/state.h"
 #include "storage/collector.h"
 
+/* Clocks that drift or are slewed never part by this much between two ticks. */
+enum { CLOCK_STEP_MS = 10 * 1000 };
+
+/* A version's last write is stored as wall time, so after a step of that clock its age is unknown.
+ * Once the time to live has really passed, every version that looks idle is so. */
+static int64_t idle_since(struct store *store)
+{
+    struct upkeep *upkeep = store->upkeep;
+    int64_t now = clock_now_ms(), steady = clock_steady_ms();
+
+    if (imaxabs(now - steady - upkeep->wall_offset) > CLOCK_STEP_MS) {
+        upkeep->expiry_resumes = steady + store->open_ttl_ms;
+        log_message(LOG_WARN, "the clock was set; no open version expires for one --open-ttl");
+    }
+    upkeep->wall_offset = now - steady;
+    return steady < upkeep->expiry_resumes ? INT64_MIN : now - store->open_ttl_ms;
+}
+
 int collect_expired(struct store *store, struct error *err)
 {
     int64_t expired = 0;
 
-    if (collector_expire(store->storage, clock_now_ms() - store->open_ttl_ms, &expired, err) < 0)
+    if (collector_expire(store->storage, idle_since(store), &expired, err) < 0)
         return -1;
     if (expired > 0)
         log_message(LOG_INFO, "open versions that expired: %" PRId64, expired);

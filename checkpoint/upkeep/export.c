@@ -47,23 +47,23 @@ out:
 static int export_files(const struct export *export, const struct file_row *files, size_t count,
                         struct error *err)
 {
-    size_t damaged = 0;
+    size_t left_out = 0;
 
     for (size_t i = 0; i < count; i++) {
         if (files[i].state != FILE_WHOLE) {
             fprintf(export->report, "left out %s: its upload never finished\n", files[i].path);
         } else if (export_file(export, &files[i], err) == 0) {
             fprintf(export->report, "%s\n", files[i].path);
-        } else if (err->kind == ERROR_DAMAGED) {
+        } else if (err->kind == ERROR_DAMAGED || err->kind == ERROR_IO) {
+            /* Such as a name that this file system cannot hold. The other files may be fine. */
             fprintf(export->report, "left out %s: %s\n", files[i].path, err->message);
-            damaged++;
+            left_out++;
         } else {
             return -1;
         }
     }
-    if (damaged > 0)
-        return error_set(err, ERROR_DAMAGED, "%zu of %zu files are damaged and were left out",
-                         damaged, count);
+    if (left_out > 0)
+        return error_set(err, ERROR_IO, "%zu of %zu files were left out", left_out, count);
     return 0;
 }
 

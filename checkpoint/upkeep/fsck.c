@@ -10,6 +10,7 @@
 #include "checkpoint/model/model.h"
 #include "checkpoint/upkeep/damage.h"
 #include "storage/index/documents.h"
+#include "storage/soundness.h"
 
 enum { PAGE = 256 };
 
@@ -230,21 +231,72 @@ static int check_blobs(struct fsck *fsck, struct arena *arena, struct error *err
     return 0;
 }
 
-int fsck_run(struct store *store, FILE *report_to, uint64_t *problems, struct error *err)
+static int check_soundness(struct fsck *fsck, struct arena *arena, struct error *err)
+{
+    (void)arena;
+    return soundness_require(fsck->store->storage, err);
+}
+
+static int rebuild_index(struct fsck *fsck, struct arena *arena, struct error *err)
+{
+    uint64_t corrected = 0;
+    int rc = soundness_rebuild(fsck->store->storage, &corrected, err);
+
+    (void)arena;
+    if (corrected > 0)
+        fprintf(fsck->report, "corrected a flipped bit in %" PRIu64 " of the index's pages\n",
+                corrected);
+    return rc;
+}
+
+/* A page that cannot be corrected is accepted only if nothing at all was found wrong. */
+static int accept_index(struct fsck *fsck, struct arena *arena, struct error *err)
+{
+    bool verified = fsck->problems == 0;
+    struct repair_outcome outcome;
+
+    (void)arena;
+    if (soundness_accept(fsck->store->storage, verified, &outcome, err) < 0)
+        return -1;
+    if (outcome.had_gone_back)
+        fputs("accepted an index that had gone back in time; the next collection removes the "
+              "blobs that it does not name\n",
+              fsck->report);
+    if (outcome.uncorrectable_pages > 0 && verified)
+        fprintf(fsck->report,
+                "accepted %" PRIu64 " of the index's pages that failed their checksums; look over "
+                "the retention policies, which nothing else can verify\n",
+                outcome.uncorrectable_pages);
+    else if (outcome.uncorrectable_pages > 0)
+        report(fsck,
+               "index: %" PRIu64 " of its pages cannot be mended; export the versions that "
+               "can be read, or restore a backup",
+               outcome.uncorrectable_pages);
+    return 0;
+}
+
+enum fsck_mode { FSCK_CHECK = 1, FSCK_REPAIR = 2, FSCK_BOTH = FSCK_CHECK | FSCK_REPAIR };
+
+static int run_stages(struct store *store, enum fsck_mode mode, FILE *report_to, uint64_t *problems,
+                      struct error *err)
 {
     static const struct {
         const char *name;
         int (*run)(struct fsck *fsck, struct arena *arena, struct error *err);
-    } STAGES[] = {{"index", check_index},
-                  {"versions", check_versions},
-                  {"layouts and name maps", check_documents},
-                  {"blobs", check_blobs}};
+        enum fsck_mode modes;
+    } STAGES[] = {{"rebuilding the index", rebuild_index, FSCK_REPAIR},
+                  {"index", check_index, FSCK_BOTH},
+                  {"versions", check_versions, FSCK_BOTH},
+                  {"layouts and name maps", check_documents, FSCK_BOTH},
+                  {"blobs", check_blobs, FSCK_BOTH},
+                  {"index", check_soundness, FSCK_CHECK},
+                  {"index", accept_index, FSCK_REPAIR}};
     struct fsck fsck = {.store = store, .report = report_to};
     struct arena arena = {0};
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < sizeof STAGES / sizeof *STAGES; i++) {
-        if (STAGES[i].run(&fsck, &arena, err) == 0)
+        if (!(STAGES[i].modes & mode) || STAGES[i].run(&fsck, &arena, err) == 0)
             continue;
         if (is_finding(err))
             report(&fsck, "%s: %s", STAGES[i].name, err->message);
@@ -262,4 +314,14 @@ int fsck_run(struct store *store, FILE *report_to, uint64_t *problems, struct er
     arena_release(&arena);
     damage_release(&fsck.damage);
     return rc;
+}
+
+int fsck_run(struct store *store, FILE *report_to, uint64_t *problems, struct error *err)
+{
+    return run_stages(store, FSCK_CHECK, report_to, problems, err);
+}
+
+int fsck_repair(struct store *store, FILE *report_to, uint64_t *problems, struct error *err)
+{
+    return run_stages(store, FSCK_REPAIR, report_to, problems, err);
 }

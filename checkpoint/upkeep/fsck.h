@@ -10,5 +10,8 @@
 /* Checks the index, every record and every blob. Prints a line for each problem and a summary to
  * `report_to`, and counts them in *problems. Fails only if it could not finish checking. */
 int fsck_run(struct store *store, FILE *report_to, uint64_t *problems, struct error *err);
+/* The same on a store that was opened for repair. It mends the index first and accepts it
+ * afterwards, and *problems counts what remains. */
+int fsck_repair(struct store *store, FILE *report_to, uint64_t *problems, struct error *err);
 
 #endif

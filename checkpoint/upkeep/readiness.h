@@ -6,5 +6,8 @@
 
 /* Fails if the index or the blobs do not answer. A full disk is still ready. */
 int readiness_check(struct store *store, struct error *err);
+/* Fails, saying why, while the index is not sound. Such a store is still ready. It reads nothing.
+ */
+int readiness_check_index(struct store *store, struct error *err);
 
 #endif

@@ -14,7 +14,7 @@
 #include "storage/index/settings.h"
 
 /* The slow scrub takes one step a tick, and rests between passes. */
-enum { STEP_BYTES = 8 << 20, STEP_BLOBS = 256, REST_MS = 7 * 24 * 3600 * 1000 };
+enum { STEP_BYTES = 8 << 20, STEP_BLOBS = 256, HOUR_MS = 3600 * 1000, REST_MS = 7 * 24 * HOUR_MS };
 
 static void log_findings(const struct damage *damage)
 {
@@ -99,7 +99,7 @@ int scrub_run(struct store *store, const char *run, const char *version, json_t 
  * there. */
 struct patrol {
     uint64_t after;  /* The last blob checked; 0 between passes. */
-    uint64_t due_at; /* Of the next pass. */
+    uint64_t due_at; /* Of the next pass, as wall time. */
 };
 
 static int load_patrol(struct store *store, struct patrol *out, struct error *err)
@@ -173,13 +173,15 @@ int scrub_patrol(struct store *store, int64_t *due, struct error *err)
 
     if (load_patrol(store, &patrol, err) < 0)
         return -1;
-    if (clock_now_ms() >= (int64_t)patrol.due_at) {
+    /* A pass is due further off than a whole rest only if the clock has been set back. */
+    if (clock_now_ms() >= (int64_t)patrol.due_at ||
+        (int64_t)patrol.due_at - clock_now_ms() > REST_MS + HOUR_MS) {
         if (!atomic_exchange(&upkeep->patrolling, true))
             upkeep->patrolled_bytes = upkeep->patrolled_blobs = 0;
         if (take_step(store, &patrol, err) < 0 || save_patrol(store, patrol, err) < 0)
             return -1;
     }
     upkeep->patrolling = patrol.after != 0;
-    *due = (int64_t)patrol.due_at;
+    *due = clock_steady_ms() + ((int64_t)patrol.due_at - clock_now_ms());
     return 0;
 }

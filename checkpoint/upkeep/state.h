@@ -24,7 +24,10 @@ struct upkeep {
     pthread_mutex_t results_lock;
     json_t *last_collection, *last_scrub; /* NULL until there was one. */
 
-    /* The tick's own. */
+    _Atomic int64_t wall_offset;    /* The wall clock less the steady one, when last compared. */
+    _Atomic int64_t expiry_resumes; /* On the steady clock. */
+
+    /* The tick's own. Times are on the steady clock. */
     int64_t collection_due, sweep_due, patrol_due, pressure_since;
     int64_t complained_at;
     uint64_t patrolled_blobs;
@@ -40,7 +43,7 @@ int collect_expired(struct store *store, struct error *err);
 /* The caller holds `collector`. */
 int collect_holding_lock(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err);
 
-/* One step of the slow scrub. *due is when the next one is. */
+/* One step of the slow scrub. *due is when the next one is, on the steady clock. */
 int scrub_patrol(struct store *store, int64_t *due, struct error *err);
 
 #endif

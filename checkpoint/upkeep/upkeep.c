@@ -7,6 +7,7 @@
 #include "checkpoint/upkeep/state.h"
 #include "storage/collector.h"
 #include "storage/index/audit.h"
+#include "storage/soundness.h"
 
 enum {
     MINUTE_MS = 60 * 1000,
@@ -25,8 +26,10 @@ int upkeep_new(struct upkeep **out, struct error *err)
         return -1;
     pthread_mutex_init(&upkeep->collector, NULL);
     pthread_mutex_init(&upkeep->results_lock, NULL);
-    upkeep->collection_due = clock_now_ms() + COLLECTION_EVERY_MS;
-    upkeep->patrol_due = clock_now_ms() + FIRST_PATROL_MS;
+    upkeep->collection_due = clock_steady_ms() + COLLECTION_EVERY_MS;
+    upkeep->patrol_due = clock_steady_ms() + FIRST_PATROL_MS;
+    upkeep->complained_at = clock_steady_ms() - MINUTE_MS;
+    upkeep->wall_offset = clock_now_ms() - clock_steady_ms();
     *out = upkeep;
     return 0;
 }
@@ -63,9 +66,9 @@ void upkeep_record(struct upkeep *upkeep, json_t **place, json_t *result)
 /* A lasting failure would otherwise fill the log at every tick. */
 static void complain(struct upkeep *upkeep, const char *job, const struct error *err)
 {
-    if (upkeep->stopping || clock_now_ms() - upkeep->complained_at < MINUTE_MS)
+    if (upkeep->stopping || clock_steady_ms() - upkeep->complained_at < MINUTE_MS)
         return;
-    upkeep->complained_at = clock_now_ms();
+    upkeep->complained_at = clock_steady_ms();
     log_message(LOG_ERROR, "%s failed: %s", job, err->message);
 }
 
@@ -84,7 +87,7 @@ static bool collection_is_due(struct store *store, int64_t now)
 static int collect_if_due(struct store *store, struct error *err)
 {
     struct upkeep *upkeep = store->upkeep;
-    int64_t now = clock_now_ms();
+    int64_t now = clock_steady_ms();
     bool sweep = now >= upkeep->sweep_due;
     uint64_t freed_bytes;
     int rc;
@@ -94,7 +97,7 @@ static int collect_if_due(struct store *store, struct error *err)
     rc = collect_holding_lock(store, sweep, &freed_bytes, err);
     pthread_mutex_unlock(&upkeep->collector);
     upkeep->pressure_since = 0;
-    upkeep->collection_due = clock_now_ms() + COLLECTION_EVERY_MS;
+    upkeep->collection_due = clock_steady_ms() + COLLECTION_EVERY_MS;
     if (rc == 0 && sweep)
         upkeep->sweep_due = now + SWEEP_EVERY_MS;
     return rc;
@@ -109,9 +112,9 @@ void upkeep_tick(struct store *store)
         complain(upkeep, "expiring open versions", &err);
     if (collect_if_due(store, &err) < 0)
         complain(upkeep, "collection", &err);
-    if (clock_now_ms() >= upkeep->patrol_due &&
+    if (clock_steady_ms() >= upkeep->patrol_due &&
         scrub_patrol(store, &upkeep->patrol_due, &err) < 0) {
-        upkeep->patrol_due = clock_now_ms() + MINUTE_MS;
+        upkeep->patrol_due = clock_steady_ms() + MINUTE_MS;
         complain(upkeep, "the background scrub", &err);
     }
 }
@@ -152,6 +155,8 @@ int upkeep_status(struct store *store, json_t **out, struct error *err)
     json_put(&status, "max_bytes", space.max_bytes ? number(space.max_bytes) : json_null());
     json_put(&status, "blobs", number(space.blob_count));
     json_put(&status, "damaged_blobs", number(census.damaged_blobs));
+    json_put(&status, "index_fault",
+             soundness_require(store->storage, err) < 0 ? json_string(err->message) : json_null());
     json_put(&status, "versions", number(census.versions));
     json_put(&status, "open_versions", number(census.open_versions));
     json_put(&status, "collection",

@@ -6,7 +6,7 @@
 
 #include "checkpoint/store.h"
 
-enum { UPKEEP_TICK_MS = 1000 };
+enum { UPKEEP_TICK_SECONDS = 1 };
 
 /* The schedule, progress and last results: `upkeep` in struct store. upkeep_free accepts NULL. */
 struct upkeep;
@@ -14,13 +14,14 @@ int upkeep_new(struct upkeep **out, struct error *err);
 void upkeep_free(struct upkeep *upkeep);
 
 /* Does what is due: expiry, collection, and a step of the slow scrub. One thread calls it about
- * every UPKEEP_TICK_MS. It logs its own failures. */
+ * every UPKEEP_TICK_SECONDS. It logs its own failures. */
 void upkeep_tick(struct store *store);
 /* For shutting down: a collection or scrub in progress soon ends with ERROR_UNAVAILABLE. */
 void upkeep_stop(struct store *store);
 
 /* {"logical_bytes", "stored_bytes", "free_bytes", "max_bytes", "blobs", "damaged_blobs",
- * "versions", "open_versions", "collection", "scrub"}. The caller ends *out with json_decref. */
+ * "index_fault", "versions", "open_versions", "collection", "scrub"}. The caller ends *out with
+ * json_decref. */
 int upkeep_status(struct store *store, json_t **out, struct error *err);
 
 #endif

@@ -9,6 +9,8 @@
 #include "storage/blobs/mapped_file.h"
 #include "storage/fs.h"
 
+#define WITNESS_FILE "ckptd-witness"
+
 enum {
     TRANSFERS = 4,
     MAX_MAPPED = 8192, /* An eighth of the kernel's default limit on mappings. */
@@ -200,6 +202,34 @@ static int list_objects(struct object_store *store, object_fn *each, void *conte
     return fs_list(root_of(store), DATA_DIR_BLOBS, list_shelf, &listing, err);
 }
 
+static int read_witness(struct object_store *store, struct witness *witness, struct error *err)
+{
+    size_t size = 0;
+    int fd = -1;
+    int rc;
+
+    if (fs_open(root_of(store), WITNESS_FILE, O_RDONLY, &fd, err) < 0)
+        return -1;
+    rc = fs_read(fd, witness->text, sizeof witness->text - 1, 0, &size, err);
+    fs_close(&fd);
+    return rc;
+}
+
+/* It is overwritten in place, within one sector, so a power cut leaves the old text or the new. */
+static int write_witness(struct object_store *store, const struct witness *witness,
+                         struct error *err)
+{
+    int root = root_of(store), fd = -1, rc = -1;
+    struct stat status;
+
+    if (fs_open(root, WITNESS_FILE, O_WRONLY | O_CREAT, &fd, err) == 0 &&
+        fs_stat(fd, "", &status, err) == 0 && (status.st_size > 0 || fs_sync(root, err) == 0) &&
+        fs_write(fd, witness->text, strlen(witness->text), 0, err) == 0)
+        rc = fs_sync(fd, err);
+    fs_close(&fd);
+    return rc;
+}
+
 static const struct object_ops OPS = {
     .free = free_disk,
     .ready = ready,
@@ -211,6 +241,8 @@ static const struct object_ops OPS = {
     .unchanged = unchanged,
     .remove = remove_object,
     .list = list_objects,
+    .read_witness = read_witness,
+    .write_witness = write_witness,
 };
 
 int disk_objects_open(struct data_dir *folder, struct object_store **out, struct error *err)

@@ -72,12 +72,12 @@ static int find(struct storage *storage, const struct digest *digest, struct loa
 }
 
 /* Marks the blob as damaged or sound in the index. A failure to do so is harmless, since every load
- * checks the bytes anyway. */
+ * checks the bytes anyway. Only a serving store does it: a repair must not rewrite a bad page. */
 static void note_state(struct storage *storage, const struct blob_row *row, bool damaged)
 {
     struct error err;
 
-    if (row->seq == 0 || row->damaged == damaged || storage->read_only)
+    if (row->seq == 0 || row->damaged == damaged || !storage->pipeline)
         return;
     if (damaged)
         metrics_add(COUNTER_BLOBS_DAMAGED, 1);

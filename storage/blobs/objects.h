@@ -29,6 +29,12 @@ struct object_map {
     void *copy;           /* The cached copy that this map pins, if there is one. */
 };
 
+/* The one text that is kept beside the objects and rewritten (see storage/soundness.h). */
+struct witness {
+    const char *store_id;
+    char text[64];
+};
+
 /* `written_at` is in milliseconds since the epoch. */
 typedef int object_fn(const char *key, int64_t written_at, void *context, struct error *err);
 
@@ -62,6 +68,11 @@ struct object_ops {
     int (*remove)(struct object_store *store, const char *key, struct error *err);
     /* Calls `each` for every object, in any order, until it fails. */
     int (*list)(struct object_store *store, object_fn *each, void *context, struct error *err);
+
+    /* Reading fills a zeroed text, or is ERROR_NOT_FOUND. Writing is durable. */
+    int (*read_witness)(struct object_store *store, struct witness *witness, struct error *err);
+    int (*write_witness)(struct object_store *store, const struct witness *witness,
+                         struct error *err);
 };
 
 #endif

@@ -213,3 +213,64 @@ int index_find_faults(struct index *index, struct arena *arena, const char ***fa
     *count = list.count;
     return 0;
 }
+
+bool index_is_damaged(struct index *index)
+{
+    const struct db_driver *driver = index_driver(index);
+
+    return driver->ops->is_damaged && driver->ops->is_damaged(driver);
+}
+
+static int rebuild(struct db *db, void *reindex, struct error *err)
+{
+    if (*(bool *)reindex && db->ops->reindex(db, err) < 0)
+        return -1;
+    if (db_run(db,
+               "DELETE FROM doomed_objects WHERE storage_key IN (SELECT storage_key FROM blobs)",
+               NULL, NULL, err) < 0)
+        return -1;
+    return db_run(db,
+                  "UPDATE totals SET blob_count = (SELECT COUNT(*) FROM blobs), "
+                  "stored_bytes = (SELECT COALESCE(SUM(size), 0) FROM blobs)",
+                  NULL, NULL, err);
+}
+
+static int note_fault(const struct db_row *row, void *found, struct error *err)
+{
+    (void)row;
+    (void)err;
+    *(bool *)found = true;
+    return 0;
+}
+
+static int find_structure_fault(struct db *db, void *found, struct error *err)
+{
+    return db->ops->check ? db->ops->check(db, note_fault, found, err) : 0;
+}
+
+int index_inspect(struct index *index, struct error *err)
+{
+    return db_transact(index, DB_READ, find_structure_fault, &(bool){false}, err);
+}
+
+/* New trees take as much space as the old ones, so sound ones are left: the disk may be full. */
+int index_rebuild(struct index *index, struct error *err)
+{
+    bool faulty = false;
+
+    if (db_transact(index, DB_READ, find_structure_fault, &faulty, err) < 0 &&
+        err->kind != ERROR_DAMAGED)
+        return -1;
+    return db_transact(index, DB_WRITE_FREE, rebuild, &faulty, err);
+}
+
+int index_rewrite_pages(struct index *index, bool accept, uint64_t *corrected,
+                        uint64_t *uncorrectable, struct error *err)
+{
+    struct db_driver *driver = index_driver(index);
+
+    *corrected = *uncorrectable = 0;
+    return driver->ops->rewrite
+               ? driver->ops->rewrite(driver, accept, corrected, uncorrectable, err)
+               : 0;
+}

@@ -52,4 +52,17 @@ int index_census(struct index *index, struct census *out, struct error *err);
 int index_find_faults(struct index *index, struct arena *arena, const char ***faults, size_t *count,
                       struct error *err);
 
+/* Whether this process has met damage in the database's pages or structure. It reads nothing. */
+bool index_is_damaged(struct index *index);
+/* Reads the database's whole structure, so that index_is_damaged knows of any damage. */
+int index_inspect(struct index *index, struct error *err);
+
+/* These two write, and are for a repair. */
+
+/* Makes the look-up trees, the totals and the doomed keys agree with the rows. */
+int index_rebuild(struct index *index, struct error *err);
+/* As page_sums_rewrite, where the database has such pages. */
+int index_rewrite_pages(struct index *index, bool accept, uint64_t *corrected,
+                        uint64_t *uncorrectable, struct error *err);
+
 #endif

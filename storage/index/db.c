@@ -5,6 +5,7 @@
 
 #include "base/mem.h"
 #include "storage/index/driver.h"
+#include "storage/index/write_count.h"
 
 /* Connections of one kind. There is at most one that writes, which makes writers take turns. */
 struct db_pool {
@@ -18,6 +19,7 @@ struct index {
     bool read_only;
     pthread_mutex_t lock;
     struct db_pool readers, writers;
+    struct write_count write_count;
 };
 
 /* A transaction inside another could wait for the connection that its own thread holds. */
@@ -65,9 +67,19 @@ void index_close(struct index *index)
     free(index);
 }
 
-const struct db_driver *index_driver(const struct index *index)
+struct db_driver *index_driver(const struct index *index)
 {
     return index->driver;
+}
+
+struct write_count *index_write_count(struct index *index)
+{
+    return &index->write_count;
+}
+
+void db_count_write(struct db *db)
+{
+    db->counted = true;
 }
 
 /* Takes a place in the pool, with its connection if it has one. */
@@ -98,16 +110,21 @@ static void give_back(struct index *index, struct db_pool *pool, struct db *db)
     pthread_mutex_unlock(&index->lock);
 }
 
-static int try_once(struct db_driver *driver, struct db **db, enum db_mode mode, db_body_fn *body,
+static int try_once(struct index *index, struct db **db, enum db_mode mode, db_body_fn *body,
                     void *context, struct error *err)
 {
-    const struct db_ops *ops = driver->ops;
+    const struct db_ops *ops = index->driver->ops;
+    int64_t number = 0;
 
-    if (!*db && ops->connect(driver, mode != DB_READ, db, err) < 0)
+    if (!*db && ops->connect(index->driver, mode != DB_READ, db, err) < 0)
         return -1;
+    (*db)->counted = mode == DB_WRITE;
     if (ops->begin(*db, mode, err) == 0 && body(*db, context, err) == 0 &&
-        ops->commit(*db, err) == 0)
+        (!(*db)->counted || write_count_add(*db, &index->write_count, &number, err) == 0) &&
+        ops->commit(*db, err) == 0) {
+        write_count_raise(&index->write_count, number);
         return 0;
+    }
     ops->rollback(*db);
     if ((*db)->broken) {
         ops->disconnect(*db);
@@ -132,7 +149,7 @@ int db_transact(struct index *index, enum db_mode mode, db_body_fn *body, void *
     transacting = index;
     db = borrow(index, pool);
     do
-        rc = try_once(driver, &db, mode, body, context, err);
+        rc = try_once(index, &db, mode, body, context, err);
     while (rc < 0 && driver->ops->retry(driver, db, mode, ++attempt, err));
     give_back(index, pool, db);
     transacting = outer;

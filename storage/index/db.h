@@ -53,6 +53,10 @@ typedef int db_row_fn(const struct db_row *row, void *context, struct error *err
 int db_transact(struct index *index, enum db_mode mode, db_body_fn *body, void *context,
                 struct error *err);
 
+/* Counts this transaction among the writes whose loss must be noticed (see write_count.h).
+ * Every DB_WRITE is counted without this call. */
+void db_count_write(struct db *db);
+
 /* Runs a statement. `changed`, which may be NULL, gets the number of rows that it touched. */
 int db_run(struct db *db, const char *sql, const struct db_value *args, int64_t *changed,
            struct error *err);

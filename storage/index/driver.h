@@ -15,6 +15,7 @@ struct db_driver {
 struct db {
     const struct db_ops *ops;
     bool broken;     /* Set by the driver: the connection is closed instead of used again. */
+    bool counted;    /* The transaction loop's own. */
     struct db *next; /* The pool's own. */
 };
 
@@ -54,16 +55,26 @@ struct db_ops {
 
     /* Gives a row of text for each fault in the database's own structure. */
     int (*check)(struct db *db, db_row_fn *each, void *context, struct error *err);
+    /* Builds the look-up trees afresh from the rows. */
+    int (*reindex)(struct db *db, struct error *err);
     /* Returns some unused pages to the disk, and says whether more are left. */
     int (*compact)(struct db *db, bool *more, struct error *err);
     /* Writes what the transaction sees as a new SQLite file. */
     int (*copy)(struct db *db, const char *path, struct error *err);
+
+    /* These may be NULL too, and run outside any transaction. */
+
+    /* Whether a connection, or `check`, has met damage since the driver was opened. */
+    bool (*is_damaged)(const struct db_driver *driver);
+    /* Mends the pages that fail their checksums, as page_sums_rewrite does. */
+    int (*rewrite)(struct db_driver *driver, bool accept, uint64_t *corrected,
+                   uint64_t *uncorrectable, struct error *err);
 };
 
 /* Takes the driver, even on failure. Connections are made on demand.
  * The caller ends *out with index_close, which accepts NULL. */
 int index_open(struct db_driver *driver, bool read_only, struct index **out, struct error *err);
 void index_close(struct index *index);
-const struct db_driver *index_driver(const struct index *index);
+struct db_driver *index_driver(const struct index *index);
 
 #endif

@@ -266,6 +266,8 @@ static int remove_garbage(struct db *db, void *context, struct error *err)
 {
     struct garbage_removal *removal = context;
 
+    /* An index that lost this transaction would name objects that are gone. */
+    db_count_write(db);
     removal->db = db;
     removal->allowance = REMOVAL_BATCH;
     removal->done = removal->freed_bytes = removal->freed_blobs = 0;
@@ -347,7 +349,9 @@ static int doom_orphans(struct db *db, void *context, struct error *err)
             continue;
         if (blobs_find(db, &digest, &row, err) < 0)
             return -1;
-        if (strcmp(row.key, batch->keys[i]) != 0 && blobs_doom_object(db, batch->keys[i], err) < 0)
+        /* Another object of a damaged blob may be its last good copy. */
+        if (strcmp(row.key, batch->keys[i]) != 0 && !row.damaged &&
+            blobs_doom_object(db, batch->keys[i], err) < 0)
             return -1;
     }
     return 0;

@@ -230,6 +230,7 @@ static int run_statement(struct db *db, void *context, struct error *err)
 {
     struct statement *statement = context;
 
+    db_count_write(db);
     return db_run(db, statement->sql, statement->args, statement->result, err);
 }
 

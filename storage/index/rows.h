@@ -69,6 +69,7 @@ int rows_load_bytes(struct index *index, const char *sql, const struct db_value 
 /* As db_query_int, with 0 for no row. */
 int rows_load_int(struct index *index, const char *sql, const struct db_value *args, int64_t *out,
                   struct error *err);
+/* It is a counted write, in any durable mode. */
 int rows_change(struct index *index, enum db_mode mode, const char *sql,
                 const struct db_value *args, int64_t *changed, struct error *err);
 

@@ -2,12 +2,15 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <sqlite3.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "base/mem.h"
 #include "base/table.h"
 #include "storage/fs.h"
+#include "storage/index/page_sums.h"
 
 enum { MAX_READERS = 16, BUSY_TIMEOUT_MS = 10000, SHRINK_TIMEOUT_MS = 100 };
 
@@ -25,6 +28,7 @@ struct sqlite_driver {
     struct data_dir *folder;
     struct buffer uri;
     int flags;
+    struct page_watch watch;
 };
 
 struct prepared {
@@ -35,6 +39,7 @@ struct prepared {
 struct sqlite_connection {
     struct db base;
     struct data_dir *folder;
+    struct page_watch *watch;
     sqlite3 *handle;
     bool lazy;           /* Its commits skip the sync. */
     bool compacted;      /* This transaction gave up the last unused pages. */
@@ -45,8 +50,9 @@ struct sqlite_connection {
 
 static const struct db_ops OPS;
 
-static int fail(sqlite3 *handle, int code, struct error *err)
+static int fail(const struct sqlite_connection *conn, int code, struct error *err)
 {
+    sqlite3 *handle = conn->handle;
     int primary = code & 0xff;
     int number =
         primary == SQLITE_IOERR || primary == SQLITE_CANTOPEN ? sqlite3_system_errno(handle) : 0;
@@ -54,16 +60,17 @@ static int fail(sqlite3 *handle, int code, struct error *err)
 
     if (primary == SQLITE_NOMEM || code == SQLITE_IOERR_NOMEM)
         return error_no_memory(err);
+    if (primary == SQLITE_CORRUPT || primary == SQLITE_NOTADB || code == SQLITE_IOERR_DATA) {
+        conn->watch->damaged = true;
+        return error_set(err, ERROR_DAMAGED,
+                         "the index is damaged (%s); run ckptd fsck --repair, and if that fails "
+                         "restore " DATA_DIR_INDEX_FILE " from a backup",
+                         code == SQLITE_IOERR_DATA ? "a page fails its checksum" : text);
+    }
     if (primary == SQLITE_FULL || number == ENOSPC || number == EDQUOT ||
         (code == SQLITE_IOERR_SHMSIZE && number != EIO))
         return error_set(err, ERROR_NO_SPACE,
                          "the server's disk is full; delete versions and POST /v1/admin/gc");
-    /* SQLite also says this of a read that the disk failed. */
-    if (primary == SQLITE_CORRUPT || primary == SQLITE_NOTADB)
-        return error_set(err, ERROR_DAMAGED,
-                         "the index is damaged or its disk is failing (%s); run ckptd fsck, and "
-                         "if that agrees restore " DATA_DIR_INDEX_FILE " from a backup",
-                         text);
     if (primary == SQLITE_BUSY || primary == SQLITE_LOCKED)
         return error_set(err, ERROR_UNAVAILABLE, "another program has locked the index");
     if (number != 0)
@@ -73,10 +80,10 @@ static int fail(sqlite3 *handle, int code, struct error *err)
 
 static int run_script(struct db *db, const char *sql, struct error *err)
 {
-    sqlite3 *handle = ((struct sqlite_connection *)db)->handle;
-    int code = sqlite3_exec(handle, sql, NULL, NULL, NULL);
+    struct sqlite_connection *conn = (struct sqlite_connection *)db;
+    int code = sqlite3_exec(conn->handle, sql, NULL, NULL, NULL);
 
-    return code == SQLITE_OK ? 0 : fail(handle, code, err);
+    return code == SQLITE_OK ? 0 : fail(conn, code, err);
 }
 
 static void disconnect(struct db *db)
@@ -103,13 +110,14 @@ static int connect_to(struct db_driver *base, bool writer, struct db **out, stru
         return -1;
     conn->base.ops = &OPS;
     conn->folder = driver->folder;
-    code = sqlite3_open_v2(buffer_text(&driver->uri), &conn->handle, driver->flags, NULL);
+    conn->watch = &driver->watch;
+    code = page_sums_open(buffer_text(&driver->uri), driver->flags, conn->watch, &conn->handle);
     if (code == SQLITE_OK) {
         sqlite3_extended_result_codes(conn->handle, 1);
         sqlite3_busy_timeout(conn->handle, BUSY_TIMEOUT_MS);
         rc = run_script(&conn->base, writer ? WRITER_SETUP : READER_SETUP, err);
     } else {
-        rc = fail(conn->handle, code, err);
+        rc = fail(conn, code, err);
     }
     if (rc < 0) {
         disconnect(&conn->base);
@@ -120,7 +128,8 @@ static int connect_to(struct db_driver *base, bool writer, struct db **out, stru
 }
 
 /* SQLite would number $2 and $1 in the order that it meets them; ?2 and ?1 mean what they say. */
-static int compile(sqlite3 *handle, const char *sql, sqlite3_stmt **out, struct error *err)
+static int compile(struct sqlite_connection *conn, const char *sql, sqlite3_stmt **out,
+                   struct error *err)
 {
     char *text = mem_strdup(sql, err);
     int code;
@@ -131,9 +140,9 @@ static int compile(sqlite3 *handle, const char *sql, sqlite3_stmt **out, struct 
         if (isdigit((unsigned char)at[1]))
             *at = '?';
     }
-    code = sqlite3_prepare_v3(handle, text, -1, SQLITE_PREPARE_PERSISTENT, out, NULL);
+    code = sqlite3_prepare_v3(conn->handle, text, -1, SQLITE_PREPARE_PERSISTENT, out, NULL);
     free(text);
-    return code == SQLITE_OK ? 0 : fail(handle, code, err);
+    return code == SQLITE_OK ? 0 : fail(conn, code, err);
 }
 
 static int prepare(struct sqlite_connection *conn, const char *sql, sqlite3_stmt **out,
@@ -152,7 +161,7 @@ static int prepare(struct sqlite_connection *conn, const char *sql, sqlite3_stmt
     if (!entry)
         return -1;
     entry->sql = sql;
-    if (compile(conn->handle, sql, &entry->statement, err) < 0 ||
+    if (compile(conn, sql, &entry->statement, err) < 0 ||
         table_put(&conn->places, &entry->sql, sizeof entry->sql, place, err) < 0) {
         sqlite3_finalize(entry->statement);
         free(entry);
@@ -206,7 +215,7 @@ static int run_statement(struct db *db, const char *sql, const struct db_value *
             rc = each(&(struct db_row){&OPS, statement}, context, err);
     }
     if (rc == 0 && code != SQLITE_DONE)
-        rc = fail(conn->handle, code, err);
+        rc = fail(conn, code, err);
     /* A statement that ran out of memory may go on failing, so the connection starts afresh. */
     if (code == SQLITE_NOMEM)
         db->broken = true;
@@ -319,10 +328,65 @@ static struct bytes row_blob(const struct db_row *row, int column)
     return (struct bytes){data, (size_t)sqlite3_column_bytes(row->handle, column)};
 }
 
+#define FAULTS "FROM pragma_integrity_check WHERE integrity_check <> 'ok'"
+
+/* SQLite lists a page that it could not read or find memory for among the faults. So a fault counts
+ * only if it is found twice, with no read refused. */
 static int check(struct db *db, db_row_fn *each, void *context, struct error *err)
 {
-    return db_query(db, "SELECT * FROM pragma_integrity_check WHERE integrity_check <> 'ok'", NULL,
-                    each, context, err);
+    struct page_watch *watch = ((struct sqlite_connection *)db)->watch;
+    unsigned failed_reads = watch->failed_reads;
+    int64_t faults = 1;
+
+    for (int pass = 0; pass < 2 && faults > 0; pass++) {
+        if (db_query_int(db, "SELECT COUNT(*) " FAULTS, NULL, 0, &faults, err) < 0)
+            return -1;
+    }
+    if (faults == 0)
+        return 0;
+    if (watch->failed_reads != failed_reads)
+        return error_set(err, ERROR_IO, "the index: its disk failed a read");
+    watch->damaged = true;
+    return db_query(db, "SELECT * " FAULTS, NULL, each, context, err);
+}
+
+static int reindex(struct db *db, struct error *err)
+{
+    return run_script(db, "REINDEX", err);
+}
+
+static bool is_damaged(const struct db_driver *driver)
+{
+    return ((const struct sqlite_driver *)driver)->watch.damaged;
+}
+
+static int empty_log(struct sqlite_connection *conn, struct error *err)
+{
+    int code =
+        sqlite3_wal_checkpoint_v2(conn->handle, NULL, SQLITE_CHECKPOINT_TRUNCATE, NULL, NULL);
+
+    return code == SQLITE_OK ? 0 : fail(conn, code, err);
+}
+
+static int rewrite(struct db_driver *driver, bool accept, uint64_t *corrected,
+                   uint64_t *uncorrectable, struct error *err)
+{
+    struct page_repairs repairs = {0};
+    struct sqlite_connection *conn;
+    struct db *db = NULL;
+    int code, rc;
+
+    if (connect_to(driver, true, &db, err) < 0)
+        return -1;
+    conn = (struct sqlite_connection *)db;
+    rc = empty_log(conn, err);
+    code = rc == 0 ? page_sums_rewrite(conn->handle, accept, &repairs) : SQLITE_OK;
+    if (code != SQLITE_OK)
+        rc = error_set(err, ERROR_IO, "rewriting the index: %s", sqlite3_errstr(code));
+    disconnect(db);
+    *corrected = repairs.corrected;
+    *uncorrectable = repairs.uncorrectable;
+    return rc;
 }
 
 static int compact(struct db *db, bool *more, struct error *err)
@@ -340,8 +404,11 @@ static int compact(struct db *db, bool *more, struct error *err)
 
 static int copy(struct db *db, const char *path, struct error *err)
 {
-    sqlite3 *target = NULL;
-    int code = sqlite3_open(path, &target);
+    struct page_watch watch = {.has_sums = ((struct sqlite_connection *)db)->watch->has_sums};
+    struct sqlite_connection copy = {.watch = &watch};
+    int code =
+        page_sums_open(path, SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE, copy.watch, &copy.handle);
+    sqlite3 *target = copy.handle;
     int rc;
 
     /* The copy is scratch, and is never used after a crash. */
@@ -355,7 +422,7 @@ static int copy(struct db *db, const char *path, struct error *err)
         code = backup ? sqlite3_backup_step(backup, -1) : sqlite3_errcode(target);
         sqlite3_backup_finish(backup);
     }
-    rc = code == SQLITE_DONE ? 0 : fail(target, code, err);
+    rc = code == SQLITE_DONE ? 0 : fail(&copy, code, err);
     sqlite3_close(target);
     return rc;
 }
@@ -382,8 +449,11 @@ static const struct db_ops OPS = {
     .row_text = row_text,
     .row_blob = row_blob,
     .check = check,
+    .reindex = reindex,
     .compact = compact,
     .copy = copy,
+    .is_damaged = is_damaged,
+    .rewrite = rewrite,
 };
 
 static int has_content(const struct data_dir *folder, const char *name, bool *out,
@@ -413,8 +483,75 @@ static int write_uri(const struct data_dir *folder, struct buffer *uri, struct e
     return buffer_printf(uri, err, "/" DATA_DIR_INDEX_FILE "%s", logged ? "" : "?immutable=1");
 }
 
-int sqlite_driver_open(struct data_dir *folder, bool may_create, struct db_driver **out,
-                       struct error *err)
+static int find_page_sums(struct sqlite_driver *driver, struct error *err)
+{
+    uint8_t room = 0;
+    size_t size = 0;
+    int fd = -1;
+    int rc;
+
+    if (fs_open(driver->folder->fd, DATA_DIR_INDEX_FILE, O_RDONLY, &fd, err) < 0)
+        return -1;
+    rc = fs_read(fd, &room, 1, PAGE_ROOM_AT, &size, err);
+    fs_close(&fd);
+    driver->watch.has_sums = room != 0;
+    return rc;
+}
+
+/* Writes a durable copy that has page checksums, and leaves the index with an empty log. */
+static int write_summed_copy(struct sqlite_connection *conn, const char *path, struct error *err)
+{
+    struct stat status;
+    int fd = -1, rc = -1;
+
+    /* Checksums must not vouch for damage that is there already. */
+    if (check(&conn->base, NULL, NULL, err) < 0)
+        return -1;
+    if (conn->watch->damaged)
+        return error_set(err, ERROR_DAMAGED, "it is damaged");
+    if (empty_log(conn, err) < 0 ||
+        fs_stat(conn->folder->fd, DATA_DIR_INDEX_FILE, &status, err) < 0 ||
+        data_dir_require_room(conn->folder, (uint64_t)status.st_size, err) < 0)
+        return -1;
+    if (fs_open(AT_FDCWD, path, O_WRONLY | O_CREAT | O_EXCL, &fd, err) == 0 &&
+        db_run(&conn->base, "VACUUM INTO $1", DB_ARGS(DB_TEXT(path)), NULL, err) == 0)
+        rc = fchmod(fd, status.st_mode & ACCESSPERMS) == 0
+                 ? fs_sync(fd, err)
+                 : error_set_errno(err, errno, "setting the mode of %s", path);
+    fs_close(&fd);
+    return rc;
+}
+
+/* An index of format 1 has no room for page checksums, so a copy that has takes its place. If none
+ * can be made, as on a full disk, the index is used as it is until the next start. */
+static int add_page_sums(struct sqlite_driver *driver, struct error *err)
+{
+    bool copied = false;
+    struct db *db = NULL;
+    uint64_t pages;
+    char *path = data_dir_scratch_path(driver->folder, err);
+    int rc = 0;
+
+    if (!path)
+        return -1;
+    if (connect_to(&driver->base, true, &db, err) == 0) {
+        copied = write_summed_copy((struct sqlite_connection *)db, path, err) == 0;
+        disconnect(db);
+    }
+    if (!copied) {
+        log_message(LOG_WARN, "page checksums were not added to the index: %s", err->message);
+        (void)fs_remove(AT_FDCWD, path, err);
+    } else if (fs_rename(driver->folder->fd, path, DATA_DIR_INDEX_FILE, err) < 0 ||
+               fs_sync(driver->folder->fd, err) < 0 ||
+               rewrite(&driver->base, false, &pages, &pages, err) < 0) {
+        rc = -1;
+    }
+    free(path);
+    return rc;
+}
+
+int sqlite_driver_open(struct data_dir *folder, bool may_create, bool salvage,
+                       struct db_driver **out, struct error *err)
 {
     struct sqlite_driver *driver;
     bool exists = false;
@@ -435,7 +572,9 @@ int sqlite_driver_open(struct data_dir *folder, bool may_create, struct db_drive
     driver->folder = folder;
     driver->flags = SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX | (exists ? 0 : SQLITE_OPEN_CREATE) |
                     (folder->read_only ? SQLITE_OPEN_READONLY : SQLITE_OPEN_READWRITE);
-    if (write_uri(folder, &driver->uri, err) < 0) {
+    driver->watch.salvage = salvage;
+    if (write_uri(folder, &driver->uri, err) < 0 || (exists && find_page_sums(driver, err) < 0) ||
+        (exists && !salvage && !driver->watch.has_sums && add_page_sums(driver, err) < 0)) {
         free_driver(&driver->base);
         return -1;
     }

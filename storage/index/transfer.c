@@ -5,6 +5,7 @@
 #include "base/endian.h"
 #include "storage/data_dir.h"
 #include "storage/index/pairing.h"
+#include "storage/index/write_count.h"
 
 enum { MOST_COLUMNS = 16 };
 
@@ -116,6 +117,9 @@ static int fill(struct db *db, const struct transfer *transfer, struct error *er
         if (db_run(db, KEY_SEQUENCES[i], NULL, NULL, err) < 0)
             return -1;
     }
+    /* The bucket may have the source's witness already. */
+    if (write_count_set(db, index_write_count(transfer->source)->reached, err) < 0)
+        return -1;
     return pairing_put(db, transfer->location, err);
 }
 

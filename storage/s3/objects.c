@@ -1,6 +1,7 @@
 #include "storage/s3/objects.h"
 
 #include <openssl/evp.h>
+#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 #include <time.h>
@@ -232,6 +233,38 @@ static int list_objects(struct object_store *store, object_fn *each, void *conte
     return rc;
 }
 
+/* Several stores may share a prefix, so each has a witness of its own. */
+static int send_for_witness(struct object_store *store, const struct witness *witness,
+                            struct s3_request request, struct error *err)
+{
+    char key[OBJECT_KEY_SIZE];
+
+    snprintf(key, sizeof key, "witness-of-%s", witness->store_id);
+    request.key = key;
+    return s3_client_send(client_of(store), &request, err);
+}
+
+static int read_witness(struct object_store *store, struct witness *witness, struct error *err)
+{
+    struct buffer text = {0};
+    int rc = send_for_witness(store, witness, (struct s3_request){"GET", .text = &text}, err);
+
+    if (rc == 0)
+        snprintf(witness->text, sizeof witness->text, "%s", buffer_text(&text));
+    buffer_release(&text);
+    return rc;
+}
+
+static int write_witness(struct object_store *store, const struct witness *witness,
+                         struct error *err)
+{
+    struct bytes body = {(const uint8_t *)witness->text, strlen(witness->text)};
+    struct digest digest = digest_of(body.data, body.size);
+
+    return send_for_witness(store, witness,
+                            (struct s3_request){"PUT", .body = body, .digest = &digest}, err);
+}
+
 static const struct object_ops OPS = {
     .free = free_bucket,
     .ready = ready,
@@ -243,6 +276,8 @@ static const struct object_ops OPS = {
     .confirm = confirm,
     .remove = remove_object,
     .list = list_objects,
+    .read_witness = read_witness,
+    .write_witness = write_witness,
 };
 
 int s3_objects_open(const char *url, struct data_dir *folder, uint64_t cache_bytes,

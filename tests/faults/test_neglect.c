@@ -62,10 +62,37 @@ static void test_deleted_bytes_go_and_rot_is_found(void **state)
     scratch_remove(data.text);
 }
 
+static void test_setting_the_clock_stops_no_collection_and_expires_nothing(void **state)
+{
+    const int64_t day_ms = 24 * 60 * 60 * 1000;
+    struct path data = scratch_new(), blobs = path_join(data.text, "blobs");
+    struct progress progress = {0};
+    struct store *store = NULL;
+    struct error err;
+
+    (void)state;
+    assert_ok(workload_open(data.text, false, &store, &err));
+    assert_ok(workload_run(store, &progress, STEP_COMMIT_NEW, &err));
+    clock_step_ms(2 * day_ms);
+    tick_after(store, 1);
+    tick_after(store, 23 * 60);
+    assert_int_equal(figure(store, NULL, "open_versions"), 1);
+    tick_after(store, 60);
+    assert_int_equal(figure(store, NULL, "open_versions"), 0);
+
+    assert_ok(workload_run(store, &(struct progress){STEP_DELETE_OLD}, STEP_COLLECT, &err));
+    clock_step_ms(-2 * day_ms);
+    tick_after(store, 1);
+    assert_int_equal(scratch_count_files(blobs.text, NULL), 0);
+    store_close(store);
+    scratch_remove(data.text);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_deleted_bytes_go_and_rot_is_found),
+        cmocka_unit_test(test_setting_the_clock_stops_no_collection_and_expires_nothing),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

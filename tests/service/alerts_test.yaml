@@ -8,6 +8,8 @@ tests:
       - {series: 'ckptd_index_up{instance="well"}', values: 1+0x240}
       - {series: 'ckptd_damaged_blobs{instance="ill"}', values: 1+0x240}
       - {series: 'ckptd_damaged_blobs{instance="well"}', values: 0+0x240}
+      - {series: 'ckptd_index_sound{instance="ill"}', values: 0+0x240}
+      - {series: 'ckptd_index_sound{instance="well"}', values: 1+0x240}
       - {series: 'ckptd_free_bytes{instance="ill"}', values: 3+0x240}
       - {series: 'ckptd_stored_bytes{instance="ill"}', values: 97+0x240}
       - {series: 'ckptd_free_bytes{instance="well"}', values: 20+0x240}
@@ -31,6 +33,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="CkptdDown",instance="ill"}', value: 1}
           - {labels: '{alertname="CkptdDamagedBlobs",instance="ill"}', value: 1}
+          - {labels: '{alertname="CkptdIndexUnsound",instance="ill"}', value: 1}
           - {labels: '{alertname="CkptdSpaceLow",instance="ill"}', value: 1}
           - {labels: '{alertname="CkptdUploadsRefused",instance="ill"}', value: 1}
           - {labels: '{alertname="CkptdServerErrors",instance="ill"}', value: 1}

@@ -2,6 +2,7 @@
 
 import http.client
 import os
+import resource
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -103,6 +104,34 @@ def test_scrub_refuses_names_that_it_does_not_know(server):
     assert server.get("/v1/status").json()["scrub"]["last"] == result
 
 
+def test_want_of_descriptors_is_no_damage(local_server):
+    server = local_server
+    server.put("a/1", st.dumps(patterned_model(SHAPES)))
+    pid, kind = server.process.pid, resource.RLIMIT_NOFILE
+    with requests.Session() as session:
+        session.get(server.address("a/1")).raise_for_status()
+        limits = resource.prlimit(pid, kind, (3, resource.prlimit(pid, kind)[1]))
+        replies = [
+            session.post(server.address("/v1/admin/scrub")),
+            session.get(server.address("a/1/tensors/hit")),
+        ]
+        resource.prlimit(pid, kind, limits)
+    assert [(reply.status_code, reply.json()["code"]) for reply in replies] == [
+        (503, "unavailable")
+    ] * 2
+    assert scrub(server) == {}
+
+
+def test_export_goes_on_after_a_name_that_the_disk_cannot_hold(server, tmp_path):
+    long = "a" * 300
+    server.put("a/1", tar.dumps({long: b"1", f"{long}b/c": b"2", "z.txt": b"kept"}))
+    server.stop()
+    result = server.command("export", "a/1", tmp_path / "out")
+    assert result.returncode == 1 and "2 of 3 files" in result.stderr
+    assert f"left out {long}:" in result.stdout and f"left out {long}b/c:" in result.stdout
+    assert (tmp_path / "out/z.txt").read_bytes() == b"kept"
+
+
 def test_fsck_names_damage_and_export_saves_the_rest(local_server, tmp_path):
     server, model = local_server, patterned_model(SHAPES)
     server.put("a/1", tar.dumps({"model.safetensors": st.dumps(model), "notes/a.txt": b"kept"}))
@@ -122,7 +151,7 @@ def test_fsck_names_damage_and_export_saves_the_rest(local_server, tmp_path):
     "sql",
     [
         "UPDATE blob_data SET data = zeroblob(length(data))",
-        "UPDATE file_records SET record = CAST(replace(record, 'tiny', 'tinx') AS BLOB)",
+        "UPDATE file_records SET record = CAST(replace(record, 'tiny', 'huge') AS BLOB)",
         "UPDATE version_records SET record = substr(record, 1, length(record) - 1)",
         "DELETE FROM file_records",
     ],

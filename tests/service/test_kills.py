@@ -26,6 +26,7 @@ def test_no_kill_loses_a_commit_or_changes_a_byte(server):
             result = server.command("fsck")
             assert result.returncode == 0, result.stdout + result.stderr
         server.start()
+        server.post("/v1/admin/gc")  # It would refuse an index that is not sound.
         for run in KEEP_LAST:
             soak.check(run, since if run == "kept" else 0)
 

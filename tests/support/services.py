@@ -129,7 +129,7 @@ class RemoteStore:
         pages = self.objects.s3.get_paginator("list_objects_v2")
         found = pages.paginate(Bucket=BUCKET, Prefix=f"{self.prefix}/")
         keys = [entry["Key"] for page in found for entry in page.get("Contents", [])]
-        return [key for key in keys if "/copy-of-" not in key]
+        return [key for key in keys if "/copy-of-" not in key and "/witness-of-" not in key]
 
     def sql(self, statement):
         return self.postgres.sql(statement, self.schema)
