@@ -23,8 +23,10 @@ class _S3Handler(http.server.BaseHTTPRequestHandler):
 
     def _relay(self):
         proxy, body = self.server, self.rfile.read(int(self.headers.get("Content-Length", 0)))
-        proxy.seen.append((self.command, self.path, self.client_address))
-        fault = proxy.before(self.command, self.path)
+        fault = None
+        if "/witness-of-" not in self.path:  # A timer writes it, so no test could count on it.
+            proxy.seen.append((self.command, self.path, self.client_address))
+            fault = proxy.before(self.command, self.path)
         if fault == "flip" and body:
             body = bytes([body[0] ^ 1]) + body[1:]
         if fault == "slow down":
