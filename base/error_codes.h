@@ -55,10 +55,12 @@
     X(PATH_CLASH, "path_clash", CONFLICT)                               \
     X(PRECONDITION_FAILED, "precondition_failed", CONFLICT)             \
     X(RANK_REQUIRED, "rank_required", CONFLICT)                         \
+    X(RANKS_REQUIRED, "ranks_required", CONFLICT)                       \
     X(REPLICAS_DIFFER, "replicas_differ", CONFLICT)                     \
     X(TAGGED, "tagged", CONFLICT)                                       \
     X(UNEXPECTED_RANK, "unexpected_rank", CONFLICT)                     \
     X(UNFINISHED_SAVE, "unfinished_save", CONFLICT)                     \
+    X(UNMERGED_TENSORS, "unmerged_tensors", CONFLICT)                   \
     X(UNVERIFIED, "unverified", CONFLICT)                               \
     X(UPLOAD_ENDED, "upload_ended", CONFLICT)                           \
     X(UPLOAD_INTERRUPTED, "upload_interrupted", CONFLICT)               \

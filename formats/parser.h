@@ -53,7 +53,8 @@ enum crc_state { CRC_ABSENT, CRC_GOOD, CRC_MISMATCH };
 struct parser_summary {
     /* A mismatch does not fail the parse, since the caller may have been told to accept it. */
     enum crc_state crc;
-    char crc_detail[160];    /* For CRC_MISMATCH: the stated and the computed sum, in words. */
+    bool crc_marked;      /* ckptd wrote the sum for this very file, so it cannot be a stale one. */
+    char crc_detail[160]; /* For CRC_MISMATCH: the stated and the computed sum, in words. */
     enum cipher_mode cipher; /* CIPHER_NONE unless the file is encrypted. */
 };
 

@@ -251,6 +251,17 @@ static const struct layout_piece *lowest_piece(const struct layout_pieces *in)
     return lowest;
 }
 
+static bool states_size(const struct holding *holding)
+{
+    struct split_rule cut = holding->stages[0].cut;
+    uint64_t length;
+
+    for (uint32_t i = 0; i < cut.ndim; i++)
+        if (dim_split_count(&cut.dims[i]) > 1 && dim_split_stated_length(&cut.dims[i], &length))
+            return true;
+    return holding->recorded.ndim > 0;
+}
+
 int mesh_place(const struct layout *layout, const struct layout_pieces *in, struct arena *arena,
                struct layout_placement *out, struct error *err)
 {
@@ -267,5 +278,6 @@ int mesh_place(const struct layout *layout, const struct layout_pieces *in, stru
         holding_fit(&p.holding, out->whole, arena, &p.fitted, err) < 0)
         return -1;
     out->saved_whole = p.holding.saved_whole;
+    out->sized = states_size(&p.holding);
     return assign_slices(&p, guide, out, err);
 }

@@ -52,6 +52,8 @@ struct layout_placement {
     /* The strategy describes slices, but it also records the whole shape and every piece has that
      * shape. The pieces are placed whole. */
     bool saved_whole;
+    /* The layout states a whole length that it cuts, so pieces that fit it are surely slices. */
+    bool sized;
 };
 
 /* Places one tensor, in time linear in its pieces. The result lives in the arena or the layout.

@@ -178,7 +178,7 @@ static int post_commit(struct http_request *req, struct error *err)
     return rc;
 }
 
-#define COMMIT "layout ranks allow_missing* files attempt replace dry_run"
+#define COMMIT "layout ranks allow_missing* allow* files attempt replace dry_run"
 
 const struct http_route upload_routes[] = {
     {"PUT", VERSION_PATH, put_upload, COMMIT " rank ignore_crc", .scope = SCOPE_WRITE,

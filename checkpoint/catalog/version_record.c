@@ -67,6 +67,8 @@ static Committed__Model *encode_model(const struct model_record *model, struct a
     message.tensor_count = model->tensor_count;
     message.ranked = model->ranked;
     message.module = model->module;
+    message.has_examined = message.examined = model->examined;
+    message.has_allow_equal_slices = message.allow_equal_slices = model->allow_equal_slices;
     return arena_copy(arena, &message, sizeof message, err);
 }
 
@@ -159,6 +161,8 @@ static int decode_model(const Committed__Model *from, struct arena *arena, struc
         .layout = bytes_of(from->layout),
         .job_ranks = from->job_ranks,
         .allow_missing_tensors = from->allow_missing_tensors,
+        .allow_equal_slices = from->allow_equal_slices,
+        .examined = from->examined,
         .fingerprint = from->fingerprint,
         .tensor_count = from->tensor_count,
     };

@@ -62,7 +62,8 @@ struct model_record {
     bool module;
     struct bytes layout;
     uint32_t job_ranks;
-    bool allow_missing_tensors;
+    bool allow_missing_tensors, allow_equal_slices;
+    bool examined; /* Its pieces need not be read again when the model is built. */
     uint64_t fingerprint, tensor_count;
 };
 

@@ -191,6 +191,7 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
         .metadata = commit->metadata,
         .rows = files,
         .row_count = count,
+        .staged = commit->staged != NULL,
         .id = id,
     };
     struct publication publication = {

@@ -1,8 +1,8 @@
 /* Commit: proves that an attempt's files make whole tensors, and publishes it.
  *
- * The proof runs outside any transaction and reads no weights. The version is published only if
- * its files are still those that were proven, so any number of ranks and replicas may commit at
- * once: one creates the version and the others find it. */
+ * The proof runs outside any transaction, and reads weights only where digests cannot tell. The
+ * version is published only if its files are still those that were proven, so any number of ranks
+ * and replicas may commit at once: one creates the version and the others find it. */
 #ifndef CHECKPOINT_COMMIT_COMMIT_H
 #define CHECKPOINT_COMMIT_COMMIT_H
 
@@ -22,14 +22,15 @@ struct commit_options {
     const char *if_latest; /* The id that the run's latest commit must have, or "none". */
     uint32_t ranks;        /* 0 if not given. */
     bool allow_missing_ranks, allow_missing_tensors;
+    bool allow_equal_slices, allow_late_ranks;
     bool replace;
     bool dry_run;
     struct bytes body; /* Empty, or {"metadata": {...}}. */
 };
 
 /* Takes one query parameter: layout, files, attempt, ranks, allow_missing (repeatable, or both
- * words with a comma), replace, if_latest or dry_run. Any other key or a bad value is
- * ERROR_BAD_REQUEST. */
+ * words with a comma), allow (repeatable), replace, if_latest or dry_run. Any other key or a bad
+ * value is ERROR_BAD_REQUEST. */
 int commit_options_set(struct commit_options *options, const char *key, const char *value,
                        struct error *err);
 

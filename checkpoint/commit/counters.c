@@ -69,7 +69,7 @@ static int check_piece(struct counters *counters, const char *path,
 }
 
 int counters_check(struct counters *counters, const char *path, const struct file_record *record,
-                   struct error *err)
+                   bool *found, struct error *err)
 {
     for (size_t i = 0; i < record->piece_count; i++) {
         const struct piece *piece = &record->pieces[i];
@@ -78,8 +78,10 @@ int counters_check(struct counters *counters, const char *path, const struct fil
         if (!tensor_is_value(&piece->tensor))
             continue;
         kind = role_of_tensor(&piece->tensor, (struct role_lookup){0}).kind;
-        if ((kind == ROLE_STEP_COUNTER || kind == ROLE_EPOCH_COUNTER) &&
-            check_piece(counters, path, record, piece, err) < 0)
+        if (kind != ROLE_STEP_COUNTER && kind != ROLE_EPOCH_COUNTER)
+            continue;
+        *found = true;
+        if (check_piece(counters, path, record, piece, err) < 0)
             return -1;
     }
     return 0;

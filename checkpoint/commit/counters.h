@@ -15,10 +15,10 @@ struct counters {
     struct arena arena;
 };
 
-/* Refuses, as mixed_steps, a file whose counters differ from those of the files before it. The
- * path is borrowed until the release. */
+/* Refuses, as mixed_steps, a file whose counters differ from those of the files before it. Sets
+ * *found if it has any. The path is borrowed until the release. */
 int counters_check(struct counters *counters, const char *path, const struct file_record *record,
-                   struct error *err);
+                   bool *found, struct error *err);
 void counters_release(struct counters *counters);
 
 #endif

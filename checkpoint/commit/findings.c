@@ -15,27 +15,23 @@ static int warn_of(struct warnings *warnings, const char *code, const struct nam
                         name_sample_text(names, text, sizeof text), after);
 }
 
-static int judge_unsplit(const struct model *model, const struct model_findings *findings,
-                         const struct source_layout *source, enum model_readiness *readiness,
-                         struct warnings *warnings, struct error *err)
+/* One tensor that was saved whole puts the others in doubt too: a constant looks the same either
+ * way. A strategy that merely lies in the folder needs some tensor to show that it applies. */
+static int judge_unsplit(const struct model_findings *findings, const struct source_layout *source,
+                         enum model_readiness *readiness, struct warnings *warnings,
+                         struct error *err)
 {
-    enum layout_kind kind = layout_kind(model->layout);
+    const struct name_sample *names = &findings->unsplit;
 
-    /* These two state each slice's place beside the slice itself. */
-    if (kind == LAYOUT_DCP || kind == LAYOUT_MINDFORMERS || findings->split.count == 0 ||
-        findings->unsplit.count < findings->split.count)
-        return 0;
-    if (source->name)
-        return warn_of(warnings, "looks_unsplit", &findings->split,
-                       "every tensor that the layout cuts is identical on all ranks: ",
-                       "; they are joined as layout= asked, but if they are whole, as "
-                       "integrated_save writes them, read them with from=replicated",
-                       err);
-    *readiness = MODEL_UNDECIDED;
-    return warn_of(warnings, "looks_unsplit", &findings->split,
-                   "every tensor that the strategy cuts is identical on all ranks: ",
-                   "; views need from=replicated if they are whole, as integrated_save writes "
-                   "them, or from=source if they are slices",
+    if (!names->count && !source->name && findings->repeating.count == findings->split.count)
+        names = &findings->repeating;
+    if (names->count > 0)
+        *readiness = MODEL_UNDECIDED;
+    return warn_of(warnings, "looks_unsplit", names,
+                   "the layout cuts these, yet different ranks hold the same bytes: ",
+                   "; views need from=replicated if all tensors are whole, as integrated_save "
+                   "writes them. If they are equal slices, read with from=source, or commit with "
+                   "allow=equal_slices",
                    err);
 }
 
@@ -94,13 +90,15 @@ int findings_judge(const struct model *model, const struct model_findings *findi
                 "the strategy describes slices, but its own shapes show that these were saved "
                 "whole, and so they are read: ",
                 "", err) < 0 ||
-        warn_of(warnings, "copies_not_compared", &findings->uncompared,
-                "several stages hold these, each cut in its own way: ",
-                "; views take the lowest stage's values", err) < 0 ||
-        warn_of(warnings, "copies_not_compared", &findings->overlapping,
-                "ranks hold copies of the same heads inside these fused tensors: ",
-                "; views take the lowest rank's", err) < 0 ||
-        judge_unsplit(model, findings, source, readiness, warnings, err) < 0 ||
+        warn_of(warnings, "unmerged_tensors", &findings->unmerged,
+                "the files hold only one process's part of these, or cannot show otherwise: ",
+                "; views need exclude=, or replicas=first to take them as they are", err) < 0 ||
+        warn_of(warnings, "copies_not_compared", &findings->unread,
+                "only their bytes can show whether the ranks' pieces of these fit together: ",
+                "; they are encrypted or this is a dry run, so they are checked before the first "
+                "view",
+                err) < 0 ||
+        judge_unsplit(findings, source, readiness, warnings, err) < 0 ||
         judge_unranked(model, source, readiness, warnings, err) < 0)
         return -1;
     return warn_of_missing(model, warnings, err);

@@ -1,5 +1,6 @@
 #include "checkpoint/commit/model_proof.h"
 
+#include "checkpoint/commit/arrival.h"
 #include "checkpoint/commit/counters.h"
 #include "checkpoint/commit/findings.h"
 #include "checkpoint/commit/ranks.h"
@@ -22,6 +23,7 @@ int model_proof_repeat_warnings(const struct file_record *record, struct warning
 struct file_sinks {
     struct model_builder builder;
     struct counters counters;
+    bool *counted; /* For each file: whether it has a counter. */
     struct values values;
 };
 
@@ -39,7 +41,7 @@ static int take_file(const struct model_task *task, const struct source_layout *
     if (model_proof_repeat_warnings(record, task->warnings, err) == 0 &&
         (!file->index || shards_check(file, record, task->options->allow_missing_tensors, arena,
                                       source, task->warnings, err) == 0) &&
-        counters_check(&sinks->counters, source->path, record, err) == 0 &&
+        counters_check(&sinks->counters, source->path, record, &sinks->counted[place], err) == 0 &&
         source_layout_extend(layout, sinks->builder.layout, source, record, err) == 0 &&
         model_builder_add(&sinks->builder, source, file->row->seq, record, err) == 0)
         rc = values_collect(&sinks->values, sinks->builder.layout, source, record, err);
@@ -51,7 +53,15 @@ static int build(const struct model_task *task, const struct job *job,
                  const struct source_layout *layout, struct model_builder *builder,
                  struct model_findings *findings, struct model_proof *out, struct error *err)
 {
-    struct model_order order = {task->identity, task->options->allow_missing_tensors};
+    struct model_order order = {
+        .identity = task->identity,
+        .store = task->store,
+        .rows = job->in->files,
+        .row_count = job->in->file_count,
+        .reading = task->staged && task->options->dry_run ? MODEL_READ_NOTHING : MODEL_READ,
+        .allow_missing_tensors = task->options->allow_missing_tensors,
+        .allow_equal_slices = task->options->allow_equal_slices,
+    };
 
     if (model_builder_fit(builder, task->options->ranks, err) < 0 ||
         ranks_list_missing(job, layout_rank_count(builder->layout), &out->missing_ranks, err) < 0 ||
@@ -62,7 +72,15 @@ static int build(const struct model_task *task, const struct job *job,
                          candidate_path(task->candidate));
         return -1;
     }
-    return ranks_check_pytorch(job, out->model, out->missing_ranks, err);
+    return ranks_check_model(job, out->model, &out->missing_ranks, err);
+}
+
+/* Files under one attempt, or from one request, are of one save. Where each rank holds the whole
+ * model, two saves show as copies that differ. */
+static bool may_mix_saves(const struct model_task *task, const struct model *model)
+{
+    return task->candidate->ranked && !task->staged && !task->options->attempt &&
+           !task->options->allow_late_ranks && !ranks_each_hold_all(model);
 }
 
 static int store_layout(const struct layout *layout, struct arena *arena, struct bytes *out,
@@ -82,22 +100,29 @@ static int prove_tensors(const struct model_task *task, const struct job *job,
 {
     struct file_sinks sinks = {
         .builder = {.layout = layout->layout,
-                    .of_shards = survey_is_numbered_shards(task->candidate)}};
+                    .of_shards = survey_is_numbered_shards(task->candidate)},
+        .counted = arena_alloc(arena, task->candidate->file_count, sizeof(bool), err),
+    };
     struct model_findings findings;
     int rc = -1;
 
     layout->layout = NULL;
+    if (!sinks.counted)
+        goto out;
     for (size_t i = 0; i < task->candidate->file_count; i++) {
         if (take_file(task, layout, i, &sources[i], &sinks, arena, err) < 0)
             goto out;
     }
     if (build(task, job, layout, &sinks.builder, &findings, out, err) < 0 ||
+        (may_mix_saves(task, out->model) &&
+         arrival_check(task->candidate, sinks.counted, err) < 0) ||
         findings_judge(out->model, &findings, layout, &out->record.readiness, task->warnings, err) <
             0 ||
         values_finish(&sinks.values, task->warnings, &out->values, err) < 0 ||
         store_layout(out->model->layout, arena, &out->record.layout, err) < 0)
         goto out;
     out->record.fingerprint = findings.fingerprint;
+    out->record.examined = findings.unread.count == 0 && !findings.bytes_differ;
     out->record.tensor_count = out->model->tensor_count;
     out->incremental = findings.incremental.count > 0;
     rc = 0;
@@ -147,6 +172,7 @@ static struct model_source *start_record(const struct model_task *task, struct a
         .module = candidate->module,
         .job_ranks = task->options->ranks,
         .allow_missing_tensors = task->options->allow_missing_tensors,
+        .allow_equal_slices = task->options->allow_equal_slices,
     };
     return sources;
 }
@@ -167,11 +193,6 @@ static int prove(const struct model_task *task, struct source_layout *layout, st
         (!layout->layout && source_layout_find(task->store, task->survey, task->candidate, options,
                                                layout, task->warnings, err) < 0) ||
         !(sources = start_record(task, arena, &out->record, err)))
-        return -1;
-    if (task->candidate->ranked && !options->ranks &&
-        warnings_add(task->warnings, err, "rank_count_unknown",
-                     "the commit did not say ranks=N, so nothing shows that every rank's file is "
-                     "here") < 0)
         return -1;
     if (has_unverified_file(task->candidate))
         return prove_unverified(&job, layout->layout, out, err);

@@ -13,6 +13,7 @@ struct model_task {
     struct survey *survey;
     struct candidate *candidate;          /* MindFormers' metadata may correct its ranks. */
     const struct commit_options *options; /* As they apply to this model. */
+    bool staged;                          /* As in struct proof_request. */
     struct digest identity;
     struct warnings *warnings; /* May be NULL. */
     bool *repeated; /* Set for each file of the survey whose own warnings went to `warnings`. */

@@ -56,6 +56,18 @@ static int set_allowance(struct commit_options *options, const char *value, stru
     return 0;
 }
 
+static int set_assurance(struct commit_options *options, const char *value, struct error *err)
+{
+    if (strcmp(value, "equal_slices") == 0)
+        options->allow_equal_slices = true;
+    else if (strcmp(value, "late_ranks") == 0)
+        options->allow_late_ranks = true;
+    else
+        return error_set(err, ERROR_BAD_REQUEST,
+                         "allow must be equal_slices or late_ranks, not '%s'", value);
+    return 0;
+}
+
 static int set_files(struct commit_options *options, const char *value, struct error *err)
 {
     /* Stored paths have lost the "./" that a listing of the tar shows. */
@@ -92,12 +104,14 @@ int commit_options_set(struct commit_options *options, const char *key, const ch
         return set_ranks(options, value, err);
     if (strcmp(key, "allow_missing") == 0)
         return set_allowance(options, value, err);
+    if (strcmp(key, "allow") == 0)
+        return set_assurance(options, value, err);
     if (strcmp(key, "replace") == 0)
         return set_flag(&options->replace, key, value, err);
     if (strcmp(key, "dry_run") == 0)
         return set_flag(&options->dry_run, key, value, err);
     return error_set(err, ERROR_BAD_REQUEST,
-                     "unknown parameter '%s'; a commit takes layout, ranks, allow_missing, files, "
-                     "attempt, replace, if_latest and dry_run",
+                     "unknown parameter '%s'; a commit takes layout, ranks, allow_missing, allow, "
+                     "files, attempt, replace, if_latest and dry_run",
                      key);
 }

@@ -1,5 +1,5 @@
 /* The proof that an attempt's files make a version: a survey says which files form which models,
- * and each model is then proven whole. It changes nothing in the store and reads no weights. */
+ * and each model is then proven whole. It changes nothing in the store. */
 #ifndef CHECKPOINT_COMMIT_PROOF_H
 #define CHECKPOINT_COMMIT_PROOF_H
 
@@ -13,6 +13,7 @@ struct proof_request {
     json_t *metadata;            /* NULL if there is none. */
     const struct file_row *rows; /* In every state but dropped, by path. */
     size_t row_count;
+    bool staged;    /* They all came in this request. */
     const char *id; /* What the version will be known by. */
 };
 

@@ -3,9 +3,11 @@
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/json.h"
 #include "base/mem.h"
+#include "checkpoint/survey/hugging_face.h"
 #include "checkpoint/survey/mindformers.h"
 #include "checkpoint/survey/pytorch.h"
 
@@ -112,59 +114,188 @@ int ranks_check_stages(const struct job *job, const struct layout *layout, struc
                           next, next * per_stage, (next + 1) * per_stage - 1);
 }
 
-static int judge_file_counts(const struct model *model, const struct table *counts,
-                             struct warnings *warnings, struct error *err)
+bool ranks_each_hold_all(const struct model *model)
 {
-    const char *lonely = NULL;
+    uint32_t present = 0;
 
+    for (size_t i = 0; i < model->file_count && model->files[i].rank != RANK_NONE; i++)
+        present += i == 0 || model->files[i].rank != model->files[i - 1].rank;
     for (size_t i = 0; i < model->tensor_count; i++) {
         const struct model_tensor *tensor = &model->tensors[i];
-        const char *path = model->files[tensor->files[0]].path;
-        size_t count = 0;
 
-        if (!table_get_text(counts, pytorch_file_suffix(path), &count) ||
-            count >= model->rank_count)
-            continue;
-        if (tensor->slice_count > 1)
-            return error_set_code(err, CODE_MISSING_FILES,
-                                  "only %zu of %" PRIu32 " ranks have a file like %s, which holds "
-                                  "slices of '%s'; upload the others or, if they wrote none, "
-                                  "commit without ranks=",
-                                  count, model->rank_count, path, tensor->tensor.name);
-        lonely = path;
+        if (!tensor_is_value(&tensor->tensor) && model->files[tensor->files[0]].rank != RANK_NONE &&
+            (tensor->slice_count > 1 || (tensor->slices->copy_count < present && !tensor->other)))
+            return false;
     }
-    return lonely ? warnings_add(warnings, err, "shard_files_uneven",
-                                 "not every rank has a file like %s; if one was lost, its tensors "
-                                 "look smaller than they are",
-                                 lonely)
-                  : 0;
+    return present > 1;
 }
 
-int ranks_check_pytorch(const struct job *job, const struct model *model, const json_t *missing,
-                        struct error *err)
+/* Such a layout lists what the job saves, so an absent rank can take no tensor with it unseen. */
+static bool names_every_tensor(const struct model *model)
 {
-    char text[RANKS_TEXT_SIZE];
-    struct table counts = {0};
+    size_t named = 0, count = layout_tensor_count(model->layout);
+
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        const struct tensor *tensor = &model->tensors[i].tensor;
+
+        while (named < count && strcmp(layout_tensor_name(model->layout, named), tensor->name) < 0)
+            named++;
+        if (!tensor_is_value(tensor) &&
+            (named == count || strcmp(layout_tensor_name(model->layout, named), tensor->name) != 0))
+            return false;
+    }
+    return count > 0;
+}
+
+/* For a commit with no ranks=. */
+static int check_unstated_size(const struct job *job, const struct model *model, json_t **missing,
+                               struct error *err)
+{
+    enum layout_kind kind = layout_kind(model->layout);
+
+    if (kind == LAYOUT_DCP)
+        return error_set_code(err, CODE_RANKS_REQUIRED,
+                              "%s holds slices, and PyTorch records neither the whole shapes nor "
+                              "the number of ranks; state the job's size with ranks=N",
+                              candidate_path(job->files));
+    if (kind == LAYOUT_MINDFORMERS || names_every_tensor(model))
+        return 0;
+    if (kind != LAYOUT_REPLICATED)
+        return ranks_check(job, model->rank_count, missing, err);
+    if (ranks_each_hold_all(model) || job->options->allow_missing_ranks)
+        return 0;
+    return error_set_code(err, CODE_RANKS_REQUIRED,
+                          "%s is one rank's file, and other ranks may hold other tensors, as under "
+                          "remove_redundancy; state the job's size with ranks=N",
+                          candidate_path(job->files));
+}
+
+/* A rank's files, which lie together in the model's list. */
+struct rank_files {
+    const struct model_file *first;
+    size_t count;
+};
+
+/* The first of a's files whose number b has no file of, or NULL. */
+static const char *find_unmatched(struct rank_files a, struct rank_files b)
+{
+    size_t k = 0;
+
+    for (size_t i = 0; i < a.count; i++) {
+        const char *suffix = pytorch_file_suffix(a.first[i].path);
+
+        while (k < b.count && strcmp(pytorch_file_suffix(b.first[k].path), suffix) < 0)
+            k++;
+        if (k == b.count || strcmp(pytorch_file_suffix(b.first[k].path), suffix) != 0)
+            return a.first[i].path;
+    }
+    return NULL;
+}
+
+/* Finds a file that one holder of the tensor has and another, whose rank is *lacking, has not. */
+static const char *find_lost_file(const struct model *model, const struct model_tensor *tensor,
+                                  const struct rank_files *ranks, int64_t *lacking)
+{
+    int64_t first = model->files[tensor->files[0]].rank;
+    const char *path = NULL;
+
+    for (uint32_t i = 1; !path && i < tensor->slice_count; i++) {
+        int64_t other = model->files[tensor->files[tensor->slices[i].first_copy]].rank;
+
+        path = find_unmatched(ranks[first], ranks[other]);
+        *lacking = path ? other : first;
+        if (!path)
+            path = find_unmatched(ranks[other], ranks[first]);
+    }
+    return path;
+}
+
+/* PyTorch puts a tensor into the file of the same number on every rank. So ranks that cut a tensor
+ * between them write the same numbers, while those of another pipeline stage need not. */
+static int check_pytorch_files(const struct job *job, const struct model *model, struct error *err)
+{
+    struct rank_files *ranks = mem_alloc(model->rank_count, sizeof *ranks, err);
+    const char *path = NULL;
+    int64_t lacking = 0;
+
+    if (!ranks)
+        return -1;
+    for (size_t i = 0; i < model->file_count && model->files[i].rank != RANK_NONE; i++) {
+        struct rank_files *own = &ranks[model->files[i].rank];
+
+        if (own->count++ == 0)
+            own->first = &model->files[i];
+    }
+    for (size_t i = 0; !path && i < model->tensor_count; i++) {
+        if (i == 0 || model->tensors[i].files != model->tensors[i - 1].files)
+            path = find_lost_file(model, &model->tensors[i], ranks, &lacking);
+    }
+    free(ranks);
+    if (!path)
+        return 0;
+    if (job->options->allow_missing_ranks)
+        return warnings_add(job->warnings, err, "shard_files_uneven",
+                            "rank %" PRId64
+                            " has no file like %s, and is taken to have written none",
+                            lacking, path);
+    return error_set_code(err, CODE_MISSING_FILES,
+                          "rank %" PRId64 " has no file like %s, although the two ranks cut "
+                          "tensors between them; upload it or, if that rank wrote none, say "
+                          "allow_missing=ranks",
+                          lacking, path);
+}
+
+/* A name such as "shard-00002-model-00001-of-00003" promises that each of three numbers has a file
+ * on some rank. */
+static int check_pytorch_numbers(const struct job *job, const struct model *model,
+                                 struct error *err)
+{
+    struct table suffixes = {0};
+    struct shard_number shard;
+    uint64_t found = 0;
     int rc = 0;
 
-    if (layout_kind(model->layout) != LAYOUT_DCP || !job->options->ranks)
+    if (job->options->allow_missing_tensors || !hf_read_shard_number(model->files->path, &shard))
         return 0;
-    if (missing)
-        return error_set_code(err, CODE_MISSING_RANKS,
-                              "PyTorch records no whole shapes, so nothing shows that other ranks "
-                              "hold the slices of %s; upload them or, if they wrote nothing, "
-                              "commit without ranks=",
-                              ranks_text(missing, text));
     for (size_t i = 0; rc == 0 && i < model->file_count; i++) {
         const char *suffix = pytorch_file_suffix(model->files[i].path);
-        size_t count = 0;
 
-        table_get_text(&counts, suffix, &count);
-        if (model->files[i].rank != RANK_NONE)
-            rc = table_put_text(&counts, suffix, count + 1, err);
+        if (!*suffix)
+            found = shard.total; /* It was renamed, so the names tell nothing. */
+        found += !table_get_text(&suffixes, suffix, NULL);
+        rc = table_put_text(&suffixes, suffix, 0, err);
     }
-    if (rc == 0)
-        rc = judge_file_counts(model, &counts, job->warnings, err);
-    table_release(&counts);
-    return rc;
+    table_release(&suffixes);
+    if (rc < 0 || found >= shard.total)
+        return rc;
+    return error_set_code(err, CODE_MISSING_FILES,
+                          "%s promises %" PRIu64 " file numbers, but the ranks have only %" PRIu64
+                          " between them; upload the other files, or say allow_missing=tensors",
+                          model->files->path, shard.total, found);
+}
+
+/* PyTorch records no whole shapes, so a tensor that lost its last slice merely looks smaller. */
+static int check_pytorch(const struct job *job, const struct model *model, const json_t *missing,
+                         struct error *err)
+{
+    json_t *last = json_array_get(missing, json_array_size(missing) - 1);
+    char text[RANKS_TEXT_SIZE];
+
+    if (last && json_integer_value(last) + 1 == job->options->ranks)
+        return error_set_code(err, CODE_MISSING_RANKS,
+                              "PyTorch records no whole shapes, so nothing shows that other ranks "
+                              "hold the slices of %s; upload them or, if the last ranks wrote "
+                              "nothing, leave those out of ranks=",
+                              ranks_text(missing, text));
+    return check_pytorch_files(job, model, err) < 0 ? -1 : check_pytorch_numbers(job, model, err);
+}
+
+int ranks_check_model(const struct job *job, const struct model *model, json_t **missing,
+                      struct error *err)
+{
+    if (job->files->ranked && !job->options->ranks)
+        return check_unstated_size(job, model, missing, err);
+    if (job->options->ranks && layout_kind(model->layout) == LAYOUT_DCP)
+        return check_pytorch(job, model, *missing, err);
+    return 0;
 }

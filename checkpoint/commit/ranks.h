@@ -26,8 +26,11 @@ int ranks_list_missing(const struct job *job, uint32_t count, json_t **missing, 
 int ranks_check(const struct job *job, uint32_t count, json_t **missing, struct error *err);
 /* Refuses a stage of the fitted layout that has no file. */
 int ranks_check_stages(const struct job *job, const struct layout *layout, struct error *err);
-/* PyTorch records no whole shapes, so only its file names can show that a slice is absent. */
-int ranks_check_pytorch(const struct job *job, const struct model *model, const json_t *missing,
-                        struct error *err);
+/* Refuses a model that may be only a part of its job, although its tensors have no hole. *missing
+ * holds the layout's ranks that have no file. */
+int ranks_check_model(const struct job *job, const struct model *model, json_t **missing,
+                      struct error *err);
+/* Whether several ranks have a file, and each of them holds every tensor whole. */
+bool ranks_each_hold_all(const struct model *model);
 
 #endif

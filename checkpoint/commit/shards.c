@@ -48,7 +48,7 @@ int shards_check(const struct candidate_file *file, const struct file_record *re
 {
     const struct shard_index *index = file->index;
     bool listed = file->index_file < index->map.file_count;
-    struct name_sample stale = {0}, unmerged = {0};
+    struct name_sample stale = {0};
     char text[SAMPLE_TEXT_SIZE];
     size_t capacity = 0, found = 0;
 
@@ -56,10 +56,9 @@ int shards_check(const struct candidate_file *file, const struct file_record *re
         const struct tensor *tensor = &record->pieces[i].tensor;
         const char *home = weight_index_file(&index->map, tensor->name);
 
-        if (!home) {
-            if (!listed && !tensor_is_value(tensor))
-                name_sample_add(&unmerged, tensor->name);
-        } else if (listed && strcmp(home, index->map.files[file->index_file]) == 0) {
+        if (!home)
+            continue;
+        if (listed && strcmp(home, index->map.files[file->index_file]) == 0) {
             found++;
         } else {
             if (arena_reserve(arena, &source->skipped, &capacity, stale.count + 1,
@@ -73,11 +72,6 @@ int shards_check(const struct candidate_file *file, const struct file_record *re
         warnings_add(warnings, err, "stale_shard",
                      "%s also holds %s; the copies that %s names are used", source->path,
                      name_sample_text(&stale, text, sizeof text), index->path) < 0)
-        return -1;
-    if (unmerged.count &&
-        warnings_add(warnings, err, "unmerged_tensors",
-                     "%s holds %s, which MindSpore did not merge: they may be only rank 0's slices",
-                     source->path, name_sample_text(&unmerged, text, sizeof text)) < 0)
         return -1;
     if (listed && found < index->tensor_counts[file->index_file])
         return report_lacking(file, record, allow_missing, warnings, err);

@@ -7,6 +7,7 @@
 #include "base/checked.h"
 #include "base/mem.h"
 #include "checkpoint/model/place.h"
+#include "checkpoint/model/unmerged.h"
 #include "layouts/source.h"
 
 static int check_ranks_fit(const struct model_builder *builder, struct error *err)
@@ -63,13 +64,15 @@ static uint64_t fingerprint_of(const struct model_tensor *tensor)
     return checksum_of(words, sizeof words);
 }
 
-static int place_tensors(struct model_builder *builder, struct model_private *own,
-                         struct model_findings *findings, struct error *err)
+static int place_tensors(struct model_builder *builder, const struct model_order *order,
+                         struct model_private *own, struct model_findings *findings,
+                         struct error *err)
 {
     struct model_tensor *tensors =
         arena_alloc(&own->arena, builder->tensor_count, sizeof *tensors, err);
     struct placer placer = {
         .builder = builder,
+        .order = order,
         .home = &own->arena,
         .placements = {.home = &own->arena},
         .findings = findings,
@@ -78,6 +81,7 @@ static int place_tensors(struct model_builder *builder, struct model_private *ow
 
     if (!tensors)
         return -1;
+    piece_bytes_init(&placer.bytes, order->store, order->key);
     if (builder->tensor_count > 0)
         qsort(builder->tensors, builder->tensor_count, sizeof *builder->tensors, compare_names);
     for (size_t i = 0; i < builder->tensor_count; i++) {
@@ -90,8 +94,13 @@ static int place_tensors(struct model_builder *builder, struct model_private *ow
     }
     own->model.tensors = tensors;
     own->model.tensor_count = builder->tensor_count;
-    rc = 0;
+    own->model.needs_key = findings->unread.count > 0;
+    own->unsplit = findings->unsplit.names[0];
+    rc = unmerged_mark(&own->model, tensors, order, &findings->unmerged, err);
 out:
+    piece_bytes_release(&placer.bytes);
+    table_release(&placer.constants);
+    arena_release(&placer.constant_keys);
     placement_table_release(&placer.placements);
     arena_release(&placer.scratch);
     return rc;
@@ -143,7 +152,8 @@ int model_build(struct model_builder *builder, const struct model_order *order,
     own->model.own = own;
     own->model.identity = order->identity;
     own->model.rank_count = layout_rank_count(builder->layout);
-    if (take_files(builder, own, err) < 0 || place_tensors(builder, own, findings, err) < 0 ||
+    if (take_files(builder, own, err) < 0 ||
+        place_tensors(builder, order, own, findings, err) < 0 ||
         list_missing(builder->layout, own, order->allow_missing_tensors, err) < 0) {
         model_close(&own->model);
         return -1;

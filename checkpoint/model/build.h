@@ -5,21 +5,37 @@
 #include "base/name_sample.h"
 #include "checkpoint/model/builder.h"
 
-/* What building noticed that is no reason to refuse. */
+/* What building noticed. Commit and the views draw the consequences. */
 struct model_findings {
     struct name_sample differing;   /* Copies that should be equal are not. */
     struct name_sample split;       /* The layout cuts them into several slices. */
-    struct name_sample unsplit;     /* Those of the last whose slices are equal. */
+    struct name_sample repeating;   /* Those of the last whose slices repeat each other. */
+    struct name_sample unsplit;     /* Those of the last that were read, and are no constant. */
     struct name_sample saved_whole; /* The strategy cuts them, yet its shapes show them whole. */
-    struct name_sample uncompared;  /* Two stages hold them, cut in different ways. */
-    struct name_sample overlapping; /* Their slices share elements, which digests cannot compare. */
+    struct name_sample unmerged;    /* See struct model_tensor. */
+    struct name_sample unread;      /* Only their bytes can tell, and those could not be read. */
     struct name_sample incremental;
+    bool bytes_differ;    /* Some of `differing` showed only when they were read. */
     uint64_t fingerprint; /* See proto/version_record.proto. */
 };
 
+/* What to do about the questions that only the pieces' bytes can answer. */
+enum model_reading {
+    MODEL_READ,         /* Read them, unless they are encrypted and there is no key. */
+    MODEL_READ_BEFORE,  /* Commit read them. */
+    MODEL_READ_NOTHING, /* The bytes are not stored, as in the dry run of a PUT. */
+};
+
+/* Everything is borrowed. */
 struct model_order {
     struct digest identity;
-    bool allow_missing_tensors;
+    struct store *store;
+    const struct file_row *rows; /* The version's whole files. */
+    size_t row_count;
+    enum model_reading reading;
+    struct bytes key; /* Empty, or one that opens every file. */
+    bool allow_missing_tensors, allow_equal_slices;
+    bool of_format_1; /* It keeps its reading wherever its pieces do not show that to be wrong. */
 };
 
 /* The builder's layout must have been fitted. The caller releases the builder afterwards and can

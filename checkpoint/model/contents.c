@@ -24,6 +24,7 @@ static int complete_record(struct store *store, struct contents *contents, struc
     int rc = survey_recall(&input, record->has_main ? record->models : NULL, &survey, err);
     const struct candidate *candidate = survey.candidates;
 
+    contents->of_format_1 = true;
     if (rc == 0 && record->has_main) {
         record->models->ranked = candidate->ranked;
         record->models->tensor_count = (uint64_t)contents->row.tensor_count;

@@ -11,6 +11,7 @@ struct contents {
     const struct file_row *files; /* By path. */
     size_t file_count;
     struct version_record record; /* Always surveyed. */
+    bool of_format_1;             /* Its commit recorded no survey, which was made on loading. */
 
     /* The rest is the module's own. */
     struct version_row row;

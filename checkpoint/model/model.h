@@ -55,6 +55,9 @@ struct model_tensor {
      * first of each slice. Values may differ freely, so this is set for one only if another
      * rank's copy is no value. */
     bool differs;
+    /* NULL, or why its one piece is not known to be the whole tensor, as a sentence that lacks its
+     * subject. `differs` is then set too, so replicas= takes the piece as it is. */
+    const char *unmerged;
     bool encrypted; /* Some copy is in an encrypted file. */
     /* For comparing tensors of one dtype, flags and shape, as their first copies give them. Equal
      * `content` means equal bytes. Unequal `content` means other bytes only if `placement_id` is
@@ -85,6 +88,9 @@ struct model {
     const char *const *missing; /* What allow_missing=tensors let pass, sorted. */
     /* Names the version and the layout that it is read under: a part of every view's ETag. */
     struct digest identity;
+    /* Some question about it needs bytes that are encrypted, and it was built without their key.
+     * Its names and shapes may be listed, but values come from model_open_with_key. */
+    bool needs_key;
     struct model_private *own;
 };
 
@@ -95,6 +101,10 @@ struct model {
  * The caller ends *out with model_close, which accepts NULL. */
 int model_open(const struct version *version, const char *name, const char *from,
                const struct model **out, struct error *err);
+/* The same for a reader of values. `key` may be empty; one that does not open the files is left
+ * for model_check_key to refuse. */
+int model_open_with_key(const struct version *version, const char *name, const char *from,
+                        struct bytes key, const struct model **out, struct error *err);
 /* Offers the cache a model that commit built. */
 void model_keep(struct store *store, const struct model *model);
 /* Adds a reference and returns `model`. */

@@ -14,7 +14,25 @@ struct loading {
     struct digest identity;
     const char *from;     /* NULL for the committed layout. */
     struct digest layout; /* Of the document that `from` names. */
+    struct bytes key;     /* Empty, or one that opens every file. */
 };
+
+static struct model_order order_of(const struct loading *loading)
+{
+    const struct model_record *record = loading->record;
+
+    return (struct model_order){
+        .identity = loading->identity,
+        .store = loading->version->store,
+        .rows = loading->contents->files,
+        .row_count = loading->contents->file_count,
+        .reading = record->examined && !loading->from ? MODEL_READ_BEFORE : MODEL_READ,
+        .key = loading->key,
+        .allow_missing_tensors = record->allow_missing_tensors || !loading->from,
+        .allow_equal_slices = record->allow_equal_slices || loading->from,
+        .of_format_1 = loading->contents->of_format_1,
+    };
+}
 
 static int add_sources(const struct loading *loading, struct model_builder *builder,
                        struct error *err)
@@ -41,7 +59,7 @@ static int add_sources(const struct loading *loading, struct model_builder *buil
 static int build_as_committed(const struct loading *loading, struct model_builder *builder,
                               const struct model **out, struct error *err)
 {
-    struct model_order order = {loading->identity, true};
+    struct model_order order = order_of(loading);
     struct model_findings findings;
     const struct model *model;
 
@@ -64,7 +82,7 @@ static int build_as_committed(const struct loading *loading, struct model_builde
 static int build_from(const struct loading *loading, struct model_builder *builder,
                       const struct model **out, struct error *err)
 {
-    struct model_order order = {loading->identity, loading->record->allow_missing_tensors};
+    struct model_order order = order_of(loading);
     struct model_findings findings;
 
     if (documents_load_layout(loading->version->store, loading->from, &loading->layout,
@@ -97,34 +115,51 @@ void model_keep(struct store *store, const struct model *model)
     cache_put(store->cache, &key, &model->own->cached);
 }
 
+static int refuse_unsplit(const struct loading *loading, const char *tensor, struct error *err)
+{
+    return error_set_code(err, CODE_LOOKS_UNSPLIT,
+                          "the layout of version '%s' describes slices, but its files seem to hold "
+                          "%s%.300s%s whole, as integrated_save writes them; say from=replicated "
+                          "if all tensors are whole, from=source if all are slices, or from=NAME "
+                          "with a layout that cuts only the slices",
+                          loading->version->row.name, tensor ? "tensors such as '" : "tensors",
+                          tensor ? tensor : "", tensor ? "'" : "");
+}
+
 static int check_readiness(const struct loading *loading, const char *from, struct error *err)
 {
-    const char *name = loading->version->row.name;
-
     if (loading->record->readiness == MODEL_UNVERIFIED)
         return error_set_code(err, CODE_UNVERIFIED,
                               "version '%s' has encrypted files that were uploaded without their "
                               "key, so it has no views; fetch its files as they are, or upload "
                               "them as a new version with Checkpoint-Key",
-                              name);
+                              loading->version->row.name);
     if (loading->record->readiness == MODEL_UNDECIDED && !from)
-        return error_set_code(
-            err, CODE_LOOKS_UNSPLIT,
-            "the strategy in version '%s' describes slices, but its files look "
-            "like whole tensors, as integrated_save writes them; say "
-            "from=replicated if they are whole, or from=source if they are slices",
-            name);
+        return refuse_unsplit(loading, NULL, err);
     return 0;
 }
 
-static int open_chosen(struct loading *loading, const char *from, const struct model **out,
-                       struct error *err)
+/* Only one key opens a model's files, so the cache's key need not tell which it was. */
+static int get_model(struct loading *loading, const struct model **out, struct error *err)
+{
+    struct digest key =
+        cache_key(loading->key.size ? "model with key" : "model", &loading->identity);
+    struct cached *cached;
+
+    if (cache_get(loading->version->store->cache, &key, load_model, loading, &cached, err) < 0)
+        return -1;
+    *out = &CACHED_OWNER(cached, struct model_private, cached)->model;
+    return 0;
+}
+
+static int open_chosen(struct loading *loading, const char *from, struct bytes key,
+                       const struct model **out, struct error *err)
 {
     const struct version_record *record = &loading->contents->record;
     const struct version *version = loading->version;
     bool is_main = record->has_main && loading->record == record->models;
-    struct cached *cached;
-    struct digest key;
+    const struct model *model;
+    struct error ignored;
 
     if (from && strcmp(from, "source") != 0) {
         loading->from = from;
@@ -133,23 +168,38 @@ static int open_chosen(struct loading *loading, const char *from, const struct m
     }
     loading->identity = model_identity(version->row.id, is_main ? NULL : loading->record->name,
                                        loading->from ? &loading->layout : NULL);
-    key = cache_key("model", &loading->identity);
-    if (check_readiness(loading, from, err) < 0 ||
-        cache_get(version->store->cache, &key, load_model, loading, &cached, err) < 0)
+    if (check_readiness(loading, from, err) < 0 || get_model(loading, &model, err) < 0)
         return -1;
-    *out = &CACHED_OWNER(cached, struct model_private, cached)->model;
+    if (model->needs_key && model_check_key(model, key, &ignored) == 0) {
+        model_close(model);
+        loading->key = key;
+        if (get_model(loading, &model, err) < 0)
+            return -1;
+    }
+    if (model->own->unsplit && !from) {
+        refuse_unsplit(loading, model->own->unsplit, err);
+        model_close(model);
+        return -1;
+    }
+    *out = model;
     return 0;
 }
 
-int model_open(const struct version *version, const char *name, const char *from,
-               const struct model **out, struct error *err)
+int model_open_with_key(const struct version *version, const char *name, const char *from,
+                        struct bytes key, const struct model **out, struct error *err)
 {
     struct loading loading = {.version = version};
     int rc = -1;
 
     if (contents_open(version, &loading.contents, err) == 0 &&
         contents_choose(loading.contents, name, &loading.record, err) == 0)
-        rc = open_chosen(&loading, from, out, err);
+        rc = open_chosen(&loading, from, key, out, err);
     contents_close(loading.contents);
     return rc;
+}
+
+int model_open(const struct version *version, const char *name, const char *from,
+               const struct model **out, struct error *err)
+{
+    return model_open_with_key(version, name, from, (struct bytes){0}, out, err);
 }

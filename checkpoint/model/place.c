@@ -235,46 +235,116 @@ static bool recurs_in_another_slice(const struct builder_tensor *from, const uin
     return false;
 }
 
-/* Whole copies can diverge too, and one that did must not vouch for the strategy's cut of all the
- * other tensors. The first rank or the last may itself be the odd one. */
-static void note_whether_unsplit(struct placer *placer, const struct builder_tensor *from,
-                                 const uint32_t *slice_of, bool differs)
+/* If the pieces look like copies of a whole tensor, one that recurs; else NULL. Ranks may also have
+ * gathered only within groups. Where replicas differ, the first rank or the last may be the odd
+ * one. */
+static const struct builder_piece *find_repeat(const struct builder_tensor *from,
+                                               const uint32_t *slice_of, bool differs)
 {
-    size_t equal = 1;
+    const struct builder_piece *first = from->pieces, *last = &from->pieces[from->count - 1];
+    bool first_recurs = recurs_in_another_slice(from, slice_of, 0);
 
-    while (equal < from->count && same_bytes(from->pieces, &from->pieces[equal]))
-        equal++;
+    if (first->form != last->form || (!first_recurs && !differs))
+        return NULL;
+    if (recurs_in_another_slice(from, slice_of, from->count - 1))
+        return last;
+    return first_recurs && differs ? first : NULL;
+}
+
+/* Whether to read the tensor's pieces now. One that should be read and cannot is noted. */
+static bool should_read(struct placer *placer, const struct model_tensor *tensor)
+{
+    const struct model_order *order = placer->order;
+
+    if (order->reading == MODEL_READ && (!tensor->encrypted || order->key.size > 0))
+        return true;
+    if (order->reading != MODEL_READ_BEFORE)
+        name_sample_add(&placer->findings->unread, tensor->tensor.name);
+    return false;
+}
+
+static int is_constant(struct placer *placer, const struct builder_piece *piece, bool *out,
+                       struct error *err)
+{
+    uint8_t key[BUILDER_DIGEST_SIZE + sizeof piece->form];
+    struct model_piece stored = {file_of(placer, piece), piece->location};
+    const void *kept;
+
+    memcpy(key, piece->digest, BUILDER_DIGEST_SIZE);
+    memcpy(key + BUILDER_DIGEST_SIZE, &piece->form, sizeof piece->form);
+    *out = table_get(&placer->constants, key, sizeof key, NULL);
+    if (*out)
+        return 0;
+    if (piece_bytes_constant(&placer->bytes, stored, form_of(placer, piece), out, err) < 0)
+        return -1;
+    if (!*out)
+        return 0;
+    kept = arena_copy(&placer->constant_keys, key, sizeof key, err);
+    return kept ? table_put(&placer->constants, kept, sizeof key, 0, err) : -1;
+}
+
+/* Nothing marks a file whose tensors were gathered before they were saved. But real slices repeat
+ * each other only while they hold one constant, as a fresh moment or norm weight does. */
+static int examine_slices(struct placer *placer, const struct builder_tensor *from,
+                          const struct layout_placement *placement,
+                          const struct model_tensor *tensor, struct error *err)
+{
+    enum layout_kind kind = layout_kind(placer->builder->layout);
+    const struct builder_piece *repeat;
+    bool constant;
+
+    /* These two state each slice's place beside the slice itself. */
+    if (kind == LAYOUT_DCP || kind == LAYOUT_MINDFORMERS || placer->order->allow_equal_slices ||
+        placement->slice_count < 2 || tensor->tensor.bytes == 0)
+        return 0;
     name_sample_add(&placer->findings->split, from->name);
-    if (equal == from->count ||
-        (differs && (recurs_in_another_slice(from, slice_of, 0) ||
-                     recurs_in_another_slice(from, slice_of, from->count - 1))))
+    repeat = placement->sized ? NULL : find_repeat(from, placement->slice_of, tensor->differs);
+    if (!repeat)
+        return 0;
+    name_sample_add(&placer->findings->repeating, from->name);
+    if (!should_read(placer, tensor))
+        return 0;
+    if (is_constant(placer, repeat, &constant, err) < 0)
+        return error_wrap(err, "tensor '%s'", from->name);
+    if (!constant)
         name_sample_add(&placer->findings->unsplit, from->name);
+    return 0;
+}
+
+/* For slices that share some of their elements, which their digests cannot compare. */
+static int examine_overlaps(struct placer *placer, struct model_tensor *tensor, struct error *err)
+{
+    bool same;
+
+    if (tensor->differs || tensor_is_value(&tensor->tensor) || !should_read(placer, tensor))
+        return 0;
+    if (piece_bytes_agree(&placer->bytes, placer->builder->files, tensor, &same, err) < 0)
+        return error_wrap(err, "tensor '%s'", tensor->tensor.name);
+    tensor->differs = !same;
+    placer->findings->bytes_differ |= !same;
+    return 0;
 }
 
 static int store_cut(struct placer *placer, const struct builder_tensor *from,
                      const struct layout_placement *placement, struct model_tensor *out,
                      struct error *err)
 {
-    struct model_tensor *spare;
-
     if (check_one_type(placer, from, err) < 0 ||
         store_slices(placer, from, placement, 0, placement->cover_count, out, err) < 0)
         return -1;
-    if (placement->slice_count > 1 && out->tensor.bytes > 0)
-        note_whether_unsplit(placer, from, placement->slice_of, out->differs);
-    if (placement->overlapping)
-        name_sample_add(&placer->findings->overlapping, from->name);
-    if (placement->cover_count == placement->slice_count)
-        return 0;
-    spare = arena_alloc(placer->home, 1, sizeof *spare, err);
-    if (!spare || store_slices(placer, from, placement, placement->cover_count,
-                               placement->slice_count, spare, err) < 0)
+    if (placement->cover_count < placement->slice_count) {
+        struct model_tensor *spare = arena_alloc(placer->home, 1, sizeof *spare, err);
+
+        if (!spare || store_slices(placer, from, placement, placement->cover_count,
+                                   placement->slice_count, spare, err) < 0)
+            return -1;
+        out->other = spare;
+        out->encrypted |= spare->encrypted;
+        out->differs |= spare->differs;
+    }
+    if (examine_slices(placer, from, placement, out, err) < 0)
         return -1;
-    out->other = spare;
-    out->encrypted |= spare->encrypted;
-    out->differs |= spare->differs;
-    name_sample_add(&placer->findings->uncompared, from->name);
-    return 0;
+    return placement->overlapping || out->other ? examine_overlaps(placer, out, err) : 0;
 }
 
 static bool is_named_by(const struct layout *layout, const char *name)
@@ -324,7 +394,7 @@ static int place_by_layout(struct placer *placer, const struct builder_tensor *f
 {
     struct layout_piece *pieces = arena_alloc(&placer->scratch, from->count, sizeof *pieces, err);
     struct layout_pieces in = {.name = from->name, .pieces = pieces, .count = from->count};
-    struct layout_placement placement;
+    struct layout_placement placement = {0};
     bool free_in_shape;
 
     if (!pieces)

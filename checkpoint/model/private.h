@@ -10,6 +10,7 @@ struct model_private {
     struct cached cached;
     struct arena arena; /* Owns all that the model points to, but for the layout. */
     struct layout *layout;
+    const char *unsplit; /* The first tensor that seems to be whole on each rank, or NULL. */
 };
 
 /* The `destroy` of a model's `cached`. */

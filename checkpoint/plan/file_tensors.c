@@ -144,7 +144,7 @@ static int is_slice_of_many(const struct view_inputs *inputs, struct expr_part p
 
     const struct model_record *record = model_of_file(contents, path, &rank);
     bool placed = record && record->readiness == MODEL_READY && rank != RANK_NONE;
-    int rc = placed ? model_open(inputs->version, record->name, NULL, &model, err) : 0;
+    int rc = placed ? model_open(inputs->version, record->name, "source", &model, err) : 0;
 
     if (model && layout_renames(model->layout))
         rc = layout_global_name(model->layout, (uint32_t)rank, name, arena, &name, err);

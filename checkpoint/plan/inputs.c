@@ -106,8 +106,8 @@ int inputs_load_model(struct view_inputs *inputs, struct error *err)
     const struct view_request *request = &inputs->request;
 
     if (inputs_load_contents(inputs, err) < 0 ||
-        (!inputs->model &&
-         model_open(inputs->version, request->model, request->from, &inputs->model, err) < 0))
+        (!inputs->model && model_open_with_key(inputs->version, request->model, request->from,
+                                               inputs_key(inputs), &inputs->model, err) < 0))
         return -1;
     inputs->source_layout = request->layout && strcmp(request->layout, "source") == 0;
     if (request->layout && !inputs->source_layout) {
@@ -227,6 +227,7 @@ struct digest inputs_cache_key(const struct view_inputs *inputs, const char *kin
     hasher_add_text(&hasher, kind);
     hash_version(inputs->version, &hasher);
     hash_digest(inputs->model ? &inputs->model->identity : NULL, &hasher);
+    hasher_add_u64(&hasher, inputs->model && inputs->model->needs_key);
     hash_digest(name_map ? &name_map->digest : NULL, &hasher);
     if (stage >= VIEW_STAGE_RANK) {
         hash_version(inputs->config_version, &hasher);

@@ -137,8 +137,14 @@ int tensor_reader_check(const struct named_expr *tensor, struct error *err)
 
     for (size_t i = 0; i < expr_part_count(tensor->expr); i++) {
         struct expr_part part = expr_part_at(tensor->expr, i);
+        const struct leaf *leaf = part.leaf;
 
-        if (((const struct leaf *)part.leaf)->unsettled)
+        if (leaf->unsettled && leaf->source->unmerged)
+            return error_set_code(err, CODE_UNMERGED_TENSORS,
+                                  "tensor \"%.300s\" %s; leave it out with exclude=, or take it as "
+                                  "it is with replicas=first",
+                                  part.stored->name, leaf->source->unmerged);
+        if (leaf->unsettled)
             return error_set_code(err, CODE_REPLICAS_DIFFER,
                                   "the copies of tensor \"%s\" differ between ranks; take the "
                                   "lowest rank's with replicas=first, name the layout that cut it "

@@ -64,7 +64,8 @@ static int load_theirs(struct view_inputs *theirs, struct error *err)
         return -1;
     if (request->model && !contents_find_model(theirs->contents, request->model))
         request->model = NULL;
-    if (model_open(theirs->version, request->model, NULL, &theirs->model, err) < 0 &&
+    if (model_open_with_key(theirs->version, request->model, NULL, inputs_key(theirs),
+                            &theirs->model, err) < 0 &&
         (!request->from || err->code != CODE_LOOKS_UNSPLIT))
         return -1;
     return inputs_load_model(theirs, err);

@@ -1,7 +1,5 @@
 #include "checkpoint/survey/mindspore.h"
 
-#include <inttypes.h>
-#include <stdio.h>
 #include <string.h>
 #include <strings.h>
 
@@ -18,7 +16,7 @@ bool mindspore_is_unfinished(const char *path)
     return strstr(path, "_tmp/") != NULL;
 }
 
-static bool is_parameter_servers(const char *path)
+bool mindspore_is_parameter_servers(const char *path)
 {
     uint64_t number;
     const char *rest = path_take_number(text_base_name(path), "PServer_", &number);
@@ -26,18 +24,17 @@ static bool is_parameter_servers(const char *path)
     return rest && *rest == '_';
 }
 
-static bool read_part_number(const char *path, uint64_t *number)
+bool mindspore_is_unified_part(const char *path)
 {
-    const char *rest = path_take_number(text_base_name(path), "part", number);
+    uint64_t number;
+    const char *rest = path_take_number(text_base_name(path), "part", &number);
 
     return rest && strcasecmp(rest, ".safetensors") == 0;
 }
 
-bool mindspore_is_unified_part(const char *path)
+bool mindspore_is_unlisted(const char *path)
 {
-    uint64_t number;
-
-    return read_part_number(path, &number);
+    return strcmp(text_base_name(path), MINDSPORE_UNLISTED) == 0;
 }
 
 static bool holds_for_all(bool (*test)(const char *path), const struct candidate_file *files,
@@ -54,7 +51,7 @@ int mindspore_set_aside(const struct survey_input *in, struct candidate_file *fi
                         struct warnings *warnings, struct error *err)
 {
     bool unfinished = holds_for_all(mindspore_is_unfinished, files, *count);
-    bool servers = holds_for_all(is_parameter_servers, files, *count);
+    bool servers = holds_for_all(mindspore_is_parameter_servers, files, *count);
     size_t kept = 0;
 
     if (unfinished && !in->glob)
@@ -72,7 +69,7 @@ int mindspore_set_aside(const struct survey_input *in, struct candidate_file *fi
                               "%s lies in the _tmp folder of a save that never finished; it is "
                               "kept, but is no part of a model",
                               path);
-        else if (!(servers && in->glob) && is_parameter_servers(path))
+        else if (!(servers && in->glob) && mindspore_is_parameter_servers(path))
             rc = warnings_add(warnings, err, "parameter_server",
                               "%s is a parameter server's file, not a worker's; it is kept, but is "
                               "no part of a model",
@@ -86,27 +83,15 @@ int mindspore_set_aside(const struct survey_input *in, struct candidate_file *fi
     return 0;
 }
 
-static bool has_part(const struct survey_input *in, const char *path, uint64_t number,
-                     char sibling[LIMIT_PATH + 1])
-{
-    snprintf(sibling, LIMIT_PATH + 1, "%.*spart%" PRIu64 ".safetensors",
-             (int)path_folder_size(path), path, number);
-    return input_find(in, sibling) != NULL;
-}
-
-/* The names of unified parts give no total, but they do show a gap after the first. */
 int mindspore_check_part(const struct survey_input *in, const char *path, struct error *err)
 {
-    char sibling[LIMIT_PATH + 1];
-    uint64_t number;
-
-    if (!read_part_number(path, &number) || number == 0 || !has_part(in, path, 0, sibling) ||
-        has_part(in, path, number - 1, sibling))
+    if (!mindspore_is_unified_part(path) ||
+        input_find_in(in, path, path_folder_size(path), MINDSPORE_INDEX))
         return 0;
     return error_set_code(err, CODE_MISSING_FILES,
-                          "the version has %s but lacks %s; upload it with " MINDSPORE_INDEX
-                          ", or say allow_missing=tensors",
-                          path, sibling);
+                          "%s has no " MINDSPORE_INDEX " beside it, so nothing shows that every "
+                          "part is here; upload that file, or say allow_missing=tensors",
+                          path);
 }
 
 static bool is_known_strategy(const struct file_row *file)

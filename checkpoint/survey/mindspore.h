@@ -14,13 +14,17 @@
 bool mindspore_is_unfinished(const char *path);
 /* Named partN.safetensors, as unified_safetensors names its output. */
 bool mindspore_is_unified_part(const char *path);
+/* Named MINDSPORE_UNLISTED. */
+bool mindspore_is_unlisted(const char *path);
+/* Named PServer_N_*, as a parameter server names its own file. */
+bool mindspore_is_parameter_servers(const char *path);
 
 /* Removes the files of unfinished saves and of parameter servers from the list, with a warning,
  * unless files= picked nothing else. Only unfinished files, with no files=, are refused. */
 int mindspore_set_aside(const struct survey_input *in, struct candidate_file *files, size_t *count,
                         struct warnings *warnings, struct error *err);
 
-/* Refuses, as missing_files, a unified part whose predecessor is absent. */
+/* Refuses, as missing_files, a unified part with no index, since the names give no total. */
 int mindspore_check_part(const struct survey_input *in, const char *path, struct error *err);
 
 struct strategy_list {

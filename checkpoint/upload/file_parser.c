@@ -245,7 +245,9 @@ static int judge_crc(struct file_parser *file_parser, const struct parser_summar
 
     if (summary->crc != CRC_MISMATCH)
         return 0;
-    if (!file_parser->request->ignore_crc && !mindspore_is_unified_part(file_parser->path))
+    /* MindSpore copies a source file's sum into the parts that it merges. */
+    if (!file_parser->request->ignore_crc &&
+        (summary->crc_marked || !mindspore_is_unified_part(file_parser->path)))
         return error_set_code(err, CODE_CRC_MISMATCH,
                               "%s; copy or save the file again, or pass ignore_crc=true if it is "
                               "intact, as files from MindSpore's converters can be",

@@ -25,6 +25,7 @@ struct safetensors_parser {
     size_t current;    /* The open tensor, or the count after the last. */
     uint64_t received; /* Of its bytes. */
     struct bytes stated_crc;
+    bool crc_marked;
     struct crc_part *parts; /* NULL unless the file states a CRC. */
 };
 
@@ -47,11 +48,24 @@ static int begin_next(struct safetensors_parser *parser, struct error *err)
     return 0;
 }
 
+/* See `marks_crc` in struct safetensors_contents. */
+static bool has_marked_crc(const struct buffer *header)
+{
+    static const char KEY[] = "\"" SAFETENSORS_CRC_KEY "\":\"";
+    const uint8_t *end = header->data + header->size;
+    const uint8_t *at = memmem(header->data, header->size, KEY, strlen(KEY));
+
+    if (at)
+        at = memchr(at + strlen(KEY), '"', (size_t)(end - at) - strlen(KEY));
+    return at && at + 1 < end && at[1] == ' ';
+}
+
 static int read_index(struct safetensors_parser *parser, struct error *err)
 {
     const struct parser_sink *sink = &parser->base.sink;
     struct safetensors_index *index = &parser->index;
 
+    parser->crc_marked = has_marked_crc(&parser->header);
     if (safetensors_index_read(index, (struct bytes){parser->header.data, parser->header.size},
                                err) < 0)
         return -1;
@@ -183,6 +197,7 @@ static int check_crc(const struct safetensors_parser *parser, struct parser_summ
         cause = "cannot be right, since none is defined for a negative integer scalar";
     }
     parser_compare_crc(out, stated, computed);
+    out->crc_marked = parser->crc_marked;
     if (cause) {
         out->crc = CRC_MISMATCH;
         snprintf(out->crc_detail, sizeof out->crc_detail, "the file's CRC %s", cause);

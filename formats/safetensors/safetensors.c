@@ -103,17 +103,19 @@ static int append_pairs(struct buffer *out, const struct safetensors_contents *c
     return rc;
 }
 
-static int append_crc(struct buffer *out, uint32_t crc, struct error *err)
+static int append_crc(struct buffer *out, const struct safetensors_contents *contents,
+                      struct error *err)
 {
     size_t start;
 
     if (append_key(out, bytes_of(SAFETENSORS_CRC_KEY), err) < 0)
         return -1;
     start = out->size;
-    if (buffer_printf(out, err, "\"%" PRIu32 "\"", crc) < 0)
+    if (buffer_printf(out, err, "\"%" PRIu32 "\"", contents->crc) < 0)
         return -1;
     /* MindSpore compares the text, so the padding that fixes the size goes outside the quotes. */
-    return buffer_append_fill(out, ' ', start + CRC_DIGITS + 2 - out->size, err);
+    return buffer_append_fill(out, ' ', start + CRC_DIGITS + 2 + contents->marks_crc - out->size,
+                              err);
 }
 
 static int append_metadata(struct buffer *out, const struct safetensors_contents *contents,
@@ -123,7 +125,7 @@ static int append_metadata(struct buffer *out, const struct safetensors_contents
     size_t start = out->size;
 
     if (buffer_append_text(out, OPENING, err) < 0 || append_pairs(out, contents, err) < 0 ||
-        (contents->has_crc && append_crc(out, contents->crc, err) < 0))
+        (contents->has_crc && append_crc(out, contents, err) < 0))
         return -1;
     if (out->size > start + strlen(OPENING))
         return buffer_append_text(out, "}", err);

@@ -26,6 +26,9 @@ struct safetensors_contents {
     const struct safetensors_pair *metadata;
     size_t metadata_count;
     bool has_crc;
+    /* Puts a space after the sum, which no other writer does. MindSpore copies a file's metadata
+     * into the files that it makes from it, so a key could not serve as the mark. */
+    bool marks_crc;
     uint32_t crc; /* From crc_of_safetensors. The header's size does not depend on its value. */
 };
 

@@ -101,3 +101,20 @@ def test_a_view_has_its_own_sum_or_none(server, version, source):
                 server.get(f"{path}&crc=true", 206, headers={"Range": f"bytes={span}"}).content
                 == part
             )
+
+
+@pytest.mark.parametrize("view", ["weights.tar?pack=unified&crc=true", "files.tar?crc=true"])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_sum_that_ckptd_wrote_into_a_unified_part_is_binding(server, version, view, seed):
+    tensors = patterned_model({"w": (4,)}, step=seed)
+    folder = {
+        "part0.safetensors": st.dumps(tensors),
+        "param_name_map.json": b'{"w": "part0.safetensors"}',
+    }
+    server.put(version, tar.dumps(folder))
+    folder = tar.loads(server.get(f"{version}/{view}").content)
+    part = folder["part0.safetensors"]
+    assert st.header(part)["__metadata__"] == {"crc_num": crc_num(tensors)}
+    assert not warning_codes(server.put(f"{version}2", tar.dumps(folder)).json())
+    folder["part0.safetensors"] = part[:-1] + bytes([part[-1] ^ 1])
+    assert server.put(f"{version}3", tar.dumps(folder), 422).json()["code"] == "crc_mismatch"

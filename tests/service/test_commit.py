@@ -105,7 +105,7 @@ def test_a_hole_is_never_allowed(server, run):
         assert "[12:24]" in problem["detail"] and "'b'" in problem["detail"]
     server.put_ranks(f"{run}/v", {1: rows(WEIGHTS, 2)[1]})
     manifest = server.post(f"{run}/v/commit?layout=tp2", 201).json()
-    assert warning_codes(manifest) == {"rank_count_unknown"}
+    assert warning_codes(manifest) == set()
 
 
 def test_the_layout_must_account_for_the_job(server, run):
@@ -325,7 +325,8 @@ def test_warnings_of_one_kind_are_counted_past_a_few(server, run):
         f"part{index}.safetensors": st.dumps(patterned_model({f"w{index}": (2,)}), {"crc_num": "1"})
         for index in range(40)
     }
-    warnings = server.put(f"{run}/v", tar.dumps(files), 201).json()["warnings"]
+    reply = server.put(f"{run}/v?allow_missing=tensors", tar.dumps(files), 201)
+    warnings = reply.json()["warnings"]
     assert [warning["code"] for warning in warnings] == ["crc_mismatch"] * 33
     assert warnings[-1]["detail"] == "and 8 more of this kind"
 

@@ -175,7 +175,7 @@ def test_a_lost_pytorch_shard_is_noticed(server, version):
     short = without(pytorch_folder(), pytorch_path(3))
     for query in ("ranks=4", "ranks=4&allow_missing=ranks"):
         assert refuse(server, f"{version}2", short, query)["missing_ranks"] == [3]
-    assert publish(server, f"{version}2", short) == {"rank_count_unknown"}
+    assert refuse(server, f"{version}2", short)["code"] == "ranks_required"
 
 
 def test_a_rank_between_two_of_its_files_is_waited_for(server, version):

@@ -174,18 +174,6 @@ def test_a_merged_model_beside_the_ranks_is_a_model_of_its_own(server, version):
     assert_identical(server.weights(f"{version}2"), WEIGHTS)
 
 
-def test_a_gap_among_unified_parts_is_noticed_without_their_index(server, version):
-    parts = {
-        f"u/part{i}.safetensors": st.dumps({name: WEIGHTS[name]}) for i, name in enumerate(WEIGHTS)
-    }
-    lost = parts.pop("u/part2.safetensors")
-    problem = refuse(server, version, parts, "")
-    assert problem["code"] == "missing_files" and "u/part2.safetensors" in problem["detail"]
-    server.put(f"{version}/files/u/part2.safetensors", lost)
-    server.post(f"{version}/commit", 201)
-    assert_identical(server.weights(version), WEIGHTS)
-
-
 def test_a_leftover_tmp_folder_is_never_taken_as_complete(server, version):
     newer = patterned_model(SHAPES, step="newer")
     unfinished = job(newer, "ttp-step_20_tmp/rank_{}/net.ckpt")
@@ -241,7 +229,7 @@ def test_one_file_beside_a_strategy_may_be_a_slice(server, version):
 def test_equal_shards_are_joined_under_a_named_layout(server, version):
     server.put_layout("eight", {"mesh": [["x", 8]], "rules": [{"match": "w", "split": ["x"]}]})
     files = rank_files([{"w": np.ones((2, 3))}] * 8)
-    assert publish(server, version, files, "layout=eight&ranks=8") == {"looks_unsplit"}
+    assert publish(server, version, files, "layout=eight&ranks=8") == set()
     assert_identical(server.weights(version), {"w": np.ones((16, 3))})
 
 
@@ -314,7 +302,7 @@ def test_stages_may_cut_a_shared_tensor_in_different_ways(server, version):
     ranks = shares(WEIGHTS, PIPELINE)[:4] + shares(WEIGHTS, last)[4:]
     files = rank_files(ranks) | {"0.ckpt": as_protobuf(PIPELINE, 0), "1.ckpt": as_protobuf(last, 1)}
     files["rank_5/net.ckpt"] = ckpt.dumps({"second": ranks[5]["second"]})
-    assert publish(server, version, files, "ranks=8") == {"copies_not_compared"}
+    assert publish(server, version, files, "ranks=8") == set()
     assert_identical(server.weights(version), WEIGHTS)
     assert_ranks_come_back(server, version, ranks)
 
@@ -408,7 +396,7 @@ def test_heads_repeated_inside_a_fused_tensor_are_read_once(server, version):
     rule = {"match": "qkv", "split": ["tp"], "parts": [8, 2, 2], "unit": 2, "repeat": True}
     server.put_layout("fused", {"mesh": [["tp", 4]], "rules": [rule]})
     codes = publish(server, version, rank_files(ranks), "layout=fused&ranks=4")
-    assert codes == {"copies_not_compared"}
+    assert codes == set()
     assert_identical(server.weights(version), {"qkv": whole})
 
 

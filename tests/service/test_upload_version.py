@@ -161,7 +161,7 @@ def test_whole_files_stay_open_when_their_commit_fails(shared_server):
     shared_server.put("open/v/files/rank_1/a.ckpt", DATA, 200)
     shared_server.put("open/v/files/rank_2/a.ckpt", DATA, 201)
     manifest = shared_server.post("open/v/commit?layout=replicated", 201).json()
-    assert warning_codes(manifest) == {"rank_count_unknown"}
+    assert warning_codes(manifest) == set()
     assert_identical(shared_server.weights("open/v"), NET)
 
 

@@ -14,6 +14,7 @@ const HEADLINES = {
   looks_unsplit: "The ranks seem to hold whole tensors, although the layout describes slices.",
   rank_count_unknown: "Nobody said how many ranks the job had, so a lost one could go unnoticed.",
   replicas_differ: "Copies that should be equal differ between ranks.",
+  unmerged_tensors: "Some tensors may be only one process's part, so views refuse them.",
   unverified: "An encrypted file came without its key, so it could not be checked.",
 };
 

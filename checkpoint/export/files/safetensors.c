@@ -8,6 +8,7 @@
 #include "base/mem.h"
 #include "checkpoint/export/files/files.h"
 #include "checkpoint/export/planned_file.h"
+#include "checkpoint/survey/mindspore.h"
 #include "formats/mindspore/crc.h"
 #include "formats/mindspore/utf32.h"
 
@@ -265,11 +266,22 @@ static const struct byte_source *add_crc(struct safetensors_builder *builder, st
     return &file->wrapped.source;
 }
 
+/* An upload forgives a unified part a wrong sum, unless that sum is marked. */
+static bool is_unified_part(const struct view_inputs *inputs, const struct tensor_set *set)
+{
+    const struct leaf *leaf = set->count > 0 ? leaf_first(set->tensors->expr) : NULL;
+
+    return inputs->request.pack == VIEW_PACK_UNIFIED ||
+           (leaf && !leaf->model && mindspore_is_unified_part(leaf->piece.file->path));
+}
+
 int safetensors_file_new(const struct view_inputs *inputs, const struct tensor_set *set,
                          const struct byte_source **out, struct error *err)
 {
-    struct safetensors_builder builder = {.inputs = inputs,
-                                          .contents.has_crc = inputs->request.crc};
+    struct safetensors_builder builder = {
+        .inputs = inputs,
+        .contents = {.has_crc = inputs->request.crc, .marks_crc = is_unified_part(inputs, set)},
+    };
     const struct byte_source *source = NULL;
 
     if (planned_file_new(set, &builder.file, err) < 0)

@@ -226,7 +226,7 @@ static void test_written_metadata_has_nothing_stale_and_a_crc_of_fixed_size(void
                                        {LITERAL("k"), LITERAL("first")},
                                        {LITERAL("k"), LITERAL("second")},
                                        {LITERAL("u"), LITERAL("x")}};
-    struct safetensors_contents contents = {tensors, 2, pairs, COUNT_OF(pairs), true, 7};
+    struct safetensors_contents contents = {tensors, 2, pairs, COUNT_OF(pairs), true, false, 7};
     struct buffer small = {0}, large = {0};
     struct error err;
 

@@ -58,6 +58,7 @@ def _add_commit(parser: argparse.ArgumentParser) -> None:
     add("--layout", help="the stored layout that the files were saved under")
     add("--ranks", type=int, help="the job's size")
     add("--allow-missing", action="append", choices=["ranks", "tensors"])
+    add("--allow", action="append", choices=["equal_slices", "late_ranks"])
     add("--files", metavar="GLOB", help="which files hold the weights")
     add("--attempt", help="the launch's id")
     add("--replace", action="store_const", const=True, help="swap out a committed version")

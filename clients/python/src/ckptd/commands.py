@@ -19,7 +19,10 @@ VIEW_OPTIONS = (
     *("model", "layout", "rank", "engine", "tp", "pp", "config", "from_", "name_map", "dtype"),
     *("include", "exclude", "replicas", "format", "crc", "pack"),
 )
-COMMIT_OPTIONS = ("layout", "ranks", "allow_missing", "files", "attempt", "replace", "ignore_crc")
+COMMIT_OPTIONS = (
+    *("layout", "ranks", "allow_missing", "allow"),
+    *("files", "attempt", "replace", "ignore_crc"),
+)
 
 
 def _given(args: Namespace, options: tuple[str, ...]) -> Json:
