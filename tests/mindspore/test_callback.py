@@ -241,6 +241,19 @@ def test_replicas_that_drift_under_a_strategy_keep_their_own(server, job, tmp_pa
     job.assert_resumes(shares, strategy=tmp_path / "s.ckpt")
 
 
+def test_stages_that_share_a_tensor_keep_their_own(server, job, tmp_path):
+    """Both stages cut it into the same halves, but over other ranks."""
+    (tmp_path / "stages").mkdir()
+    shares = []
+    for stage in range(2):
+        cuts = {"tied": Cut((2, 2), (stage, -1), stages=(stage,))}
+        (tmp_path / f"stages/{stage}.ckpt").write_bytes(strategy.as_protobuf(cuts, stage))
+        whole = patterned_model({"tied": (4, 4)}, step=stage)
+        shares += [strategy.share(whole, cuts, 4 * stage + place) for place in range(4)]
+    job.save(shares, strategy=tmp_path / "stages")
+    job.assert_resumes(shares, strategy=tmp_path / "stages")
+
+
 def test_state_that_the_strategy_leaves_out_follows_its_weight(server, job, tmp_path):
     whole = patterned_model(dict.fromkeys(["w", "moment1.w"], (8, 4)))
     whole |= {name: np.zeros((8, 4), "f4") for name in ("moment2.w", "lamb_m.w")}

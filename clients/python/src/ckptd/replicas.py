@@ -51,7 +51,10 @@ def _encode(document: object) -> bytes:
 
 
 def list_digests(weights: Payload, slices: Mapping[str, str], statistics: Collection[str]) -> bytes:
-    """`slices` gives each tensor a text that is the same on the ranks that should hold copies."""
+    """`slices` gives each tensor a text that is the same on the ranks that should hold copies.
+
+    That of a tensor that is cut has the form "SLICE of CUT".
+    """
     header, base = _read_header(weights)
     tensors = {}
     for name, which in slices.items():
@@ -88,7 +91,10 @@ def compare(lists: Iterable[bytes]) -> bytes:
         # The name spreads the work over the replicas.
         name: [ranks[zlib.crc32(name.encode()) % len(ranks)] for ranks in slices.values()]
         for name, slices in holders.items()
-        if name not in differ and kinds[name] != "value"
+        if name not in differ
+        and kinds[name] != "value"
+        # Slices of two cuts were not compared, yet they may be the same rows.
+        and len({which.rpartition(" of ")[2] for which in slices}) == 1
     }
     return _encode({"senders": senders, "differ": sorted(differ)})
 
