@@ -306,7 +306,7 @@ def test_ranks_that_differ_are_stored_whole_after_the_server_was_down(server, jo
 
 
 def compiled(network, cuts, path=""):
-    """An AutoParallel as compiling leaves it, which MindSpore cannot do on a CPU."""
+    """An AutoParallel as compiling leaves it, which MindSpore cannot do for a CPU."""
     with mock.patch.multiple(auto_parallel, get_rank=lambda: 0, get_group_size=lambda: 2):
         wrapper = auto_parallel.AutoParallel(network)
     wrapper.save_param_strategy_file(str(path))
@@ -342,6 +342,28 @@ def test_auto_parallel_tells_how_frozen_weights_are_cut(
 
     job.assert_resumes(strategy.shares(whole, four), prepare)
     assert all(parameter.sliced for parameter in wrappers[-1].get_parameters())
+
+
+def test_nested_and_optimizer_sharded_layouts_of_the_compiler_join(server, job, monkeypatch):
+    """The entries are those of a dry run of four ranks under MindSpore 2.10."""
+    rest = (False, False, 0, 0)
+    entries = {
+        "column": ([2, 2], [-1, 0], [8, 4], 0, True, "pair", [8, 8], [8, 4], *rest),
+        "data": ([4], [-1, -1], [8, 8], 0, True, "world", [8, 8], [8, 8], *rest),
+        "nested": ([2, 2], [0, 1, -1], [2, 8], 0, True, "", [8, 8], [1, 2, 8], *rest),
+    }
+    cuts = {
+        "column": Cut((2, 2), (-1, 0), optimizer=-1),
+        "data": Cut((4,), (-1, -1), optimizer=-1),
+        "nested": Cut((2, 2), ((0, 1), -1)),
+    }
+    monkeypatch.setattr(mindspore.communication, "get_group_size", {"pair": 2, "world": 4}.get)
+    whole = patterned_model(dict.fromkeys(cuts, (8, 8)))
+    networks = [jobs.holder(own) for own in strategy.shares(whole, cuts)]
+    for network in networks:
+        network.parameter_layout_dict = entries
+    job.save(networks)
+    assert_identical(server.weights("r/latest", "exclude=step_num"), whole)
 
 
 @pytest.mark.parametrize("suffix", ["/v1", "/hub", "/typo"])

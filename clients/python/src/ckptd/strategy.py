@@ -8,7 +8,7 @@ import json
 import math
 import tarfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -53,28 +53,43 @@ class _Layout:
             return peers
         return peers[peers.index(place) % shards :: shards]
 
-    def as_json(self) -> dict[str, Any]:
-        peers = self.replicas(0, optimizer_sharded=False)
-        step = peers[-1] // max(len(peers) - 1, 1) if self.optimizer_shards else 0
-        return {
-            "dev_matrix": self.mesh,
-            "tensor_map": self.tensor_map,
-            "field": self.bands,
-            "opt_weight_shard_step": step,
-            "opt_weight_shard_size": self.optimizer_shards,
-        }
+
+def _nest(entry: Sequence[Any]) -> list[list[int]] | None:
+    """The axes that cut each dimension. The compiler gives every axis a dimension of its own, and
+    all but the last of one nest then have slices of length 1."""
+    mesh, tensor_map, whole, lengths = entry[0], entry[1], entry[6], entry[7]
+    nests: list[list[int]] = []
+    left = list(zip(tensor_map, lengths, strict=False))
+    for wanted in whole:
+        nests.append([])
+        covered = length = 1
+        while left and length == 1 and (covered < wanted or not nests[-1]):
+            axis, length = left.pop(0)
+            nests[-1].append(axis)
+            covered *= length * (mesh[-1 - axis] if axis >= 0 else 1)
+        if covered != wanted or not nests[-1] or (-1 in nests[-1] and len(nests[-1]) > 1):
+            return None
+    return None if left else nests
 
 
-def _from_compiler(
+def _describe(
     entry: Sequence[Any], shape: Sequence[int], group_size: Callable[[str], int]
-) -> _Layout | None:
-    """An entry of `parameter_layout_dict`. It lacks the rows of an uneven split, and how a nested
-    map was nested, so those give None."""
+) -> dict[str, Any] | None:
+    """An entry of `parameter_layout_dict` as a strategy file has it. It lacks the rows of an
+    uneven split, so that gives None."""
     mesh, tensor_map, _, bands, uniform, group = entry[:6]
-    if not mesh or not uniform or len(tensor_map) != len(shape):
+    if not mesh or not uniform:
         return None
-    layout = _Layout(tuple(mesh), tuple(tensor_map), 0, bands)
-    return replace(layout, optimizer_shards=group_size(group)) if group else layout
+    item = {"dev_matrix": mesh, "tensor_map": tensor_map, "field": bands}
+    if len(tensor_map) != len(shape):
+        if len(entry) < 8 or not (nests := _nest(entry)):
+            return None
+        item["nested_tensor_map"] = nests
+    peers = _Layout(tuple(mesh), tuple(tensor_map), 0, bands).replicas(0, False)
+    if group and len(peers) > 1:
+        item["opt_weight_shard_step"] = peers[-1] // (len(peers) - 1)
+        item["opt_weight_shard_size"] = group_size(group)
+    return item
 
 
 def _from_json(body: bytes) -> tuple[int, Iterator[tuple[str, _Layout]]]:
@@ -174,9 +189,11 @@ class Strategy:
                 continue
             if size and (rank // size, name) in self._layouts:
                 continue
-            layout = _from_compiler(compiled[name], shapes[name], group_size)
-            if layout and math.prod(layout.mesh) == (size := size or math.prod(layout.mesh)):
-                entries[f"{rank // size}-{name}"] = layout.as_json()
+            item = _describe(compiled[name], shapes[name], group_size)
+            if item:
+                size = size or math.prod(item["dev_matrix"])
+                if math.prod(item["dev_matrix"]) == size:
+                    entries[f"{rank // size}-{name}"] = item
         if not entries:
             return self
         whole = copy.copy(self)
