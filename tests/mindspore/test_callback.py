@@ -366,6 +366,36 @@ def test_nested_and_optimizer_sharded_layouts_of_the_compiler_join(server, job, 
     assert_identical(server.weights("r/latest", "exclude=step_num"), whole)
 
 
+def test_a_stage_leaves_the_stale_parameters_of_other_stages_alone(server, job, tmp_path):
+    """Compiling marks the parameters that the stage uses. `idle` is used by none."""
+    cuts = {"a": Cut((2,), (0, -1)), "b": Cut((2,), (-1, 0), stages=(1,))}
+    cuts |= {f"moments.{name}": cut for name, cut in cuts.items()}
+    whole = patterned_model(dict.fromkeys([*cuts, "idle"], (4, 4)))
+    (tmp_path / "stages").mkdir()
+    for stage in range(2):
+        (tmp_path / f"stages/{stage}.ckpt").write_bytes(strategy.as_protobuf(cuts, stage))
+
+    def pipeline(rank, fill=lambda array: array):
+        own = {name: fill(array) for name, array in strategy.share(whole, cuts, rank).items()}
+        held = {name: own.get(name, np.ones((4, 4), "f4")) for name in whole}
+        groups = [["a", "idle"], ["b"], ["moments.a", "moments.b"]]
+        network = nn.Cell()
+        for at, group in enumerate(groups):
+            cell = jobs.holder({name: held[name] for name in group})
+            if at < 2:
+                cell.pipeline_stage = at
+            network.insert_child_to_cell(f"part{at}", cell)
+        for parameter in network.get_parameters():
+            parameter.sliced = parameter.name in own.keys() - {"idle"}
+        return network
+
+    job.save([pipeline(rank) for rank in range(4)], strategy=tmp_path / "stages")
+    assert_identical(server.weights("r/latest", "exclude=step_num"), whole)
+    network = pipeline(1, np.zeros_like)
+    job.savers(4, strategy=tmp_path / "stages/0.ckpt")[1].resume(network)
+    assert_identical(jobs.values(network), jobs.values(pipeline(1)))
+
+
 @pytest.mark.parametrize("suffix", ["/v1", "/hub", "/typo"])
 def test_a_wrong_url_is_not_taken_for_a_new_run(server, checkpoint, suffix):
     network = jobs.build()[0]

@@ -53,8 +53,22 @@ def _sum_over_ranks(values: Sequence[float]) -> list[float]:
     return list(mindspore.ops.AllReduce()(tensor).asnumpy().tolist())
 
 
-def _own_parameters(*networks: Any) -> dict[str, Any]:
-    """Without those that other pipeline stages hold, which are never initialised here."""
+def _stages_by_name(networks: Sequence[Any]) -> dict[str, set[int]]:
+    """The pipeline stages that the networks' cells and parameters are assigned to."""
+    stages: dict[str, set[int]] = {}
+    for cell in (cell for network in networks for _, cell in network.cells_and_names()):
+        stage = getattr(cell, "pipeline_stage", None)
+        for parameter in cell.get_parameters(expand=stage is not None):
+            if assigned := parameter._pipeline_stage_list + ([] if stage is None else [stage]):
+                stages.setdefault(parameter.name, set()).update(assigned)
+    return stages
+
+
+def _own_parameters(networks: Sequence[Any], rank: int, ranks: int) -> dict[str, Any]:
+    """Without those that other pipeline stages hold.
+
+    Compiling leaves those unmarked, and either uninitialised or with their first values.
+    """
     own: dict[str, Any] = {}
     for network in networks:
         if not network.parameter_layout_dict:
@@ -67,7 +81,16 @@ def _own_parameters(*networks: Any) -> dict[str, Any]:
                     f"two parameters are named {parameter.name}; "
                     "tell their networks apart with update_parameters_name(prefix)"
                 )
-    return own
+    if not any(one.sliced for one in own.values()) or not (stages := _stages_by_name(networks)):
+        return own
+    stage = rank * (1 + max(map(max, stages.values()))) // ranks
+
+    def is_own(name: str) -> bool:
+        # Optimizer state is named PREFIX.WEIGHT, and lies with its weight.
+        assigned = stages.get(name) or stages.get(name.partition(".")[2])
+        return own[name].sliced or not assigned or stage in assigned
+
+    return {name: parameter for name, parameter in own.items() if is_own(name)}
 
 
 def _is_trained(parameter: Any) -> bool:
@@ -307,7 +330,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
     def _load(
         self, pinned: str, networks: Sequence[Any], manifest: Json, settle: object = None
     ) -> None:
-        parameters = _own_parameters(*networks)
+        parameters = _own_parameters(networks, self._rank, self._ranks)
         strategy = self._find_strategy(networks, parameters)
         view: Json = {"replicas": settle}
         if "position" in manifest["metadata"]:
@@ -397,7 +420,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
             # By now every rank has resumed, so a late commit cannot set them apart.
             self._saver.adopt_leftovers(self._rank)
             network = self._train_network if self._network is None else self._network
-            self._find_strategy([network], _own_parameters(network))
+            self._find_strategy([network], _own_parameters([network], self._rank, self._ranks))
         if self._is_due():
             self.save()
 
@@ -434,7 +457,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         if network is None:
             raise ValueError("outside Model.train, save() needs the network")
         self._saver.wait_for_room()
-        parameters = _own_parameters(network)
+        parameters = _own_parameters([network], self._rank, self._ranks)
         strategy = self._find_strategy([network], parameters)
         files = self._snapshot(strategy, parameters)
         info = {name: _plain(value) for name, value in self._append_info.items()}
