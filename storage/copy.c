@@ -58,26 +58,34 @@ static int next_blob(struct store_copy *copy, struct blob_row *out, struct error
     return rc;
 }
 
-static int put_blob(struct store_copy *copy, const struct blob_row *row, struct error *err)
+static int put_unless_present(struct store_copy *copy, const struct blob_row *row, bool *present,
+                              struct error *err)
 {
+    struct object_store *target = copy->target;
     struct object_write write = {.fd = -1};
     struct loaded_blob blob;
-    int rc;
+    int rc = 0;
 
+    /* A source that is in the bucket already keeps its very objects, so none is read. */
+    *present = copy->source->objects->ops->confirm &&
+               target->ops->confirm(target, row->key, (struct bytes){.size = row->size}, err) == 0;
+    if (*present)
+        return 0;
     if (blob_load_object(copy->source, row, &blob, err) < 0)
         return error_wrap(err, "ckptd fsck names the versions to heal or delete first");
     memcpy(write.key, row->key, sizeof write.key);
-    rc = copy->target->ops->put(copy->target, &write, blob.bytes, err);
+    *present = target->ops->confirm(target, row->key, blob.bytes, err) == 0;
+    if (!*present)
+        rc = err->kind == ERROR_DAMAGED ? target->ops->put(target, &write, blob.bytes, err) : -1;
     loaded_blob_release(copy->source, &blob);
     return rc;
 }
 
 static int copy_blob(struct store_copy *copy, const struct blob_row *row, struct error *err)
 {
-    struct bytes expected = {.size = row->size};
-    bool present = copy->target->ops->confirm(copy->target, row->key, expected, err) == 0;
+    bool present;
 
-    if (!present && (err->kind != ERROR_DAMAGED || put_blob(copy, row, err) < 0))
+    if (put_unless_present(copy, row, &present, err) < 0)
         return -1;
     pthread_mutex_lock(&copy->lock);
     copy->totals.present_objects += present;

@@ -140,7 +140,8 @@ static int compare_bytes(void *context, struct error *err)
 }
 
 /* The ETag of an object is the store's own MD5 of its bytes. Where it is something else, as in a
- * bucket that is encrypted with KMS, the object is read. */
+ * bucket that is encrypted with KMS, the object is read. With no expected.data, only the size is
+ * checked. */
 static int confirm(struct object_store *store, const char *key, struct bytes expected,
                    struct error *err)
 {
@@ -150,9 +151,9 @@ static int confirm(struct object_store *store, const char *key, struct bytes exp
     int rc;
 
     if (send_for_object(client_of(store), &head, expected.size, err) < 0 ||
-        blob_guard(compare_etag, &comparison, err) < 0)
+        (expected.data && blob_guard(compare_etag, &comparison, err) < 0))
         return -1;
-    if (comparison.equal)
+    if (!expected.data || comparison.equal)
         return 0;
     rc = send_for_object(client_of(store), &get, expected.size, err);
     if (rc == 0)

@@ -7,6 +7,7 @@ import pytest
 
 from support import ckpt, st, tar
 from support.server import BINARY
+from support.services import BUCKET
 from support.tensors import assert_identical, patterned_model
 
 MODEL = patterned_model({f"w{n}": (200, 100 * n + 1) for n in range(12)})
@@ -64,6 +65,11 @@ def test_a_copy_that_crashed_is_finished_by_the_next(old, s3_proxy, launch, stor
         crashing.kill()
     go_on.set()
     copy(old, store.backend())
+    # An object of the right size and wrong bytes does not count as copied.
+    where = {"Bucket": BUCKET, "Key": store.object_keys()[0]}
+    size = store.objects.s3.head_object(**where)["ContentLength"]
+    store.objects.s3.put_object(**where, Body=bytes(size))
+    assert "and 1 objects" in copy(old, store.backend())
     assert "and 0 objects" in copy(old, store.backend())
 
     new = launch(backend=store.backend())
