@@ -7,6 +7,7 @@ import sqlite3
 import subprocess
 from collections import Counter
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
@@ -183,6 +184,21 @@ def test_every_page_of_a_restored_or_migrated_index_has_a_checksum(
     index = (server.data / "index.db").read_bytes()
     assert index[20] == 8
     assert all(any(index[end - 8 : end]) for end in range(PAGE, len(index) + 1, PAGE))
+
+
+def test_damage_in_an_index_of_format_1_is_found_before_it_gets_checksums(launch, tmp_path):
+    archive = ROOT / "tests/fixtures/format/1.tar.gz"
+    subprocess.run(["tar", "-C", tmp_path, "-xf", archive], check=True)
+    folder = SimpleNamespace(data=tmp_path / "data")
+    index, digest = folder.data / "index.db", bytes.fromhex(blobs.files(folder)[0].name[:64])
+    page = end_of_page(folder, "blobs_by_digest") // 8 // PAGE * PAGE
+    flip(index, 8 * (index.read_bytes().index(digest, page, page + PAGE) + 31))
+    server = launch("--open-ttl", "876000h", home=tmp_path, backend=backends.LOCAL)
+    assert_held(server, "damaged")
+    repair(server)
+    assert_sound(server)
+    blobs.assert_sound(server)
+    assert index.read_bytes()[20] == 8
 
 
 def test_no_flipped_bit_removes_a_blob_or_hides_a_lost_commit(local_server, tmp_path):
