@@ -6,7 +6,7 @@ foreach(schema ${schemas})
     set(outputs ${CMAKE_CURRENT_BINARY_DIR}/${stem}.pb-c.c ${CMAKE_CURRENT_BINARY_DIR}/${stem}.pb-c.h)
     add_custom_command(
         OUTPUT ${outputs}
-        COMMAND ${PROTOC_C} --proto_path=${CMAKE_CURRENT_SOURCE_DIR}
+        COMMAND ${PROTOC} --plugin=${PROTOC_GEN_C} --proto_path=${CMAKE_CURRENT_SOURCE_DIR}
                 --c_out=${CMAKE_CURRENT_BINARY_DIR} ${schema}
         DEPENDS ${schema}
         VERBATIM)

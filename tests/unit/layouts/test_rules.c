@@ -160,7 +160,8 @@ static void test_interleaved_layers_are_numbered_within_their_stage(void **state
                             stages[layer] ? "- [0:1]" : "[0:1] -");
         assert_ok(layout_share(layout, stages[layer], name, SHAPE(1), NULL, helpers_arena(), &share,
                                &err));
-        assert_string_equal(share.name, json_text("m1.h.%u.e.7.w", locals[layer]).data);
+        assert_string_equal(share.name,
+                            (const char *)json_text("m1.h.%u.e.7.w", locals[layer]).data);
         assert_ok(
             layout_global_name(layout, stages[layer], share.name, helpers_arena(), &back, &err));
         assert_string_equal(back, name);
