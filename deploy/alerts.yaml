@@ -9,6 +9,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} or its index does not answer."
 
+      - alert: CkptdReadOnly
+        expr: ckptd_index_writable == 0 and ckptd_index_up == 1
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: Nothing can be saved. PostgreSQL is read-only, or its synchronous standby is down.
+
       - alert: CkptdDamagedBlobs
         expr: ckptd_damaged_blobs > 0
         labels: {severity: critical}

@@ -1,10 +1,13 @@
 /* What a process adds when others use the same index: it shows that it lives, and what it reads.
  *
- * From its opening to `free` it keeps its row of `owners`, and its rows of `leases`, from expiring.
- * The collector of any process honours those rows. It embeds `struct cluster` first. */
+ * From its opening to `free` it keeps its row of `owners`, and its rows of `leases`, from expiring,
+ * as far as the index takes writes. The collector of any process honours those rows, and asks
+ * `is_held` for the leases that have none. Any thread may call these functions.
+ * An implementation embeds `struct cluster` first. */
 #ifndef STORAGE_CLUSTER_H
 #define STORAGE_CLUSTER_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #include "base/error.h"
@@ -18,10 +21,17 @@ enum {
 
 struct cluster {
     void (*free)(struct cluster *cluster);
-    /* Called for every lease, from any thread. On success every process can see a lease on the
-     * version, until `release` was called as many times. */
+    /* Called for every lease. On success every process can see a lease on the version, until
+     * `release` was called as many times. Neither waits for a writer, nor needs to write. */
     int (*hold)(struct cluster *cluster, int64_t version, struct error *err);
     void (*release)(struct cluster *cluster, int64_t version);
+    /* Whether another process may hold a lease on the version; true where that cannot be told.
+     * The collector asks after it has seen that the version or file is deleted. */
+    bool (*is_held)(struct cluster *cluster, int64_t version);
+    /* Fails if `hold` would. */
+    int (*ready)(struct cluster *cluster, struct error *err);
+    /* Whether the latest trial of a write succeeded. It does not wait. */
+    bool (*takes_writes)(const struct cluster *cluster);
 };
 
 #endif

@@ -68,7 +68,10 @@ static void drop_leased(struct storage *storage, struct garbage_list *list)
     size_t kept = 0;
 
     for (size_t i = 0; i < list->count; i++) {
-        if (!lease_is_held(storage, list->items[i].version))
+        int64_t version = list->items[i].version;
+
+        if (!lease_is_held(storage, version) &&
+            !(storage->cluster && storage->cluster->is_held(storage->cluster, version)))
             list->items[kept++] = list->items[i];
     }
     list->count = kept;

@@ -65,8 +65,9 @@ static int prepare_writing(struct storage *storage, const struct storage_options
         return -1;
     /* A killed process may have left transactions that are not yet durable. The barrier syncs
      * them. */
-    if (index_end_dead_uploads(storage->index, storage->owner, !storage->cluster, err) < 0 ||
-        index_barrier(storage->index, err) < 0 || index_adopt_count(storage->index, err) < 0) {
+    if (storage_takes_writes(storage) &&
+        (index_end_dead_uploads(storage->index, storage->owner, !storage->cluster, err) < 0 ||
+         index_barrier(storage->index, err) < 0 || index_adopt_count(storage->index, err) < 0)) {
         if (err->kind != ERROR_NO_SPACE)
             return -1;
         log_message(LOG_WARN, "starting on a full disk: %s", err->message);
@@ -151,9 +152,20 @@ int storage_ready(struct storage *storage, struct error *err)
 {
     struct blob_totals totals;
 
-    if (index_blob_totals(storage->index, &totals, err) < 0)
+    if (index_blob_totals(storage->index, &totals, err) < 0 ||
+        (storage->cluster && storage->cluster->ready(storage->cluster, err) < 0))
         return -1;
     return storage->objects->ops->ready(storage->objects, err);
+}
+
+bool storage_takes_writes(const struct storage *storage)
+{
+    return !storage->cluster || storage->cluster->takes_writes(storage->cluster);
+}
+
+int storage_confirm(struct storage *storage, struct error *err)
+{
+    return storage->cluster ? index_barrier(storage->index, err) : 0;
 }
 
 int storage_space(struct storage *storage, struct storage_space *out, struct error *err)

@@ -44,6 +44,11 @@ struct index *storage_index(struct storage *storage);
 const char *storage_owner(const struct storage *storage);
 /* Fails if the index or the blobs do not answer. A full disk is still ready. */
 int storage_ready(struct storage *storage, struct error *err);
+/* False while a shared index is read-only, away, or waiting for its standby. It does not wait. */
+bool storage_takes_writes(const struct storage *storage);
+/* A shared index may show a commit that its standby lacks. Call this before acknowledging what was
+ * only read: on success, all that was visible before survives a failover. */
+int storage_confirm(struct storage *storage, struct error *err);
 /* Costs the same however large the store is. */
 int storage_space(struct storage *storage, struct storage_space *out, struct error *err);
 

@@ -147,6 +147,8 @@ static int report_store(const struct http_request *req, struct buffer *out, stru
     bool failed =
         prometheus_gauge(out, "ckptd_index_up", "Whether the index answered this scrape.", up,
                          err) < 0 ||
+        prometheus_gauge(out, "ckptd_index_writable", "Whether the index takes writes.",
+                         up && readiness_takes_writes(req->store), err) < 0 ||
         (up && (report_status(status, out, err) < 0 || report_last_commits(runs, out, err) < 0));
 
     json_decref(status);

@@ -16,6 +16,7 @@
 #include "layouts/layout.h"
 #include "storage/index/commits.h"
 #include "storage/soundness.h"
+#include "storage/storage.h"
 
 /* How often a commit starts again because its version changed under it. */
 enum { TRIES = 8 };
@@ -109,6 +110,8 @@ static int load_status(struct commit *commit, bool with_files, struct error *err
 
 static int reply_committed(struct commit *commit, struct error *err)
 {
+    if (storage_confirm(commit->store->storage, err) < 0)
+        return -1;
     commit->result->row = commit->status.committed;
     return manifest_load(commit->store, &commit->status.committed, &commit->result->manifest, err);
 }

@@ -12,3 +12,8 @@ int readiness_check_index(struct store *store, struct error *err)
 {
     return soundness_require(store->storage, err);
 }
+
+bool readiness_takes_writes(const struct store *store)
+{
+    return storage_takes_writes(store->storage);
+}

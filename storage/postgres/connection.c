@@ -11,15 +11,18 @@
 #include "base/mem.h"
 #include "base/text.h"
 
-enum { MOST_PARAMETERS = 24, SILENCE_MS = 120 * 1000, BINARY = 1, NAME_ROOM = 24 };
+enum { MOST_PARAMETERS = 24, BINARY = 1, NAME_ROOM = 24 };
 enum { OID_UNKNOWN = 0, OID_BYTEA = 17, OID_INT8 = 20, OID_TEXT = 25 };
 
 /* Sequential scans are off because every statement has an index, and a plan that was made while a
- * table was empty would otherwise go on scanning it. */
+ * table was empty would otherwise go on scanning it. Whatever the server's default is or becomes, a
+ * commit waits for the disk and for the synchronous standbys. The keepalives end the session of a
+ * replica whose machine has vanished, and with it its locks. */
 static const char SESSION[] =
-    "SET enable_seqscan = off; SET jit = off; SET client_min_messages = error;"
-    "SELECT set_config('synchronous_commit', 'on', false)"
-    " WHERE current_setting('synchronous_commit') = 'off'";
+    "SET enable_seqscan = off; SET jit = off; SET client_min_messages = warning;"
+    "SET tcp_keepalives_idle = 30; SET tcp_keepalives_interval = 10; SET tcp_keepalives_count = 3;"
+    "SELECT set_config('synchronous_commit', CASE current_setting('synchronous_commit')"
+    " WHEN 'remote_apply' THEN 'remote_apply' ELSE 'on' END, false)";
 
 struct parameters {
     int count;
@@ -37,7 +40,7 @@ static int first_line(const char *text)
 static int lose(struct pg_connection *connection, const char *cause, struct error *err)
 {
     connection->base.broken = true;
-    return error_set_code(err, CODE_INDEX_UNAVAILABLE, "PostgreSQL does not answer: %.*s",
+    return error_set_code(err, CODE_INDEX_UNAVAILABLE, "PostgreSQL is not available: %.*s",
                           first_line(cause), cause);
 }
 
@@ -67,7 +70,7 @@ static int await_result(struct pg_connection *connection, struct error *err)
 {
     while (PQisBusy(connection->handle)) {
         struct pollfd socket = {.fd = PQsocket(connection->handle), .events = POLLIN};
-        int ready = poll(&socket, 1, SILENCE_MS);
+        int ready = poll(&socket, 1, connection->silence_ms);
 
         if (ready == 0 || (ready < 0 && errno != EINTR))
             return lose(connection, "it went silent", err);
@@ -83,6 +86,8 @@ static int collect(struct pg_connection *connection, bool sent, db_row_fn *each,
 {
     int rc = 0;
 
+    if (connection->base.broken)
+        return lose(connection, "the connection was lost", err);
     if (!sent)
         return lose(connection, PQerrorMessage(connection->handle), err);
     while (!connection->base.broken && await_result(connection, err) == 0) {
@@ -102,11 +107,16 @@ static int collect(struct pg_connection *connection, bool sent, db_row_fn *each,
     return -1;
 }
 
-int pg_script(struct db *db, const char *sql, struct error *err)
+int pg_script_count(struct db *db, const char *sql, int64_t *changed, struct error *err)
 {
     struct pg_connection *connection = (struct pg_connection *)db;
 
-    return collect(connection, PQsendQuery(connection->handle, sql), NULL, NULL, NULL, err);
+    return collect(connection, PQsendQuery(connection->handle, sql), NULL, NULL, changed, err);
+}
+
+int pg_script(struct db *db, const char *sql, struct error *err)
+{
+    return pg_script_count(db, sql, NULL, err);
 }
 
 static int bind(const struct db_value *args, struct parameters *out, struct error *err)
@@ -168,19 +178,36 @@ int pg_statement(struct db *db, const char *sql, const struct db_value *args, db
     return collect(connection, sent, each, context, changed, err);
 }
 
-int pg_connection_open(struct pg_connection *connection, const char *url, struct error *err)
+static void note_warning(void *connection, const PGresult *notice)
+{
+    const char *severity = PQresultErrorField(notice, PG_DIAG_SEVERITY_NONLOCALIZED);
+
+    if (severity && !strcmp(severity, "WARNING"))
+        ((struct pg_connection *)connection)->warned = true;
+}
+
+static bool dial(struct pg_connection *connection, const char *url, const char *kind_of_host)
 {
     /* The URL comes after these defaults, so it overrides them. */
     const char *const keys[] = {"connect_timeout",  "keepalives_idle",  "keepalives_interval",
                                 "tcp_user_timeout", "application_name", "target_session_attrs",
                                 "dbname",           "client_encoding",  NULL};
     const char *const values[] = {"3",          "10", "5",    "20000", "ckptd",
-                                  "read-write", url,  "UTF8", NULL};
+                                  kind_of_host, url,  "UTF8", NULL};
 
-    connection->base.broken = false;
+    PQfinish(connection->handle);
     connection->handle = PQconnectdbParams(keys, values, 1);
-    if (PQstatus(connection->handle) != CONNECTION_OK)
+    return PQstatus(connection->handle) == CONNECTION_OK;
+}
+
+int pg_connection_open(struct pg_connection *connection, const char *url, bool must_write,
+                       struct error *err)
+{
+    connection->base.broken = false;
+    connection->silence_ms = PG_SILENCE_MS;
+    if (!dial(connection, url, "read-write") && (must_write || !dial(connection, url, "primary")))
         return lose(connection, PQerrorMessage(connection->handle), err);
+    PQsetNoticeReceiver(connection->handle, note_warning, connection);
     return pg_script(&connection->base, SESSION, err);
 }
 

@@ -11,38 +11,50 @@
 #include "base/text.h"
 #include "storage/postgres/connection.h"
 
-enum { MAX_READERS = 8, WRITER_SIZE = 17, OUTCOME_WAIT_MS = 10 * 1000, OUTCOME_PAUSE_MS = 100 };
+enum { MAX_READERS = 8, WRITER_SIZE = 17, SQL_ROOM = 256 };
+enum {
+    COMMIT_WAIT_MS = 5 * 1000,   /* After this, a commit is in doubt and its writer stalled. */
+    OUTCOME_WAIT_MS = 10 * 1000, /* From the start of a commit until its outcome is unknown. */
+    OUTCOME_PAUSE_MS = 100,
+    TURN_WAIT_MS = 60 * 1000,
+    READ_ONLY_STAY_MS = 10 * 1000,
+};
 
-/* The key spells "ckptd". Each later statement sees what the lock's last holder committed. */
-#define BEGIN_WRITE                                                                                \
-    "BEGIN ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(427004294244)"
+#define WRITE_LOCK "427004294244" /* It spells "ckptd". */
 
 /* A replica that freezes with the lock must not hold up the others for long. */
 static const char WRITER_SESSION[] =
-    "SET idle_in_transaction_session_timeout = '30s'; SET lock_timeout = '60s';" BEGIN_WRITE ";"
-    "CREATE TABLE IF NOT EXISTS receipts"
-    " (writer TEXT PRIMARY KEY, serial BIGINT NOT NULL, written_at TIMESTAMPTZ NOT NULL);"
-    "DELETE FROM receipts WHERE written_at < now() - INTERVAL '1 day'; COMMIT";
+    "SET idle_in_transaction_session_timeout = '30s'; SET lock_timeout = '1s'";
+
+/* Each later statement sees what the lock's last holder committed. */
+static const char BEGIN_WRITE[] = "BEGIN ISOLATION LEVEL READ COMMITTED;"
+                                  "SELECT pg_advisory_xact_lock(" WRITE_LOCK ");"
+                                  "SET LOCAL lock_timeout = '60s'";
 
 struct postgres {
     struct db_driver base;
     char *url;
-    /* These two belong to whichever thread has the writing connection. */
+    /* The rest belongs to whichever thread has the writing connection. */
     char writer[WRITER_SIZE];
     int64_t serial;
+    bool has_committed;
+    bool held_up; /* The last wait for the lock or for a commit ran out. */
 };
 
 struct session {
     struct pg_connection connection;
-    struct postgres *postgres;
-    bool writes;
+    const struct postgres *postgres;
+    struct postgres *writing; /* The same, in the session that writes; otherwise NULL. */
+    int64_t opened_us;
 };
 
 static int open_session(struct session *session, struct error *err)
 {
-    if (pg_connection_open(&session->connection, session->postgres->url, err) < 0)
+    pg_connection_close(&session->connection);
+    session->opened_us = clock_steady_us();
+    if (pg_connection_open(&session->connection, session->postgres->url, session->writing, err) < 0)
         return -1;
-    return session->writes ? pg_script(&session->connection.base, WRITER_SESSION, err) : 0;
+    return session->writing ? pg_script(&session->connection.base, WRITER_SESSION, err) : 0;
 }
 
 static void disconnect(struct db *db)
@@ -51,15 +63,16 @@ static void disconnect(struct db *db)
     free(db);
 }
 
-static int connect_to(struct db_driver *driver, bool writer, struct db **out, struct error *err)
+static int new_session(const struct db_driver *driver, struct postgres *writing, struct db **out,
+                       struct error *err)
 {
     struct session *session = mem_alloc(1, sizeof *session, err);
 
     if (!session)
         return -1;
     session->connection.base.ops = driver->ops;
-    session->postgres = (struct postgres *)driver;
-    session->writes = writer;
+    session->postgres = (const struct postgres *)driver;
+    session->writing = writing;
     if (open_session(session, err) < 0) {
         disconnect(&session->connection.base);
         return -1;
@@ -68,10 +81,27 @@ static int connect_to(struct db_driver *driver, bool writer, struct db **out, st
     return 0;
 }
 
-static int begin(struct db *db, enum db_mode mode, struct error *err)
+static int connect_to(struct db_driver *driver, bool writer, struct db **out, struct error *err)
 {
-    return pg_script(
-        db, mode == DB_READ ? "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" : BEGIN_WRITE, err);
+    return new_session(driver, writer ? (struct postgres *)driver : NULL, out, err);
+}
+
+int postgres_connect_aside(const struct db_driver *driver, struct db **out, struct error *err)
+{
+    return new_session(driver, NULL, out, err);
+}
+
+static int has_table(struct db *db, const char *name, bool *out, struct error *err)
+{
+    int64_t found = 0;
+
+    if (db_query_int(db,
+                     "SELECT COUNT(*) FROM pg_tables"
+                     " WHERE tablename = $1 AND schemaname = current_schema()",
+                     DB_ARGS(DB_TEXT(name)), 0, &found, err) < 0)
+        return -1;
+    *out = found > 0;
+    return 0;
 }
 
 static void rollback(struct db *db)
@@ -82,32 +112,139 @@ static void rollback(struct db *db)
         db->broken = true;
 }
 
-/* Opening a writer's session waits for the lock, so the transaction in doubt has ended by then.
- * A transaction id would not do: one that never reached the log is given out again after a crash.
- */
-static int read_receipt(struct session *session, int64_t *serial, struct error *err)
+/* A commit keeps the lock while it waits for a standby, even if its replica has hung up. */
+static int check_standby(struct db *db, struct error *err)
 {
-    pg_connection_close(&session->connection);
-    if (open_session(session, err) < 0)
+    int64_t stalled = 0;
+
+    if (db_query_int(db,
+                     "SELECT COUNT(*) FROM pg_stat_activity a JOIN pg_locks l USING (pid)"
+                     " WHERE a.wait_event = 'SyncRep' AND a.datname = current_database()"
+                     " AND a.query_start < now() - $1 * INTERVAL '1 ms' AND l.locktype = 'advisory'"
+                     " AND (l.classid::BIGINT << 32) + l.objid::BIGINT = " WRITE_LOCK,
+                     DB_ARGS(DB_INT(COMMIT_WAIT_MS)), 0, &stalled, err) < 0)
         return -1;
-    return db_query_int(&session->connection.base, "SELECT serial FROM receipts WHERE writer = $1",
-                        DB_ARGS(DB_TEXT(session->postgres->writer)), 0, serial, err);
+    if (stalled)
+        return error_set_code(err, CODE_INDEX_UNAVAILABLE,
+                              "PostgreSQL is waiting for its synchronous standby, and nothing can "
+                              "be written until that is back");
+    return 0;
 }
 
-static int learn_outcome(struct session *session, struct error *err)
+/* Begins a write transaction. It waits in short spells, to look at the lock's holder in between. */
+static int take_turn(struct session *session, struct error *err)
 {
-    int64_t give_up = clock_steady_us() + OUTCOME_WAIT_MS * 1000, serial = 0;
+    int64_t give_up = clock_steady_us() + (int64_t)TURN_WAIT_MS * 1000;
+    struct db *db = &session->connection.base;
+    bool *held_up = &session->writing->held_up;
 
-    while (read_receipt(session, &serial, err) < 0) {
-        session->connection.base.broken = true;
+    do {
+        if (*held_up && check_standby(db, err) < 0)
+            return -1;
+        *held_up = pg_script(db, BEGIN_WRITE, err) < 0;
+        if (!*held_up)
+            return 0;
+        rollback(db);
+    } while (!db->broken && err->kind == ERROR_UNAVAILABLE && clock_steady_us() < give_up);
+    return -1;
+}
+
+/* It asks first, because even CREATE TABLE IF NOT EXISTS needs the right to create. */
+static int prepare_receipts(struct db *db, struct error *err)
+{
+    bool exists = false;
+
+    if (has_table(db, "receipts", &exists, err) < 0)
+        return -1;
+    return pg_script(db,
+                     exists ? "DELETE FROM receipts WHERE written_at < now() - INTERVAL '1 day'"
+                            : "CREATE TABLE receipts (writer TEXT PRIMARY KEY,"
+                              " serial BIGINT NOT NULL, written_at TIMESTAMPTZ NOT NULL)",
+                     err);
+}
+
+static int begin_write(struct session *session, struct error *err)
+{
+    if (take_turn(session, err) < 0)
+        return -1;
+    return session->writing->has_committed ? 0 : prepare_receipts(&session->connection.base, err);
+}
+
+/* A primary that is read-only may have been replaced, so its readers look for another at times. */
+static int begin_read(struct session *session, struct error *err)
+{
+    const char *read_only =
+        PQparameterStatus(session->connection.handle, "default_transaction_read_only");
+
+    if (read_only && !strcmp(read_only, "on") &&
+        clock_steady_us() - session->opened_us > (int64_t)READ_ONLY_STAY_MS * 1000 &&
+        open_session(session, err) < 0)
+        return -1;
+    return pg_script(&session->connection.base, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY",
+                     err);
+}
+
+static int begin(struct db *db, enum db_mode mode, struct error *err)
+{
+    struct session *session = (struct session *)db;
+
+    return mode == DB_READ ? begin_read(session, err) : begin_write(session, err);
+}
+
+/* Sends `sql`, which ends in COMMIT. A failure that leaves the connection broken is one in doubt.
+ * When a wait for the standby is cancelled, PostgreSQL reports success and only adds a warning. */
+static int send_commit(struct session *session, const char *sql, struct error *err)
+{
+    struct pg_connection *connection = &session->connection;
+    int rc;
+
+    connection->warned = false;
+    connection->silence_ms = COMMIT_WAIT_MS;
+    rc = pg_script(&connection->base, sql, err);
+    connection->silence_ms = PG_SILENCE_MS;
+    if (connection->warned) {
+        connection->base.broken = true;
+        rc = error_set_code(err, CODE_INDEX_UNAVAILABLE,
+                            "its wait for the synchronous standby was cut short");
+    }
+    session->writing->has_committed |= rc == 0;
+    session->writing->held_up = connection->base.broken;
+    return rc;
+}
+
+/* The transaction in doubt has ended once this one has the lock. Its receipt may be on the primary
+ * alone, so it counts only when a write that comes after it has reached the standby.
+ * A transaction id would not do: one that never reached the log is given out again after a crash.
+ */
+static int confirm_receipt(struct session *session, int64_t *found, struct error *err)
+{
+    char sql[SQL_ROOM];
+
+    snprintf(sql, sizeof sql,
+             "UPDATE receipts SET written_at = now() WHERE writer = '%s' AND serial = %" PRId64,
+             session->writing->writer, session->writing->serial);
+    if (session->connection.base.broken && open_session(session, err) < 0)
+        return -1;
+    if (begin_write(session, err) < 0 ||
+        pg_script_count(&session->connection.base, sql, found, err) < 0)
+        return -1;
+    return *found ? send_commit(session, "COMMIT", err) : 0;
+}
+
+static int learn_outcome(struct session *session, int64_t give_up, struct error *err)
+{
+    int64_t found = 0;
+
+    while (confirm_receipt(session, &found, err) < 0) {
         if (clock_steady_us() > give_up)
             return error_set_code(err, CODE_OUTCOME_UNKNOWN,
-                                  "PostgreSQL went away during a commit, which may have happened; "
+                                  "PostgreSQL did not confirm a commit, which may have happened; "
                                   "repeat the request: %s",
                                   err->message);
+        rollback(&session->connection.base);
         clock_sleep_ms(OUTCOME_PAUSE_MS);
     }
-    if (serial == session->postgres->serial)
+    if (found)
         return 0;
     return error_set_code(err, CODE_INDEX_UNAVAILABLE,
                           "PostgreSQL went away before a commit; repeat the request");
@@ -115,19 +252,19 @@ static int learn_outcome(struct session *session, struct error *err)
 
 static int commit(struct db *db, struct error *err)
 {
+    int64_t give_up = clock_steady_us() + (int64_t)OUTCOME_WAIT_MS * 1000;
     struct session *session = (struct session *)db;
-    struct postgres *postgres = session->postgres;
-    char sql[256];
+    char sql[SQL_ROOM];
 
-    if (!session->writes)
+    if (!session->writing)
         return pg_script(db, "COMMIT", err);
     snprintf(sql, sizeof sql,
              "INSERT INTO receipts VALUES ('%s', %" PRId64 ", now()) ON CONFLICT (writer)"
              " DO UPDATE SET serial = excluded.serial, written_at = excluded.written_at; COMMIT",
-             postgres->writer, ++postgres->serial);
-    if (pg_script(db, sql, err) == 0)
+             session->writing->writer, ++session->writing->serial);
+    if (send_commit(session, sql, err) == 0)
         return 0;
-    return db->broken ? learn_outcome(session, err) : -1;
+    return db->broken ? learn_outcome(session, give_up, err) : -1;
 }
 
 /* A kept connection may have died unseen, and a new one then works at once. A database that is
@@ -142,19 +279,6 @@ static bool retry(struct db_driver *driver, struct db *db, enum db_mode mode, un
     (void)mode;
     metrics_add(COUNTER_REMOTE_RETRIES, again);
     return again;
-}
-
-static int has_table(struct db *db, const char *name, bool *out, struct error *err)
-{
-    int64_t found = 0;
-
-    if (db_query_int(db,
-                     "SELECT COUNT(*) FROM pg_tables"
-                     " WHERE tablename = $1 AND schemaname = current_schema()",
-                     DB_ARGS(DB_TEXT(name)), 0, &found, err) < 0)
-        return -1;
-    *out = found > 0;
-    return 0;
 }
 
 static void free_driver(struct db_driver *driver)

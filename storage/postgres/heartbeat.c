@@ -2,12 +2,20 @@
 
 #include <assert.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "storage/postgres/connection.h"
+#include "storage/postgres/driver.h"
 
-enum { BEAT_MS = 3 * 1000, LIFETIME_MS = 30 * 1000 };
+enum { BEAT_MS = 3 * 1000, LIFETIME_MS = 30 * 1000, RECOVERY_MS = LIFETIME_MS };
+
+/* The table's id keeps apart the stores of one database. Two versions with one key would only wait
+ * for each other's readers to be collected. */
+#define LOCK_KEY "'leases'::REGCLASS::OID::INTEGER, ($1 % 2147483648)::INTEGER"
+#define IS_WRITABLE "(current_setting('transaction_read_only') = 'off')"
 
 struct held_version {
     int64_t version;
@@ -18,75 +26,130 @@ struct heartbeat {
     struct cluster base;
     struct index *index;
     const char *owner;
-    pthread_t thread;
-    /* Held while rows are written too, so that they change in the order that the counts do. */
-    pthread_mutex_t lock;
+    pthread_t threads[2];
+    size_t thread_count;
+    atomic_bool takes_writes;
+
+    pthread_mutex_t stop_lock;
     pthread_cond_t stopping;
     bool stopped;
+
+    /* It guards the rest, and is held during statements so that they follow the counts' order. */
+    pthread_mutex_t lock;
+    struct db *db;       /* Kept even when broken, with its locks, until another has them. */
+    bool writable;       /* What `db` last said of itself. */
+    int64_t troubled_us; /* When leases last may have been lost; 0 if never. */
     struct held_version *holdings;
     size_t count, capacity;
-    int64_t changing; /* The version whose row is being added or removed. */
 };
 
-static int put_lease(struct db *db, const struct heartbeat *beat, int64_t version,
-                     struct error *err)
+static int open_connection(const struct heartbeat *beat, struct db **out, struct error *err)
+{
+    struct db *db = NULL;
+    int64_t standby = 0;
+
+    if (postgres_connect_aside(index_driver(beat->index), &db, err) < 0)
+        return -1;
+    if (pg_script(db, "SET synchronous_commit = off; SET lock_timeout = '1s'", err) == 0 &&
+        db_query_int(db, "SELECT pg_is_in_recovery()", NULL, 0, &standby, err) == 0) {
+        if (!standby) {
+            *out = db;
+            return 0;
+        }
+        error_set_code(err, CODE_INDEX_UNAVAILABLE,
+                       "this PostgreSQL is a standby; --index must name the primary too, and set "
+                       "no target_session_attrs");
+    }
+    db->ops->disconnect(db);
+    return -1;
+}
+
+/* Runs a statement whose value is IS_WRITABLE. */
+static int ask_writable(struct heartbeat *beat, const char *sql, const struct db_value *args,
+                        struct error *err)
+{
+    int64_t writable = 0;
+    int rc = db_query_int(beat->db, sql, args, 0, &writable, err);
+
+    beat->writable = writable != 0;
+    if (!beat->writable)
+        beat->troubled_us = clock_steady_us();
+    return rc;
+}
+
+static int put_row(const struct heartbeat *beat, int64_t version, struct error *err)
 {
     return db_run(
-        db,
+        beat->db,
         "INSERT INTO leases (owner, version, expires_at) VALUES ($1, $2, $3)"
         " ON CONFLICT (version, owner) DO UPDATE SET expires_at = $3",
         DB_ARGS(DB_TEXT(beat->owner), DB_INT(version), DB_INT(clock_now_ms() + LIFETIME_MS)), NULL,
         err);
 }
 
-/* A reader need not wait for the disk: a lease that a crash loses is back with the next beat. */
-static int skip_sync(struct db *db, struct error *err)
+/* A row that is refused, as on a full disk, is no failure while the lock stands. */
+static int put_lease(struct heartbeat *beat, int64_t version, struct error *err)
 {
-    return db_run(db, "SELECT set_config('synchronous_commit', 'off', true)", NULL, NULL, err);
-}
-
-static int add_lease(struct db *db, void *context, struct error *err)
-{
-    const struct heartbeat *beat = context;
-
-    return skip_sync(db, err) < 0 ? -1 : put_lease(db, beat, beat->changing, err);
-}
-
-static int remove_lease(struct db *db, void *context, struct error *err)
-{
-    const struct heartbeat *beat = context;
-
-    if (skip_sync(db, err) < 0)
+    if (ask_writable(beat, "SELECT " IS_WRITABLE " FROM pg_advisory_lock_shared(" LOCK_KEY ")",
+                     DB_ARGS(DB_INT(version)), err) < 0)
         return -1;
-    return db_run(db, "DELETE FROM leases WHERE version = $1 AND owner = $2",
-                  DB_ARGS(DB_INT(beat->changing), DB_TEXT(beat->owner)), NULL, err);
+    return beat->writable && put_row(beat, version, err) < 0 && beat->db->broken ? -1 : 0;
 }
 
-static int renew(struct db *db, void *context, struct error *err)
+/* Takes `fresh`, and moves every lease to it. */
+static int move_leases(struct heartbeat *beat, struct db *fresh, struct error *err)
 {
-    const struct heartbeat *beat = context;
-    int64_t now = clock_now_ms();
+    struct db *spare = beat->db;
+    int rc = 0;
 
-    if (db_run(db, "DELETE FROM owners WHERE expires_at < $1", DB_ARGS(DB_INT(now)), NULL, err) <
-            0 ||
-        db_run(db, "DELETE FROM leases WHERE expires_at < $1", DB_ARGS(DB_INT(now)), NULL, err) < 0)
+    beat->db = fresh;
+    beat->troubled_us = clock_steady_us();
+    for (size_t i = 0; rc == 0 && i < beat->count; i++)
+        rc = put_lease(beat, beat->holdings[i].version, err);
+    if (rc < 0) {
+        beat->db = spare;
+        spare = fresh;
+    }
+    spare->ops->disconnect(spare);
+    return rc;
+}
+
+static int reconnect(struct heartbeat *beat, struct error *err)
+{
+    struct db *fresh = NULL;
+
+    beat->db->broken = true;
+    return open_connection(beat, &fresh, err) < 0 ? -1 : move_leases(beat, fresh, err);
+}
+
+/* Rows that a stalled transaction has locked are left for a later beat. */
+static int renew(struct heartbeat *beat, struct error *err)
+{
+    const struct db_value *now = DB_ARGS(DB_INT(clock_now_ms()));
+
+    if (ask_writable(beat, "SELECT " IS_WRITABLE, NULL, err) < 0)
+        return -1;
+    if (!beat->writable)
+        return 0;
+    if (db_run(beat->db,
+               "INSERT INTO owners (owner, expires_at) VALUES ($1, $2)"
+               " ON CONFLICT (owner) DO UPDATE SET expires_at = $2",
+               DB_ARGS(DB_TEXT(beat->owner), DB_INT(now->number + LIFETIME_MS)), NULL, err) < 0)
         return -1;
     for (size_t i = 0; i < beat->count; i++) {
-        if (put_lease(db, beat, beat->holdings[i].version, err) < 0)
+        if (put_row(beat, beat->holdings[i].version, err) < 0)
             return -1;
     }
-    return db_run(db,
-                  "INSERT INTO owners (owner, expires_at) VALUES ($1, $2)"
-                  " ON CONFLICT (owner) DO UPDATE SET expires_at = $2",
-                  DB_ARGS(DB_TEXT(beat->owner), DB_INT(now + LIFETIME_MS)), NULL, err);
-}
-
-static int sign_off(struct db *db, void *context, struct error *err)
-{
-    const struct heartbeat *beat = context;
-
-    return db_run(db, "DELETE FROM owners WHERE owner = $1", DB_ARGS(DB_TEXT(beat->owner)), NULL,
-                  err);
+    if (db_run(beat->db,
+               "DELETE FROM owners WHERE owner IN"
+               " (SELECT owner FROM owners WHERE expires_at < $1 FOR UPDATE SKIP LOCKED)",
+               now, NULL, err) < 0)
+        return -1;
+    return db_run(beat->db,
+                  "DELETE FROM leases WHERE (version, owner) IN"
+                  " (SELECT version, owner FROM leases WHERE expires_at < $1"
+                  " FOR UPDATE SKIP LOCKED)",
+                  now, NULL, err);
 }
 
 static struct held_version *find(struct heartbeat *beat, int64_t version)
@@ -100,77 +163,175 @@ static struct held_version *find(struct heartbeat *beat, int64_t version)
 
 static int hold_first(struct heartbeat *beat, int64_t version, struct error *err)
 {
-    beat->changing = version;
     if (mem_reserve(&beat->holdings, &beat->capacity, beat->count + 1, sizeof *beat->holdings,
-                    err) < 0 ||
-        db_transact(beat->index, DB_WRITE_FREE, add_lease, beat, err) < 0)
+                    err) < 0)
         return -1;
     beat->holdings[beat->count++] = (struct held_version){version, 1};
-    return 0;
+    if (put_lease(beat, version, err) == 0 || reconnect(beat, err) == 0)
+        return 0;
+    beat->count--;
+    return -1;
 }
 
 static int hold(struct cluster *cluster, int64_t version, struct error *err)
 {
     struct heartbeat *beat = (struct heartbeat *)cluster;
     struct held_version *holding;
-    int rc = 0;
+    int rc;
 
     pthread_mutex_lock(&beat->lock);
     holding = find(beat, version);
-    if (holding)
-        holding->count++;
-    else
+    if (holding) {
+        rc = beat->db->broken ? reconnect(beat, err) : 0;
+        holding->count += rc == 0;
+    } else {
         rc = hold_first(beat, version, err);
+    }
     pthread_mutex_unlock(&beat->lock);
     return rc;
+}
+
+/* A row that stays is no longer renewed, and expires. A lock that stays goes with the connection.
+ */
+static void remove_lease(struct heartbeat *beat, int64_t version)
+{
+    struct error ignored;
+
+    if (ask_writable(beat, "SELECT " IS_WRITABLE " FROM pg_advisory_unlock_shared(" LOCK_KEY ")",
+                     DB_ARGS(DB_INT(version)), &ignored) < 0)
+        beat->db->broken = true;
+    if (beat->writable)
+        (void)db_run(beat->db, "DELETE FROM leases WHERE version = $1 AND owner = $2",
+                     DB_ARGS(DB_INT(version), DB_TEXT(beat->owner)), NULL, &ignored);
 }
 
 static void release(struct cluster *cluster, int64_t version)
 {
     struct heartbeat *beat = (struct heartbeat *)cluster;
     struct held_version *holding;
-    struct error ignored; /* A row that stays is no longer renewed, and expires. */
 
     pthread_mutex_lock(&beat->lock);
     holding = find(beat, version);
     assert(holding);
     if (--holding->count == 0) {
         *holding = beat->holdings[--beat->count];
-        beat->changing = version;
-        (void)db_transact(beat->index, DB_WRITE_FREE, remove_lease, beat, &ignored);
+        remove_lease(beat, version);
     }
     pthread_mutex_unlock(&beat->lock);
 }
 
-static void *keep_beating(void *context)
+/* The exclusive lock is only a question: it ends with its statement. */
+static bool is_held(struct cluster *cluster, int64_t version)
 {
-    struct heartbeat *beat = context;
+    struct heartbeat *beat = (struct heartbeat *)cluster;
+    struct error ignored;
+    int64_t unheld = 0;
+
+    pthread_mutex_lock(&beat->lock);
+    if (!beat->troubled_us || clock_steady_us() - beat->troubled_us > (int64_t)RECOVERY_MS * 1000)
+        (void)db_query_int(beat->db,
+                           "SELECT " IS_WRITABLE " AND pg_try_advisory_xact_lock(" LOCK_KEY ")",
+                           DB_ARGS(DB_INT(version)), 0, &unheld, &ignored);
+    pthread_mutex_unlock(&beat->lock);
+    return !unheld;
+}
+
+static int ready(struct cluster *cluster, struct error *err)
+{
+    struct heartbeat *beat = (struct heartbeat *)cluster;
+    int rc;
+
+    pthread_mutex_lock(&beat->lock);
+    rc = beat->db->broken ? reconnect(beat, err) : 0;
+    pthread_mutex_unlock(&beat->lock);
+    return rc;
+}
+
+static bool takes_writes(const struct cluster *cluster)
+{
+    return ((const struct heartbeat *)cluster)->takes_writes;
+}
+
+/* False once the heartbeat is to stop. */
+static bool await_beat(struct heartbeat *beat)
+{
+    struct timespec next = clock_deadline(BEAT_MS);
+    bool stopped;
+
+    pthread_mutex_lock(&beat->stop_lock);
+    while (!beat->stopped && pthread_cond_timedwait(&beat->stopping, &beat->stop_lock, &next) == 0)
+        continue;
+    stopped = beat->stopped;
+    pthread_mutex_unlock(&beat->stop_lock);
+    return !stopped;
+}
+
+/* A read-only connection is replaced too: it may stay so when the database no longer is, or lead to
+ * a former primary. Downloads do not wait while the new one is made. */
+static int beat_once(struct heartbeat *beat, struct error *err)
+{
+    struct db *fresh = NULL;
+    bool replace;
+    int rc;
+
+    pthread_mutex_lock(&beat->lock);
+    rc = renew(beat, err);
+    replace = beat->db->broken || !beat->writable;
+    pthread_mutex_unlock(&beat->lock);
+    if (!replace)
+        return rc;
+    if (open_connection(beat, &fresh, err) < 0)
+        return -1;
+    pthread_mutex_lock(&beat->lock);
+    rc = move_leases(beat, fresh, err) < 0 ? -1 : renew(beat, err);
+    pthread_mutex_unlock(&beat->lock);
+    return rc;
+}
+
+static void *keep_beating(void *beat)
+{
     bool failing = false;
     struct error err;
 
-    pthread_mutex_lock(&beat->lock);
-    while (!beat->stopped) {
-        struct timespec next = clock_deadline(BEAT_MS);
-
-        if (pthread_cond_timedwait(&beat->stopping, &beat->lock, &next) == 0)
-            continue;
-
-        bool failed = db_transact(beat->index, DB_WRITE_FREE, renew, beat, &err) < 0;
+    while (await_beat(beat)) {
+        bool failed = beat_once(beat, &err) < 0;
 
         if (failed && !failing)
             log_message(LOG_WARN, "renewing this replica's leases: %s", err.message);
         failing = failed;
     }
-    pthread_mutex_unlock(&beat->lock);
     return NULL;
 }
 
-static void destroy(struct heartbeat *beat)
+/* The driver's receipt is the write. */
+static int write_nothing(struct db *db, void *context, struct error *err)
 {
-    pthread_cond_destroy(&beat->stopping);
-    pthread_mutex_destroy(&beat->lock);
-    free(beat->holdings);
-    free(beat);
+    (void)db;
+    (void)context;
+    (void)err;
+    return 0;
+}
+
+static int try_write(struct heartbeat *beat, struct error *err)
+{
+    bool works = db_transact(beat->index, DB_WRITE_FREE, write_nothing, NULL, err) == 0;
+
+    if (atomic_exchange(&beat->takes_writes, works) != works) {
+        if (works)
+            log_message(LOG_INFO, "the index takes writes again");
+        else
+            log_message(LOG_WARN, "the index takes no writes: %s", err->message);
+    }
+    return works ? 0 : -1;
+}
+
+static void *keep_trying_writes(void *beat)
+{
+    struct error logged;
+
+    while (await_beat(beat))
+        (void)try_write(beat, &logged);
+    return NULL;
 }
 
 static void stop(struct cluster *cluster)
@@ -178,33 +339,61 @@ static void stop(struct cluster *cluster)
     struct heartbeat *beat = (struct heartbeat *)cluster;
     struct error ignored;
 
-    pthread_mutex_lock(&beat->lock);
+    pthread_mutex_lock(&beat->stop_lock);
     beat->stopped = true;
-    pthread_cond_signal(&beat->stopping);
-    pthread_mutex_unlock(&beat->lock);
-    pthread_join(beat->thread, NULL);
-    (void)db_transact(beat->index, DB_WRITE_FREE, sign_off, beat, &ignored);
-    destroy(beat);
+    pthread_cond_broadcast(&beat->stopping);
+    pthread_mutex_unlock(&beat->stop_lock);
+    for (size_t i = 0; i < beat->thread_count; i++)
+        pthread_join(beat->threads[i], NULL);
+    if (beat->db) {
+        (void)db_run(beat->db, "DELETE FROM owners WHERE owner = $1", DB_ARGS(DB_TEXT(beat->owner)),
+                     NULL, &ignored);
+        beat->db->ops->disconnect(beat->db);
+    }
+    pthread_cond_destroy(&beat->stopping);
+    pthread_mutex_destroy(&beat->stop_lock);
+    pthread_mutex_destroy(&beat->lock);
+    free(beat->holdings);
+    free(beat);
+}
+
+static int start_thread(struct heartbeat *beat, void *(*run)(void *), struct error *err)
+{
+    int number = pthread_create(&beat->threads[beat->thread_count], NULL, run, beat);
+
+    if (number != 0)
+        return error_set_errno(err, number, "starting the heartbeat");
+    beat->thread_count++;
+    return 0;
+}
+
+/* A replica may start while the database takes no writes, but not with rights that fall short. */
+static int start(struct heartbeat *beat, struct error *err)
+{
+    if (open_connection(beat, &beat->db, err) < 0 || renew(beat, err) < 0 ||
+        start_thread(beat, keep_beating, err) < 0)
+        return -1;
+    if (try_write(beat, err) < 0 && err->kind != ERROR_UNAVAILABLE)
+        return -1;
+    return start_thread(beat, keep_trying_writes, err);
 }
 
 int heartbeat_start(struct index *index, const char *owner, struct cluster **out, struct error *err)
 {
     struct heartbeat *beat = mem_alloc(1, sizeof *beat, err);
-    int number;
 
     if (!beat)
         return -1;
-    *beat = (struct heartbeat){.base = {stop, hold, release}, .index = index, .owner = owner};
+    beat->base = (struct cluster){stop, hold, release, is_held, ready, takes_writes};
+    beat->index = index;
+    beat->owner = owner;
+    atomic_init(&beat->takes_writes, true);
     pthread_mutex_init(&beat->lock, NULL);
+    pthread_mutex_init(&beat->stop_lock, NULL);
     pthread_cond_init(&beat->stopping, NULL);
-    if (db_transact(index, DB_WRITE_FREE, renew, beat, err) < 0) {
-        destroy(beat);
+    if (start(beat, err) < 0) {
+        stop(&beat->base);
         return -1;
-    }
-    number = pthread_create(&beat->thread, NULL, keep_beating, beat);
-    if (number != 0) {
-        destroy(beat);
-        return error_set_errno(err, number, "starting the heartbeat");
     }
     *out = &beat->base;
     return 0;

@@ -6,6 +6,10 @@ tests:
     input_series:
       - {series: 'ckptd_index_up{instance="ill"}', values: 0+0x240}
       - {series: 'ckptd_index_up{instance="well"}', values: 1+0x240}
+      - {series: 'ckptd_index_up{instance="read-only"}', values: 1+0x240}
+      - {series: 'ckptd_index_writable{instance="read-only"}', values: 0+0x240}
+      - {series: 'ckptd_index_writable{instance="ill"}', values: 0+0x240}
+      - {series: 'ckptd_index_writable{instance="well"}', values: 1+0x240}
       - {series: 'ckptd_damaged_blobs{instance="ill"}', values: 1+0x240}
       - {series: 'ckptd_damaged_blobs{instance="well"}', values: 0+0x240}
       - {series: 'ckptd_index_sound{instance="ill"}', values: 0+0x240}
@@ -32,6 +36,7 @@ tests:
         eval_time: 4h
         exp_samples:
           - {labels: '{alertname="CkptdDown",instance="ill"}', value: 1}
+          - {labels: '{alertname="CkptdReadOnly",instance="read-only"}', value: 1}
           - {labels: '{alertname="CkptdDamagedBlobs",instance="ill"}', value: 1}
           - {labels: '{alertname="CkptdIndexUnsound",instance="ill"}', value: 1}
           - {labels: '{alertname="CkptdSpaceLow",instance="ill"}', value: 1}

@@ -41,6 +41,7 @@ def test_metrics_count_what_happened(server):
         "ckptd_stored_bytes": server.stored_bytes(),
         "ckptd_damaged_blobs": 0,
         "ckptd_index_up": 1,
+        "ckptd_index_writable": 1,
     }
     wait_until(lambda: expected.items() <= wire.metrics(server).items())
     samples = wire.metrics(server)

@@ -26,14 +26,18 @@ def _postgres_program(name):
 
 
 class Postgres:
-    def __init__(self, folder):
+    def __init__(self, folder, primary=None):
+        """With `primary`, this one is its standby."""
         self.folder, self.port = folder, free_port()
         # PostgreSQL will not run as root.
         self._as = {"cwd": "/"} | ({"user": "nobody"} if os.geteuid() == 0 else {})
-        folder.mkdir()
+        folder.mkdir(0o700)
         if "user" in self._as:
             shutil.chown(folder, "nobody")
         init = [_postgres_program("initdb"), "-D", folder, "-U", "test", "-A", "trust", "-EUTF8"]
+        if primary:
+            init = [_postgres_program("pg_basebackup"), "-D", folder, "-d", primary.url("public")]
+            init += ["--write-recovery-conf", "--checkpoint=fast"]
         subprocess.run([*init, "--no-sync"], check=True, stdout=subprocess.DEVNULL, **self._as)
         self.start()
 
@@ -58,6 +62,11 @@ class Postgres:
     def sql(self, statement, schema="public"):
         command = [_postgres_program("psql"), "-XqtA", "-d", self.url(schema), "-c", statement]
         return subprocess.run(command, check=True, capture_output=True, text=True).stdout.strip()
+
+    def configure(self, name, value):
+        self.sql(f"ALTER SYSTEM SET {name} = '{value}'")
+        self.sql("SELECT pg_reload_conf()")
+        wait_until(lambda: self.sql(f"SHOW {name}") == value)
 
 
 class ObjectStore:
@@ -112,8 +121,8 @@ class ObjectStore:
 class RemoteStore:
     """A prefix and a schema that nothing else uses."""
 
-    def __init__(self, services, prefix=None):
-        self.postgres, self.objects = services.postgres, services.objects
+    def __init__(self, services, prefix=None, postgres=None):
+        self.postgres, self.objects = postgres or services.postgres, services.objects
         self.schema = f"store_{secrets.token_hex(6)}"
         self.prefix = f"{prefix or 'stores'}/{self.schema}"
         self.postgres.sql(f"CREATE SCHEMA {self.schema}")
@@ -150,8 +159,8 @@ class Services:
             self.postgres.stop()
             raise
 
-    def new_store(self, prefix=None):
-        return RemoteStore(self, prefix)
+    def new_store(self, prefix=None, postgres=None):
+        return RemoteStore(self, prefix, postgres)
 
     def close(self):
         self.objects.stop()
