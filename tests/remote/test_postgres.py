@@ -66,48 +66,58 @@ def await_status(server, status):
     assert f"\nckptd_index_writable {int(status == 'ok')}\n" in server.get("/metrics").text
 
 
-def cut_waits_short(primary, function, until):
-    while not until():
-        primary.sql(f"SELECT {function}(pid) {WAITING}")
+def lose_standby_during(store, standby, table, begin):
+    """Stops the standby while the request that `begin` starts is about to write to that table."""
+    locks = f"FROM pg_locks WHERE relation = '{table}'::regclass AND"
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(store.sql, f"BEGIN; LOCK {table} IN SHARE MODE; SELECT pg_sleep(120)")
+        holder = wait_until(lambda: store.sql(f"SELECT pid {locks} mode = 'ShareLock' AND granted"))
+        request = begin()
+        wait_until(lambda: store.sql(f"SELECT pid {locks} NOT granted"))
+        standby.stop()
+        store.sql(f"SELECT pg_terminate_backend({holder})")
+    return request
+
+
+def cut_waits_short(primary, function, times):
+    for _ in range(times):
+        wait_until(lambda: primary.sql(f"SELECT {function}(pid) {WAITING}"))
 
 
 @pytest.mark.parametrize("function", ["pg_cancel_backend", "pg_terminate_backend"])
-def test_nothing_that_the_standby_lacks_is_acknowledged(launch, store, primary, standby, function):
-    servers = [launch(backend=with_both_hosts(store, standby)) for _ in range(3)]
-    committer, uploader, repeater = servers
-    committer.put("r/old", ckpt.dumps(MODEL), 201)
-    committer.put("r/new/files/model.ckpt", ckpt.dumps(MODEL), 201)
+@pytest.mark.parametrize("table", ["file_records", "version_records"], ids=["upload", "commit"])
+def test_nothing_that_the_standby_lacks_is_acknowledged(
+    launch, store, primary, standby, function, table
+):
+    first, second = (launch(backend=with_both_hosts(store, standby)) for _ in range(2))
 
-    def is_committed():
-        return store.sql("SELECT id <> '' FROM versions WHERE name = 'new'") == "t"
+    def upload(server):
+        return server.put("r/v/files/model.ckpt", ckpt.dumps(MODEL), None).status_code
 
-    with wire.begin_upload(uploader, "r/open/files/notes.txt", b"notes", 4) as upload:
-        wait_until(lambda: uploader.get("r/open", (200, 404)).json().get("uploads"))
-        standby.stop()
-        with ThreadPoolExecutor(3) as pool:
-            upload.sendall(b"s")
-            uploaded = pool.submit(upload.recv, 12)
-            # A replica's own trial of a write may come first, and keep the commit from starting.
-            replies = []
-            while not is_committed():
-                reply = pool.submit(committer.post, "r/new/commit", None)
-                cut_waits_short(primary, function, lambda r=reply: r.done() or is_committed())
-                replies.append(reply)
-            replies.append(pool.submit(repeater.post, "r/new/commit", None))
-            pending = [uploaded, *replies]
-            cut_waits_short(primary, function, lambda: all(each.done() for each in pending))
-    assert uploaded.result() == b"HTTP/1.1 503"
-    assert {(r.result().status_code, r.result().json().get("code")) for r in replies} == {
-        (503, "outcome_unknown")
-    }
+    def commit(server):
+        return server.post("r/v/commit", None).status_code
 
-    primary.stop()
-    standby.start()
-    standby.sql("SELECT pg_promote()")
-    await_status(repeater, "ok")
-    assert repeater.committed("r") == ["old"]
-    repeater.post("r/new/commit", 201)
-    assert_identical(committer.weights("r/latest"), MODEL)
+    send = upload if table == "file_records" else commit
+    assert send is upload or upload(first) == 201
+    count = f"SELECT COUNT(*) FROM {table}"
+    with ThreadPoolExecutor(2) as pool:
+        sent = [lose_standby_during(store, standby, table, lambda: pool.submit(send, first))]
+        cut_waits_short(primary, function, 1)
+        wait_until(lambda: store.sql(count) == "1")
+        sent.append(pool.submit(send, second))
+        cut_waits_short(primary, function, 10)
+        early = {request.result() for request in sent if request.done()}
+        primary.stop()
+        standby.start()
+        assert standby.sql(count, store.schema) == "0"
+        standby.sql("SELECT pg_promote()")
+    assert early <= {503}
+
+    # The replicas follow the promotion, and a repeat then succeeds.
+    if all(request.result() >= 300 for request in sent):
+        wait_until(lambda: send(first) < 300)
+    assert second.get("r/v/files/model.ckpt").content == ckpt.dumps(MODEL)
+    assert second.committed("r") == (["v"] if send is commit else [])
 
 
 def test_downloads_go_on_while_the_standby_is_down(launch, store, primary, standby):
@@ -136,16 +146,16 @@ def test_a_commit_whose_wait_was_cut_succeeds_once_the_standby_has_it(
 ):
     server = launch(backend=store.backend())
     server.put("r/v/files/model.ckpt", ckpt.dumps(MODEL), 201)
-    standby.stop()
     with ThreadPoolExecutor(1) as pool:
-        commit = pool.submit(server.post, "r/v/commit", 201)
-        query = "SELECT id <> '' FROM versions"
-        cut_waits_short(primary, "pg_cancel_backend", lambda: store.sql(query) == "t")
+        commit = lose_standby_during(
+            store, standby, "version_records", lambda: pool.submit(server.post, "r/v/commit", 201)
+        )
+        cut_waits_short(primary, "pg_cancel_backend", 1)
         standby.start()
         commit.result()
     primary.stop()
     standby.sql("SELECT pg_promote()")
-    assert standby.sql(query, store.schema) == "t"
+    assert standby.sql("SELECT COUNT(*) FROM version_records", store.schema) == "1"
 
 
 def test_a_download_from_a_read_only_database_is_safe_from_the_collector(launch, store, primary):

@@ -48,7 +48,8 @@ static long perform(const struct exchange *exchange)
     if (fd < 0 || connect(fd, (struct sockaddr *)&address, sizeof address) < 0)
         check_fail("cannot connect");
     int head = snprintf(reply, sizeof reply,
-                        "%s HTTP/1.1\r\nConnection: close\r\nContent-Length: %zu\r\n%s\r\n",
+                        "%s HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n"
+                        "Content-Length: %zu\r\n%s\r\n",
                         exchange->line, exchange->body.size, exchange->header);
 
     if (send(fd, reply, (size_t)head, 0) == head &&
