@@ -13,7 +13,7 @@ RUN apt-get update \
     && apt-get install -y --no-install-recommends /tmp/ckptd.deb ca-certificates \
     && rm -rf /tmp/ckptd.deb /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /data --shell /usr/sbin/nologin ckptd \
-    && install -d -o ckptd -g ckptd /data
+    && install -d -m 700 -o ckptd -g ckptd /data
 # A number, so that Kubernetes can tell that it is not root.
 USER 10001:10001
 VOLUME /data

@@ -3,6 +3,8 @@
 #include <assert.h>
 #include <string.h>
 
+#include "base/text.h"
+
 size_t glob_star_count(const char *pattern)
 {
     size_t count = 0;
@@ -59,4 +61,22 @@ bool glob_capture(const char *pattern, const char *text, struct glob_captures *o
 bool glob_match(const char *pattern, const char *text)
 {
     return glob_capture(pattern, text, NULL);
+}
+
+bool glob_covers(const char *outer, const char *inner)
+{
+    /* Only a star of `outer` can match a star of `inner`, and it matches whatever that does. */
+    return glob_match(outer, inner);
+}
+
+bool glob_overlaps(const char *a, const char *b)
+{
+    const char *a_star = strrchr(a, '*'), *b_star = strrchr(b, '*');
+    size_t a_head = strcspn(a, "*"), b_head = strcspn(b, "*");
+
+    if (!a_star || !b_star)
+        return a_star ? glob_match(a, b) : glob_match(b, a);
+    /* A text can hold both middles one after the other, so only the ends can disagree. */
+    return strncmp(a, b, a_head < b_head ? a_head : b_head) == 0 &&
+           (text_ends_with(a, b_star + 1) || text_ends_with(b, a_star + 1));
 }

@@ -23,5 +23,8 @@ size_t glob_star_count(const char *pattern);
 bool glob_match(const char *pattern, const char *text);
 /* The pattern must have passed glob_check. */
 bool glob_capture(const char *pattern, const char *text, struct glob_captures *out);
+/* Whether `outer` matches every text that `inner` does, and whether any text matches both. */
+bool glob_covers(const char *outer, const char *inner);
+bool glob_overlaps(const char *a, const char *b);
 
 #endif

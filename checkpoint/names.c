@@ -133,3 +133,8 @@ int names_parse_path(const char *text, char path[LIMIT_PATH + 1], struct error *
     path[used] = 0;
     return 0;
 }
+
+bool names_is_in_git(const char *path)
+{
+    return text_starts_with(path, ".git/") || strstr(path, "/.git/");
+}

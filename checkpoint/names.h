@@ -27,5 +27,8 @@ bool names_is_id(const char *text);
 /* Checks a file's path and writes it without `./` and doubled slashes. It must be relative UTF-8
  * with no `..` and no control character; past LIMIT_PATH it is ERROR_TOO_LARGE. */
 int names_parse_path(const char *text, char path[LIMIT_PATH + 1], struct error *err);
+/* Whether a path lies in a folder named .git, at any depth. Such a folder holds a clone's
+ * credentials and history, so its files are not stored, and those of older versions not served. */
+bool names_is_in_git(const char *path);
 
 #endif

@@ -31,6 +31,8 @@ services:
     command:
       - serve
       - --allow-anonymous
+      # What other containers call it. Set CKPTD_ALLOWED_HOSTS to add names, between commas.
+      - --allowed-hosts=balancer,ckptd,${CKPTD_ALLOWED_HOSTS:-}
       - --blobs=s3://checkpoints/store
       - --index=postgres://ckptd@postgres/ckptd
       - --cache-bytes=10G

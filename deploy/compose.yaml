@@ -6,7 +6,8 @@ services:
     build: ..
     image: ckptd
     pull_policy: build
-    command: [serve, --allow-anonymous]
+    # Other containers call it ckptd. Set CKPTD_ALLOWED_HOSTS to add names, between commas.
+    command: [serve, --allow-anonymous, "--allowed-hosts=ckptd,${CKPTD_ALLOWED_HOSTS:-}"]
     ports: ["127.0.0.1:8570:8570"]
     volumes: ["data:/data"]
     read_only: true

@@ -1,5 +1,6 @@
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "base/checked.h"
 #include "base/log.h"
@@ -88,6 +89,8 @@ int main(int argc, char **argv)
     }
     /* A file that outgrows its limit is then an error like a full disk, not the end. */
     signal(SIGXFSZ, SIG_IGN);
+    /* Whatever any command writes is private to its user, the files that SQLite makes included. */
+    umask(S_IRWXG | S_IRWXO);
     for (size_t i = 0; i < COUNT_OF(COMMANDS); i++)
         if (!strcmp(argv[1], COMMANDS[i].name))
             return run_command(&COMMANDS[i], argv + 2);

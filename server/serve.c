@@ -59,14 +59,14 @@ static void bound_idle_heap(void)
 #endif
 }
 
-static int start_http(struct service *service, const struct settings *settings, bool loopback_only,
-                      struct error *err)
+static int start_http(struct service *service, const struct settings *settings, struct error *err)
 {
+    const char *unlisted = settings->allow_anonymous ? NULL : "";
     const struct http_options options = {
         .routes = route_tables,
         .store = service->store,
         .tokens = service->tokens,
-        .loopback_only = loopback_only,
+        .allowed_hosts = settings->allowed_hosts ? settings->allowed_hosts : unlisted,
         .tls_cert = settings->tls_cert ? buffer_text(&service->tls_cert) : NULL,
         .tls_key = settings->tls_key ? buffer_text(&service->tls_key) : NULL,
         .max_downloads = settings->max_downloads,
@@ -88,8 +88,9 @@ static int service_start(struct service *service, const struct settings *setting
 
     if (settings->tokens && tokens_open(settings->tokens, &service->tokens, err) < 0)
         return error_wrap(err, "--tokens");
-    if (settings->tokens && settings->allow_anonymous)
-        log_message(LOG_WARN, "--allow-anonymous has no effect beside --tokens");
+    if (settings->tokens && (settings->allow_anonymous || settings->allowed_hosts))
+        log_message(LOG_WARN, "%s has no effect beside --tokens",
+                    settings->allow_anonymous ? "--allow-anonymous" : "--allowed-hosts");
     if (settings->tls_cert && small_file_read(settings->tls_cert, &service->tls_cert, err) < 0)
         return error_wrap(err, "--tls-cert");
     if (settings->tls_key && small_file_read(settings->tls_key, &service->tls_key, err) < 0)
@@ -98,7 +99,7 @@ static int service_start(struct service *service, const struct settings *setting
         store_open(&settings->store, &service->store, err) < 0 ||
         upkeep_thread_start(service->store, &service->upkeep, err) < 0)
         return -1;
-    return start_http(service, settings, loopback_only, err);
+    return start_http(service, settings, err);
 }
 
 static void service_release(struct service *service)

@@ -24,6 +24,19 @@ static bool parse_text(const char *text, void *field)
     return *text != '\0';
 }
 
+/* A name with a port, a scheme or a star would never match. */
+static bool parse_hosts(const char *text, void *field)
+{
+    bool bracketed = false;
+
+    for (const char *at = text; *at; at++) {
+        bracketed = *at == '[' || (bracketed && *at != ']');
+        if (!isalnum((unsigned char)*at) && !strchr(bracketed ? "[:." : ".-_, ]", *at))
+            return false;
+    }
+    return parse_text(text, field) && !bracketed;
+}
+
 static bool parse_switch(const char *text, void *field)
 {
     bool on = !strcasecmp(text, "true") || !strcmp(text, "1") || !strcasecmp(text, "yes");
@@ -68,6 +81,7 @@ static bool parse_duration(const char *text, void *field)
 }
 
 static const struct kind TEXT = {parse_text, "a value"};
+static const struct kind HOSTS = {parse_hosts, "host names between commas, with no ports"};
 static const struct kind SWITCH = {parse_switch, "true or false"};
 static const struct kind LOG_FORMAT = {parse_log_format, "text or json"};
 static const struct kind NUMBER = {parse_number, "a whole number up to 1000000"};
@@ -100,6 +114,8 @@ static const struct flag {
      "one TOKEN SCOPE [RUN-GLOB] per line; reread when it changes"},
     {"allow-anonymous", "", &SWITCH, FIELD(allow_anonymous), FLAGS_SERVE, NULL,
      "serve other machines with no tokens"},
+    {"allowed-hosts", "NAMES", &HOSTS, FIELD(allowed_hosts), FLAGS_SERVE, NULL,
+     "with no tokens, answer only as localhost and as these"},
     {"tls-cert", "FILE", &TEXT, FIELD(tls_cert), FLAGS_SERVE, NULL, "a certificate chain in PEM"},
     {"tls-key", "FILE", &TEXT, FIELD(tls_key), FLAGS_SERVE, NULL, "its private key in PEM"},
     {"max-bytes", "SIZE", &SIZE, FIELD(store.max_bytes), FLAGS_SERVE, NULL,

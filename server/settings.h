@@ -18,7 +18,7 @@ enum flag_group { FLAGS_STORE = 1 << 0, FLAGS_SERVE = 1 << 1, FLAGS_FSCK = 1 << 
 /* Strings are borrowed from the arguments and the environment, and are NULL if absent. */
 struct settings {
     struct store_options store;
-    const char *listen, *tokens, *tls_cert, *tls_key;
+    const char *listen, *tokens, *allowed_hosts, *tls_cert, *tls_key;
     bool allow_anonymous;
     bool json_logs;
     unsigned drain_seconds, idle_seconds;

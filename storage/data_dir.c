@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "base/checked.h"
+#include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "storage/fs.h"
@@ -61,10 +62,49 @@ static int read_stamp(struct data_dir *folder, struct error *err)
     return 0;
 }
 
-static int remove_if_scratch(int dir, const char *name, void *context, struct error *err)
+/* Takes away the rights of the group and of others. Returns whether they now have none. */
+static bool make_private(int dir, const char *name)
 {
-    (void)context;
-    return text_starts_with(name, SCRATCH_PREFIX) ? fs_remove(dir, name, err) : 0;
+    struct stat status;
+
+    return fstatat(dir, name, &status, 0) == 0 &&
+           (!(status.st_mode & (S_IRWXG | S_IRWXO)) ||
+            fchmodat(dir, name, status.st_mode & S_IRWXU, 0) == 0);
+}
+
+static bool is_the_stores(const char *name)
+{
+    return text_starts_with(name, DATA_DIR_INDEX_FILE) || !strcmp(name, DATA_DIR_BLOBS) ||
+           !strcmp(name, DATA_DIR_CACHE) || !strcmp(name, DATA_DIR_STAMP_FILE) ||
+           !strcmp(name, RESERVE_FILE);
+}
+
+static int tidy_entry(int dir, const char *name, void *has_other_files, struct error *err)
+{
+    if (text_starts_with(name, SCRATCH_PREFIX))
+        return fs_remove(dir, name, err);
+    if (!is_the_stores(name))
+        *(bool *)has_other_files |= strcmp(name, "lost+found") != 0;
+    else if (!make_private(dir, name))
+        log_message(LOG_WARN,
+                    "other users may be able to read %s in the data folder; give it to the user "
+                    "that ckptd runs as, or run chmod go= on it",
+                    name);
+    return 0;
+}
+
+/* Removes scratch files, and makes a folder private that an older ckptd or tar left open. The
+ * entries at the top are enough, since they guard all below them. So the folder itself may keep its
+ * mode if it serves another purpose too, or if it belongs to root, as a volume's top often does. */
+static int tidy(const struct data_dir *folder, struct error *err)
+{
+    bool has_other_files = false;
+
+    if (fs_list(folder->fd, ".", tidy_entry, &has_other_files, err) < 0)
+        return -1;
+    if (!has_other_files)
+        (void)make_private(folder->fd, ".");
+    return 0;
 }
 
 /* A disk too full even for an empty file must still start, so that is not a failure. */
@@ -100,9 +140,7 @@ static int enter(struct data_dir *folder, const char *path, struct error *err)
         return -1;
     if (folder->read_only)
         return 0;
-    if (fs_list(folder->fd, ".", remove_if_scratch, NULL, err) < 0)
-        return -1;
-    return open_reserve(folder, err);
+    return tidy(folder, err) < 0 ? -1 : open_reserve(folder, err);
 }
 
 int data_dir_open(const char *path, bool read_only, struct data_dir **out, struct error *err)

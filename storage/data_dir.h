@@ -18,6 +18,7 @@ enum { STORAGE_FORMAT = 2, DATA_DIR_STAMP_SIZE = 64 };
 #define DATA_DIR_STAMP_FILE "FORMAT"
 #define DATA_DIR_INDEX_FILE "index.db"
 #define DATA_DIR_BLOBS "blobs"
+#define DATA_DIR_CACHE "cache"
 
 struct data_dir {
     char *path; /* Absolute. */

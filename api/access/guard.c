@@ -26,6 +26,21 @@ static bool guard_host_is_local(const char *host)
     return !strcasecmp(name, "localhost") || !strcasecmp(name, "localhost.");
 }
 
+/* Whether a Host header, less its port, is one of the names between commas. */
+static bool host_is_listed(const char *host, const char *names)
+{
+    size_t size = *host == '[' ? strcspn(host, "]") + 1 : strcspn(host, ": \t");
+
+    while (*(names += strspn(names, ", "))) {
+        size_t length = strcspn(names, ", ");
+
+        if (length == size && strncasecmp(names, host, size) == 0)
+            return true;
+        names += length;
+    }
+    return false;
+}
+
 /* A browser says where a request comes from, and a page cannot change what it says. */
 static bool comes_from_another_site(const struct http_request *req, const char *host)
 {
@@ -35,7 +50,7 @@ static bool comes_from_another_site(const struct http_request *req, const char *
     if (site && strcmp(site, "same-origin") != 0 && strcmp(site, "none") != 0)
         return true;
     /* A proxy may have rewritten Host, which the browser's own verdict does not depend on. */
-    if (!origin || (site && !req->server->options.loopback_only))
+    if (!origin || (site && !req->server->options.allowed_hosts))
         return false;
     const char *scheme_end = strstr(origin, "://");
 
@@ -45,12 +60,14 @@ static bool comes_from_another_site(const struct http_request *req, const char *
 static int admit_anonymous(struct http_request *req, struct error *err)
 {
     const char *host = http_request_header(req, "Host");
+    const char *allowed = req->server->options.allowed_hosts;
 
     /* A page's own name can be made to resolve to 127.0.0.1, but it still arrives as Host. */
-    if (req->server->options.loopback_only && host && !guard_host_is_local(host))
+    if (allowed && host && !guard_host_is_local(host) && !host_is_listed(host, allowed))
         return error_set_code(err, CODE_FOREIGN_HOST,
-                              "without tokens this server answers only as localhost, not as "
-                              "'%.100s'; start it with --tokens or --allow-anonymous",
+                              "without tokens this server does not answer as '%.100s'; call it as "
+                              "localhost, add that name to --allowed-hosts, or start it with "
+                              "--tokens",
                               host);
     if (req->route->scope != SCOPE_NONE && comes_from_another_site(req, host))
         return error_set_code(err, CODE_FOREIGN_ORIGIN,

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 #include "api/access/small_file.h"
 #include "base/clock.h"
@@ -15,9 +16,13 @@
 #include "base/table.h"
 #include "base/text.h"
 
-/* Two writes can leave a file with one size and time, so it is also read again this often. A file
- * that is empty and younger than this is taken to be in the middle of a rewrite. */
-enum { REREAD_MS = 1000 };
+enum {
+    /* Two writes can leave a file with one size and time, so it is also read again this often. */
+    REREAD_MS = 1000,
+    /* An editor that saves the file may leave it absent or empty for a moment. */
+    SAVE_MS = 1000,
+    SAVE_POLL_MS = 10,
+};
 
 static const char *const SCOPE_NAMES[] = {
     [SCOPE_NONE] = "none",   [SCOPE_READ] = "read",      [SCOPE_WRITE] = "write",
@@ -33,6 +38,8 @@ struct token_list {
     struct arena arena;
     struct token_entry *entries;
     size_t count, capacity;
+    size_t fault_count;
+    struct error first_fault;
 };
 
 struct tokens {
@@ -42,7 +49,8 @@ struct tokens {
     struct token_list list;
     struct stat seen;
     int64_t read_at_us;
-    struct digest last_news; /* Of the content or the error last logged, so each is logged once. */
+    struct digest content; /* Of the text that `list` was made from. */
+    bool failing;          /* The file is unusable, and the log has said so. */
 };
 
 static int parse_glob(char *glob, struct arena *arena, struct grant *grant, struct error *err)
@@ -68,8 +76,12 @@ static int parse_line(char *line, unsigned number, struct token_list *list, stru
     size_t count = 0;
 
     for (char *word = strtok_r(line, SPACE, &rest); word && *word != '#' && count < 4;
-         word = strtok_r(NULL, SPACE, &rest))
+         word = strtok_r(NULL, SPACE, &rest)) {
+        if (strstr(word, "\u00a0"))
+            return error_set(err, ERROR_BAD_FORMAT,
+                             "it has a no-break space (U+00A0); type a plain space instead");
         words[count++] = word;
+    }
     if (count == 0)
         return 0;
     if (count != 2 && count != 3)
@@ -91,26 +103,46 @@ static int parse_line(char *line, unsigned number, struct token_list *list, stru
     return 0;
 }
 
-static int refuse_repeats(const struct token_list *list, struct error *err)
+static void note_fault(struct token_list *list, const struct error *fault)
 {
-    struct table lines = {0};
-    size_t earlier = 0;
+    if (list->fault_count++ == 0)
+        list->first_fault = *fault;
+}
+
+static bool grants_equal(const struct grant *a, const struct grant *b)
+{
+    return a->scope == b->scope &&
+           strcmp(a->run_glob ? a->run_glob : "*", b->run_glob ? b->run_glob : "*") == 0;
+}
+
+/* A token whose lines disagree gets no rights, since either line may be the one that is meant. */
+static int note_repeats(struct token_list *list, struct error *err)
+{
+    struct table firsts = {0};
+    size_t place = 0;
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < list->count; i++) {
-        const struct token_entry *entry = &list->entries[i];
+        struct token_entry *entry = &list->entries[i];
+        struct error fault;
 
-        if (table_get(&lines, &entry->digest, DIGEST_SIZE, &earlier))
-            rc = error_set(err, ERROR_BAD_FORMAT, "line %u repeats the token of line %zu",
-                           entry->grant.line, earlier);
-        else
-            rc = table_put(&lines, &entry->digest, DIGEST_SIZE, entry->grant.line, err);
+        if (!table_get(&firsts, &entry->digest, DIGEST_SIZE, &place)) {
+            rc = table_put(&firsts, &entry->digest, DIGEST_SIZE, i, err);
+            continue;
+        }
+        struct grant *first = &list->entries[place].grant;
+
+        error_record(&fault, CODE_BAD_FORMAT, "line %u repeats the token of line %u",
+                     entry->grant.line, first->line);
+        note_fault(list, &fault);
+        if (!grants_equal(first, &entry->grant))
+            first->scope = entry->grant.scope = SCOPE_NONE;
     }
-    table_release(&lines);
+    table_release(&firsts);
     return rc;
 }
 
-/* Cuts up the content in place. */
+/* Takes the sound lines and notes the others. It cuts up the content in place. */
 static int parse(struct buffer *content, struct token_list *list, struct error *err)
 {
     struct bytes text = text_skip_bom((struct bytes){content->data, content->size});
@@ -121,58 +153,75 @@ static int parse(struct buffer *content, struct token_list *list, struct error *
     /* A lone CR ends a line too, or a comment would swallow the tokens after it. */
     for (char *cr = rest; (cr = strchr(cr, '\r')); cr++)
         *cr = cr[1] == '\n' ? ' ' : '\n';
-    for (unsigned number = 1; rest; number++)
-        if (parse_line(strsep(&rest, "\n"), number, list, err) < 0)
-            return error_wrap(err, "line %u", number);
-    return refuse_repeats(list, err);
+    for (unsigned number = 1; rest; number++) {
+        if (parse_line(strsep(&rest, "\n"), number, list, err) == 0)
+            continue;
+        if (err->kind != ERROR_BAD_FORMAT)
+            return -1;
+        error_prefix(err, "line %u", number);
+        note_fault(list, err);
+    }
+    return note_repeats(list, err);
+}
+
+static void clear_list(struct token_list *list)
+{
+    arena_release(&list->arena);
+    *list = (struct token_list){0};
+}
+
+/* Reads the file, and waits for a save that may be under way before it gives up any token. */
+static int read_saved(const struct tokens *tokens, struct buffer *content, struct error *err)
+{
+    int64_t give_up_us = clock_steady_us() + SAVE_MS * INT64_C(1000);
+
+    for (;;) {
+        int rc = small_file_read(tokens->path, content, err);
+
+        if (content->size > 0 || tokens->list.count == 0 || clock_steady_us() >= give_up_us)
+            return rc;
+        usleep(SAVE_POLL_MS * 1000);
+    }
 }
 
 static int replace_list(struct tokens *tokens, struct buffer *content, struct error *err)
 {
-    struct token_list list = {0};
+    struct digest digest = digest_of(content->data, content->size);
+    struct token_list *list = &tokens->list;
 
-    if (parse(content, &list, err) < 0) {
-        arena_release(&list.arena);
+    if (digest_equal(&digest, &tokens->content))
+        return 0;
+    tokens->content = digest;
+    clear_list(list);
+    if (parse(content, list, err) < 0)
         return error_wrap(err, "%s", tokens->path);
-    }
-    arena_release(&tokens->list.arena);
-    tokens->list = list;
+    if (list->fault_count > 0)
+        log_message(LOG_WARN, "ignoring %zu faulty line(s) of %s; the first: %s", list->fault_count,
+                    tokens->path, list->first_fault.message);
+    else
+        log_message(LOG_INFO, "read %zu tokens from %s", list->count, tokens->path);
     return 0;
 }
 
-static bool is_news(struct tokens *tokens, struct digest news)
-{
-    bool fresh = !digest_equal(&news, &tokens->last_news);
-
-    tokens->last_news = news;
-    return fresh;
-}
-
-static bool is_being_rewritten(const struct tokens *tokens, const struct buffer *content)
-{
-    struct stat now;
-
-    return content->size == 0 && stat(tokens->path, &now) == 0 &&
-           llabs(clock_now_ms() - (now.st_ctim.tv_sec * 1000 + now.st_ctim.tv_nsec / 1000000)) <
-               REREAD_MS;
-}
-
-static void reload(struct tokens *tokens)
+static void reload(struct tokens *tokens, bool changed)
 {
     struct buffer content = {0};
     struct error err = {0};
-    int rc = small_file_read(tokens->path, &content, &err);
+    int rc = read_saved(tokens, &content, &err);
 
-    if (rc == 0 && !is_being_rewritten(tokens, &content)) {
-        struct digest news = digest_of(content.data, content.size);
-
-        if (!digest_equal(&news, &tokens->last_news))
-            rc = replace_list(tokens, &content, &err);
-        if (rc == 0 && is_news(tokens, news))
-            log_message(LOG_INFO, "read %zu tokens from %s", tokens->list.count, tokens->path);
+    /* A file that shows no change has revoked nothing, even if it cannot be read just now. */
+    if (rc < 0 && !changed)
+        goto out;
+    if (rc == 0)
+        rc = replace_list(tokens, &content, &err);
+    if (rc < 0) {
+        if (!tokens->failing)
+            log_message(LOG_WARN, "refusing every token: %s", err.message);
+        clear_list(&tokens->list);
+        tokens->content = (struct digest){0};
     }
-    if (rc < 0 && is_news(tokens, digest_of(err.message, strlen(err.message))))
-        log_message(LOG_WARN, "keeping the old tokens: %s", err.message);
+    tokens->failing = rc < 0;
+out:
     small_file_release(&content);
 }
 
@@ -184,33 +233,37 @@ static void refresh(struct tokens *tokens)
 
     if (!tokens->reloads)
         return;
-    stat(tokens->path, &now);
-    if (now.st_ino == seen->st_ino && now.st_size == seen->st_size &&
-        now.st_ctim.tv_sec == seen->st_ctim.tv_sec &&
-        now.st_ctim.tv_nsec == seen->st_ctim.tv_nsec &&
-        now_us - tokens->read_at_us < REREAD_MS * 1000)
+
+    bool changed = stat(tokens->path, &now) < 0 || now.st_ino != seen->st_ino ||
+                   now.st_size != seen->st_size || now.st_ctim.tv_sec != seen->st_ctim.tv_sec ||
+                   now.st_ctim.tv_nsec != seen->st_ctim.tv_nsec;
+
+    if (!changed && now_us - tokens->read_at_us < REREAD_MS * 1000)
         return;
     tokens->seen = now;
-    tokens->read_at_us = now_us;
-    reload(tokens);
+    reload(tokens, changed);
+    tokens->read_at_us = clock_steady_us();
 }
 
 int tokens_open(const char *path, struct tokens **out, struct error *err)
 {
     struct tokens *tokens = mem_alloc(1, sizeof *tokens, err);
     struct buffer content = {0};
-    struct stat status;
     int rc = -1;
 
     if (!tokens)
         return -1;
     *tokens = (struct tokens){.path = mem_strdup(path, err), .lock = PTHREAD_MUTEX_INITIALIZER};
+    tokens->reloads = stat(path, &tokens->seen) == 0 && S_ISREG(tokens->seen.st_mode);
     if (!tokens->path || small_file_read(path, &content, err) < 0)
         goto out;
-    tokens->reloads = stat(path, &status) == 0 && S_ISREG(status.st_mode);
-    tokens->last_news = digest_of(content.data, content.size);
-    if (replace_list(tokens, &content, err) < 0)
+    tokens->content = digest_of(content.data, content.size);
+    if (parse(&content, &tokens->list, err) < 0 || tokens->list.fault_count > 0) {
+        if (tokens->list.fault_count > 0)
+            *err = tokens->list.first_fault;
+        error_prefix(err, "%s", path);
         goto out;
+    }
     if (tokens->list.count == 0) {
         error_record(err, CODE_BAD_FORMAT,
                      "%s has no token; write one TOKEN SCOPE [RUN-GLOB] per line", path);

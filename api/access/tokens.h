@@ -2,7 +2,8 @@
  *
  * 1. Only digests of tokens are kept, and every one is compared in constant time.
  * 2. No message quotes the file, since any word of a faulty line may be a token.
- * 3. A changed file takes effect with the next request; a bad one keeps the old tokens.
+ * 3. A changed file takes effect with the next request. Only its sound lines count, and a file that
+ *    stays absent, empty or unreadable for a second has none. Requests wait during that second.
  *
  * Threads may share the handle. */
 #ifndef API_ACCESS_TOKENS_H
@@ -23,7 +24,7 @@ struct grant {
     unsigned line;        /* Of the token in the file; 0 if no token was needed. */
 };
 
-/* The caller ends *out with tokens_close, which accepts NULL. */
+/* A faulty line is an error here. The caller ends *out with tokens_close, which accepts NULL. */
 int tokens_open(const char *path, struct tokens **out, struct error *err);
 void tokens_close(struct tokens *tokens);
 

@@ -16,8 +16,10 @@ struct http_options {
     const struct http_route *const *routes; /* Ends with NULL. */
     struct store *store;
     struct tokens *tokens; /* NULL if every client may do everything. */
-    bool loopback_only;    /* Refuse a Host that does not name this machine. */
-    const char *tls_cert;  /* PEM text; NULL for plain HTTP. */
+    /* With no tokens, the names between commas that Host may have beside localhost. NULL lets any
+     * name in. */
+    const char *allowed_hosts;
+    const char *tls_cert; /* PEM text; NULL for plain HTTP. */
     const char *tls_key;
     unsigned max_downloads, max_uploads;
     unsigned max_connections; /* More than the two above together. */

@@ -81,6 +81,14 @@ static int open_revision(struct http_request *req, struct version **out, struct 
 static int answer_with(answer_fn *answer, struct http_request *req, struct error *err)
 {
     struct version *version = NULL;
+
+    if (http_request_header(req, "Checkpoint-Output-Key")) {
+        error_record(err, CODE_BAD_REQUEST,
+                     "the hub cannot encrypt a reply; leave out Checkpoint-Output-Key, or fetch "
+                     "weights.ckpt from /v1/checkpoints");
+        return refuse(req, NULL, err);
+    }
+
     int rc = open_revision(req, &version, err);
 
     /* A missing file's reply names the commit too: the client remembers its absence by that. */

@@ -9,9 +9,14 @@
 
 static const enum document_kind layout = DOCUMENT_LAYOUT, name_map = DOCUMENT_NAME_MAP;
 
-static enum document_kind kind_of(const struct http_request *req)
+static struct document_request request_of(const struct http_request *req)
 {
-    return *(const enum document_kind *)req->route->context;
+    return (struct document_request){
+        .kind = *(const enum document_kind *)req->route->context,
+        .name = http_request_capture(req, "name"),
+        .token_runs = req->grant.run_glob ? req->grant.run_glob : DOCUMENT_ALL_RUNS,
+        .runs = http_request_parameter(req, "runs"),
+    };
 }
 
 static int list_documents(struct http_request *req, struct error *err)
@@ -20,7 +25,7 @@ static int list_documents(struct http_request *req, struct error *err)
     struct page page;
 
     if (route_page(req, &page, err) < 0 ||
-        documents_list(req->store, kind_of(req), page, &body, err) < 0)
+        documents_list(req->store, request_of(req), page, &body, err) < 0)
         return -1;
     return http_reply_json(req, 200, body, err);
 }
@@ -30,8 +35,8 @@ static int put_document(struct http_request *req, struct error *err)
     json_t *summary = NULL;
     bool created = false;
 
-    if (documents_put(req->store, kind_of(req), http_request_capture(req, "name"),
-                      http_request_body(req), &created, &summary, err) < 0)
+    if (documents_put(req->store, request_of(req), http_request_body(req), &created, &summary,
+                      err) < 0)
         return -1;
     return http_reply_json(req, created ? 201 : 200, summary, err);
 }
@@ -41,8 +46,8 @@ static int get_document(struct http_request *req, struct error *err)
     const char *content_type = NULL;
     struct buffer body = {0};
 
-    if (documents_get(req->store, kind_of(req), http_request_capture(req, "name"),
-                      http_request_parameter(req, "format"), &body, &content_type, err) < 0) {
+    if (documents_get(req->store, request_of(req), http_request_parameter(req, "format"), &body,
+                      &content_type, err) < 0) {
         buffer_release(&body);
         return -1;
     }
@@ -51,23 +56,25 @@ static int get_document(struct http_request *req, struct error *err)
 
 static int delete_document(struct http_request *req, struct error *err)
 {
-    if (documents_delete(req->store, kind_of(req), http_request_capture(req, "name"), err) < 0)
+    if (documents_delete(req->store, request_of(req), err) < 0)
         return -1;
     return http_reply_empty(req, 204);
 }
 
 const struct http_route document_routes[] = {
     {"GET", LAYOUTS, list_documents, "limit after", .scope = SCOPE_READ, .context = &layout},
-    {"GET", LAYOUTS "/{name}", get_document, "format", .scope = SCOPE_READ, .load = LOAD_WORK,
+    {"GET", LAYOUTS "/{name}", get_document, "format runs", .scope = SCOPE_READ, .load = LOAD_WORK,
      .context = &layout},
     {"PUT", LAYOUTS "/{name}", put_document, .max_body = LIMIT_DOCUMENT, .scope = SCOPE_WRITE,
      .load = LOAD_WORK, .context = &layout},
-    {"DELETE", LAYOUTS "/{name}", delete_document, .scope = SCOPE_ADMIN, .context = &layout},
+    {"DELETE", LAYOUTS "/{name}", delete_document, "runs", .scope = SCOPE_ADMIN,
+     .context = &layout},
     {"GET", NAME_MAPS, list_documents, "limit after", .scope = SCOPE_READ, .context = &name_map},
-    {"GET", NAME_MAPS "/{name}", get_document, .scope = SCOPE_READ, .load = LOAD_WORK,
+    {"GET", NAME_MAPS "/{name}", get_document, "runs", .scope = SCOPE_READ, .load = LOAD_WORK,
      .context = &name_map},
     {"PUT", NAME_MAPS "/{name}", put_document, .max_body = LIMIT_DOCUMENT, .scope = SCOPE_WRITE,
      .load = LOAD_WORK, .context = &name_map},
-    {"DELETE", NAME_MAPS "/{name}", delete_document, .scope = SCOPE_ADMIN, .context = &name_map},
+    {"DELETE", NAME_MAPS "/{name}", delete_document, "runs", .scope = SCOPE_ADMIN,
+     .context = &name_map},
     {0},
 };

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "checkpoint/catalog/version_record.h"
+#include "checkpoint/names.h"
 #include "storage/index/files.h"
 
 static json_t *integer_or_null(int64_t value)
@@ -14,7 +15,7 @@ static json_t *files_json(const struct file_row *files, size_t count)
     json_t *list = json_array();
 
     for (const struct file_row *file = files; count > 0; file++, count--) {
-        if (file->state == FILE_WHOLE)
+        if (file->state == FILE_WHOLE && !names_is_in_git(file->path))
             json_push(&list, json_pack("{s:s, s:I, s:s, s:o}", "path", file->path, "bytes",
                                        (json_int_t)file->bytes, "format", file->format, "rank",
                                        integer_or_null(file->rank)));

@@ -94,7 +94,8 @@ int commit_precheck(struct store *store, const char *run, const char *version,
     if (index_commit_status(store->index, run, version, "", NULL, &status, err) < 0 ||
         check_name(&status, run, version, err) < 0 ||
         (options->replace && check_untagged(&status, err) < 0) ||
-        (options->layout && documents_load_layout(store, options->layout, NULL, &layout, err) < 0))
+        (options->layout &&
+         documents_load_layout(store, run, options->layout, NULL, &layout, err) < 0))
         return -1;
     layout_free(layout);
     return 0;
@@ -190,6 +191,7 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
     struct proof proof = {0};
     struct proof_request request = {
         .store = commit->store,
+        .run = commit->run,
         .options = commit->options,
         .metadata = commit->metadata,
         .rows = files,

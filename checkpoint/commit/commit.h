@@ -25,6 +25,7 @@ struct commit_options {
     bool allow_equal_slices, allow_late_ranks;
     bool replace;
     bool dry_run;
+    bool git_left_out; /* The upload had a .git folder, so the manifest warns of its absence. */
     struct bytes body; /* Empty, or {"metadata": {...}}. */
 };
 

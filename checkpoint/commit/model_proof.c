@@ -190,8 +190,9 @@ static int prove(const struct model_task *task, struct source_layout *layout, st
     job.mindformers = layout->layout;
     job.metadata = layout->found_in;
     if ((options->ranks && ranks_check(&job, options->ranks, &out->missing_ranks, err) < 0) ||
-        (!layout->layout && source_layout_find(task->store, task->survey, task->candidate, options,
-                                               layout, task->warnings, err) < 0) ||
+        (!layout->layout &&
+         source_layout_find(task->store, task->run, task->survey, task->candidate, options, layout,
+                            task->warnings, err) < 0) ||
         !(sources = start_record(task, arena, &out->record, err)))
         return -1;
     if (has_unverified_file(task->candidate))

@@ -10,6 +10,7 @@
 /* Everything is borrowed. */
 struct model_task {
     struct store *store;
+    const char *run;
     struct survey *survey;
     struct candidate *candidate;          /* MindFormers' metadata may correct its ranks. */
     const struct commit_options *options; /* As they apply to this model. */

@@ -126,6 +126,7 @@ static int prove_candidate(struct proving *proving, struct candidate *candidate,
     struct commit_options options = options_for(proving, candidate, is_meant);
     struct model_task task = {
         .store = proving->request->store,
+        .run = proving->request->run,
         .survey = &proving->survey,
         .candidate = candidate,
         .options = &options,
@@ -197,7 +198,11 @@ static int prove(struct proving *proving, struct proof *out, struct error *err)
     struct version_record *record = &proving->record;
     struct survey *survey = &proving->survey;
 
-    if (prepare_input(proving, err) < 0)
+    if (prepare_input(proving, err) < 0 ||
+        (request->options->git_left_out &&
+         warnings_add(&proving->warnings, err, "git_left_out",
+                      "the tar's .git folders were not stored, since they may hold credentials; "
+                      "tar --exclude=.git saves sending them") < 0))
         return -1;
     if (unfinished_check(&proving->input, request->rows, request->row_count,
                          request->options->allow_missing_ranks, &proving->warnings, err) < 0)

@@ -9,6 +9,7 @@
 /* Everything is borrowed. */
 struct proof_request {
     struct store *store;
+    const char *run;
     const struct commit_options *options;
     json_t *metadata;            /* NULL if there is none. */
     const struct file_row *rows; /* In every state but dropped, by path. */

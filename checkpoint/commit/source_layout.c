@@ -61,7 +61,7 @@ static int find_strategy(struct survey *survey, const struct candidate *candidat
     return rc;
 }
 
-int source_layout_find(struct store *store, struct survey *survey,
+int source_layout_find(struct store *store, const char *run, struct survey *survey,
                        const struct candidate *candidate, const struct commit_options *options,
                        struct source_layout *out, struct warnings *warnings, struct error *err)
 {
@@ -69,7 +69,7 @@ int source_layout_find(struct store *store, struct survey *survey,
 
     out->name = options->layout;
     if (options->layout)
-        return documents_load_layout(store, options->layout, NULL, &out->layout, err);
+        return documents_load_layout(store, run, options->layout, NULL, &out->layout, err);
     if (pytorch_is_sharded(survey->in, candidate, &is_pytorch, err) < 0)
         return -1;
     if (is_pytorch) {

@@ -19,7 +19,7 @@ struct source_layout {
 
 /* For any candidate but a MindFormers save. Rank files with neither a layout nor ranks= are
  * "layout_required". */
-int source_layout_find(struct store *store, struct survey *survey,
+int source_layout_find(struct store *store, const char *run, struct survey *survey,
                        const struct candidate *candidate, const struct commit_options *options,
                        struct source_layout *out, struct warnings *warnings, struct error *err);
 void source_layout_release(struct source_layout *source);

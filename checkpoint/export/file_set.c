@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "base/mem.h"
+#include "checkpoint/names.h"
 
 static void destroy_folder(struct cached *cached)
 {
@@ -129,6 +130,8 @@ int file_set_add_original(struct file_set *folder, const char *path, const struc
 {
     const struct byte_source *source;
 
+    if (names_is_in_git(file->path))
+        return 0;
     if (!path || !(path = arena_strdup(&folder->arena, path, err)) ||
         byte_source_new_original(file, &source, err) < 0)
         return -1;

@@ -47,7 +47,7 @@ void file_set_close(const struct file_set *folder);
  * failure that is already in `err`. */
 int file_set_add(struct file_set *folder, const char *path, byte_source_build *build,
                  const void *what, struct error *err);
-/* The path and the row are copied. */
+/* The path and the row are copied. A file of a .git folder is left out. */
 int file_set_add_original(struct file_set *folder, const char *path, const struct file_row *file,
                           struct error *err);
 /* The bytes are copied. */

@@ -85,8 +85,8 @@ static int build_from(const struct loading *loading, struct model_builder *build
     struct model_order order = order_of(loading);
     struct model_findings findings;
 
-    if (documents_load_layout(loading->version->store, loading->from, &loading->layout,
-                              &builder->layout, err) < 0 ||
+    if (documents_load_layout(loading->version->store, loading->version->row.run, loading->from,
+                              &loading->layout, &builder->layout, err) < 0 ||
         add_sources(loading, builder, err) < 0)
         return -1;
     if (model_builder_fit(builder, loading->record->job_ranks, err) < 0 ||
@@ -163,7 +163,8 @@ static int open_chosen(struct loading *loading, const char *from, struct bytes k
 
     if (from && strcmp(from, "source") != 0) {
         loading->from = from;
-        if (documents_digest(version->store, DOCUMENT_LAYOUT, from, &loading->layout, err) < 0)
+        if (documents_digest(version->store, DOCUMENT_LAYOUT, version->row.run, from,
+                             &loading->layout, err) < 0)
             return -1;
     }
     loading->identity = model_identity(version->row.id, is_main ? NULL : loading->record->name,

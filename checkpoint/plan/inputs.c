@@ -48,8 +48,8 @@ int inputs_init(struct view_inputs *inputs, struct version *version,
     if (own_request(&inputs->request, &inputs->arena, err) < 0)
         return -1;
     if (request->name_map) {
-        if (documents_open(store, DOCUMENT_NAME_MAP, request->name_map, &inputs->name_map_document,
-                           err) < 0)
+        if (documents_open(store, DOCUMENT_NAME_MAP, version->row.run, request->name_map,
+                           &inputs->name_map_document, err) < 0)
             return -1;
         inputs->name_map = inputs->name_map_document->name_map;
     }
@@ -111,8 +111,8 @@ int inputs_load_model(struct view_inputs *inputs, struct error *err)
         return -1;
     inputs->source_layout = request->layout && strcmp(request->layout, "source") == 0;
     if (request->layout && !inputs->source_layout) {
-        if (documents_open(inputs->store, DOCUMENT_LAYOUT, request->layout,
-                           &inputs->layout_document, err) < 0)
+        if (documents_open(inputs->store, DOCUMENT_LAYOUT, inputs->version->row.run,
+                           request->layout, &inputs->layout_document, err) < 0)
             return -1;
         inputs->layout = inputs->layout_document->layout;
     }

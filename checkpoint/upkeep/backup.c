@@ -30,7 +30,7 @@ static int begin_member(struct backup *backup, size_t file, struct error *err)
 
     buffer_clear(&backup->header);
     if (snapshot_describe(backup->snapshot, file, &member, err) < 0 ||
-        tar_header(&backup->header, member.path, member.size, backup->taken_at, err) < 0)
+        tar_header(&backup->header, member.path, member.size, backup->taken_at, 0600, err) < 0)
         return -1;
     backup->file = file;
     backup->file_size = member.size;

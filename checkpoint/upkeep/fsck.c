@@ -176,17 +176,18 @@ static int check_documents_of(struct fsck *fsck, enum document_kind kind, struct
                               struct error *err)
 {
     struct index *index = fsck->store->index;
-    struct document_row *rows = NULL;
+    struct document_rows rows = {0};
     struct buffer body = {0};
-    size_t count = 0;
-    int rc = index_documents_list(index, kind, "", INT32_MAX, arena, &rows, &count, err);
+    int rc = index_documents_list(index, kind, "", INT32_MAX, arena, &rows, err);
 
-    for (size_t i = 0; rc == 0 && i < count; i++) {
+    for (size_t i = 0; rc == 0 && i < rows.count; i++) {
+        struct document_key key = rows.items[i].key;
+
         buffer_clear(&body);
-        if (index_document_get(index, kind, rows[i].name, &body, err) == 0)
+        if (index_document_get(index, key, &body, err) == 0)
             continue;
         if (is_finding(err))
-            report(fsck, "%s %s: %s", document_kind_name(kind), rows[i].name, err->message);
+            report(fsck, "%s %s: %s", document_kind_name(kind), key.name, err->message);
         else
             rc = -1;
     }

@@ -53,6 +53,11 @@ static int check_request(struct upload *upload, struct error *err)
     if (request->path) {
         if (names_parse_path(request->path, upload->path, err) < 0)
             return -1;
+        if (names_is_in_git(upload->path))
+            return error_set_code(err, CODE_BAD_PATH,
+                                  "the path '%.300s' is in a .git folder, which may hold "
+                                  "credentials and is never stored; leave that folder out",
+                                  upload->path);
         request->path = upload->path;
     } else {
         if (request->commit)

@@ -3,6 +3,7 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "checkpoint/commit/commit.h"
+#include "checkpoint/names.h"
 #include "checkpoint/upload/head.h"
 #include "checkpoint/upload/staging.h"
 #include "formats/tar/tar.h"
@@ -14,6 +15,8 @@ struct version_upload {
     struct head head;
     bool started;
     struct tar_parser *tar; /* NULL for a lone file. */
+    bool skipping;          /* The tar's current member lies in a .git folder. */
+    bool git_left_out;
 };
 
 int version_upload_begin(struct store *store, const struct upload_request *request,
@@ -45,25 +48,47 @@ void version_upload_close(struct version_upload *upload)
     free(upload);
 }
 
-static int on_begin(void *staging, const char *path, uint64_t size, struct error *err)
+static bool skips(struct version_upload *upload, const char *path)
 {
+    upload->skipping = names_is_in_git(path);
+    upload->git_left_out |= upload->skipping;
+    return upload->skipping;
+}
+
+static int on_begin(void *context, const char *path, uint64_t size, struct error *err)
+{
+    struct version_upload *upload = context;
+
     (void)size;
-    return staging_begin_file(staging, path, err);
+    return skips(upload, path) ? 0 : staging_begin_file(upload->staging, path, err);
 }
 
-static int on_data(void *staging, struct bytes bytes, struct error *err)
+static int on_data(void *context, struct bytes bytes, struct error *err)
 {
-    return staging_feed(staging, bytes, err);
+    struct version_upload *upload = context;
+
+    return upload->skipping ? 0 : staging_feed(upload->staging, bytes, err);
 }
 
-static int on_end(void *staging, struct error *err)
+static int on_end(void *context, struct error *err)
 {
-    return staging_end_file(staging, err);
+    struct version_upload *upload = context;
+
+    return upload->skipping ? 0 : staging_end_file(upload->staging, err);
 }
 
-static int on_link(void *staging, const char *path, const char *target, struct error *err)
+static int on_link(void *context, const char *path, const char *target, struct error *err)
 {
-    return staging_link(staging, path, target, err);
+    struct version_upload *upload = context;
+
+    if (skips(upload, path))
+        return 0;
+    if (names_is_in_git(target))
+        return error_set(err, ERROR_BAD_FORMAT,
+                         "'%.300s' is a link into a .git folder, which is never stored; pack the "
+                         "folder with tar -h --exclude=.git",
+                         path);
+    return staging_link(upload->staging, path, target, err);
 }
 
 static int take(struct version_upload *upload, struct bytes input, struct error *err)
@@ -76,7 +101,7 @@ static int take(struct version_upload *upload, struct bytes input, struct error 
 
 static int choose_reader(struct version_upload *upload, enum file_type content, struct error *err)
 {
-    struct tar_sink sink = {upload->staging, on_begin, on_data, on_end, on_link};
+    struct tar_sink sink = {upload, on_begin, on_data, on_end, on_link};
 
     switch (content) {
     case FILE_TYPE_TAR:
@@ -119,8 +144,11 @@ static int commit(struct version_upload *upload, int64_t staged, struct upload_r
                   struct error *err)
 {
     struct commit_result outcome = {0};
-    int rc = commit_staged(upload->store, staged, upload->request->commit, &outcome, err);
+    struct commit_options options = *upload->request->commit;
+    int rc;
 
+    options.git_left_out = upload->git_left_out;
+    rc = commit_staged(upload->store, staged, &options, &outcome, err);
     if (rc == 0) {
         result->created = outcome.created;
         result->body = json_incref(outcome.manifest);

@@ -66,13 +66,13 @@ static void write_octal(uint8_t *block, struct tar_field field, uint64_t value)
 }
 
 void tar_block_make(uint8_t *block, enum tar_type type, const char *name, uint64_t size,
-                    uint64_t mtime)
+                    uint64_t mtime, unsigned mode)
 {
     static const uint8_t MAGIC[] = {'u', 's', 't', 'a', 'r', 0, '0', '0'};
 
     memset(block, 0, TAR_BLOCK_SIZE);
     memcpy(block + TAR_NAME.offset, name, strnlen(name, TAR_NAME.size));
-    write_octal(block, TAR_MODE, 0644);
+    write_octal(block, TAR_MODE, mode);
     write_octal(block, TAR_UID, 0);
     write_octal(block, TAR_GID, 0);
     write_octal(block, TAR_SIZE, size);

@@ -42,6 +42,6 @@ struct bytes tar_block_text(const uint8_t *block, struct tar_field field);
 bool tar_block_number(const uint8_t *block, struct tar_field field, uint64_t *out);
 /* Fills a block with a ustar header. The name is cut to fit, and the numbers must fit. */
 void tar_block_make(uint8_t *block, enum tar_type type, const char *name, uint64_t size,
-                    uint64_t mtime);
+                    uint64_t mtime, unsigned mode);
 
 #endif

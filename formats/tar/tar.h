@@ -41,7 +41,7 @@ bool tar_is_header(const uint8_t block[TAR_BLOCK_SIZE]);
 
 /* Appends the header of a regular file, with PAX records where the path or the size needs them.
  * `mtime` is in seconds. The file's bytes follow, then tar_padding(size) zero bytes. */
-int tar_header(struct buffer *out, const char *path, uint64_t size, uint64_t mtime,
+int tar_header(struct buffer *out, const char *path, uint64_t size, uint64_t mtime, unsigned mode,
                struct error *err);
 size_t tar_padding(uint64_t size);
 

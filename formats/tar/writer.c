@@ -35,15 +35,15 @@ static int append_record(struct buffer *out, const char *key, const char *value,
 }
 
 static int append_block(struct buffer *out, enum tar_type type, const char *name, uint64_t size,
-                        uint64_t mtime, struct error *err)
+                        uint64_t mtime, unsigned mode, struct error *err)
 {
     uint8_t block[TAR_BLOCK_SIZE];
 
-    tar_block_make(block, type, name, size > OCTAL_MAX ? 0 : size, min_u64(mtime, OCTAL_MAX));
+    tar_block_make(block, type, name, size > OCTAL_MAX ? 0 : size, min_u64(mtime, OCTAL_MAX), mode);
     return buffer_append(out, block, sizeof block, err);
 }
 
-int tar_header(struct buffer *out, const char *path, uint64_t size, uint64_t mtime,
+int tar_header(struct buffer *out, const char *path, uint64_t size, uint64_t mtime, unsigned mode,
                struct error *err)
 {
     struct buffer records = {0};
@@ -55,11 +55,11 @@ int tar_header(struct buffer *out, const char *path, uint64_t size, uint64_t mti
         (size > OCTAL_MAX && append_record(&records, "size", digits, err) < 0))
         goto out;
     if (records.size > 0 &&
-        (append_block(out, TAR_TYPE_PAX, "PaxHeader", records.size, mtime, err) < 0 ||
+        (append_block(out, TAR_TYPE_PAX, "PaxHeader", records.size, mtime, mode, err) < 0 ||
          buffer_append(out, records.data, records.size, err) < 0 ||
          buffer_append_fill(out, 0, tar_padding(records.size), err) < 0))
         goto out;
-    rc = append_block(out, TAR_TYPE_FILE, path, size, mtime, err);
+    rc = append_block(out, TAR_TYPE_FILE, path, size, mtime, mode, err);
 out:
     buffer_release(&records);
     return rc;

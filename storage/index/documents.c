@@ -1,64 +1,80 @@
 #include "storage/index/documents.h"
 
+#include <string.h>
+
 #include "base/clock.h"
-#include "base/digest.h"
+#include "base/glob.h"
 #include "storage/index/meanings.h"
 #include "storage/index/rows.h"
+
+#define SELECT_ROWS                                                                                \
+    "SELECT kind, name, runs, digest, CAST(length(body) AS BIGINT), created_at FROM documents"
+#define WHERE_KEY " WHERE kind = $1 AND name = $2 AND runs = $3"
+#define KEY_VALUES(key) DB_INT((key).kind), DB_TEXT((key).name), DB_TEXT((key).runs)
 
 const char *document_kind_name(enum document_kind kind)
 {
     return kind == DOCUMENT_LAYOUT ? "layout" : "name map";
 }
 
-static int refuse_unknown(enum document_kind kind, const char *name, struct error *err)
+int document_refuse_unknown(enum document_kind kind, const char *name, struct error *err)
 {
     return error_set(err, ERROR_NOT_FOUND, "there is no %s '%s'; upload it first",
                      document_kind_name(kind), name);
 }
 
 struct document {
-    enum document_kind kind;
-    const char *name;
+    struct document_key key;
     struct bytes body;
     struct digest digest;
     bool created;
 };
 
-static int insert_document(struct db *db, void *context, struct error *err)
+static int compare_with_stored(const struct db_row *row, void *context, struct error *err)
 {
     struct document *doc = context;
-    struct db_value kind = DB_INT(doc->kind), name = DB_TEXT(doc->name);
-    struct db_value digest = DB_BLOB(doc->digest.bytes, DIGEST_SIZE);
-    int64_t same;
+    const char *runs = db_row_text(row, 0);
 
-    if (db_query_int(db,
-                     "SELECT CASE WHEN digest = $3 THEN 1 ELSE 0 END FROM documents"
-                     " WHERE kind = $1 AND name = $2",
-                     DB_ARGS(kind, name, digest), -1, &same, err) < 0)
-        return -1;
-    if (same == 0)
+    if (!glob_overlaps(runs, doc->key.runs))
+        return 0;
+    if (!db_row_int(row, 1))
         return error_set(err, ERROR_CONFLICT,
                          "the %s '%s' exists with another body and never changes; choose another "
                          "name, or delete it first",
-                         document_kind_name(doc->kind), doc->name);
-    doc->created = same < 0;
+                         document_kind_name(doc->key.kind), doc->key.name);
+    doc->created = doc->created && !glob_covers(runs, doc->key.runs);
+    return 0;
+}
+
+static int insert_document(struct db *db, void *context, struct error *err)
+{
+    struct document *doc = context;
+    struct db_value digest = DB_BLOB(doc->digest.bytes, DIGEST_SIZE);
+
+    doc->created = true;
+    if (db_query(db,
+                 "SELECT runs, CAST(CASE WHEN digest = $3 THEN 1 ELSE 0 END AS BIGINT)"
+                 " FROM documents WHERE kind = $1 AND name = $2",
+                 DB_ARGS(DB_INT(doc->key.kind), DB_TEXT(doc->key.name), digest),
+                 compare_with_stored, doc, err) < 0)
+        return -1;
     if (!doc->created)
         return 0;
-    if (meanings_note(db, meanings_document_scope(doc->kind), doc->name,
+    if (meanings_note(db, meanings_document_scope(doc->key.kind), doc->key.name,
                       (struct bytes){doc->digest.bytes, DIGEST_SIZE}, err) < 0)
         return -1;
     return db_run(db,
-                  "INSERT INTO documents (kind, name, digest, created_at, body)"
-                  " VALUES ($1, $2, $3, $4, $5)",
-                  DB_ARGS(kind, name, digest, DB_INT(clock_now_ms()),
+                  "INSERT INTO documents (kind, name, runs, digest, created_at, body)"
+                  " VALUES ($1, $2, $3, $4, $5, $6)",
+                  DB_ARGS(KEY_VALUES(doc->key), digest, DB_INT(clock_now_ms()),
                           DB_BLOB(doc->body.data, doc->body.size)),
                   NULL, err);
 }
 
-int index_document_put(struct index *index, enum document_kind kind, const char *name,
-                       struct bytes body, bool *created, struct error *err)
+int index_document_put(struct index *index, struct document_key key, struct bytes body,
+                       bool *created, struct error *err)
 {
-    struct document doc = {kind, name, body, digest_of(body.data, body.size), false};
+    struct document doc = {key, body, digest_of(body.data, body.size), false};
 
     if (db_transact(index, DB_WRITE, insert_document, &doc, err) < 0)
         return -1;
@@ -82,59 +98,78 @@ static int add_checked_body(const struct db_row *row, void *context, struct erro
     return copy->data ? 0 : -1;
 }
 
-int index_document_get(struct index *index, enum document_kind kind, const char *name,
-                       struct buffer *out, struct error *err)
+int index_document_get(struct index *index, struct document_key key, struct buffer *out,
+                       struct error *err)
 {
     struct arena arena = {0};
     struct row_list list = {.arena = &arena};
-    int rc =
-        rows_load_list(index, "SELECT digest, body FROM documents WHERE kind = $1 AND name = $2",
-                       DB_ARGS(DB_INT(kind), DB_TEXT(name)), add_checked_body, &list, err);
+    int rc = rows_load_list(index, "SELECT digest, body FROM documents" WHERE_KEY,
+                            DB_ARGS(KEY_VALUES(key)), add_checked_body, &list, err);
     const struct bytes *body = list.items;
 
     if (rc == 0)
         rc = list.count ? buffer_append(out, body->data, body->size, err)
-                        : refuse_unknown(kind, name, err);
+                        : document_refuse_unknown(key.kind, key.name, err);
     arena_release(&arena);
     return rc;
 }
 
-int index_document_delete(struct index *index, enum document_kind kind, const char *name,
-                          struct error *err)
+int index_document_delete(struct index *index, struct document_key key, struct error *err)
 {
     int64_t changed;
 
-    if (rows_change(index, DB_WRITE_FREE, "DELETE FROM documents WHERE kind = $1 AND name = $2",
-                    DB_ARGS(DB_INT(kind), DB_TEXT(name)), &changed, err) < 0)
+    if (rows_change(index, DB_WRITE_FREE, "DELETE FROM documents" WHERE_KEY,
+                    DB_ARGS(KEY_VALUES(key)), &changed, err) < 0)
         return -1;
-    return changed ? 0 : refuse_unknown(kind, name, err);
+    return changed ? 0 : document_refuse_unknown(key.kind, key.name, err);
 }
 
+/* A malformed digest is left zero, so the document can be listed and deleted, but not read. */
 static int add_document(const struct db_row *row, void *context, struct error *err)
 {
     struct row_list *list = context;
     struct document_row *doc = row_list_add(list, sizeof *doc, err);
+    struct bytes digest = db_row_blob(row, 3);
 
     if (!doc)
         return -1;
-    *doc = (struct document_row){arena_strdup(list->arena, db_row_text(row, 0), err),
-                                 (uint64_t)db_row_int(row, 1), db_row_int(row, 2)};
-    return doc->name ? 0 : -1;
+    *doc = (struct document_row){
+        .key = {(enum document_kind)db_row_int(row, 0),
+                arena_strdup(list->arena, db_row_text(row, 1), err),
+                arena_strdup(list->arena, db_row_text(row, 2), err)},
+        .bytes = (uint64_t)db_row_int(row, 4),
+        .created_at = db_row_int(row, 5),
+    };
+    if (digest.size == DIGEST_SIZE)
+        memcpy(doc->digest.bytes, digest.data, DIGEST_SIZE);
+    return doc->key.name && doc->key.runs ? 0 : -1;
+}
+
+int index_documents_find(struct index *index, enum document_kind kind, const char *name,
+                         struct arena *arena, struct document_rows *out, struct error *err)
+{
+    struct row_list list = {.arena = arena};
+
+    if (rows_load_list(index, SELECT_ROWS " WHERE kind = $1 AND name = $2 ORDER BY runs",
+                       DB_ARGS(DB_INT(kind), DB_TEXT(name)), add_document, &list, err) < 0)
+        return -1;
+    *out = (struct document_rows){list.items, list.count};
+    return 0;
 }
 
 int index_documents_list(struct index *index, enum document_kind kind, const char *after,
-                         size_t limit, struct arena *arena, struct document_row **rows,
-                         size_t *count, struct error *err)
+                         size_t limit, struct arena *arena, struct document_rows *out,
+                         struct error *err)
 {
     struct row_list list = {.arena = arena};
 
     if (rows_load_list(index,
-                       "SELECT name, CAST(length(body) AS BIGINT), created_at FROM documents"
-                       " WHERE kind = $1 AND name > $2 ORDER BY name LIMIT $3",
+                       SELECT_ROWS " WHERE kind = $1 AND name IN (SELECT DISTINCT name"
+                                   " FROM documents WHERE kind = $1 AND name > $2"
+                                   " ORDER BY name LIMIT $3) ORDER BY name, runs",
                        DB_ARGS(DB_INT(kind), DB_TEXT(after), DB_INT(limit)), add_document, &list,
                        err) < 0)
         return -1;
-    *rows = list.items;
-    *count = list.count;
+    *out = (struct document_rows){list.items, list.count};
     return 0;
 }

@@ -1,6 +1,5 @@
 -- Format 2. A version's record may hold several models (proto/version_record.proto), which a
 -- build of format 1 cannot read. The records that are already stored stay as they are.
-SELECT 1;
 
 -- What each name first stood for, and whether it has stood for anything else; see meanings.h.
 CREATE TABLE meanings (
@@ -21,3 +20,17 @@ INSERT INTO meanings
     SELECT v.run, 'latest', CAST(v.id AS BYTES), CASE WHEN v.commit_order > 1 THEN 1 ELSE 0 END
     FROM versions v WHERE v.state = 2 AND v.commit_order =
         (SELECT MAX(u.commit_order) FROM versions u WHERE u.run = v.run AND u.state = 2);
+
+-- A document belongs to the runs of the token that stored it, and '*' is every run.
+ALTER TABLE documents RENAME TO shared_documents;
+CREATE TABLE documents (
+    kind BIGINT NOT NULL, -- 0 layout, 1 name map.
+    name NAME_TEXT NOT NULL,
+    runs NAME_TEXT NOT NULL,
+    digest BYTES NOT NULL,
+    created_at BIGINT NOT NULL,
+    body BYTES NOT NULL,
+    PRIMARY KEY (kind, name, runs)
+);
+INSERT INTO documents SELECT kind, name, '*', digest, created_at, body FROM shared_documents;
+DROP TABLE shared_documents;

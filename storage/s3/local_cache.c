@@ -12,8 +12,6 @@
 #include "storage/blobs/mapped_file.h"
 #include "storage/fs.h"
 
-#define CACHE_FOLDER "cache"
-
 enum { BUCKETS = 1 << 16, MOST_IN_MEMORY = 64 };
 
 struct local_copy {
@@ -38,7 +36,7 @@ struct local_cache {
 };
 
 struct copy_path {
-    char text[sizeof CACHE_FOLDER + OBJECT_KEY_SIZE];
+    char text[sizeof DATA_DIR_CACHE + OBJECT_KEY_SIZE];
 };
 
 /* The folder is flat: the key's slash becomes a dot. */
@@ -46,8 +44,8 @@ static struct copy_path path_of(const char *key)
 {
     struct copy_path path;
 
-    snprintf(path.text, sizeof path.text, CACHE_FOLDER "/%.*s", OBJECT_KEY_SIZE - 1, key);
-    path.text[sizeof CACHE_FOLDER + OBJECT_SHELF_DIGITS] = '.';
+    snprintf(path.text, sizeof path.text, DATA_DIR_CACHE "/%.*s", OBJECT_KEY_SIZE - 1, key);
+    path.text[sizeof DATA_DIR_CACHE + OBJECT_SHELF_DIGITS] = '.';
     return path;
 }
 
@@ -285,8 +283,8 @@ static int take_stock(struct local_cache *cache, uint64_t limit, struct error *e
 {
     uint64_t free_bytes = 0;
 
-    if (fs_make_folder(cache->folder->fd, CACHE_FOLDER, err) < 0 ||
-        fs_list(cache->folder->fd, CACHE_FOLDER, adopt, cache, err) < 0 ||
+    if (fs_make_folder(cache->folder->fd, DATA_DIR_CACHE, err) < 0 ||
+        fs_list(cache->folder->fd, DATA_DIR_CACHE, adopt, cache, err) < 0 ||
         data_dir_free_bytes(cache->folder, &free_bytes, err) < 0)
         return -1;
     cache->limit = limit ? limit : (cache->used + free_bytes) / 2;

@@ -5,11 +5,14 @@ import re
 import socket
 import ssl
 import subprocess
+import threading
+from pathlib import Path
 
 import pytest
 
 from support import st, tar, wire
-from support.server import BINARY, wait_until
+from support.server import BINARY
+from support.server import ROOT as SOURCE
 from support.tensors import patterned_model
 
 DATA = st.dumps(patterned_model({"w": (600, 1024)}))
@@ -120,18 +123,60 @@ def test_any_line_ending_ends_a_comment(launch, tmp_path, end):
     server.get("/v1/status", 200, headers={"Authorization": "Bearer two"})
 
 
-def test_the_file_is_read_again_and_a_bad_one_changes_nothing(guarded, tokens):
+def test_the_file_is_read_again(guarded, tokens):
     tokens.write_text("new-1234 read\n")
     guarded.get("other~net", **bearer("new-1234"))
     guarded.get("other~net", 401, **ROOT)
-    tokens.write_text("read leak-5678\n")
-    guarded.get("other~net", **bearer("new-1234"))
-    tokens.unlink()
-    guarded.get("other~net", **bearer("new-1234"))
-    assert guarded.log().count("keeping the old tokens") == 2 and "leak" not in guarded.log()
-    tokens.write_text("")
-    wait_until(lambda: guarded.get("other~net", None, **bearer("new-1234")).status_code == 401)
-    guarded.get("other~net", 401)
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        "read leak-5678",
+        "leak-5678 read team/?",
+        "leak-5678\u00a0read",
+        "leak-5678 admin\nleak-5678 read",
+        "leak-5678 read\nleak-5678 read team/*\nleak-5678 read",
+    ],
+)
+def test_a_faulty_line_neither_undoes_a_revocation_nor_locks_others_out(guarded, tokens, fault):
+    tokens.write_text(f"{fault}\npod-91ee read team/*\n")
+    guarded.get("team~net", 401, **JOB)
+    guarded.get("team~net", 401, **bearer("leak-5678"))
+    guarded.get("team~net", 200, **POD)
+    assert guarded.log().count("faulty line") == 1 and "leak" not in guarded.log()
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        Path.unlink,
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_bytes("root-5f1c admin".encode("utf-16")),
+        lambda path: (path.unlink(), path.mkdir()),
+    ],
+    ids=["absent", "empty", "utf-16", "unreadable"],
+)
+def test_an_unusable_file_revokes_from_the_first_request_on(guarded, tokens, spoil):
+    spoil(tokens)
+    guarded.get("team~net", 401, **JOB)
+    guarded.get("team~net", 401, **JOB)
+    assert guarded.log().count("refusing every token") <= 1
+    if tokens.is_dir():
+        tokens.rmdir()
+    tokens.write_bytes(TOKENS.encode())
+    guarded.get("team~net", 200, **JOB)
+
+
+@pytest.mark.parametrize("begin", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_a_request_during_a_save_waits_for_the_new_file(guarded, tokens, begin):
+    saved = tokens.with_name("saved")
+    saved.write_text("pod-91ee read\n")
+    begin(tokens)
+    finish = threading.Timer(0.1, saved.replace, [tokens])
+    finish.start()
+    guarded.get("other~net", 200, **POD)
+    finish.join()
 
 
 @pytest.mark.parametrize(
@@ -143,6 +188,7 @@ def test_the_file_is_read_again_and_a_bad_one_changes_nothing(guarded, tokens):
         (b"a read x leak\n", "line 1"),
         (b"a read leak-?\n", "run glob"),
         (b"leak read\nleak write\n", "repeats the token of line 1"),
+        ("a read\nleak\u00a0read\n".encode(), "line 2: it has a no-break space"),
         ("leak read\n".encode("utf-16"), "UTF-8"),
     ],
 )
@@ -186,6 +232,30 @@ def test_allow_anonymous_takes_any_host_but_no_foreign_page(launch):
     server.post("/v1/admin/gc", 403, headers={"Origin": "https://page.example"})
     behind_proxy = {"Origin": "https://ckptd.example", "Sec-Fetch-Site": "same-origin"}
     server.post("/v1/admin/gc", headers=behind_proxy)
+
+
+@pytest.mark.parametrize("flags", [[], ["--allow-anonymous"]])
+def test_a_list_of_hosts_keeps_other_names_out(launch, flags):
+    server = launch(*flags, "--allowed-hosts=ckptd, Store.example,[fd00::1],")
+    for host in ("ckptd", "ckptd:8570", "store.example", "[fd00::1]:80", "localhost:1"):
+        server.get("/v1/checkpoints", headers={"Host": host})
+    for host in ("page.example", "ckptd.example", "ckpt", "[fd00::1", ":80"):
+        refused = server.get("/v1/checkpoints", 403, headers={"Host": host})
+        assert refused.json()["code"] == "foreign_host"
+
+
+@pytest.mark.parametrize("names", ["ckptd:8570", "http://ckptd", "*"])
+def test_a_host_that_could_never_match_stops_the_start(launch, names):
+    with pytest.raises(RuntimeError, match="host names between commas"):
+        launch("--allowed-hosts", names)
+
+
+@pytest.mark.parametrize("name", ["compose.yaml", "compose.replicas.yaml"])
+def test_the_compose_files_keep_the_host_rule(launch, name):
+    text = (SOURCE / "deploy" / name).read_text().replace("${CKPTD_ALLOWED_HOSTS:-}", "")
+    server = launch(*re.findall(r"--allow-anonymous|--allowed-hosts=[\w,]+", text))
+    server.get("/v1/checkpoints", headers={"Host": "ckptd:8570"})
+    server.get("/v1/checkpoints", 403, headers={"Host": "page.example:8570"})
 
 
 def certificate(folder, name):

@@ -5,6 +5,9 @@ import { h, plural, quiet, showsLatest, size } from "./dom.js";
 
 const options = (entries) => entries.map(([value, text]) => h("option", { value }, text ?? value));
 
+// Several teams may each have a document of one name.
+const distinct = (documents) => documents.filter(({ name }, at) => name !== documents[at - 1]?.name);
+
 function buildFields(layouts, nameMaps) {
   const select = (name, label, ...entries) => h("label", {}, label, h("select", { name }, options(entries)));
   const text = (name, label, placeholder) => h("label", {}, label, h("input", { name, placeholder }));
@@ -82,7 +85,7 @@ export async function viewForm(path, modelParams, onChange) {
     listing("v1/name-maps", "name_maps"),
   ]);
   const onsubmit = (event) => event.preventDefault();
-  const form = h("form", { class: "fields", onsubmit }, buildFields(layouts, nameMaps));
+  const form = h("form", { class: "fields", onsubmit }, buildFields(distinct(layouts), distinct(nameMaps)));
   const line = h("pre", { id: "curl" });
   const outcome = h("span", { id: "outcome", role: "status" });
   const show = showsLatest(outcome);

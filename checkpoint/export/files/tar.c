@@ -28,7 +28,7 @@ static int make_header(const struct tar_file *tar, size_t index, struct buffer *
     const struct file_set_entry *file = &tar->folder->files[index];
 
     buffer_clear(out);
-    return tar_header(out, file->path, file->size, tar->mtime, err);
+    return tar_header(out, file->path, file->size, tar->mtime, 0644, err);
 }
 
 static int enter_member(const struct tar_file *tar, struct tar_file_reader *own, uint64_t offset,

@@ -6,6 +6,7 @@
 #include "checkpoint/export/packs/descriptions.h"
 #include "checkpoint/export/packs/model_files.h"
 #include "checkpoint/export/packs/packs.h"
+#include "checkpoint/names.h"
 #include "layouts/pytorch/dcp.h"
 
 static bool changes_tensors(const struct view_request *request)
@@ -34,7 +35,7 @@ static bool is_wanted(const struct view_inputs *inputs, const bool *of_model, co
 
     if (of_model && !of_model[contents_find_file(inputs->contents, path) - inputs->contents->files])
         return false;
-    return globs->count == 0 || view_globs_match(globs, path);
+    return !names_is_in_git(path) && (globs->count == 0 || view_globs_match(globs, path));
 }
 
 static bool has_offsets(const struct tensor_set *set)

@@ -226,7 +226,7 @@ static void add_member(struct buffer *tar, const char *path, const void *data, s
 {
     struct error err;
 
-    assert_ok(tar_header(tar, path, size, 0, &err));
+    assert_ok(tar_header(tar, path, size, 0, 0644, &err));
     assert_ok(buffer_append(tar, data, size, &err));
     assert_ok(buffer_append_fill(tar, 0, tar_padding(size), &err));
 }

@@ -36,12 +36,13 @@ static const struct request {
 static void put_document(struct store *store, enum document_kind kind, const char *name,
                          const char *text)
 {
+    struct document_request request = {kind, name, DOCUMENT_ALL_RUNS, NULL};
     struct bytes body = {(const uint8_t *)text, strlen(text)};
     struct error err;
     json_t *summary;
     bool created;
 
-    assert_ok(documents_put(store, kind, name, body, &created, &summary, &err));
+    assert_ok(documents_put(store, request, body, &created, &summary, &err));
     json_decref(summary);
 }
 

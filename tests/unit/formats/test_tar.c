@@ -12,7 +12,7 @@ static size_t put_member(struct buffer *tar, int type, const char *name, struct 
     size_t start = tar->size;
     struct error err;
 
-    tar_block_make(block, (enum tar_type)type, name, data.size, 0);
+    tar_block_make(block, (enum tar_type)type, name, data.size, 0, 0644);
     put(tar, (struct bytes){block, sizeof block});
     put(tar, data);
     assert_ok(buffer_append_fill(tar, 0, tar_padding(data.size), &err));
@@ -170,7 +170,7 @@ static void test_written_headers_read_back_at_every_length_and_size(void **state
 
         path[length - 1] = 'p';
         snprintf(expected, sizeof expected, "file %s %ju\n", path, (uintmax_t)size);
-        assert_ok(tar_header(&tar, path, size, UINT64_MAX, &err));
+        assert_ok(tar_header(&tar, path, size, UINT64_MAX, 0644, &err));
         assert_int_equal(tar.size == TAR_BLOCK_SIZE, length <= 100 && size <= SIZES[1]);
         assert_int_equal(transcript_untar(&parsed, bytes_in(&tar), WHOLE, &err), -1);
         assert_int_equal(err.kind, length > LIMIT_PATH ? ERROR_TOO_LARGE : ERROR_BAD_FORMAT);
