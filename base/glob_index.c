@@ -117,7 +117,19 @@ int glob_index_build(const char *const *patterns, size_t count, struct arena *ar
 struct glob_search {
     const char *end; /* Of the text. */
     size_t best;
+    glob_index_visit *visit; /* If set, it gets every match, and none ends the search early. */
+    void *context;
 };
+
+static void note_match(struct glob_search *search, size_t place)
+{
+    if (place >= search->best)
+        return;
+    if (search->visit)
+        search->visit(search->context, place);
+    else
+        search->best = place;
+}
 
 static const struct glob_node *child_for(const struct glob_node *node, const char *at,
                                          const char *end)
@@ -145,8 +157,8 @@ static void descend(struct glob_search *search, const struct glob_node *node, co
                     const char *start)
 {
     for (const char *at = start; node && node->first < search->best;) {
-        if (at == search->end && node->ends < search->best)
-            search->best = node->ends;
+        if (at == search->end)
+            note_match(search, node->ends);
         if (node->star && memmem(from, (size_t)(at - from), start, (size_t)(at - start)) == start)
             search_after_star(search, node->star, at);
         node = child_for(node, at, search->end);
@@ -157,16 +169,23 @@ static void descend(struct glob_search *search, const struct glob_node *node, co
 static void search_after_star(struct glob_search *search, const struct glob_node *star,
                               const char *from)
 {
-    if (star->ends < search->best)
-        search->best = star->ends;
+    note_match(search, star->ends);
     for (const char *at = from; at <= search->end && star->first < search->best; at++)
         descend(search, star, from, at);
 }
 
 size_t glob_index_find(struct glob_index index, const char *text)
 {
-    struct glob_search search = {text + strlen(text), GLOB_INDEX_NONE};
+    struct glob_search search = {text + strlen(text), GLOB_INDEX_NONE, NULL, NULL};
 
     descend(&search, index.root, text, text);
     return search.best;
+}
+
+void glob_index_each(struct glob_index index, const char *text, glob_index_visit *visit,
+                     void *context)
+{
+    struct glob_search search = {text + strlen(text), GLOB_INDEX_NONE, visit, context};
+
+    descend(&search, index.root, text, text);
 }

@@ -23,4 +23,11 @@ int glob_index_build(const char *const *patterns, size_t count, struct arena *ar
 /* The place of the first pattern that matches, or GLOB_INDEX_NONE. */
 size_t glob_index_find(struct glob_index index, const char *text);
 
+typedef void glob_index_visit(void *context, size_t place);
+
+/* Visits each pattern that matches at least once, in any order. Of equal patterns it visits only
+ * the first. */
+void glob_index_each(struct glob_index index, const char *text, glob_index_visit *visit,
+                     void *context);
+
 #endif

@@ -197,6 +197,24 @@ const char *layout_tensor_name(const struct layout *layout, size_t index)
     return layout->names[index];
 }
 
+bool layout_names(const struct layout *layout, const char *name, size_t size)
+{
+    size_t low = 0, high = layout->name_count;
+
+    while (low < high) {
+        size_t middle = low + (high - low) / 2;
+        int order = strncmp(layout->names[middle], name, size);
+
+        if (order == 0 && layout->names[middle][size] == '\0')
+            return true;
+        if (order < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return false;
+}
+
 bool layout_tensor_is_optional(const struct layout *layout, size_t index)
 {
     return layout->kind == LAYOUT_STRATEGY && strategy_is_accumulator(layout->names[index]);

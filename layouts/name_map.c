@@ -223,6 +223,18 @@ int name_map_rename(const struct name_map *map, const char *name, struct role_lo
     return rename_one(map, name, model, arena, out, &rule, err);
 }
 
+int name_map_matches(const struct name_map *map, const char *name, struct role_lookup model,
+                     struct arena *arena, bool *out, struct error *err)
+{
+    const char *renamed;
+    size_t rule;
+
+    if (rename_one(map, name, model, arena, &renamed, &rule, err) < 0)
+        return -1;
+    *out = rule < map->count;
+    return 0;
+}
+
 static int check_distinct(const char *const *names, const char **renamed, size_t count,
                           struct error *err)
 {

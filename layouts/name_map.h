@@ -32,5 +32,8 @@ int name_map_apply(const struct name_map *map, const char *const *names, size_t 
 /* The new name of one tensor: `name` itself if it stays, or a copy in the arena. */
 int name_map_rename(const struct name_map *map, const char *name, struct role_lookup model,
                     struct arena *arena, const char **out, struct error *err);
+/* Sets *out to whether a key matches the tensor or its weight, even if the name stays. */
+int name_map_matches(const struct name_map *map, const char *name, struct role_lookup model,
+                     struct arena *arena, bool *out, struct error *err);
 
 #endif

@@ -46,24 +46,6 @@ static enum state_cut cut_by_shapes(struct role role, struct shape shape,
     return !weight || shape_equal(shape, weight->shape) ? STATE_AS_WEIGHT : STATE_WHOLE;
 }
 
-static bool is_named(const struct layout *layout, const char *name, size_t size)
-{
-    size_t low = 0, high = layout->name_count;
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        int order = strncmp(layout->names[middle], name, size);
-
-        if (order == 0 && layout->names[middle][size] == '\0')
-            return true;
-        if (order < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return false;
-}
-
 /* A strategy lists its job's weights, so a prefix before a listed name needs no other evidence. */
 static struct role role_under(const struct layout *layout, const char *name,
                               struct role_lookup lookup)
@@ -75,7 +57,7 @@ static struct role role_under(const struct layout *layout, const char *name,
         return role;
     presumed = role_of(name, role_lookup_any());
     if (presumed.weight_start > 0 && name[presumed.weight_start - 1] == '.' &&
-        is_named(layout, name + presumed.weight_start, presumed.weight_size))
+        layout_names(layout, name + presumed.weight_start, presumed.weight_size))
         return presumed;
     return role;
 }

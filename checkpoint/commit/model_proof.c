@@ -6,6 +6,7 @@
 #include "checkpoint/commit/ranks.h"
 #include "checkpoint/commit/shards.h"
 #include "checkpoint/commit/values.h"
+#include "checkpoint/model/judge.h"
 #include "checkpoint/survey/mindformers.h"
 
 int model_proof_repeat_warnings(const struct file_record *record, struct warnings *warnings,
@@ -66,7 +67,8 @@ static int build(const struct model_task *task, const struct job *job,
     if (model_builder_fit(builder, task->options->ranks, err) < 0 ||
         ranks_list_missing(job, layout_rank_count(builder->layout), &out->missing_ranks, err) < 0 ||
         ranks_check_stages(job, builder->layout, err) < 0 ||
-        model_build(builder, &order, &out->model, findings, err) < 0) {
+        model_build(builder, &order, &out->model, findings, err) < 0 ||
+        model_check_source(out->model, err) < 0) {
         if (err->kind == ERROR_CONFLICT && !task->candidate->ranked && !layout->assumed)
             error_prefix(err, "%s has no rank_N folder or ?rank=N, so it counts as rank 0",
                          candidate_path(task->candidate));

@@ -4,6 +4,7 @@
 #include "checkpoint/catalog/documents.h"
 #include "checkpoint/model/build.h"
 #include "checkpoint/model/contents.h"
+#include "checkpoint/model/judge.h"
 #include "checkpoint/model/private.h"
 #include "layouts/layout.h"
 
@@ -92,6 +93,10 @@ static int build_from(const struct loading *loading, struct model_builder *build
     if (model_builder_fit(builder, loading->record->job_ranks, err) < 0 ||
         model_build(builder, &order, out, &findings, err) < 0)
         return error_wrap(err, "from=%s", loading->from);
+    if (model_check_source(*out, err) < 0) {
+        model_close(*out);
+        return error_wrap(err, "from=%s", loading->from);
+    }
     return 0;
 }
 

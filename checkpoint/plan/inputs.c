@@ -5,7 +5,9 @@
 
 #include "base/checked.h"
 #include "base/glob.h"
+#include "base/mem.h"
 #include "checkpoint/catalog/documents.h"
+#include "checkpoint/model/judge.h"
 #include "checkpoint/plan/tensor_set.h"
 #include "layouts/source.h"
 
@@ -68,6 +70,7 @@ void inputs_release(struct view_inputs *inputs)
     documents_close(inputs->name_map_document);
     documents_close(inputs->layout_document);
     tensor_set_close(inputs->chosen);
+    cached_release(inputs->verdict ? &inputs->verdict->cached : NULL);
     model_close(inputs->model);
     contents_close(inputs->contents);
     contents_close(inputs->config_contents);
@@ -129,8 +132,75 @@ int inputs_load_model(struct view_inputs *inputs, struct error *err)
     return 0;
 }
 
+static void destroy_verdict(struct cached *cached)
+{
+    struct view_verdict *verdict = CACHED_OWNER(cached, struct view_verdict, cached);
+
+    arena_release(&verdict->arena);
+    free(verdict);
+}
+
+static int load_verdict(void *context, struct cached **out, struct error *err)
+{
+    const struct view_inputs *inputs = context;
+    struct view_verdict *verdict = mem_alloc(1, sizeof *verdict, err);
+
+    if (!verdict)
+        return -1;
+    cached_init(&verdict->cached, destroy_verdict);
+    if (model_judge(inputs->model, inputs->name_map, inputs->layout, &verdict->arena,
+                    &verdict->found, err) < 0) {
+        cached_release(&verdict->cached);
+        return -1;
+    }
+    verdict->cached.bytes = sizeof *verdict + verdict->arena.bytes;
+    *out = &verdict->cached;
+    return 0;
+}
+
+static void hash_digest(const struct digest *digest, struct hasher *hasher)
+{
+    hasher_add(hasher, digest ? digest : &(struct digest){0}, sizeof *digest);
+}
+
+/* Neither the filters nor the rank bear on the verdict, so they are no part of its key. */
+static int open_verdict(struct view_inputs *inputs, struct error *err)
+{
+    struct cached *cached;
+    struct hasher hasher;
+    struct digest key;
+
+    hasher_init(&hasher);
+    hasher_add_text(&hasher, "verdict");
+    hash_digest(&inputs->model->identity, &hasher);
+    hash_digest(inputs->name_map ? &inputs->name_map_document->digest : NULL, &hasher);
+    hash_digest(inputs->layout ? &inputs->layout_document->digest : NULL, &hasher);
+    key = hasher_finish(&hasher);
+    if (cache_get(inputs->store->cache, &key, load_verdict, inputs, &cached, err) < 0)
+        return -1;
+    inputs->verdict = CACHED_OWNER(cached, struct view_verdict, cached);
+    return 0;
+}
+
+const struct error *inputs_refusal(const struct view_inputs *inputs)
+{
+    const struct error *refusal = inputs->verdict ? &inputs->verdict->found.refusal : NULL;
+
+    return refusal && refusal->code != CODE_NONE ? refusal : NULL;
+}
+
 int inputs_choose(struct view_inputs *inputs, struct error *err)
 {
+    enum view_subject subject = inputs->request.subject;
+    const struct error *refusal;
+
+    if (!inputs->verdict && (inputs->name_map || inputs->layout) && open_verdict(inputs, err) < 0)
+        return -1;
+    refusal = inputs_refusal(inputs);
+    if (refusal && subject != VIEW_PLAN && subject != VIEW_FILES_TAR) {
+        *err = *refusal;
+        return -1;
+    }
     return tensor_set_open_chosen(inputs, &inputs->chosen, err);
 }
 
@@ -208,11 +278,6 @@ static void hash_version(const struct version *version, struct hasher *hasher)
     /* A folder names the version's files by row, and a tar has the time of its commit. */
     hasher_add_u64(hasher, version ? (uint64_t)version->row.seq : 0);
     hasher_add_u64(hasher, version ? (uint64_t)version->row.committed_at : 0);
-}
-
-static void hash_digest(const struct digest *digest, struct hasher *hasher)
-{
-    hasher_add(hasher, digest ? digest : &(struct digest){0}, sizeof *digest);
 }
 
 struct digest inputs_cache_key(const struct view_inputs *inputs, const char *kind,

@@ -3,12 +3,21 @@
 #ifndef CHECKPOINT_PLAN_INPUTS_H
 #define CHECKPOINT_PLAN_INPUTS_H
 
+#include "base/cache.h"
 #include "checkpoint/catalog/version.h"
 #include "checkpoint/model/contents.h"
 #include "checkpoint/model/model.h"
 #include "checkpoint/plan/request.h"
 #include "layouts/name_map.h"
+#include "layouts/verdict.h"
 #include "reshard/expr.h"
+
+/* Whether a request's name map and layout apply to its model, from the cache. */
+struct view_verdict {
+    struct layout_verdict found;
+    struct arena arena;
+    struct cached cached;
+};
 
 struct view_inputs {
     struct store *store;
@@ -28,6 +37,7 @@ struct view_inputs {
 
     /* Set by inputs_choose; see tensor_set_open_chosen. */
     const struct tensor_set *chosen;
+    struct view_verdict *verdict; /* NULL with neither a name map nor a stored layout. */
 
     struct parsed_document *name_map_document, *layout_document;
     struct arena arena;
@@ -47,8 +57,11 @@ int inputs_config_folder(const struct view_inputs *inputs, const struct contents
                          const struct model_folder **folder, struct error *err);
 /* Loads the contents too. */
 int inputs_load_model(struct view_inputs *inputs, struct error *err);
-/* Needs the model. */
+/* Needs the model. It refuses a name map or layout that does not apply, except for a plan, which
+ * reports that, and for files.tar, where a map need apply to only one of the models. */
 int inputs_choose(struct view_inputs *inputs, struct error *err);
+/* Why the name map or the layout does not apply, or NULL. Needs the chosen tensors. */
+const struct error *inputs_refusal(const struct view_inputs *inputs);
 /* Loads the model, checks the key, and chooses the tensors, of which there must be some. */
 int inputs_prepare(struct view_inputs *inputs, struct error *err);
 

@@ -193,6 +193,16 @@ static void put_download(const struct view *view, json_t **reply)
     json_put(reply, "files", files);
 }
 
+static void put_verdict(const struct view_inputs *inputs, json_t **reply)
+{
+    const struct layout_verdict *found = inputs->verdict ? &inputs->verdict->found : NULL;
+    const struct error *refusal = inputs_refusal(inputs);
+
+    json_put(reply, "unmatched_layout_rules",
+             found ? report_names(found->unmatched_rules, found->unmatched_count) : json_array());
+    json_put(reply, "refusal", refusal ? json_lossy_string(refusal->message) : json_null());
+}
+
 static int describe(struct view *view, const struct tensor_set *set, struct page page,
                     json_t **reply, struct error *err)
 {
@@ -216,6 +226,7 @@ static int describe(struct view *view, const struct tensor_set *set, struct page
     json_put(reply, "unmatched_patterns", list_unmatched_patterns(inputs));
     json_put(reply, "unmatched_rename_rules",
              report_names(inputs->chosen->unused_rules, inputs->chosen->unused_rule_count));
+    put_verdict(inputs, reply);
     put_not_resharded(inputs->contents, reply);
     if (put_missing(inputs, set, reply, err) < 0 ||
         report_replica_groups(inputs, chosen, &groups, err) < 0)

@@ -329,6 +329,7 @@ static int parse_rules(struct rules_parser *p, const json_t *list, struct error 
         patterns[i] = rules[i].match;
     }
     p->layout->rules->list = rules;
+    p->layout->rules->count = count;
     return glob_index_build(patterns, count, p->arena, &p->layout->rules->index, err);
 }
 

@@ -15,6 +15,18 @@ static const struct rule *find_rule(const struct rules *rules, const char *name)
     return found == GLOB_INDEX_NONE ? NULL : &rules->list[found];
 }
 
+const struct rule *rules_taker(const struct rules *rules, const char *name, const char *weight,
+                               bool *follows)
+{
+    const struct rule *rule = find_rule(rules, name);
+    /* A rule that matches the weight too, as "*" does, is not the state's own. */
+    bool is_weights = weight && (!rule || glob_match(rule->match, weight));
+
+    if (follows)
+        *follows = is_weights;
+    return is_weights ? find_rule(rules, weight) : rule;
+}
+
 /* Where a name holds its layer's number. */
 struct layer_number {
     size_t start, size;
@@ -74,6 +86,13 @@ static bool find_layer_of(const struct layers *layers, const char *name, struct 
     }
     out->size = 0;
     return true;
+}
+
+bool rules_is_in_a_layer(const struct rules *rules, const char *name, struct state_link link)
+{
+    struct layer_number number;
+
+    return find_layer_of(&rules->layers, name, link, &number);
 }
 
 static int find_run(const struct layers *layers, uint64_t layer, size_t *out, struct error *err)
@@ -216,16 +235,12 @@ static int resolve(const struct layout *layout, const struct layout_subject *sub
                    struct arena *arena, struct holding *out, struct error *err)
 {
     const struct rules *rules = layout->rules;
-    const struct rule *rule = find_rule(rules, subject->name);
-    const char *weight = subject->link.weight;
-    /* A rule that matches the weight too, as "*" does, is not the state's own. */
-    bool follows = weight && (!rule || glob_match(rule->match, weight));
+    bool follows;
+    const struct rule *rule = rules_taker(rules, subject->name, subject->link.weight, &follows);
     struct layer_number number;
     struct stage_split *stage;
     size_t run;
 
-    if (follows)
-        rule = find_rule(rules, weight);
     *out = rule ? rule->holding : holding_everywhere();
     if (follows && follow(subject, arena, out, err) < 0)
         return -1;

@@ -31,6 +31,7 @@ struct layers {
 struct rules {
     const char *text; /* The document in a canonical form. */
     const struct rule *list;
+    size_t count;
     struct glob_index index; /* Of each rule's pattern. */
     struct layers layers;
 };
@@ -40,6 +41,12 @@ extern const struct layout_ops rules_ops;
 /* Whether the document is meant as rules. */
 bool rules_recognise(const json_t *document);
 int rules_parse(json_t *document, struct layout **out, struct error *err);
+
+/* The rule that takes a tensor, or NULL. `weight` names the weight that it is optimizer state of,
+ * or is NULL. If `follows` is given, it tells whether the rule is that weight's. */
+const struct rule *rules_taker(const struct rules *rules, const char *name, const char *weight,
+                               bool *follows);
+bool rules_is_in_a_layer(const struct rules *rules, const char *name, struct state_link link);
 
 /* Between a layer's number in the model and in its stage. Other names come back as they are. */
 int rules_local_name(const struct layout *layout, const char *name, struct state_link link,

@@ -75,6 +75,7 @@ async function summary(path, view) {
   if (view.pack) return [];
   const params = [...view.params, ...view.filters, ["rank", view.rank], ["format", view.format]];
   const plan = await request(`${path}/plan`, [...params, ["limit", 1]]);
+  if (plan.refusal) throw new Error(plan.refusal);
   const dropped = plan.dropped.length ? `; ${plural(plan.dropped.length, "tensor")} left out` : "";
   return quiet(`${plan.file_name}: ${size(plan.bytes)}, ${plural(plan.tensor_count, "tensor")}${dropped}`);
 }

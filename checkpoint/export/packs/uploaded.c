@@ -135,9 +135,9 @@ static int check_strategy_fits(const struct view_inputs *inputs, const struct ta
 }
 
 /* Plans the model as a whole, which refuses filters that leave nothing of it, and two files'
- * tensors that get one name. */
+ * tensors that get one name. *refusal says why the name map does not apply, or has CODE_NONE. */
 static int check_model(const struct view_inputs *inputs, const struct model_record *record,
-                       bool has_strategy, struct error *err)
+                       bool has_strategy, struct error *refusal, struct error *err)
 {
     struct view_request request = inputs->request;
     struct view_inputs own;
@@ -149,6 +149,7 @@ static int check_model(const struct view_inputs *inputs, const struct model_reco
 
     if (rc == 0 && inputs_prepare(&own, err) < 0)
         rc = error_wrap(err, "model '%s'", record->name);
+    *refusal = inputs_refusal(&own) ? *inputs_refusal(&own) : (struct error){0};
     if (rc == 0 && has_strategy && layout_kind(own.model->layout) == LAYOUT_STRATEGY) {
         for (size_t i = 0; rc == 0 && i < layout_tensor_count(own.model->layout); i++)
             rc = table_put_text(&named, layout_tensor_name(own.model->layout, i), i, err);
@@ -192,6 +193,8 @@ static int check_models(const struct view_inputs *inputs, const bool *of_model, 
     const struct version_record *record = &inputs->contents->record;
     bool filters = request->include.count || request->exclude.count;
     struct table folders = {0};
+    struct error refusal = {0};
+    bool applies = false;
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < record->model_count; i++) {
@@ -202,9 +205,15 @@ static int check_models(const struct view_inputs *inputs, const bool *of_model, 
         if (request->format == VIEW_CKPT)
             rc = check_stays_apart(&folders, record->models, i, err);
         if (rc == 0 && model->readiness == MODEL_READY && (request->name_map || filters))
-            rc = check_model(inputs, model, has_strategy, err);
+            rc = check_model(inputs, model, has_strategy, &refusal, err);
+        /* A model that cannot be read as a whole may be the one that the map is for. */
+        applies |= refusal.code == CODE_NONE || model->readiness != MODEL_READY;
     }
     table_release(&folders);
+    if (rc == 0 && !applies && refusal.code != CODE_NONE) {
+        *err = refusal;
+        return -1;
+    }
     return rc;
 }
 

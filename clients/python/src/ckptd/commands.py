@@ -129,6 +129,8 @@ def show(client: Client, args: Namespace) -> Result:
 def plan(client: Client, args: Namespace) -> Result:
     found = client.plan(args.reference, **_given(args, VIEW_OPTIONS))
     rows = [("size", size(found["bytes"])), ("tensors", found["tensor_count"])]
+    if found["refusal"]:
+        rows.insert(0, ("refused", found["refusal"]))
     rows += [
         (key.replace("_", " "), brief(value))
         for key, value in found.items()
