@@ -126,6 +126,7 @@ def test_a_rule_of_its_own_wins_and_a_weight_that_looks_like_state_follows_nothi
             {"match": "fc", "split": ["tp"]},
             {"match": "0.weight", "split": ["tp"]},
             {"match": "adam_v.*", "split": [None, "tp"]},
+            {"match": "*"},
         ],
     }
     names = ["fc", "adam_v.fc", "linear.fc", "moments.0.weight"]

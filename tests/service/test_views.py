@@ -273,7 +273,8 @@ def test_int4_and_wide_bfloat16_convert(store):
     store.put("old/v2", data)
     back = store.get("old/v2/weights.ckpt?include=q").content
     assert back == records
-    assert store.get("old/v1/tensors/embed?layout=tp2&rank=1").content == high[2:].tobytes()
+    store.put_layout("embed", {"mesh": [["tp", 2]], "rules": [{"match": "embed", "split": ["tp"]}]})
+    assert store.get("old/v1/tensors/embed?layout=embed&rank=1").content == high[2:].tobytes()
     assert store.get("old/v1/diff?against=old/v2").json()["unchanged"] == 2
 
 
