@@ -123,6 +123,12 @@ static int note_tensor(struct evidence *seen, const struct layout_tensor *in, st
     return 0;
 }
 
+static bool says_rest_is_whole(const struct rule *rule)
+{
+    return strcmp(rule->match, "*") == 0 && rule->cut.ndim == 0 &&
+           rule->holding.stages[0].stage == EVERY_STAGE;
+}
+
 /* The index knows only the first of equal patterns. */
 static int note_repeats(struct evidence *seen, struct error *err)
 {
@@ -137,7 +143,7 @@ static int note_repeats(struct evidence *seen, struct error *err)
             continue;
         }
         seen->uses[i].matches = seen->uses[first].matches;
-        if (seen->uses[first].takes &&
+        if (seen->uses[first].takes && !says_rest_is_whole(&rules->list[i]) &&
             !same_effect(seen->layout, &rules->list[i], &rules->list[first])) {
             seen->uses[i].hidden_by = &rules->list[first];
             seen->uses[i].hidden_tensor = rules->list[i].match;

@@ -59,6 +59,7 @@ def assert_refused(server, path, words):
         (rules(rows("*.weight"), rows(OUT, parts=[4, 4])), "never applies"),
         (rules(rows("*.weight"), rows(OUT, stage=1), stages=2), "never applies"),
         (rules(rows(FC), columns(FC)), "never applies"),
+        (rules(REST, rows("*")), "never applies"),
         (rules(rows("*.weight"), layers={"match": "h.*.", "per_stage": [1, 1]}), '"layers"'),
     ],
 )
