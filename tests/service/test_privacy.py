@@ -2,7 +2,6 @@
 
 import io
 import os
-import sqlite3
 import stat
 import tarfile
 
@@ -180,24 +179,19 @@ def test_a_link_into_a_git_folder_is_not_dropped_in_silence(server):
     assert "--exclude=.git" in server.put("r/v", stream.getvalue(), 422).json()["detail"]
 
 
-def test_the_git_folder_of_an_older_version_is_not_served(local_server, tmp_path):
-    server = local_server
-    server.put("r/v", tar.dumps(FOLDER | {"sub/_git/config.txt": b"secret"}))
-    assert b"secret" in server.get("r/v/weights.tar?pack=hf").content
-    server.stop()
-    index = sqlite3.connect(server.data / "index.db")
-    index.execute("UPDATE files SET path = replace(path, '_git', '.git')")
-    index.commit()
-    index.close()
-    assert server.command("export", "r/v", tmp_path / "out").returncode == 0
-    assert (tmp_path / "out/sub/.git/config.txt").read_bytes() == b"secret"
-    server.start()
+def test_the_git_folder_of_an_older_version_is_not_served(launch, tmp_path):
+    archives.unpack(ROOT / "tests/fixtures/clone/store.tar.gz", tmp_path)
+    server = launch(home=tmp_path, backend=backends.LOCAL)
     for view in ("files.tar", "files.tar?dtype=f16", "weights.tar?pack=hf"):
-        assert b"secret" not in server.get(f"r/v/{view}").content
+        assert set(tar.loads(server.get(f"r/v/{view}").content)) == set(FOLDER)
     for listing in ("r/v", "/hub/api/models/r", "/hub/api/models/r/tree/main?recursive=true"):
         assert ".git" not in server.get(listing).text
     for route in ("r/v/files", "r/v/sha256", "/hub/r/resolve/main"):
-        server.get(f"{route}/sub/.git/config.txt", 404)
+        for path in (".git/config", "sub/.git/config.json"):
+            server.get(f"{route}/{path}", 404)
+    server.stop()
+    assert server.command("export", "r/v", tmp_path / "out").returncode == 0
+    assert (tmp_path / "out/.git/config").read_bytes() == b"secret"
 
 
 def test_the_hub_refuses_an_output_key(server):
