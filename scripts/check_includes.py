@@ -27,6 +27,7 @@ OWNERS = {
     "sqlite3.h": "storage",
     "libpq-fe.h": "storage",
     "curl/curl.h": "storage",
+    "expat.h": "storage",
     "storage/index/db.h": "storage",
     "storage/index/rows.h": "storage",
 }

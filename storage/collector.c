@@ -193,6 +193,13 @@ int collector_measure(struct storage *storage, uint64_t *out, struct error *err)
     return index_garbage_measure(storage->index, is_held, storage, out, err);
 }
 
+bool collector_bucket_keeps(const struct storage *storage)
+{
+    const struct object_ops *ops = storage->objects->ops;
+
+    return ops->keeps_removed && ops->keeps_removed(storage->objects);
+}
+
 bool collector_is_needed(const struct storage *storage)
 {
     return storage->ran_out;

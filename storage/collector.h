@@ -19,6 +19,8 @@ struct collection {
 int collector_run(struct storage *storage, const struct collection *collection, struct error *err);
 /* The bytes of the blobs that a collection would free now. */
 int collector_measure(struct storage *storage, uint64_t *out, struct error *err);
+/* Whether the bucket was seen to keep what a collection removes, as one with versioning does. */
+bool collector_bucket_keeps(const struct storage *storage);
 
 /* Whether an upload was refused for want of space since the last collection began. */
 bool collector_is_needed(const struct storage *storage);

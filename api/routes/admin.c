@@ -30,7 +30,7 @@ static int post_gc(struct http_request *req, struct error *err)
     if (http_request_flag(req, "dry_run", &dry_run, err) < 0 ||
         collect_run(req->store, dry_run, &freed, err) < 0)
         return -1;
-    return route_reply_freed(req, freed, err);
+    return http_reply_json(req, 200, collect_describe(req->store, freed), err);
 }
 
 static int post_scrub(struct http_request *req, struct error *err)

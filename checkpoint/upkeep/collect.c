@@ -39,6 +39,15 @@ int collect_expired(struct store *store, struct error *err)
     return cleanup_queue_retry(store, err);
 }
 
+json_t *collect_describe(struct store *store, uint64_t freed_bytes)
+{
+    json_t *result = json_pack("{s:I}", "freed_bytes", (json_int_t)freed_bytes);
+
+    if (collector_bucket_keeps(store->storage))
+        json_put(&result, "kept_by_bucket", json_true());
+    return result;
+}
+
 int collect_holding_lock(struct store *store, bool sweep, uint64_t *freed_bytes, struct error *err)
 {
     struct upkeep *upkeep = store->upkeep;
@@ -52,10 +61,9 @@ int collect_holding_lock(struct store *store, bool sweep, uint64_t *freed_bytes,
     rc = collector_run(store->storage, &collection, err);
     *freed_bytes = upkeep->freed_bytes;
 
-    result = json_object();
+    result = collect_describe(store, *freed_bytes);
     json_put(&result, "started_at", json_time(started_at));
     json_put(&result, "finished_at", json_time(clock_now_ms()));
-    json_put(&result, "freed_bytes", json_integer((json_int_t)*freed_bytes));
     json_put(&result, "error", rc < 0 ? json_lossy_string(err->message) : json_null());
     upkeep_record(upkeep, &upkeep->last_collection, result);
     upkeep->collecting = false;

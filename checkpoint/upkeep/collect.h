@@ -2,6 +2,7 @@
 #ifndef CHECKPOINT_UPKEEP_COLLECT_H
 #define CHECKPOINT_UPKEEP_COLLECT_H
 
+#include <jansson.h>
 #include <stdbool.h>
 #include <stdint.h>
 
@@ -11,5 +12,8 @@
  * Traffic goes on meanwhile; a second collection waits for the first. A dry run changes nothing and
  * gives the bytes of the blobs that are free to go now. */
 int collect_run(struct store *store, bool dry_run, uint64_t *freed_bytes, struct error *err);
+/* {"freed_bytes"}, with "kept_by_bucket" if they still take space there. NULL if memory runs out.
+ */
+json_t *collect_describe(struct store *store, uint64_t freed_bytes);
 
 #endif

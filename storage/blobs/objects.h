@@ -66,6 +66,8 @@ struct object_ops {
 
     /* A key that does not exist is no error. */
     int (*remove)(struct object_store *store, const char *key, struct error *err);
+    /* Whether a removed object was seen to go on taking space. NULL if none ever does. */
+    bool (*keeps_removed)(struct object_store *store);
     /* Calls `each` for every object, in any order, until it fails. */
     int (*list)(struct object_store *store, object_fn *each, void *context, struct error *err);
 

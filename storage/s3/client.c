@@ -1,6 +1,7 @@
 #include "storage/s3/client.h"
 
 #include <curl/curl.h>
+#include <openssl/evp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -10,13 +11,18 @@
 #include "base/clock.h"
 #include "base/mem.h"
 #include "base/metrics.h"
+#include "base/text.h"
 #include "storage/blobs/reader.h"
 #include "storage/fs.h"
+#include "storage/s3/credentials.h"
+#include "storage/s3/signature.h"
 #include "storage/s3/xml.h"
 
 enum {
     TRIES = 6,
+    THROTTLED_TRIES = 10,
     FIRST_PAUSE_MS = 50,
+    LONGEST_PAUSE_MS = 5000,
     CONNECT_SECONDS = 5,
     SILENCE_SECONDS = 30,
     PROBE_SECONDS = 2,
@@ -26,10 +32,21 @@ enum {
     LARGEST_TEXT = 16 << 20,
 };
 
+/* What a failed try calls for. */
+enum s3_remedy {
+    REMEDY_NONE,
+    REMEDY_PAUSE,
+    REMEDY_CREDENTIALS,
+    REMEDY_MD5,
+};
+
 struct s3_client {
     struct arena arena;
     struct s3_config config;
-    const char *provider;
+    struct s3_credential_cache *credentials;
+    /* Set once the bucket has asked for Content-MD5, as one with Object Lock does. Others are
+     * spared its cost. Not every store takes x-amz-checksum-sha256 in its place. */
+    atomic_bool wants_md5;
     /* Set when retries ran out, until a request works: meanwhile each is tried once, so that the
      * blobs of a queue do not wait one after another. */
     atomic_bool away;
@@ -41,6 +58,7 @@ struct s3_client {
 struct exchange {
     struct s3_request *request;
     CURL *handle;
+    char md5[32]; /* In base64; empty if none is sent. */
     size_t sent, received;
     struct buffer refusal;
     struct buffer unwritten; /* The last bytes received for the file. */
@@ -59,10 +77,8 @@ int s3_client_new(const char *url, struct s3_client **out, struct error *err)
         return error_set(err, ERROR_IO, "libcurl could not start");
     }
     pthread_mutex_init(&client->lock, NULL);
-    if (s3_config_read(url, &client->arena, &client->config, err) == 0)
-        client->provider =
-            arena_format(&client->arena, err, "aws:amz:%s:s3", client->config.region);
-    if (!client->provider) {
+    if (s3_config_read(url, &client->arena, &client->config, err) < 0 ||
+        s3_credential_cache_new(&client->config, &client->credentials, err) < 0) {
         s3_client_free(client);
         return -1;
     }
@@ -76,6 +92,7 @@ void s3_client_free(struct s3_client *client)
         return;
     for (size_t i = 0; i < client->idle_count; i++)
         curl_easy_cleanup(client->idle[i]);
+    s3_credential_cache_free(client->credentials);
     curl_global_cleanup();
     pthread_mutex_destroy(&client->lock);
     arena_release(&client->arena);
@@ -198,33 +215,48 @@ static int build_url(const struct s3_config *config, const struct s3_request *re
     return request->query ? buffer_printf(url, err, "?%s", request->query) : 0;
 }
 
-static int add_header(struct curl_slist **headers, const char *name, const char *value,
-                      struct error *err)
+static int compute_md5(void *context, struct error *err)
 {
-    char *line = mem_format(err, "%s: %s", name, value);
-    struct curl_slist *longer = line ? curl_slist_append(*headers, line) : NULL;
+    struct exchange *exchange = context;
+    struct bytes body = exchange->request->body;
+    unsigned char sum[EVP_MAX_MD_SIZE];
+    unsigned size = 0;
 
-    free(line);
-    if (!longer)
-        return error_no_memory(err);
-    *headers = longer;
+    if (!EVP_Digest(body.data, body.size, sum, &size, EVP_md5(), NULL))
+        return error_set(err, ERROR_IO, "the bucket asks for Content-MD5, but OpenSSL has no MD5");
+    EVP_EncodeBlock((unsigned char *)exchange->md5, sum, (int)size);
     return 0;
 }
 
-/* libcurl 7.88 signs every header given here, and takes the payload's hash from the first. It signs
- * the query as it is written, and it would also sign a header that is given empty to remove it. */
-static int build_headers(const struct s3_config *config, const struct s3_request *request,
-                         struct curl_slist **headers, struct error *err)
+static int build_headers(const struct s3_client *client, struct exchange *exchange, const char *url,
+                         const struct s3_credentials *credentials, struct curl_slist **headers,
+                         struct error *err)
 {
-    struct digest of_nothing = digest_of("", 0);
-    char hex[DIGEST_HEX_SIZE];
+    const struct s3_request *request = exchange->request;
+    struct s3_signed to_sign = {
+        .method = request->method,
+        .url = url,
+        .region = client->config.region,
+        .body = request->digest ? *request->digest : digest_of("", 0),
+        .content_md5 = exchange->md5,
+        .time = time(NULL),
+    };
+    struct buffer lines = {0};
+    int rc;
 
-    digest_to_hex(request->digest ? request->digest : &of_nothing, hex);
-    if (add_header(headers, "x-amz-content-sha256", hex, err) < 0)
+    if (request->digest && client->wants_md5 && blob_guard(compute_md5, exchange, err) < 0)
         return -1;
-    if (!config->session_token)
-        return 0;
-    return add_header(headers, "x-amz-security-token", config->session_token, err);
+    rc = s3_sign(&to_sign, credentials, &lines, err);
+    for (char *rest = (char *)lines.data; rc == 0 && rest && *rest;) {
+        struct curl_slist *longer = curl_slist_append(*headers, strsep(&rest, "\n"));
+
+        if (longer)
+            *headers = longer;
+        else
+            rc = error_no_memory(err);
+    }
+    buffer_release(&lines);
+    return rc;
 }
 
 static void set_method(CURL *handle, struct exchange *exchange)
@@ -253,9 +285,6 @@ static void set_options(const struct s3_client *client, struct exchange *exchang
 
     curl_easy_setopt(handle, CURLOPT_URL, url);
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
-    curl_easy_setopt(handle, CURLOPT_AWS_SIGV4, client->provider);
-    curl_easy_setopt(handle, CURLOPT_USERNAME, client->config.access_key);
-    curl_easy_setopt(handle, CURLOPT_PASSWORD, client->config.secret_key);
     if (client->config.ca_bundle)
         curl_easy_setopt(handle, CURLOPT_CAINFO, client->config.ca_bundle);
     curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
@@ -270,99 +299,193 @@ static void set_options(const struct s3_client *client, struct exchange *exchang
     set_method(handle, exchange);
 }
 
-/* *passing is set if another try may go better. */
-static int judge(const struct s3_client *client, struct exchange *exchange, CURLcode outcome,
-                 bool *passing, struct error *err)
+/* Empty if the reply has none. */
+static const char *reply_header(const struct exchange *exchange, const char *name)
 {
-    struct bytes refusal = {exchange->refusal.data, exchange->refusal.size};
-    const char *where = client->config.location;
-    char code[64], message[256];
-    long status = 0;
+    struct curl_header *header = NULL;
 
-    *passing = !exchange->failed && outcome != CURLE_OK;
-    if (exchange->failed)
-        return -1;
-    if (outcome != CURLE_OK)
-        return error_set_code(err, CODE_BLOBS_UNAVAILABLE,
-                              "the object store of %s does not answer: %s", where,
-                              curl_easy_strerror(outcome));
-    curl_easy_getinfo(exchange->handle, CURLINFO_RESPONSE_CODE, &status);
-    if (status == 200 || status == 204)
-        return 0;
-    (void)xml_text(refusal, "Code", code, sizeof code);
-    (void)xml_text(refusal, "Message", message, sizeof message);
-    /* A 404 could come from a proxy, so it means a missing object only with the code NoSuchKey, or
-     * for HEAD, whose reply has no body. */
-    if (status == 404 && exchange->request->key &&
-        (!strcmp(code, "NoSuchKey") || !strcmp(exchange->request->method, "HEAD")))
-        return error_set(err, ERROR_NOT_FOUND, "its object is missing");
-    if (status == 507)
-        return error_set(err, ERROR_NO_SPACE, "the object store of %s is full: %s", where, message);
-    *passing = status >= 500 || status == 429 || !strcmp(code, "RequestTimeout") ||
-               !strcmp(code, "XAmzContentSHA256Mismatch");
-    return error_set_code(err, CODE_BLOBS_UNAVAILABLE,
-                          "the object store of %s answered %ld %s: %s%s", where, status, code,
-                          message, *passing ? "" : "; check --blobs and the AWS_* variables");
+    if (curl_easy_header(exchange->handle, name, 0, CURLH_HEADER, -1, &header) != CURLHE_OK)
+        return "";
+    return header->value;
 }
 
-static int try_once(struct s3_client *client, struct s3_request *request, const char *url,
-                    struct curl_slist *headers, bool *passing, struct error *err)
+/* The reply to HEAD has no body, and so no code. */
+static bool blames_credentials(const struct s3_request *request, const char *code)
 {
-    struct exchange exchange = {.request = request, .handle = borrow_handle(client), .err = err};
-    struct curl_header *etag = NULL;
+    static const char *const CODES[] = {
+        "ExpiredToken",       "TokenRefreshRequired", "InvalidToken",         "InvalidTokenId",
+        "InvalidAccessKeyId", "SecurityTokenExpired", "SignatureDoesNotMatch"};
+
+    for (size_t i = 0; i < COUNT_OF(CODES); i++) {
+        if (strcmp(code, CODES[i]) == 0)
+            return true;
+    }
+    return !strcmp(request->method, "HEAD") && (request->status == 400 || request->status == 403);
+}
+
+static enum s3_remedy choose_remedy(const struct s3_client *client, const struct exchange *exchange,
+                                    const char *code, const char *message)
+{
+    const struct s3_request *request = exchange->request;
+    long status = request->status;
+
+    if ((status >= 500 && status != 501) || status == 408 || request->throttled ||
+        !strcmp(code, "RequestTimeout") || !strcmp(code, "XAmzContentSHA256Mismatch") ||
+        !strcmp(code, "BadDigest"))
+        return REMEDY_PAUSE;
+    if (client->config.source.kind != S3_SOURCE_VARIABLES && blames_credentials(request, code))
+        return REMEDY_CREDENTIALS;
+    if (request->digest && !*exchange->md5 && strcasestr(message, "Content-MD5"))
+        return REMEDY_MD5;
+    return REMEDY_NONE;
+}
+
+static int judge_refusal(const struct s3_client *client, struct exchange *exchange,
+                         enum s3_remedy *remedy, struct error *err)
+{
+    const struct s3_config *config = &client->config;
+    const char *region = reply_header(exchange, "x-amz-bucket-region"), *advice = "";
+    struct s3_request *request = exchange->request;
+    char code[64], message[256];
+    const struct xml_field fields[] = {XML_FIELD("Code", code), XML_FIELD("Message", message), {0}};
+    long status = request->status;
+
+    /* A proxy's refusal need not be XML. */
+    if (xml_read((struct bytes){exchange->refusal.data, exchange->refusal.size}, fields, err) < 0 &&
+        err->kind == ERROR_NO_MEMORY)
+        return -1;
+    /* A 404 could come from a proxy, so it means a missing object only with the code NoSuchKey, or
+     * for HEAD, whose reply has no body. To a PUT, it is how Huawei OBS refuses path style. */
+    if (status == 404 && request->key && !request->digest &&
+        (!strcmp(code, "NoSuchKey") || !strcmp(request->method, "HEAD")))
+        return error_set(err, ERROR_NOT_FOUND, "its object is missing");
+    if (status == 507)
+        return error_set(err, ERROR_NO_SPACE, "the object store of %s is full: %s",
+                         config->location, message);
+    request->throttled = status == 429 || text_starts_with(code, "SlowDown");
+    *remedy = choose_remedy(client, exchange, code, message);
+    if ((status == 301 || status == 307 || status == 400) && *region &&
+        strcmp(region, config->region) != 0)
+        advice = "; the bucket is in another region, so set AWS_REGION=";
+    else {
+        region = "";
+        if (config->path_style &&
+            (!strcmp(code, "NoSuchKey") || !strcmp(code, "SecondLevelDomainForbidden") ||
+             !strcmp(code, "VirtualHostDomainRequired")))
+            advice =
+                "; the store may need a host per bucket, so add ?addressing=virtual to --blobs";
+        else if (*remedy != REMEDY_PAUSE)
+            advice = "; check --blobs and the AWS_* variables";
+    }
+    return error_set_code(err, CODE_BLOBS_UNAVAILABLE,
+                          "the object store of %s answered %ld %s: %s%s%s", config->location,
+                          status, code, message, advice, region);
+}
+
+static int judge(const struct s3_client *client, struct exchange *exchange, CURLcode outcome,
+                 enum s3_remedy *remedy, struct error *err)
+{
+    struct s3_request *request = exchange->request;
+
+    if (exchange->failed)
+        return -1;
+    if (outcome != CURLE_OK) {
+        *remedy = REMEDY_PAUSE;
+        return error_set_code(err, CODE_BLOBS_UNAVAILABLE,
+                              "the object store of %s does not answer: %s", client->config.location,
+                              curl_easy_strerror(outcome));
+    }
+    curl_easy_getinfo(exchange->handle, CURLINFO_RESPONSE_CODE, &request->status);
+    if (request->status == 200 || request->status == 204)
+        return 0;
+    return judge_refusal(client, exchange, remedy, err);
+}
+
+static void note_headers(const struct exchange *exchange)
+{
+    struct s3_request *request = exchange->request;
+    const char *etag = reply_header(exchange, "ETag");
     curl_off_t length = -1;
+
+    snprintf(request->etag, sizeof request->etag, "%s", etag + (*etag == '"'));
+    request->marked = strcmp(reply_header(exchange, "x-amz-delete-marker"), "true") == 0;
+    curl_easy_getinfo(exchange->handle, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    request->length = length;
+}
+
+/* Each try is signed anew, since the time and the credentials move on. */
+static int try_once(struct s3_client *client, struct s3_request *request, const char *url,
+                    enum s3_remedy *remedy, struct error *err)
+{
+    struct exchange exchange = {.request = request, .err = err};
+    struct s3_credentials credentials;
+    struct curl_slist *headers = NULL;
     int rc;
 
-    *passing = false;
+    request->status = 0;
+    request->throttled = false;
+    *remedy = REMEDY_PAUSE;
+    if (s3_credential_cache_get(client->credentials, &credentials, err) < 0)
+        return -1;
+    *remedy = REMEDY_NONE;
+    exchange.handle = borrow_handle(client);
     if (!exchange.handle)
         return error_no_memory(err);
     if (request->text)
         buffer_clear(request->text);
-    set_options(client, &exchange, url, headers);
-    rc = judge(client, &exchange, curl_easy_perform(exchange.handle), passing, err);
+    rc = build_headers(client, &exchange, url, &credentials, &headers, err);
+    if (rc == 0) {
+        set_options(client, &exchange, url, headers);
+        rc = judge(client, &exchange, curl_easy_perform(exchange.handle), remedy, err);
+        note_headers(&exchange);
+    }
     if (rc == 0 && exchange.unwritten.size > 0)
         rc = write_file(&exchange, exchange.received);
-    curl_easy_getinfo(exchange.handle, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
-    request->length = length;
-    if (curl_easy_header(exchange.handle, "ETag", 0, CURLH_HEADER, -1, &etag) == CURLHE_OK)
-        snprintf(request->etag, sizeof request->etag, "%s", etag->value + (*etag->value == '"'));
+    if (*remedy == REMEDY_CREDENTIALS)
+        s3_credential_cache_refuse(client->credentials, &credentials);
+    if (*remedy == REMEDY_MD5)
+        client->wants_md5 = true;
     metrics_add(COUNTER_REMOTE_BYTES_READ, exchange.received);
     return_handle(client, exchange.handle);
+    curl_slist_free_all(headers);
     buffer_release(&exchange.refusal);
     buffer_release(&exchange.unwritten);
     return rc;
 }
 
 static int try_repeatedly(struct s3_client *client, struct s3_request *request, const char *url,
-                          struct curl_slist *headers, struct error *err)
+                          struct error *err)
 {
-    bool passing;
+    enum s3_remedy remedy;
 
-    for (int tries = 1; try_once(client, request, url, headers, &passing, err) < 0; tries++) {
-        int64_t pause = (int64_t)FIRST_PAUSE_MS << (tries - 1);
+    for (int tries = 1; try_once(client, request, url, &remedy, err) < 0; tries++) {
+        int64_t pause = (int64_t)min_u64((uint64_t)FIRST_PAUSE_MS << (tries - 1), LONGEST_PAUSE_MS);
 
-        if (passing && tries == TRIES)
+        if (remedy == REMEDY_NONE)
+            return -1;
+        /* The next try will be another request, so even a probe makes it, and at once. */
+        if (remedy == REMEDY_MD5 || (remedy == REMEDY_CREDENTIALS && tries == 1))
+            continue;
+        if (tries >= (request->throttled ? THROTTLED_TRIES : TRIES))
             client->away = true;
-        if (!passing || request->once || client->away)
+        if (request->once || client->away)
             return -1;
         metrics_add(COUNTER_REMOTE_RETRIES, 1);
         /* The clock's low digits serve as jitter. */
         clock_sleep_ms(pause + clock_steady_us() % pause);
     }
-    client->away = false;
     return 0;
 }
 
 int s3_client_send(struct s3_client *client, struct s3_request *request, struct error *err)
 {
-    struct curl_slist *headers = NULL;
     struct buffer url = {0};
-    int rc = -1;
+    int rc = build_url(&client->config, request, &url, err);
 
-    if (build_url(&client->config, request, &url, err) == 0 &&
-        build_headers(&client->config, request, &headers, err) == 0)
-        rc = try_repeatedly(client, request, buffer_text(&url), headers, err);
-    curl_slist_free_all(headers);
+    if (rc == 0)
+        rc = try_repeatedly(client, request, buffer_text(&url), err);
+    if (rc == 0 || err->kind == ERROR_NOT_FOUND)
+        client->away = false;
     buffer_release(&url);
     return rc;
 }

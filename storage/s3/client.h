@@ -23,6 +23,9 @@ struct s3_request {
     struct buffer *text;
     int file;
     size_t file_limit;
+    long status;    /* Set to the reply's status, or to 0. */
+    bool throttled; /* Set if the store asked for fewer requests. */
+    bool marked;    /* Set if a DELETE only added a delete marker. */
     int64_t length; /* Set to the reply's Content-Length, or to -1. */
     char etag[40];  /* Set to the start of the reply's ETag, without its opening quote. */
 };

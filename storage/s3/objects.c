@@ -1,26 +1,27 @@
 #include "storage/s3/objects.h"
 
 #include <openssl/evp.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <strings.h>
-#include <time.h>
 
 #include "base/checked.h"
+#include "base/log.h"
 #include "base/mem.h"
-#include "base/text.h"
 #include "storage/blobs/reader.h"
 #include "storage/blobs/writer.h"
 #include "storage/s3/client.h"
+#include "storage/s3/listing.h"
 #include "storage/s3/local_cache.h"
-#include "storage/s3/xml.h"
 
-enum { TRANSFERS = 16, FEWEST_MAPPED = 8, MOST_MAPPED = 8192, PAGE_KEYS = 1000, TEXT_ROOM = 2048 };
+enum { TRANSFERS = 16, FEWEST_MAPPED = 8, MOST_MAPPED = 8192 };
 
 struct bucket {
     struct object_store base;
     struct s3_client *client;
     struct local_cache *cache;
+    atomic_bool versioned; /* A DELETE has only added a delete marker. */
 };
 
 static struct s3_client *client_of(struct object_store *store)
@@ -40,30 +41,17 @@ static void free_bucket(struct object_store *store)
     free(store);
 }
 
-static int request_page(struct s3_client *client, const char *token, unsigned keys,
-                        struct s3_request *request, struct error *err)
-{
-    struct buffer query = {0};
-    int rc = -1;
-
-    if (*token &&
-        (buffer_append_text(&query, "continuation-token=", err) < 0 ||
-         s3_escape(&query, token, false, err) < 0 || buffer_append(&query, "&", 1, err) < 0))
-        goto out;
-    if (buffer_printf(&query, err, "list-type=2&max-keys=%u&prefix=", keys) < 0 ||
-        s3_escape(&query, s3_client_config(client)->prefix, false, err) < 0)
-        goto out;
-    request->method = "GET";
-    request->query = buffer_text(&query);
-    rc = s3_client_send(client, request, err);
-out:
-    buffer_release(&query);
-    return rc;
-}
-
+/* It asks for an object that does not exist, since a listing may be slow while all else is well. A
+ * store that throttles is there, and other replicas would fare no better. */
 static int ready(struct object_store *store, struct error *err)
 {
-    return request_page(client_of(store), "", 1, &(struct s3_request){.once = true}, err);
+    struct s3_request request = {.method = "GET", .key = "readyz", .once = true};
+
+    if (s3_client_send(client_of(store), &request, err) == 0 || err->kind == ERROR_NOT_FOUND ||
+        request.throttled)
+        return 0;
+    /* Keys that may list only their prefix can be told "forbidden" for "missing". */
+    return request.status == 403 ? s3_list_probe(client_of(store), err) : -1;
 }
 
 static int free_bytes(struct object_store *store, uint64_t *out, struct error *err)
@@ -185,53 +173,26 @@ static int remove_object(struct object_store *store, const char *key, struct err
     struct s3_request request = {.method = "DELETE", .key = key};
 
     (void)local_cache_drop(cache_of(store), key);
-    return s3_client_send(client_of(store), &request, err) < 0 && err->kind != ERROR_NOT_FOUND ? -1
-                                                                                               : 0;
+    if (s3_client_send(client_of(store), &request, err) < 0)
+        return err->kind == ERROR_NOT_FOUND ? 0 : -1;
+    /* The version stays on purpose: it is the backup that an older index is restored with. */
+    if (request.marked && !atomic_exchange(&((struct bucket *)store)->versioned, true))
+        log_message(LOG_WARN,
+                    "%s has versioning, so collected blobs take space until a lifecycle rule "
+                    "expires noncurrent versions",
+                    s3_client_config(client_of(store))->location);
+    return 0;
 }
 
-/* An entry that cannot be read is passed over: the sweep then leaves its object alone. */
-static int visit_page(struct bytes page, const char *prefix, object_fn *each, void *context,
-                      struct error *err)
+static bool keeps_removed(struct object_store *store)
 {
-    for (struct bytes entry; xml_next(&page, "Contents", &entry);) {
-        char name[TEXT_ROOM], time[64];
-        struct tm parts = {0};
-
-        if (!xml_text(entry, "Key", name, sizeof name) || !text_starts_with(name, prefix) ||
-            strlen(name + strlen(prefix)) != OBJECT_KEY_SIZE - 1 ||
-            !xml_text(entry, "LastModified", time, sizeof time) ||
-            !strptime(time, "%Y-%m-%dT%H:%M:%S", &parts))
-            continue;
-        if (each(name + strlen(prefix), timegm(&parts) * 1000, context, err) < 0)
-            return -1;
-    }
-    return 0;
+    return ((struct bucket *)store)->versioned;
 }
 
 static int list_objects(struct object_store *store, object_fn *each, void *context,
                         struct error *err)
 {
-    const struct s3_config *config = s3_client_config(client_of(store));
-    char token[TEXT_ROOM] = "", truncated[8] = "true";
-    struct buffer text = {0};
-    int rc = 0;
-
-    while (rc == 0 && strcmp(truncated, "true") == 0) {
-        rc = request_page(client_of(store), token, PAGE_KEYS, &(struct s3_request){.text = &text},
-                          err);
-
-        struct bytes page = {text.data, text.size};
-
-        if (rc == 0 && (!xml_text(page, "IsTruncated", truncated, sizeof truncated) ||
-                        (strcmp(truncated, "true") == 0 &&
-                         !xml_text(page, "NextContinuationToken", token, sizeof token))))
-            rc = error_set(err, ERROR_UNAVAILABLE, "%s gave no S3 listing; check AWS_ENDPOINT_URL",
-                           config->location);
-        if (rc == 0)
-            rc = visit_page(page, config->prefix, each, context, err);
-    }
-    buffer_release(&text);
-    return rc;
+    return s3_list(client_of(store), each, context, err);
 }
 
 /* Several stores may share a prefix, so each has a witness of its own. */
@@ -276,6 +237,7 @@ static const struct object_ops OPS = {
     .unchanged = unchanged,
     .confirm = confirm,
     .remove = remove_object,
+    .keeps_removed = keeps_removed,
     .list = list_objects,
     .read_witness = read_witness,
     .write_witness = write_witness,

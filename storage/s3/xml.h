@@ -1,15 +1,28 @@
-/* As much of XML as S3's listings and errors use: plain elements with escaped text. */
+/* The texts of chosen elements of an XML reply, read with expat. */
 #ifndef STORAGE_S3_XML_H
 #define STORAGE_S3_XML_H
 
-#include <stdbool.h>
-
 #include "base/buffer.h"
 
-/* Finds the first <name>...</name>, gives what is between the tags, and moves *within past it. */
-bool xml_next(struct bytes *within, const char *name, struct bytes *content);
-/* Writes the unescaped text of the first such element. False if there is none or it does not fit.
- */
-bool xml_text(struct bytes within, const char *name, char *out, size_t room);
+/* A list of fields ends with a zeroed one. */
+struct xml_field {
+    const char *path; /* Below the root element, such as "Contents/Key". */
+    char *text;       /* Empty if there is no such element, and cut if it does not fit. */
+    size_t room;
+};
+
+#define XML_FIELD(path, array)                                                                     \
+    {                                                                                              \
+        path, array, sizeof(array)                                                                 \
+    }
+
+typedef int xml_record_fn(void *context, struct error *err);
+
+/* Fills the fields; of a repeated element, the last counts. A document that is malformed or has a
+ * DOCTYPE is ERROR_BAD_FORMAT, and the fields then hold what came before the fault. */
+int xml_read(struct bytes document, const struct xml_field *fields, struct error *err);
+/* The same, but at the end of each element at `record` it calls `each` and empties the fields. */
+int xml_read_records(struct bytes document, const struct xml_field *fields, const char *record,
+                     xml_record_fn *each, void *context, struct error *err);
 
 #endif

@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from support import backends
+from support.mocks import Mock
 from support.proxies import PostgresProxy, S3Proxy
 
 
@@ -31,3 +32,10 @@ def s3_proxy(services):
 def postgres_proxy(services):
     with contextlib.closing(PostgresProxy(services.postgres.port)) as proxy:
         yield proxy
+
+
+@pytest.fixture
+def mock():
+    """Starts a `Mock` with the given answer."""
+    with contextlib.ExitStack() as stack:
+        yield lambda answer: stack.enter_context(contextlib.closing(Mock(answer)))

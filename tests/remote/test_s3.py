@@ -33,7 +33,7 @@ def test_objects_come_and_go_under_an_odd_prefix(launch, services, sqlite):
     round_trip(server)
     assert len(store.object_keys()) == len(MODEL) and not (server.data / "blobs").exists()
     server.delete("r/v")
-    server.post("/v1/admin/gc")
+    assert "kept_by_bucket" not in server.post("/v1/admin/gc").json()
     assert store.object_keys() == [] and cached_bytes(server) == 0
 
 
@@ -83,7 +83,7 @@ def test_a_transfer_that_goes_wrong_is_made_again(s3_proxy, launch, store, fault
     server, struck = launch(backend=store.backend(endpoint=s3_proxy.url)), set()
 
     def strike_once(method, path):
-        if "?" not in path and (method, path) not in struck:
+        if "?" not in path and not path.endswith("/readyz") and (method, path) not in struck:
             struck.add((method, path))
             return fault
 
