@@ -11,7 +11,7 @@ from ckptd import replicas
 from ckptd.payload import tensors_payload
 from ckptd.saver import Saver
 from ckptd.spool import SaveInfo
-from support import st
+from support import programs, st
 from support.server import wait_until
 from support.tensors import assert_identical, patterned_model
 
@@ -256,3 +256,36 @@ def test_a_spool_of_the_last_release_becomes_private_and_uploads(
     server.start(server.port)
     saver.close(30)
     assert_identical(server.weights("r/step-5"), weights(5))
+
+
+EXITING_JOB = """
+import atexit, pathlib, time
+import numpy
+import ckptd
+from ckptd.payload import tensors_payload
+from ckptd.saver import Saver
+from ckptd.spool import SaveInfo
+
+tensors = {f"{'layer.' * 30}{n}": numpy.full(2, n, "f4") for n in range(4000)}
+savers = [Saver(ckptd.Client(), "r", exit_timeout=60) for _ in range(2)]
+
+def save(rank):
+    slices, options = dict.fromkeys(tensors, "whole"), {"layout": "replicated"}
+    info = SaveInfo(1, "a", rank, 2, time.time(), options=options, slices=slices)
+    return info, {f"rank_{rank}/model.safetensors": tensors_payload(tensors)}
+
+savers[0].submit(*save(0))
+# The other rank's digests arrive only once Python has begun to shut down.
+info, files = save(1)
+late = ckptd.spool.Save(info, files)
+late.move_to_disk(pathlib.Path("ckptd-spool/r").absolute())
+late.release()
+atexit.register(savers[1].adopt_leftovers, 1)
+"""
+
+
+def test_a_large_models_last_save_commits_while_the_process_exits(server, tmp_path):
+    programs.run(server, tmp_path, "-c", EXITING_JOB)
+    sizes = {file["path"]: file["bytes"] for file in server.get("r/latest").json()["files"]}
+    assert sizes[replicas.digests_path(0)] > 1 << 20
+    assert server.weights("r/latest")[f"{'layer.' * 30}3999"].tolist() == [3999, 3999]

@@ -141,7 +141,12 @@ class Download:
                 backoff.pause_or_raise(error)
         if self._sum_size and number + 1 < self._count:
             self._settle()
-            self._checking = self._threads.submit(self._is_sound, number, *taken)
+            try:
+                self._checking = self._threads.submit(self._is_sound, number, *taken)
+            except RuntimeError:
+                # Executors take no work once the main thread has ended, and a job's last save is
+                # sent after that.
+                self._settle(self._is_sound(number, *taken))
         else:
             self._settle(self._is_sound(number, *taken))
         self._advance()
