@@ -6,6 +6,7 @@ import pytest
 
 import ckptd
 from ckptd import cli
+from ckptd.pulled import PulledFolder
 from support import st, tar
 from support.tensors import patterned_model
 
@@ -81,6 +82,17 @@ def test_a_failed_pull_leaves_the_earlier_one_whole(client, relay, out):
     assert {name: data for name, data in held(out).items() if name[0] != "."} == OLD
     client.pull("r/old", out)
     assert held(out) == OLD
+
+
+def test_a_pull_that_another_has_overtaken_leaves_that_one_whole(client, out):
+    sizes = {path: len(content) for path, content in OLD.items()}
+    slow = PulledFolder(out, "old", sizes)
+    for path, content in OLD.items():
+        slow.waiting(path).write_bytes(content)
+    client.pull("r/new", out)
+    with pytest.raises(ckptd.Error, match="another pull"):
+        slow.finish()
+    assert held(out) == NEW
 
 
 def test_ranks_of_a_view_add_up_and_replace_other_weights(server, client, out):

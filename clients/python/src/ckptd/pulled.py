@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ckptd.errors import FileInTheWay
+from ckptd.errors import Error, FileInTheWay
 from ckptd.folders import OWN_PREFIX, inside
 from ckptd.locks import locked
 
@@ -116,6 +116,12 @@ class PulledFolder:
                     "there; remove it, or pull into an empty folder"
                 )
 
+    def _check_arrived(self, own: _Listing) -> None:
+        """A pull that finishes clears away what other sources have left waiting."""
+        for path in self._sizes:
+            if own.get(path, {}).get("source") != self._source and not self.waiting(path).exists():
+                raise Error(f"another pull into {self._folder} finished meanwhile; pull again")
+
     def _is_stale(self, path: str, source: str) -> bool:
         if source == self._source:
             return False
@@ -134,8 +140,9 @@ class PulledFolder:
         back last."""
         with self._own_files() as own:
             try:
+                self._check_arrived(own)
                 self._check(own, arrived=True)
-            except FileInTheWay:
+            except Error:
                 for path in self._sizes:
                     self.waiting(path).unlink(missing_ok=True)
                 raise
