@@ -1,9 +1,11 @@
 import contextlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
 import torch.distributed.checkpoint as dcp
+from torch.distributed.checkpoint.planner import TensorWriteData, WriteItemType
 
 import ckptd
 from ckptd.torch import StorageReader, StorageWriter
@@ -25,6 +27,25 @@ def test_saved_on_four_ranks_and_loaded_on_two_and_three(server, tmp_path):
     assert server.get("r/sync").json()["metadata"] == {"step": 3}
     for count in (2, 3):
         programs.run_gloo_ranks(server, tmp_path, count, RANKS, "load")
+
+
+def test_ranks_may_hold_different_numbers_of_chunks(server):
+    """As those of a ShardedTensor do whose three shards lie on two ranks."""
+    whole = patterned_model({"w": (3, 4)})
+    table = torch.from_numpy(whole["w"])
+
+    def item(row):
+        chunk = dcp.ChunkStorageMetadata(torch.Size([row, 0]), torch.Size([1, 4]))
+        data = TensorWriteData(chunk, dcp.metadata.TensorProperties(table.dtype), table.shape)
+        index = dcp.metadata.MetadataIndex("w", chunk.offsets)
+        return dcp.WriteItem(index, WriteItemType.SHARD, tensor_data=data)
+
+    writer = StorageWriter("r/v", client=ckptd.Client(server.url))
+    planner = SimpleNamespace(resolve_data=lambda item: table[item.index.offset[0]][None])
+    plans = writer.prepare_global_plan([dcp.SavePlan([item(0), item(2)]), dcp.SavePlan([item(1)])])
+    writer.finish(dcp.Metadata({}), [writer.write_data(plan, planner).wait() for plan in plans])
+    assert_identical(server.weights("r/v"), whole)
+    assert server.get("r/v").json()["warnings"] == []
 
 
 def test_a_mindspore_checkpoint_loads_into_pytorch(server):

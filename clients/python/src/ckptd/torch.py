@@ -9,7 +9,7 @@ import io
 import json
 import os
 import uuid
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Any
 
 import torch
@@ -65,6 +65,7 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc]
     ) -> None:
         super().__init__(reference, client)
         self._metadata, self._replace, self._attempt = metadata, replace, ""
+        self._ranks = 0
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
@@ -72,16 +73,20 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc]
 
     def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
         self._attempt = launch.as_name(f"{launch.shared_attempt() or 'dcp'}-{uuid.uuid4().hex}")
-        return [
-            dataclasses.replace(plan, storage_data=(rank, self._attempt))
-            for rank, plan in enumerate(plans)
-        ]
+        self._ranks, numbered = len(plans), []
+        for rank, plan in enumerate(plans):
+            # The server takes one slice of a tensor from a rank, so a rank's further chunks are
+            # stored as those of further ranks.
+            further = max(Counter(item.index.fqn for item in plan.items).values(), default=1) - 1
+            ranks = [rank, *range(self._ranks, self._ranks + further)]
+            self._ranks += further
+            numbered.append(dataclasses.replace(plan, storage_data=(ranks, self._attempt)))
+        return numbered
 
     def write_data(self, plan: Any, planner: Any) -> Any:
-        rank, attempt = plan.storage_data
-        objects, results = io.BytesIO(), []
-        # A file holds a name once, so a rank's n-th chunk of a tensor goes into its n-th file.
-        files: defaultdict[int, list[Any]] = defaultdict(list, {0: []})
+        ranks, attempt = plan.storage_data
+        rank, objects, results = ranks[0], io.BytesIO(), []
+        files: list[list[Any]] = [[] for _ in ranks]
         seen: Counter[str] = Counter()
         for item in plan.items:
             if item.type == WriteItemType.BYTE_IO:
@@ -92,8 +97,8 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc]
                 files[seen[item.index.fqn]].append(item)
                 seen[item.index.fqn] += 1
                 results.append(WriteResult(item.index, item.tensor_storage_size(), None))
-        for number, items in files.items():
-            path = f"shard-{rank + 1:05}-model-{number + 1:05}-of-{len(files):05}.safetensors"
+        for holder, items in zip(ranks, files, strict=True):
+            path = f"shard-{holder + 1:05}-model-00001-of-00001.safetensors"
             places = {
                 i.index.fqn: {"saved_offsets": list(i.tensor_data.chunk.offsets)} for i in items
             }
@@ -122,7 +127,7 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc]
             self._reference,
             metadata=self._metadata,
             attempt=self._attempt,
-            ranks=len(results),
+            ranks=self._ranks,
             replace=self._replace or None,
         )
 
