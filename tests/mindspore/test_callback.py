@@ -344,6 +344,24 @@ def test_auto_parallel_tells_how_frozen_weights_are_cut(
     assert all(parameter.sliced for parameter in wrappers[-1].get_parameters())
 
 
+def test_equal_slices_join_only_if_the_compiler_confirms_their_cut(server, job, tmp_path):
+    """Experts that began as copies of one layer are equal slices. Under the strategy file of
+    another job, whole copies look just the same."""
+    own = patterned_model({"experts": (1, 8), "gate": (2, 2)})
+    cuts = {"experts": Cut((2,), (0, -1)), "gate": Cut((2,), (-1, -1))}
+    (tmp_path / "s.ckpt").write_bytes(strategy.as_protobuf(cuts))
+
+    def save(run, cuts):
+        wrappers = [compiled(jobs.holder(own), cuts) for _ in range(2)]
+        job.save(wrappers, run=run, strategy=tmp_path / "s.ckpt")
+
+    save("r", cuts)
+    whole = own | {"experts": np.concatenate([own["experts"]] * 2)}
+    assert_identical(server.weights("r/latest", "exclude=step_num"), whole)
+    save("stale", dict.fromkeys(cuts, cuts["gate"]))
+    assert server.get("stale/latest/weights.safetensors", 409).json()["code"] == "looks_unsplit"
+
+
 def test_nested_and_optimizer_sharded_layouts_of_the_compiler_join(server, job, monkeypatch):
     """The entries are those of a dry run of four ranks under MindSpore 2.10."""
     rest = (False, False, 0, 0)

@@ -461,6 +461,11 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         strategy = self._find_strategy([network], parameters)
         files = self._snapshot(strategy, parameters)
         info = {name: _plain(value) for name, value in self._append_info.items()}
+        options: Json = {} if strategy else {"layout": "replicated"}
+        named = (one for name, one in parameters.items() if strategy.names(self._rank, name))
+        if strategy.confirmed and all(parameter.sliced for parameter in named):
+            # They are slices even if they are equal, as experts that began as copies are.
+            options["allow"] = "equal_slices"
         save = SaveInfo(
             self._step,
             self._attempt,
@@ -468,7 +473,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
             self._ranks,
             time.time(),
             {"position": self._position, "info": info},
-            {} if strategy else {"layout": "replicated"},
+            options,
             slices=self._slices(strategy, parameters) if self._ranks > 1 else None,
             statistics=_running_statistics(network),
             epochs=[

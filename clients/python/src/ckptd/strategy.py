@@ -142,6 +142,7 @@ class Strategy:
         self.files: dict[str, bytes] = {}
         self._layouts: dict[tuple[int, str], _Layout] = {}
         self._stage_size = 0
+        self.confirmed = False  # Whether the compiled network is known to be cut as this says.
         if not path:
             return
         found = sorted(path.iterdir()) if path.is_dir() else [path]
@@ -194,12 +195,22 @@ class Strategy:
                 size = size or math.prod(item["dev_matrix"])
                 if math.prod(item["dev_matrix"]) == size:
                     entries[f"{rank // size}-{name}"] = item
-        if not entries:
-            return self
         whole = copy.copy(self)
         whole.files, whole._layouts = dict(self.files), dict(self._layouts)
-        whole._add(json.dumps({"parallel_layout_item": entries}).encode())
+        if entries:
+            whole._add(json.dumps({"parallel_layout_item": entries}).encode())
+        whole.confirmed = bool(whole and compiled) and all(
+            self._agrees(rank, name, compiled.get(name)) for name in shapes
+        )
         return whole
+
+    def _agrees(self, rank: int, name: str, entry: Sequence[Any] | None) -> bool:
+        """Whether the files are silent on that parameter, or say what its compiled layout does."""
+        layout = self._layouts.get((rank // self._stage_size if self._stage_size else 0, name))
+        if not layout:
+            return True
+        stated = (layout.mesh, layout.tensor_map, bool(layout.optimizer_shards))
+        return entry is not None and stated == (tuple(entry[0]), tuple(entry[1]), bool(entry[5]))
 
     def names(self, rank: int, name: str) -> bool:
         return (rank // self._stage_size if self._stage_size else 0, name) in self._layouts
