@@ -85,7 +85,7 @@ AVX2 static inline void store_bf16(uint8_t *out, __m256 values)
 CAST_PAIRS(DEFINE_KERNEL)
 
 /* The answer is kept because a virtual machine takes microseconds over each CPUID. */
-static bool is_supported(void)
+bool cast_avx2_is_supported(void)
 {
     enum { UNKNOWN, YES, NO };
     static atomic_int answer;
@@ -105,7 +105,7 @@ cast_kernel *cast_avx2_kernel(enum cast_type from, enum cast_type to)
 {
     static cast_kernel *const kernels[CAST_TYPE_COUNT][CAST_TYPE_COUNT] = {CAST_PAIRS(LIST_KERNEL)};
 
-    return is_supported() ? kernels[from][to] : NULL;
+    return cast_avx2_is_supported() ? kernels[from][to] : NULL;
 }
 
 #else

@@ -22,5 +22,7 @@ enum { SIZE_f64 = 8, SIZE_f32 = 4, SIZE_f16 = 2, SIZE_bf16 = 2, SIZE_wide = 4 };
 cast_kernel *cast_portable_kernel(enum cast_type from, enum cast_type to);
 /* NULL if this processor has no AVX2 and F16C, or the pair has no such kernel. */
 cast_kernel *cast_avx2_kernel(enum cast_type from, enum cast_type to);
+/* Whether this processor has AVX2 and F16C. It exists only on x86-64. */
+bool cast_avx2_is_supported(void);
 
 #endif
