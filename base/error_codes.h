@@ -32,6 +32,7 @@
     X(CONFIG_AMBIGUOUS, "config_ambiguous", CONFLICT)                   \
     X(DUPLICATE_TENSOR, "duplicate_tensor", CONFLICT)                   \
     X(EXTERNAL_INDEX, "external_index", CONFLICT)                       \
+    X(INCREMENTAL_BASE, "incremental_base", CONFLICT)                   \
     X(INCOMPLETE, "incomplete", CONFLICT)                               \
     X(LATEST_MOVED, "latest_moved", CONFLICT)                           \
     X(LAYOUT_MISMATCH, "layout_mismatch", CONFLICT)                     \

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import clients, conversions, costs, downloads, growth, remote, report, uploads
+from bench import clients, conversions, costs, downloads, growth, remote, report, stats, uploads
 from bench.measure import Comparison, Growth, Result
 from bench.stage import Stage
 
@@ -19,6 +19,7 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "cold": downloads.cold,
     "cast": downloads.cast,
     "first-byte": downloads.first_byte,
+    "stats": stats.statistics,
     "upload": uploads.uploads,
     "mindspore-ckpt": conversions.reshard_ckpt,
     "mindspore-safetensors": conversions.reshard_safetensors,

@@ -19,6 +19,10 @@ struct store {
     struct cleanup_queue *cleanup;
     struct upkeep *upkeep;
     struct checksum_queue *checksums;
+    struct inventory_thread *inventories;
+    /* Has the inventories that commits lack taken in the background. Those of the run's small
+     * versions are taken before it returns; `run` may be NULL. It lets the catalog call upwards. */
+    void (*catch_up)(struct store *store, const char *run);
     int64_t open_ttl_ms;
     uint64_t hub_file_bytes;
 };

@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "checkpoint/catalog/cleanup_queue.h"
 #include "checkpoint/export/packs/checksums.h"
+#include "checkpoint/upkeep/inventory_thread.h"
 #include "checkpoint/upkeep/upkeep.h"
 #include "storage/storage.h"
 
@@ -46,12 +47,14 @@ int store_open(const struct store_options *options, struct store **out, struct e
     store->open_ttl_ms = options->open_ttl_ms ? options->open_ttl_ms : DEFAULT_OPEN_TTL_MS;
     store->hub_file_bytes =
         options->hub_file_bytes ? options->hub_file_bytes : DEFAULT_HUB_FILE_BYTES;
+    store->catch_up = inventory_thread_catch_up;
     if (budget_new(memory, &store->budget, err) < 0 ||
         cache_new(store->budget, memory / CACHE_DIVISOR, &store->cache, err) < 0 ||
         open_storage(store, options, err) < 0 || keyed_lock_new(&store->commits, err) < 0 ||
         keyed_lock_new(&store->view_digests, err) < 0 ||
         cleanup_queue_new(&store->cleanup, err) < 0 || upkeep_new(&store->upkeep, err) < 0 ||
-        checksum_queue_new(&store->checksums, err) < 0) {
+        checksum_queue_new(&store->checksums, err) < 0 ||
+        inventory_thread_new(&store->inventories, err) < 0) {
         store_close(store);
         return -1;
     }
@@ -63,6 +66,7 @@ void store_close(struct store *store)
 {
     if (!store)
         return;
+    inventory_thread_free(store->inventories);
     checksum_queue_free(store->checksums);
     upkeep_free(store->upkeep);
     cleanup_queue_free(store->cleanup);

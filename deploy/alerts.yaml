@@ -73,3 +73,9 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Run {{ $labels.run }} has committed nothing for three hours."
+
+      - alert: CkptdLatestSaveHasNaNs
+        expr: max by (run) (ckptd_latest_nan_elements) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "The latest save of run {{ $labels.run }} has NaNs. Its /stats names the tensors."

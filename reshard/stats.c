@@ -133,7 +133,9 @@ static inline struct number decode(enum dtype dtype, unsigned bits, uint64_t cod
     memcpy(&single, &word, sizeof single);
     memcpy(&value, &code, sizeof value);
     if (bits < 64)
-        value = dtype == DTYPE_F16 ? half_values[code] : bits > 8 ? single : byte_values[dtype][code];
+        value = dtype == DTYPE_F16 ? half_values[code]
+                : bits > 8         ? single
+                                   : byte_values[dtype][code];
     return (struct number){isfinite(value) ? value : 0, isnan(value), isinf(value)};
 }
 
@@ -152,9 +154,10 @@ static struct element_form form_of(enum dtype dtype)
 }
 
 /* Adds the elements of `a` or, if there is a `b`, the differences. Returns how many it added. */
-static inline __attribute__((always_inline)) uint64_t
-add_elements(struct stats *stats, struct element_form form, const uint8_t *a, const uint8_t *b,
-             size_t size)
+static inline __attribute__((always_inline)) uint64_t add_elements(struct stats *stats,
+                                                                   struct element_form form,
+                                                                   const uint8_t *a,
+                                                                   const uint8_t *b, size_t size)
 {
     long double squares = 0, largest = 0;
     uint64_t added = 0;

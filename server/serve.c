@@ -12,6 +12,7 @@
 #include "api/routes/routes.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "checkpoint/upkeep/inventory_thread.h"
 #include "server/commands.h"
 #include "server/upkeep_thread.h"
 
@@ -97,6 +98,7 @@ static int service_start(struct service *service, const struct settings *setting
         return error_wrap(err, "--tls-key");
     if (listener_open(settings->listen, loopback_only, &service->listener, err) < 0 ||
         store_open(&settings->store, &service->store, err) < 0 ||
+        inventory_thread_start(service->store, err) < 0 ||
         upkeep_thread_start(service->store, &service->upkeep, err) < 0)
         return -1;
     return start_http(service, settings, err);

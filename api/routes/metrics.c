@@ -1,6 +1,7 @@
 /* /metrics, in Prometheus's text format. */
 #include "base/metrics.h"
 
+#include <inttypes.h>
 #include <time.h>
 
 #include "api/http/connections.h"
@@ -118,21 +119,31 @@ static int report_status(const json_t *status, struct buffer *out, struct error 
     return report_upkeep(status, out, err);
 }
 
-static int report_last_commits(json_t *runs, struct buffer *out, struct error *err)
+static int report_by_run(json_t *runs, const char *member, const char *name, const char *help,
+                         struct buffer *out, struct error *err)
 {
-    static const char NAME[] = "ckptd_last_commit_timestamp_seconds";
     const char *run = NULL;
-    json_t *seconds = NULL;
+    json_t *figures = NULL;
+    uint64_t value = 0;
 
-    if (prometheus_family(out, NAME, "gauge", "When each run's newest version was committed.",
-                          err) < 0)
+    if (prometheus_family(out, name, "gauge", help, err) < 0)
         return -1;
     /* A run's name has no character that a label would have to escape. */
-    json_object_foreach (runs, run, seconds)
-        if (buffer_printf(out, err, "%s{run=\"%s\"} %.3f\n", NAME, run,
-                          json_number_value(seconds)) < 0)
+    json_object_foreach (runs, run, figures)
+        if (json_get_u64(json_object_get(figures, member), &value) &&
+            buffer_printf(out, err, "%s{run=\"%s\"} %" PRIu64 "\n", name, run, value) < 0)
             return -1;
     return 0;
+}
+
+static int report_last_commits(json_t *runs, struct buffer *out, struct error *err)
+{
+    if (report_by_run(runs, "seconds", "ckptd_last_commit_timestamp_seconds",
+                      "When each run's newest version was committed.", out, err) < 0)
+        return -1;
+    return report_by_run(runs, "nan", "ckptd_latest_nan_elements",
+                         "NaN elements in each run's latest save that has been measured.", out,
+                         err);
 }
 
 /* The other metrics matter most while the index is away, so that is no failure here. */

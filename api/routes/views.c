@@ -133,6 +133,8 @@ static int get_report(struct http_request *req, struct error *err)
         goto out;
     if (reading.request.subject == VIEW_TENSOR_LIST)
         rc = report_tensors(reading.version, &reading.request, page, &body, err);
+    else if (reading.request.subject == VIEW_STATS)
+        rc = report_stats(reading.version, &reading.request, page, &body, err);
     else if (reading.request.subject == VIEW_PLAN)
         rc = report_plan(reading.version, &reading.request, page, &body, err);
     else
@@ -165,6 +167,7 @@ const struct http_route view_routes[] = {
     DOWNLOAD("/tensors/{name*}", VIEW_TENSOR, .capture = "name"),
     ROUTE("/tensors", get_report, "attempt limit after", LOAD_WORK, VIEW_TENSOR_LIST),
     ROUTE("/plan", get_report, "attempt limit after", LOAD_WORK, VIEW_PLAN),
+    ROUTE("/stats", get_report, "attempt limit after", LOAD_WORK, VIEW_STATS),
     ROUTE("/diff", get_report, "attempt", LOAD_WORK, VIEW_DIFF),
     {0},
 };

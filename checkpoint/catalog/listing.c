@@ -6,6 +6,7 @@
 #include "base/glob.h"
 #include "base/json.h"
 #include "base/text.h"
+#include "checkpoint/catalog/retention.h"
 #include "storage/index/tags.h"
 #include "storage/index/usage.h"
 
@@ -83,7 +84,9 @@ static int add_last_commit(struct store *store, const struct run_row *run, void 
     (void)store;
     (void)err;
     if (run->committed_at)
-        json_put(times, run->name, json_integer(run->committed_at / 1000));
+        json_put(times, run->name,
+                 json_pack("{s:I, s:I}", "seconds", (json_int_t)(run->committed_at / 1000), "nan",
+                           (json_int_t)run->nan_count));
     return 0;
 }
 
@@ -136,13 +139,26 @@ static json_t *version_json(const struct version_usage *usage)
         "created_at", json_time(row->created_at), "committed_at", json_time(row->committed_at));
 }
 
+/* A version that `reasons` lacks is open, or was deleted just now. */
+static json_t *add_reasons(json_t *entry, const struct version_row *row, const json_t *reasons)
+{
+    json_t *codes = json_object_get(reasons, row->id);
+
+    if (reasons)
+        json_put(&entry, "kept_because",
+                 codes
+                     ? json_incref(codes)
+                     : json_pack("[s]", row->state == VERSION_OPEN ? "open" : "until_next_commit"));
+    return entry;
+}
+
 static json_t *versions_json(const struct version_usage *versions, size_t count, size_t limit,
-                             const struct tag_row *tags, size_t tag_count)
+                             const struct tag_row *tags, size_t tag_count, const json_t *reasons)
 {
     json_t *list = json_array(), *names = json_object();
 
     for (size_t i = 0; i < count && i < limit; i++)
-        json_push(&list, version_json(&versions[i]));
+        json_push(&list, add_reasons(version_json(&versions[i]), &versions[i].row, reasons));
     for (size_t i = 0; i < tag_count; i++)
         json_put(&names, tags[i].name, json_string(tags[i].version));
     return json_pack("{s:o, s:o, s:o}", "versions", list, "tags", names, "next",
@@ -157,18 +173,22 @@ int listing_versions(struct store *store, const char *run, struct page page, jso
     struct arena arena = {0};
     size_t count, tag_count;
     struct tag_row *tags;
+    json_t *reasons = NULL;
     int rc = -1;
 
     if (parse_place(page.after, &after, err) < 0 ||
         index_versions_list(store->index, run, after, page.limit + 1, &arena, &versions, &count,
                             err) < 0 ||
-        index_tags_list(store->index, run, &arena, &tags, &tag_count, err) < 0)
+        index_tags_list(store->index, run, &arena, &tags, &tag_count, err) < 0 ||
+        retention_reasons(store, run, &reasons, err) < 0)
         goto out;
     if (count == 0 && !page.after)
         rc = error_set(err, ERROR_NOT_FOUND, "there is no run '%s'", run);
     else
-        rc = json_take(versions_json(versions, count, page.limit, tags, tag_count), out, err);
+        rc = json_take(versions_json(versions, count, page.limit, tags, tag_count, reasons), out,
+                       err);
 out:
+    json_decref(reasons);
     arena_release(&arena);
     return rc;
 }

@@ -21,7 +21,8 @@ int listing_versions(struct store *store, const char *run, struct page page, jso
                      struct error *err);
 /* {"versions"}: every attempt that was never committed. */
 int listing_open(struct store *store, json_t **out, struct error *err);
-/* {RUN: seconds since the epoch}: each run's last commit. `run_glob` is as above. */
+/* {RUN: {"seconds", "nan"}}: when each run last committed, and the NaNs in the last weights that
+ * were measured, or -1. `run_glob` is as above. */
 int listing_last_commits(struct store *store, const char *run_glob, json_t **out,
                          struct error *err);
 

@@ -7,16 +7,36 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/metrics.h"
+#include "checkpoint/catalog/inventory.h"
 #include "storage/index/retention.h"
 #include "storage/soundness.h"
 
 enum { MINUTE_MS = 60 * 1000, UNTAGGED_GRACE_MS = 60 * MINUTE_MS, LARGEST_SETTING = 1000000000 };
 
-/* A job whose weights failed to upload leaves a commit with no tensors. Such a commit must never
- * push out one that has tensors, so it does not count against those. */
-static bool has_tensors(const struct retention_candidate *commit)
+/* Why a commit stays. Each is a bit of its `kept`. */
+enum kept_reason {
+    KEPT_LAST,
+    KEPT_WINDOW,
+    KEPT_TAGGED,
+    KEPT_UNTAGGED,
+    KEPT_BASE,
+    KEPT_IRREPLACEABLE,
+    KEPT_PENDING,
+};
+
+static const char *const REASON_CODES[] = {
+    [KEPT_LAST] = "keep_last",
+    [KEPT_WINDOW] = "keep_every_minutes",
+    [KEPT_TAGGED] = "tagged",
+    [KEPT_UNTAGGED] = "recently_tagged",
+    [KEPT_BASE] = "incremental_base",
+    [KEPT_IRREPLACEABLE] = "irreplaceable",
+    [KEPT_PENDING] = "statistics_pending",
+};
+
+static unsigned reason_if(bool holds, enum kept_reason reason)
 {
-    return commit->row.tensor_count > 0;
+    return (unsigned)holds << reason;
 }
 
 /* Windows are fixed on the clock, so the first commit of one stays its first whatever else goes. */
@@ -25,29 +45,72 @@ static bool opens_window(const struct retention_candidate *commits, size_t at, u
     int64_t span = (int64_t)minutes * MINUTE_MS;
     size_t earlier = at;
 
-    while (earlier > 0 && has_tensors(&commits[at]) && !has_tensors(&commits[earlier - 1]))
+    while (earlier > 0 && !commits[at].weightless && commits[earlier - 1].weightless)
         earlier--;
     return span > 0 && (earlier == 0 || commits[at].row.committed_at / span !=
                                             commits[earlier - 1].row.committed_at / span);
 }
 
-static void choose(struct retention_policy policy, struct retention_candidate *commits,
-                   size_t count)
+/* `kept` lists the inventories of the later commits that stay. */
+static bool has_stand_in(struct retention_inventory *own, const struct retention_inventory *kept)
 {
+    for (; own && kept && !own->covered; kept = kept->next_kept)
+        own->covered = inventory_covers(kept->body, own->body);
+    return own && own->covered;
+}
+
+/* It goes from the newest commit to the oldest, so of several that could stand in for each other,
+ * only the newest is irreplaceable. With `waits` unset, a commit that would wait for statistics is
+ * taken to have a stand-in. */
+static bool choose_commits(struct retention_policy policy, struct retention_candidate *commits,
+                           size_t count, bool waits)
+{
+    struct retention_inventory *kept = NULL;
+    bool built_upon = false, pending = false, final = true;
     int64_t now = clock_now_ms();
-    size_t with_tensors = 0;
-    bool built_upon = false;
+    size_t with_weights = 0;
 
     for (size_t i = count; i-- > 0;) {
-        const struct version_row *row = &commits[i].row;
-        size_t place = has_tensors(&commits[i]) ? ++with_tensors : count - i;
+        struct retention_candidate *commit = &commits[i];
+        const struct version_row *row = &commit->row;
+        /* A commit with no weights takes no place from one that has them. */
+        size_t place = commit->weightless ? count - i : ++with_weights;
 
-        commits[i].kept = place <= max_u64(policy.keep_last, 1) || commits[i].tagged ||
-                          (row->untagged_at && now - row->untagged_at < UNTAGGED_GRACE_MS) ||
-                          opens_window(commits, i, policy.keep_every_minutes) || built_upon;
-        built_upon =
-            (commits[i].kept && row->incremental) || (built_upon && !has_tensors(&commits[i]));
+        commit->kept = reason_if(place <= max_u64(policy.keep_last, 1), KEPT_LAST) |
+                       reason_if(opens_window(commits, i, policy.keep_every_minutes), KEPT_WINDOW) |
+                       reason_if(commit->tagged, KEPT_TAGGED) | reason_if(built_upon, KEPT_BASE) |
+                       reason_if(!commit->tagged && row->untagged_at &&
+                                     now - row->untagged_at < UNTAGGED_GRACE_MS,
+                                 KEPT_UNTAGGED);
+        if (!commit->kept && !has_stand_in(commit->inventory, kept)) {
+            bool settled = commit->inventory && !pending;
+
+            commit->kept =
+                reason_if(settled, KEPT_IRREPLACEABLE) | reason_if(!settled && waits, KEPT_PENDING);
+            final &= settled;
+        }
+        pending |= commit->kept && !commit->inventory;
+        if (commit->kept && commit->inventory && !commit->inventory->covered) {
+            commit->inventory->covered = true;
+            commit->inventory->next_kept = kept;
+            kept = commit->inventory;
+        }
+        built_upon = (commit->kept && row->incremental) || (built_upon && row->tensor_count == 0);
     }
+    return final;
+}
+
+static bool choose(struct retention_policy policy, struct retention_candidate *commits,
+                   size_t count)
+{
+    return choose_commits(policy, commits, count, true);
+}
+
+/* A preview must not promise that a version stays only because its statistics are late. */
+static bool foresee(struct retention_policy policy, struct retention_candidate *commits,
+                    size_t count)
+{
+    return choose_commits(policy, commits, count, false);
 }
 
 static int read_settings(json_t *request, struct retention_policy *policy, struct error *err)
@@ -118,8 +181,11 @@ int retention_put(struct store *store, const char *run, struct bytes body, bool 
 
     if (json_parse_request(body, &request, err) < 0)
         return error_wrap(err, "a policy looks like {\"keep_last\": 5}");
-    if (read_settings(request, &policy, err) < 0 ||
-        index_retention_preview(store->index, run, policy, choose, &arena, &outcome, err) < 0 ||
+    if (read_settings(request, &policy, err) < 0)
+        goto out;
+    store->catch_up(store, run);
+    if (index_retention_preview(store->index, run, policy, foresee, true, &arena, &outcome, err) <
+            0 ||
         (!dry_run && index_retention_put(store->index, run, policy, err) < 0))
         goto out;
     rc = json_take(describe_preview(policy, &outcome), out, err);
@@ -155,7 +221,64 @@ int retention_delete(struct store *store, const char *run, struct error *err)
     return existed ? 0 : refuse_missing(run, err);
 }
 
+static json_t *reasons_json(unsigned kept)
+{
+    json_t *codes = json_array();
+
+    for (size_t i = 0; i < COUNT_OF(REASON_CODES); i++) {
+        if (kept >> i & 1)
+            json_push(&codes, json_string(REASON_CODES[i]));
+    }
+    if (!kept)
+        json_push(&codes, json_string("until_next_commit"));
+    return codes;
+}
+
+int retention_reasons(struct store *store, const char *run, json_t **out, struct error *err)
+{
+    struct retention_outcome outcome;
+    struct retention_policy policy;
+    struct arena arena = {0};
+    int rc;
+
+    if (index_retention_get(store->index, run, &policy, err) < 0)
+        return -1;
+    if (!policy.keep_last && !policy.keep_every_minutes)
+        return 0;
+    rc = index_retention_preview(store->index, run, policy, choose, false, &arena, &outcome, err);
+    if (rc == 0) {
+        json_t *reasons = json_object();
+
+        for (size_t i = 0; i < outcome.count; i++)
+            json_put(&reasons, outcome.commits[i].row.id, reasons_json(outcome.commits[i].kept));
+        rc = json_take(reasons, out, err);
+    }
+    arena_release(&arena);
+    return rc;
+}
+
 int retention_apply(struct store *store, const char *run, struct error *err)
+{
+    struct retention_policy policy = {0};
+    int rc = index_retention_get(store->index, run, &policy, err);
+    bool is_set = policy.keep_last || policy.keep_every_minutes;
+
+    store->catch_up(store, is_set ? run : NULL);
+    return is_set ? retention_resume(store, run, err) : rc;
+}
+
+int retention_resume_all(struct store *store, struct error *err)
+{
+    struct buffer runs = {0};
+    int rc = index_retention_due(store->index, &runs, err);
+
+    for (size_t at = 0; rc == 0 && at < runs.size; at += strlen(buffer_text(&runs) + at) + 1)
+        rc = retention_resume(store, buffer_text(&runs) + at, err);
+    buffer_release(&runs);
+    return rc;
+}
+
+int retention_resume(struct store *store, const char *run, struct error *err)
 {
     struct retention_outcome outcome = {0};
     struct arena arena = {0};

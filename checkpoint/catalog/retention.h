@@ -15,8 +15,14 @@ int retention_put(struct store *store, const char *run, struct bytes body, bool 
 int retention_get(struct store *store, const char *run, json_t **out, struct error *err);
 int retention_delete(struct store *store, const char *run, struct error *err);
 
-/* Deletes what the run's policy, if it has one, does not keep. Called after each commit, which a
- * failure here does not undo. */
+/* {ID: [code]}: why each commit stays. *out is left alone if the run has no policy. */
+int retention_reasons(struct store *store, const char *run, json_t **out, struct error *err);
+
+/* Deletes what the run's policy, if it has one, does not keep, and for which a later version that
+ * stays can stand in. Called after each commit, which a failure here does not undo. */
 int retention_apply(struct store *store, const char *run, struct error *err);
+/* These finish what that left undone, once the inventories that it waited for are taken. */
+int retention_resume(struct store *store, const char *run, struct error *err);
+int retention_resume_all(struct store *store, struct error *err);
 
 #endif

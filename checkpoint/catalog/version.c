@@ -47,6 +47,20 @@ int version_open(struct store *store, const char *run, const char *reference, co
     return 0;
 }
 
+int version_open_unleased(struct store *store, const struct version_row *row, struct version **out,
+                          struct error *err)
+{
+    struct version *version = mem_alloc(1, sizeof *version, err);
+
+    if (!version)
+        return -1;
+    version->store = store;
+    version->row = *row;
+    atomic_init(&version->references, 1);
+    *out = version;
+    return 0;
+}
+
 struct version *version_retain(struct version *version)
 {
     atomic_fetch_add(&version->references, 1);

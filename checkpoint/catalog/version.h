@@ -24,6 +24,9 @@ struct version {
  * The caller ends *out with version_close, which accepts NULL. */
 int version_open(struct store *store, const char *run, const char *reference, const char *attempt,
                  struct version **out, struct error *err);
+/* For background work: reading fails, harmlessly, once the version has been collected. */
+int version_open_unleased(struct store *store, const struct version_row *row, struct version **out,
+                          struct error *err);
 /* Adds a reference and returns `version`. */
 struct version *version_retain(struct version *version);
 void version_close(struct version *version);

@@ -12,6 +12,7 @@
 #include "checkpoint/catalog/manifest.h"
 #include "checkpoint/catalog/retention.h"
 #include "checkpoint/commit/proof.h"
+#include "checkpoint/model/weightless.h"
 #include "checkpoint/names.h"
 #include "layouts/layout.h"
 #include "storage/index/commits.h"
@@ -150,7 +151,7 @@ static int publish(struct commit *commit, const struct proof *proof,
         model_keep(commit->store, proof->model);
     rc = manifest_build(commit->store, &result->row, publication->record, &result->manifest, err);
     if (retention_apply(commit->store, commit->run, &trouble) < 0)
-        log_message(LOG_WARN, "retention of run '%s' waits for its next commit: %s", commit->run,
+        log_message(LOG_WARN, "retention of run '%s' will be tried again: %s", commit->run,
                     trouble.message);
     return rc;
 }
@@ -173,7 +174,8 @@ static int check_latest(const struct commit *commit, struct error *err)
     const char *wanted = commit->options->if_latest;
     const char *latest = commit->status.latest_id[0] ? commit->status.latest_id : "none";
 
-    if (!wanted || strcasecmp(wanted, latest) == 0)
+    if (!wanted || strcasecmp(wanted, latest) == 0 ||
+        (*wanted && strcasecmp(wanted, commit->status.newest_id) == 0))
         return 0;
     return error_set_code(err, CODE_LATEST_MOVED,
                           "the latest commit of run '%s' is %s, not %s as if_latest= expects; "
@@ -222,6 +224,7 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
     publication.record = (struct bytes){proof.record.data, proof.record.size};
     publication.tensor_count = proof.tensor_count;
     publication.incremental = proof.incremental;
+    publication.weightless = weightless_judge(files, count, proof.model, proof.tensor_count);
     if (repeats)
         rc = reply_committed(commit, err);
     else if (check_latest(commit, err) < 0)

@@ -24,6 +24,7 @@ enum {
     LIST = 1 << VIEW_TENSOR_LIST,
     PLAN = 1 << VIEW_PLAN,
     DIFF = 1 << VIEW_DIFF,
+    STATS = 1 << VIEW_STATS,
     MODEL = WEIGHTS | WEIGHTS_TAR | TENSOR | LIST | PLAN,
 };
 
@@ -149,12 +150,22 @@ static int parse_dtype(struct view_request *request, const char *value, struct e
     return 0;
 }
 
-static int parse_crc(struct view_request *request, const char *value, struct error *err)
+static int parse_flag(const char *value, bool *out, struct error *err)
 {
-    request->crc = strcasecmp(value, "true") == 0 || strcmp(value, "1") == 0;
-    if (!request->crc && strcasecmp(value, "false") != 0 && strcmp(value, "0") != 0)
+    *out = strcasecmp(value, "true") == 0 || strcmp(value, "1") == 0;
+    if (!*out && strcasecmp(value, "false") != 0 && strcmp(value, "0") != 0)
         return refuse(err, "give true or false");
     return 0;
+}
+
+static int parse_crc(struct view_request *request, const char *value, struct error *err)
+{
+    return parse_flag(value, &request->crc, err);
+}
+
+static int parse_stats(struct view_request *request, const char *value, struct error *err)
+{
+    return parse_flag(value, &request->stats, err);
 }
 
 static int parse_format(struct view_request *request, const char *value, struct error *err)
@@ -240,20 +251,20 @@ static const struct parameter {
     unsigned subjects;
     bool repeats;
 } parameters[] = {
-    {"model", parse_model, MODEL | FILES_TAR | DIFF, false},
+    {"model", parse_model, MODEL | STATS | FILES_TAR | DIFF, false},
     {"layout", parse_layout, MODEL, false},
     {"rank", parse_rank, MODEL & ~WEIGHTS_TAR, false},
     {"engine", parse_engine, MODEL, false},
     {"tp", parse_tp, MODEL, false},
     {"pp", parse_pp, MODEL, false},
     {"config", parse_other, MODEL, false},
-    {"from", parse_from, MODEL | DIFF, false},
-    {"include", parse_include, MODEL | FILES_TAR | DIFF, true},
-    {"exclude", parse_exclude, MODEL | FILES_TAR | DIFF, true},
-    {"name_map", parse_name_map, MODEL | FILES_TAR, false},
+    {"from", parse_from, MODEL | STATS | DIFF, false},
+    {"include", parse_include, MODEL | STATS | FILES_TAR | DIFF, true},
+    {"exclude", parse_exclude, MODEL | STATS | FILES_TAR | DIFF, true},
+    {"name_map", parse_name_map, MODEL | STATS | FILES_TAR, false},
     {"dtype", parse_dtype, MODEL | FILES_TAR, false},
     {"crc", parse_crc, WEIGHTS | WEIGHTS_TAR | FILES_TAR | PLAN | LIST, false},
-    {"replicas", parse_replicas, MODEL | DIFF, true},
+    {"replicas", parse_replicas, MODEL | STATS | DIFF, true},
     {"cipher", parse_cipher, WEIGHTS | WEIGHTS_TAR | FILES_TAR, false},
     {"format", parse_format, WEIGHTS_TAR | FILES_TAR | TENSOR | PLAN, false},
     {"pack", parse_pack, WEIGHTS_TAR | PLAN, false},
@@ -263,6 +274,7 @@ static const struct parameter {
     {"slice", parse_slice, TENSOR, false},
     {"tensor", parse_tensor, PLAN, false},
     {"against", parse_other, DIFF, false},
+    {"stats", parse_stats, DIFF, false},
 };
 
 static char listed[VIEW_SUBJECT_COUNT][256];
@@ -380,7 +392,7 @@ static int check_output_key(struct view_request *request, struct error *err)
 {
     if (!request->output_key.size)
         return request->cipher ? refuse(err, "cipher= needs a Checkpoint-Output-Key header") : 0;
-    if ((1u << request->subject) & (LIST | PLAN | DIFF)) {
+    if ((1u << request->subject) & (LIST | PLAN | DIFF | STATS)) {
         OPENSSL_cleanse(&request->output_key, sizeof request->output_key);
         return 0;
     }

@@ -22,6 +22,7 @@ enum view_subject {
     VIEW_TENSOR_LIST, /* tensors */
     VIEW_PLAN,        /* plan; it also takes format=, and tensor= to detail one tensor only. */
     VIEW_DIFF,        /* diff; it takes against=, and include, exclude and replicas for both. */
+    VIEW_STATS,       /* stats */
     VIEW_SUBJECT_COUNT,
 };
 
@@ -83,6 +84,7 @@ struct view_request {
     struct view_globs first_replica; /* replicas=first is the pattern "*". */
     enum dtype dtype;
     bool crc;
+    bool stats; /* Of a diff, which is never cached. */
     struct view_key key, output_key;
 };
 

@@ -1,13 +1,92 @@
 #include <string.h>
 
+#include "base/budget.h"
+#include "base/checked.h"
 #include "base/json.h"
+#include "checkpoint/plan/byte_plan.h"
 #include "checkpoint/report/json.h"
 #include "checkpoint/report/report.h"
+#include "reshard/stats.h"
 
 struct diff {
     json_t *added, *removed, *changed;
     json_int_t unchanged;
+    json_t *changes;
 };
+
+enum { BLOCK_SIZE = 2048 * STATS_UNIT };
+
+/* Reads one of the two tensors that are compared. A zeroed one is safe to release. */
+struct diff_side {
+    struct named_expr tensor;
+    struct byte_plan plan;
+    struct byte_plan_reader reader;
+    struct arena arena;
+    struct budget *budget;
+    uint8_t *block;
+};
+
+static int side_open(struct diff_side *side, const struct view_inputs *inputs,
+                     const struct named_expr *tensor, struct error *err)
+{
+    side->tensor.name = tensor->name;
+    side->tensor.expr = leaf_choose_copy(tensor->expr, RANK_NONE, &side->arena, err);
+    side->budget = inputs->store->budget;
+    byte_plan_reader_init(&side->reader, &side->plan, inputs, RANK_NONE);
+    if (!side->tensor.expr ||
+        byte_plan_add_tensor(&side->plan, &side->tensor, 0, side->tensor.expr->type.bytes, err) < 0)
+        return -1;
+    side->block = budget_take(side->budget, BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
+    return side->block ? 0 : -1;
+}
+
+static void side_release(struct diff_side *side)
+{
+    if (side->block)
+        budget_return(side->budget, side->block, BLOCK_SIZE);
+    byte_plan_reader_release(&side->reader);
+    byte_plan_release(&side->plan);
+    arena_release(&side->arena);
+}
+
+static int measure(struct diff_side *a, struct diff_side *b, json_t **changes, struct error *err)
+{
+    const struct tensor *type = &a->tensor.expr->type, *other = &b->tensor.expr->type;
+    struct stats stats = {0};
+    uint64_t elements = 0;
+
+    if (type->dtype != other->dtype || type->flags != other->flags ||
+        !shape_equal(type->shape, other->shape) || type->dtype == DTYPE_STR ||
+        tensor_is_opaque(type))
+        return 0;
+    for (uint64_t offset = 0; offset < type->bytes; offset += BLOCK_SIZE) {
+        size_t size = min_u64(type->bytes - offset, BLOCK_SIZE);
+
+        if (byte_plan_read(&a->reader, offset, a->block, size, type->bytes, err) < 0 ||
+            byte_plan_read(&b->reader, offset, b->block, size, type->bytes, err) < 0)
+            return -1;
+        elements += stats_add_difference(&stats, type, a->block, b->block, size);
+    }
+    json_push(changes, json_pack("{s:s, s:I, s:f, s:f}", "name", a->tensor.name, "elements",
+                                 (json_int_t)elements, "max_abs", stats_max_abs(&stats), "norm",
+                                 stats_norm(&stats)));
+    return 0;
+}
+
+static int add_changed(const struct view_inputs *ours, const struct named_expr *a,
+                       const struct view_inputs *theirs, const struct named_expr *b,
+                       struct diff *diff, struct error *err)
+{
+    struct diff_side first = {0}, second = {0};
+    bool failed = ours->request.stats &&
+                  (side_open(&first, ours, a, err) < 0 || side_open(&second, theirs, b, err) < 0 ||
+                   measure(&first, &second, &diff->changes, err) < 0);
+
+    json_push(&diff->changed, json_string(a->name));
+    side_release(&first);
+    side_release(&second);
+    return failed ? -1 : 0;
+}
 
 static int walk(const struct view_inputs *ours, const struct view_inputs *theirs, struct diff *diff,
                 struct error *err)
@@ -26,10 +105,10 @@ static int walk(const struct view_inputs *ours, const struct view_inputs *theirs
         else if (order > 0)
             json_push(&diff->removed, json_string(b->tensors[j].name));
         else if (compare_tensors(ours, report_source(&a->tensors[i]), theirs,
-                                 report_source(&b->tensors[j]), &same, err) < 0)
+                                 report_source(&b->tensors[j]), &same, err) < 0 ||
+                 (!same &&
+                  add_changed(ours, &a->tensors[i], theirs, &b->tensors[j], diff, err) < 0))
             return -1;
-        else if (!same)
-            json_push(&diff->changed, json_string(a->tensors[i].name));
         diff->unchanged += same;
         i += order <= 0;
         j += order >= 0;
@@ -40,7 +119,8 @@ static int walk(const struct view_inputs *ours, const struct view_inputs *theirs
 static int describe(const struct view_inputs *ours, const struct view_inputs *theirs, json_t **out,
                     struct error *err)
 {
-    struct diff diff = {json_array(), json_array(), json_array(), 0};
+    struct diff diff = {json_array(), json_array(), json_array(), 0,
+                        ours->request.stats ? json_array() : NULL};
     int rc = walk(ours, theirs, &diff, err);
     json_t *reply = json_object();
 
@@ -48,6 +128,8 @@ static int describe(const struct view_inputs *ours, const struct view_inputs *th
     json_put(&reply, "removed", diff.removed);
     json_put(&reply, "changed", diff.changed);
     json_put(&reply, "unchanged", json_integer(diff.unchanged));
+    if (ours->request.stats)
+        json_put(&reply, "changes", diff.changes);
     if (rc == 0)
         return json_take(reply, out, err);
     json_decref(reply);

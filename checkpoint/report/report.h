@@ -32,8 +32,14 @@ int report_tensors(struct version *version, const struct view_request *request, 
 int report_plan(struct version *version, const struct view_request *request, struct page page,
                 json_t **out, struct error *err);
 
+/* {"nan", "inf", "tensors": [{"name", "nan", "inf", "max_abs", "norm"}], "next"} for VIEW_STATS.
+ * The totals cover every page. */
+int report_stats(struct version *version, const struct view_request *request, struct page page,
+                 json_t **out, struct error *err);
+
 /* {"added", "removed", "changed", "unchanged"} for VIEW_DIFF: "added" is what `version` has and
- * the version of spec->other lacks. It reads weights only where digests cannot settle it. */
+ * the version of spec->other lacks. It reads weights only where digests cannot settle it.
+ * stats=true adds "changes", for which it reads both sides of every changed tensor. */
 int report_diff(struct version *version, const struct view_request *request, json_t **out,
                 struct error *err);
 

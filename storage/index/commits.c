@@ -49,6 +49,7 @@ static int load_status(struct db *db, void *context, struct error *err)
     struct name_status *found = &surveying->found;
     struct db_value run = DB_TEXT(surveying->run), name = DB_TEXT(surveying->name);
     struct db_value attempt = DB_TEXT(surveying->attempt);
+    struct version_row latest;
     int64_t tags;
 
     *found = (struct name_status){0};
@@ -64,11 +65,14 @@ static int load_status(struct db *db, void *context, struct error *err)
         query_text(db,
                    "SELECT id FROM versions WHERE run = $1 AND state = " SQL_COMMITTED
                    " ORDER BY commit_order DESC LIMIT 1",
-                   DB_ARGS(run), (struct text_room){found->latest_id, sizeof found->latest_id},
+                   DB_ARGS(run), (struct text_room){found->newest_id, sizeof found->newest_id},
                    err) < 0 ||
         db_query_int(db, "SELECT COUNT(*) FROM tags WHERE run = $1 AND name = $2",
                      DB_ARGS(run, name), 0, &tags, err) < 0)
         return -1;
+    if (rows_find_latest(db, surveying->run, &latest, err) < 0)
+        return -1;
+    memcpy(found->latest_id, latest.id, sizeof latest.id);
     found->is_tag = tags > 0;
     if (!surveying->arena || !found->open.seq)
         return 0;
@@ -115,6 +119,29 @@ static int is_as_proven(struct db *db, const struct publication *publication,
     return 0;
 }
 
+/* An incremental save would also lose its base by replacing the full save just before it. */
+static int check_replaced(struct db *db, const struct publication *publication, struct error *err)
+{
+    struct version_row old;
+    int64_t later;
+
+    if (!publication->replaces)
+        return 0;
+    if (find_by_seq(db, publication->replaces, &old, err) < 0 ||
+        rows_check_not_base(db, &old, err) < 0 ||
+        db_query_int(db,
+                     "SELECT COUNT(*) FROM versions WHERE run = $1 AND state = " SQL_COMMITTED
+                     " AND commit_order > $2 AND tensor_count > 0",
+                     DB_ARGS(DB_TEXT(old.run), DB_INT(old.commit_order)), 0, &later, err) < 0)
+        return -1;
+    if (publication->incremental && !old.incremental && old.tensor_count > 0 && later == 0)
+        return error_set_code(err, CODE_INCREMENTAL_BASE,
+                              "this save is incremental and builds on version '%s', so it cannot "
+                              "replace it; use another name",
+                              old.name);
+    return 0;
+}
+
 static int publish(struct db *db, void *context, struct error *err)
 {
     struct publishing *publishing = context;
@@ -134,6 +161,9 @@ static int publish(struct db *db, void *context, struct error *err)
     publishing->row.seq = 0;
     if (!unchanged)
         return 0;
+    if (check_replaced(db, publication, err) < 0 ||
+        db_run(db, "UPDATE retention SET due = 1 WHERE run = $1", DB_ARGS(run), NULL, err) < 0)
+        return -1;
     if (db_query_int(db,
                      "SELECT MAX(commit_order) FROM versions"
                      " WHERE run = $1 AND state = " SQL_COMMITTED,
@@ -153,10 +183,11 @@ static int publish(struct db *db, void *context, struct error *err)
                err) < 0 ||
         db_run(db,
                "UPDATE versions SET state = " SQL_COMMITTED ", id = $2, commit_order = $3,"
-               " committed_at = $4, updated_at = $4, tensor_count = $5, incremental = $6"
-               " WHERE seq = $1",
+               " committed_at = $4, updated_at = $4, tensor_count = $5, incremental = $6,"
+               " weightless = $7 WHERE seq = $1",
                DB_ARGS(seq, DB_TEXT(publication->id), DB_INT(last_order + 1), now,
-                       DB_INT(publication->tensor_count), DB_INT(publication->incremental)),
+                       DB_INT(publication->tensor_count), DB_INT(publication->incremental),
+                       DB_INT(publication->weightless)),
                NULL, err) < 0)
         return -1;
     if (meanings_note_id(db, row->run, row->name, publication->id, err) < 0 ||

@@ -12,6 +12,7 @@ struct name_status {
     struct version_row open;  /* The attempt that was asked for. */
     struct version_row other; /* Some other open attempt. */
     char latest_id[VERSION_ID_SIZE]; /* Of the run's latest commit; empty if it has none. */
+    char newest_id[VERSION_ID_SIZE]; /* Of its very last commit, with weights or not. */
     bool is_tag;                     /* The name is a tag's. */
     /* The open attempt's files in every state but dropped, by path. */
     struct file_row *files;
@@ -30,6 +31,7 @@ struct publication {
     struct bytes record;
     uint64_t tensor_count;
     bool incremental;
+    bool weightless;
 };
 
 /* Makes the row the committed version of its name, durably, and drops the version that it replaces,

@@ -34,3 +34,25 @@ CREATE TABLE documents (
 );
 INSERT INTO documents SELECT kind, name, '*', digest, created_at, body FROM shared_documents;
 DROP TABLE shared_documents;
+
+-- What `latest` and retention know of a commit; see inventories.h. `weightless` is 1 if it has no
+-- weights, and 2 until its files have been looked at. `inventory` is the digest of its inventory,
+-- and NULL until that is taken. `nan_count` is NULL unless its statistics are stored.
+ALTER TABLE versions ADD COLUMN weightless BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE versions ADD COLUMN inventory BYTES;
+ALTER TABLE versions ADD COLUMN nan_count BIGINT;
+UPDATE versions SET weightless = 2 WHERE state = 2 AND tensor_count = 0;
+CREATE INDEX versions_without_inventory ON versions (seq) WHERE state = 2 AND inventory IS NULL;
+CREATE TABLE inventories (
+    version BIGINT PRIMARY KEY,
+    body BYTES NOT NULL
+);
+-- The statistics of each tensor of a model, by the model's identity.
+CREATE TABLE model_stats (
+    version BIGINT NOT NULL,
+    model BYTES NOT NULL,
+    body BYTES NOT NULL,
+    PRIMARY KEY (version, model)
+);
+-- 1 from a commit until the policy has acted on it in full.
+ALTER TABLE retention ADD COLUMN due BIGINT NOT NULL DEFAULT 0;

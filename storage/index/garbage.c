@@ -238,6 +238,8 @@ static int remove_version(struct garbage_removal *removal, int64_t version, bool
     static const char *const LAST_ROWS[] = {
         "DELETE FROM version_records WHERE version = $1",
         "DELETE FROM view_digests WHERE version = $1",
+        "DELETE FROM inventories WHERE version = $1",
+        "DELETE FROM model_stats WHERE version = $1",
         "DELETE FROM leases WHERE version = $1",
         "DELETE FROM versions WHERE seq = $1",
     };

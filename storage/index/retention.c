@@ -9,6 +9,9 @@ struct retention_pass {
     struct retention_policy policy;
     retention_choose_fn *choose;
     struct row_list commits;
+    struct table inventories; /* From a digest to a place in `distinct`. */
+    struct row_list distinct;
+    bool weigh, final;
     struct table doomed; /* By seq. */
     uint64_t freed_bytes;
     /* The blob whose users a preview is reading, and its size while all of them are doomed. */
@@ -51,7 +54,9 @@ int index_retention_put(struct index *index, const char *run, struct retention_p
     return rows_change(
         index, DB_WRITE_FREE,
         "INSERT INTO retention (run, keep_last, keep_every_minutes) VALUES ($1, $2, $3)"
-        " ON CONFLICT (run) DO UPDATE SET keep_last = $2, keep_every_minutes = $3",
+        " ON CONFLICT (run) DO UPDATE SET keep_last = $2, keep_every_minutes = $3,"
+        " due = CASE WHEN retention.keep_last = $2 AND retention.keep_every_minutes = $3"
+        " THEN retention.due ELSE 0 END",
         DB_ARGS(DB_TEXT(run), DB_INT(policy.keep_last), DB_INT(policy.keep_every_minutes)), NULL,
         err);
 }
@@ -67,42 +72,95 @@ int index_retention_delete(struct index *index, const char *run, bool *existed, 
     return 0;
 }
 
-static int add_commit(const struct db_row *row, void *list, struct error *err)
+static int add_inventory(const struct db_row *row, void *context, struct error *err)
 {
-    struct retention_candidate *commit = row_list_add(list, sizeof *commit, err);
+    struct retention_pass *pass = context;
+    struct arena *arena = pass->commits.arena;
+    struct bytes digest = db_row_blob(row, 0), body = db_row_blob(row, 1);
+    struct retention_inventory *inventory = row_list_add(&pass->distinct, sizeof *inventory, err);
+    const void *key = arena_copy(arena, digest.data, digest.size, err);
+
+    if (!inventory || !key || !(body.data = arena_copy(arena, body.data, body.size, err)))
+        return -1;
+    *inventory = (struct retention_inventory){.body = body};
+    return table_put(&pass->inventories, key, digest.size, pass->distinct.count - 1, err);
+}
+
+static int add_commit(const struct db_row *row, void *context, struct error *err)
+{
+    struct retention_pass *pass = context;
+    struct retention_candidate *commit = row_list_add(&pass->commits, sizeof *commit, err);
+    struct bytes digest = db_row_blob(row, VERSION_COLUMN_COUNT + 2);
+    size_t place;
 
     if (!commit)
         return -1;
+    *commit = (struct retention_candidate){
+        .tagged = db_row_int(row, VERSION_COLUMN_COUNT) > 0,
+        .weightless = db_row_int(row, VERSION_COLUMN_COUNT + 1) == 1,
+    };
     rows_read_version(row, &commit->row);
-    commit->tagged = db_row_int(row, VERSION_COLUMN_COUNT) > 0;
+    if (digest.size > 0 && table_get(&pass->inventories, digest.data, digest.size, &place))
+        commit->inventory = (struct retention_inventory *)pass->distinct.items + place;
     return 0;
 }
 
 static int choose_commits(struct db *db, struct retention_pass *pass, struct error *err)
 {
+    int rc;
+
     pass->commits.count = 0;
-    if (db_query(db,
-                 "SELECT " VERSION_COLUMNS ", (SELECT COUNT(*) FROM tags t WHERE t.version = v.seq)"
-                 " FROM versions v WHERE v.run = $1 AND v.state = " SQL_COMMITTED
-                 " ORDER BY v.commit_order",
-                 DB_ARGS(DB_TEXT(pass->run)), add_commit, &pass->commits, err) < 0)
-        return -1;
-    pass->choose(pass->policy, pass->commits.items, pass->commits.count);
-    return 0;
+    pass->distinct = (struct row_list){.arena = pass->commits.arena};
+    rc = db_query(db,
+                  "SELECT v.inventory, i.body FROM versions v CROSS JOIN inventories i"
+                  " WHERE i.version = v.seq AND v.seq IN (SELECT MAX(seq) FROM versions"
+                  "  WHERE run = $1 AND state = " SQL_COMMITTED " GROUP BY inventory)",
+                  DB_ARGS(DB_TEXT(pass->run)), add_inventory, pass, err);
+    if (rc == 0)
+        rc = db_query(db,
+                      "SELECT " VERSION_COLUMNS ","
+                      " (SELECT COUNT(*) FROM tags t WHERE t.version = v.seq), v.weightless,"
+                      " v.inventory FROM versions v WHERE v.run = $1 AND v.state = " SQL_COMMITTED
+                      " ORDER BY v.commit_order",
+                      DB_ARGS(DB_TEXT(pass->run)), add_commit, pass, err);
+    table_release(&pass->inventories);
+    if (rc == 0)
+        pass->final = pass->choose(pass->policy, pass->commits.items, pass->commits.count);
+    return rc;
 }
 
-static bool is_set(struct retention_policy policy)
+static int add_run(const struct db_row *row, void *runs, struct error *err)
 {
-    return policy.keep_last || policy.keep_every_minutes;
+    return buffer_printf(runs, err, "%s", db_row_text(row, 0)) < 0
+               ? -1
+               : buffer_append(runs, "", 1, err);
 }
+
+static int list_due(struct db *db, void *runs, struct error *err)
+{
+    buffer_clear(runs);
+    return db_query(db, "SELECT run FROM retention WHERE due = 1", NULL, add_run, runs, err);
+}
+
+int index_retention_due(struct index *index, struct buffer *runs, struct error *err)
+{
+    return db_transact(index, DB_READ, list_due, runs, err);
+}
+
+#define SELECT_DUE "SELECT due FROM retention WHERE run = $1"
 
 static int apply(struct db *db, void *context, struct error *err)
 {
     struct retention_pass *pass = context;
+    const struct db_value *run = DB_ARGS(DB_TEXT(pass->run));
+    int64_t due;
 
     pass->commits.count = 0;
-    if (load_policy(db, pass, err) < 0 ||
-        (is_set(pass->policy) && choose_commits(db, pass, err) < 0))
+    if (db_query_int(db, SELECT_DUE, run, 0, &due, err) < 0)
+        return -1;
+    if (!due)
+        return 0;
+    if (load_policy(db, pass, err) < 0 || choose_commits(db, pass, err) < 0)
         return -1;
     for (size_t i = 0; i < pass->commits.count; i++) {
         const struct retention_candidate *commits = pass->commits.items;
@@ -113,17 +171,19 @@ static int apply(struct db *db, void *context, struct error *err)
                    DB_ARGS(DB_INT(commits[i].row.seq), DB_INT(clock_now_ms())), NULL, err) < 0)
             return -1;
     }
-    return 0;
+    return pass->final ? db_run(db, "UPDATE retention SET due = 0 WHERE run = $1", run, NULL, err)
+                       : 0;
 }
 
 int index_retention_apply(struct index *index, const char *run, retention_choose_fn *choose,
                           struct arena *arena, struct retention_outcome *out, struct error *err)
 {
     struct retention_pass pass = {.run = run, .choose = choose, .commits.arena = arena};
+    int64_t due;
 
     /* Most runs have no policy, and finding that out needs no turn at writing. */
-    if (db_transact(index, DB_READ, load_policy, &pass, err) < 0 ||
-        (is_set(pass.policy) && db_transact(index, DB_WRITE_FREE, apply, &pass, err) < 0))
+    if (rows_load_int(index, SELECT_DUE, DB_ARGS(DB_TEXT(run)), &due, err) < 0 ||
+        (due && db_transact(index, DB_WRITE_FREE, apply, &pass, err) < 0))
         return -1;
     *out = (struct retention_outcome){pass.commits.items, pass.commits.count, 0};
     return 0;
@@ -154,7 +214,7 @@ static int preview(struct db *db, void *context, struct error *err)
     pass->blob = 0;
     if (choose_commits(db, pass, err) < 0)
         return -1;
-    for (size_t i = 0; i < pass->commits.count; i++) {
+    for (size_t i = 0; pass->weigh && i < pass->commits.count; i++) {
         const struct retention_candidate *commits = pass->commits.items;
 
         if (!commits[i].kept &&
@@ -174,11 +234,11 @@ static int preview(struct db *db, void *context, struct error *err)
 }
 
 int index_retention_preview(struct index *index, const char *run, struct retention_policy policy,
-                            retention_choose_fn *choose, struct arena *arena,
+                            retention_choose_fn *choose, bool weigh, struct arena *arena,
                             struct retention_outcome *out, struct error *err)
 {
     struct retention_pass pass = {
-        .run = run, .policy = policy, .choose = choose, .commits.arena = arena};
+        .run = run, .policy = policy, .choose = choose, .weigh = weigh, .commits.arena = arena};
     int rc = db_transact(index, DB_READ, preview, &pass, err);
 
     table_release(&pass.doomed);

@@ -11,14 +11,24 @@ struct retention_policy {
     uint64_t keep_every_minutes;
 };
 
-struct retention_candidate {
-    struct version_row row;
-    bool tagged;
-    bool kept; /* The chooser's answer. */
+/* Commits with equal inventories share one of these. */
+struct retention_inventory {
+    struct bytes body;
+    /* The chooser's own, zeroed for it. */
+    bool covered;
+    struct retention_inventory *next_kept;
 };
 
-/* Sets `kept` on a run's commits, which come the oldest first. */
-typedef void retention_choose_fn(struct retention_policy policy,
+struct retention_candidate {
+    struct version_row row;
+    bool tagged, weightless;
+    struct retention_inventory *inventory; /* NULL until it is taken. */
+    unsigned kept;                         /* The chooser's reasons; 0 deletes the commit. */
+};
+
+/* Sets `kept` on a run's commits, which come the oldest first. Returns whether that is final, or
+ * might change once every commit has an inventory. */
+typedef bool retention_choose_fn(struct retention_policy policy,
                                  struct retention_candidate *commits, size_t count);
 
 struct retention_outcome {
@@ -33,13 +43,16 @@ int index_retention_put(struct index *index, const char *run, struct retention_p
                         struct error *err);
 int index_retention_delete(struct index *index, const char *run, bool *existed, struct error *err);
 
-/* Deletes what the stored policy does not keep. Choosing and deleting share a transaction, so a
- * tag that was acknowledged always protects its version. */
+/* Appends the name of each run whose policy is due, with a NUL after it. A policy is due from a
+ * commit until a final choice, or until it is changed. */
+int index_retention_due(struct index *index, struct buffer *runs, struct error *err);
+/* Deletes what the stored policy, if it is due, does not keep. Choosing and deleting share a
+ * transaction, so a tag that was acknowledged always protects its version. */
 int index_retention_apply(struct index *index, const char *run, retention_choose_fn *choose,
                           struct arena *arena, struct retention_outcome *out, struct error *err);
-/* What that would do under `policy`. */
+/* What that would do under `policy`. Without `weigh`, freed_bytes is left 0. */
 int index_retention_preview(struct index *index, const char *run, struct retention_policy policy,
-                            retention_choose_fn *choose, struct arena *arena,
+                            retention_choose_fn *choose, bool weigh, struct arena *arena,
                             struct retention_outcome *out, struct error *err);
 
 #endif

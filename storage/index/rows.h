@@ -52,6 +52,11 @@ int rows_query_files(struct db *db, const char *sql, const struct db_value *args
 int rows_query_bytes(struct db *db, const char *sql, const struct db_value *args,
                      struct buffer *out, bool *found, struct error *err);
 
+/* What "latest" means: the last commit with weights or, if none has any, the last commit. out->seq
+ * is 0 if the run has none. */
+int rows_find_latest(struct db *db, const char *run, struct version_row *out, struct error *err);
+/* Refuses, as "incremental_base", a commit that incremental saves build on, and names them. */
+int rows_check_not_base(struct db *db, const struct version_row *row, struct error *err);
 /* As index_version_find. */
 int rows_find_version(struct db *db, const char *run, const char *reference, const char *attempt,
                       struct version_row *out, enum version_via *via, struct error *err);

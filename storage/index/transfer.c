@@ -7,7 +7,7 @@
 #include "storage/index/pairing.h"
 #include "storage/index/write_count.h"
 
-enum { MOST_COLUMNS = 16 };
+enum { MOST_COLUMNS = 18 };
 
 _Static_assert(STORAGE_FORMAT == 2, "TABLES must list every table and column of the new format");
 
@@ -23,7 +23,10 @@ _Static_assert(STORAGE_FORMAT == 2, "TABLES must list every table and column of 
 static const struct table_copy {
     const char *select, *insert, *kinds;
 } TABLES[] = {
-    TABLE("versions", "itttiiiiitiiiii", UP_TO_9 ", $10, $11, $12, $13, $14, $15"),
+    TABLE("versions", "itttiiiiitiiiiiibi",
+          UP_TO_9 ", $10, $11, $12, $13, $14, $15, $16, $17, $18"),
+    TABLE("inventories", "ib", "$1, $2"),
+    TABLE("model_stats", "ibb", "$1, $2, $3"),
     TABLE("version_records", "ib", "$1, $2"),
     TABLE("files", "iitiiitibiti", UP_TO_9 ", $10, $11, $12"),
     TABLE("file_records", "ib", "$1, $2"),
@@ -31,7 +34,7 @@ static const struct table_copy {
     TABLE("blob_data", "ib", "$1, $2"),
     TABLE("refs", "ii", "$1, $2"),
     TABLE("tags", "tti", "$1, $2, $3"),
-    TABLE("retention", "tii", "$1, $2, $3"),
+    TABLE("retention", "tiii", UP_TO_4),
     TABLE("meanings", "ttbi", UP_TO_4),
     TABLE("documents", "ittbib", UP_TO_4 ", $5, $6"),
     TABLE("view_digests", "itb", "$1, $2, $3"),

@@ -16,6 +16,7 @@ static int add_run(const struct db_row *row, void *list, struct error *err)
     run->bytes = (uint64_t)db_row_int(row, 1);
     run->commit_count = (uint64_t)db_row_int(row, 2);
     run->committed_at = db_row_int(row, 3);
+    run->nan_count = db_row_is_null(row, 4) ? -1 : db_row_int(row, 4);
     return 0;
 }
 
@@ -24,11 +25,14 @@ int index_runs_list(struct index *index, const char *after, size_t limit, struct
 {
     struct row_list list = {.arena = arena};
 
-    if (rows_load_list(index,
-                       "SELECT run, CAST(SUM(bytes) AS BIGINT), COUNT(id), MAX(committed_at)"
-                       " FROM versions WHERE run > $1 AND " LIVE
-                       " GROUP BY run ORDER BY run LIMIT $2",
-                       DB_ARGS(DB_TEXT(after), DB_INT(limit)), add_run, &list, err) < 0)
+    if (rows_load_list(
+            index,
+            "SELECT run, CAST(SUM(bytes) AS BIGINT), COUNT(id), MAX(committed_at),"
+            " (SELECT u.nan_count FROM versions u WHERE u.run = v.run AND u.state = " SQL_COMMITTED
+            "  AND u.weightless = 0 AND u.inventory IS NOT NULL"
+            "  ORDER BY u.commit_order DESC LIMIT 1)"
+            " FROM versions v WHERE run > $1 AND " LIVE " GROUP BY run ORDER BY run LIMIT $2",
+            DB_ARGS(DB_TEXT(after), DB_INT(limit)), add_run, &list, err) < 0)
         return -1;
     *rows = list.items;
     *count = list.count;

@@ -9,6 +9,8 @@ struct run_row {
     uint64_t bytes;
     uint64_t commit_count;
     int64_t committed_at; /* Of its last commit; 0 if it has none. */
+    /* In its last commit with weights that has an inventory; -1 if that has no statistics. */
+    int64_t nan_count;
 };
 
 struct version_usage {

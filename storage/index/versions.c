@@ -38,12 +38,25 @@ static int find_by_name(struct db *db, const char *run, const char *name, const 
                               by_name, out, err);
 }
 
-static int find_latest(struct db *db, const char *run, struct version_row *out, struct error *err)
+int rows_find_latest(struct db *db, const char *run, struct version_row *out, struct error *err)
 {
     if (rows_query_version(db,
                            SELECT_VERSIONS " WHERE v.run = $1 AND v.state = " SQL_COMMITTED
+                                           " AND v.weightless <> 1"
                                            " ORDER BY v.commit_order DESC LIMIT 1",
                            DB_ARGS(DB_TEXT(run)), out, err) < 0)
+        return -1;
+    if (out->seq)
+        return 0;
+    return rows_query_version(db,
+                              SELECT_VERSIONS " WHERE v.run = $1 AND v.state = " SQL_COMMITTED
+                                              " ORDER BY v.commit_order DESC LIMIT 1",
+                              DB_ARGS(DB_TEXT(run)), out, err);
+}
+
+static int find_latest(struct db *db, const char *run, struct version_row *out, struct error *err)
+{
+    if (rows_find_latest(db, run, out, err) < 0)
         return -1;
     if (!out->seq)
         return error_set(err, ERROR_NOT_FOUND, "run '%s' has no committed version", run);
@@ -166,6 +179,38 @@ static int refuse_tagged(const struct db_row *row, void *context, struct error *
                           db_row_text(row, 0), db_row_text(row, 1));
 }
 
+static int name_save(const struct db_row *row, void *names, struct error *err)
+{
+    const struct buffer *list = names;
+
+    return buffer_printf(names, err, "%s'%s'", list->size ? ", " : "", db_row_text(row, 0));
+}
+
+/* An incremental save builds on every commit with tensors back to the last full one. */
+int rows_check_not_base(struct db *db, const struct version_row *row, struct error *err)
+{
+    struct buffer names = {0};
+    int rc;
+
+    if (!row->seq || row->tensor_count == 0)
+        return 0;
+    rc = db_query(db,
+                  "SELECT v.name FROM versions v WHERE v.run = $1 AND v.state = " SQL_COMMITTED
+                  " AND v.commit_order > $2 AND v.incremental = 1 AND NOT EXISTS"
+                  " (SELECT 1 FROM versions u WHERE u.run = $1 AND u.state = " SQL_COMMITTED
+                  "  AND u.commit_order > $2 AND u.commit_order < v.commit_order"
+                  "  AND u.incremental = 0 AND u.tensor_count > 0)"
+                  " ORDER BY v.commit_order DESC",
+                  DB_ARGS(DB_TEXT(row->run), DB_INT(row->commit_order)), name_save, &names, err);
+    if (rc == 0 && names.size > 0)
+        rc = error_set_code(err, CODE_INCREMENTAL_BASE,
+                            "version '%s' cannot be deleted or replaced while incremental saves "
+                            "build on it; first delete, in this order, %s",
+                            row->name, buffer_text(&names));
+    buffer_release(&names);
+    return rc;
+}
+
 static int refuse_missing(struct db *db, const struct version_target *target, struct error *err)
 {
     struct version_row row;
@@ -186,6 +231,7 @@ static int check_targets(struct db *db, const struct version_target *target,
                          const struct db_value *args, struct error *err)
 {
     enum { NO_ROW = -1 };
+    struct version_row commit;
     int64_t furthest;
 
     if (db_query_int(db, "SELECT MAX(state) FROM versions WHERE seq IN " TARGETS, args, NO_ROW,
@@ -197,6 +243,12 @@ static int check_targets(struct db *db, const struct version_target *target,
         return error_set(err, ERROR_FORBIDDEN,
                          "deleting a committed version needs the admin scope; an open attempt "
                          "beside it goes with attempt=");
+    if (target->name && (rows_query_version(db,
+                                            SELECT_VERSIONS " WHERE v.state + 0 = " SQL_COMMITTED
+                                                            " AND v.seq IN " TARGETS,
+                                            args, &commit, err) < 0 ||
+                         rows_check_not_base(db, &commit, err) < 0))
+        return -1;
     return db_query(db,
                     "SELECT v.name, t.name FROM tags t JOIN versions v ON v.seq = t.version"
                     " WHERE t.version IN " TARGETS " LIMIT 1",

@@ -56,8 +56,9 @@ struct version_target {
     bool open_only;      /* A committed version among the targets is ERROR_FORBIDDEN. */
 };
 
-/* Marks the targets deleted; a tagged one is ERROR_CONFLICT and nothing changes. If `freed_bytes`
- * is given, nothing changes either and it gets the size of the blobs that only they use. */
+/* Marks the targets deleted; one that is tagged, or is the base of an incremental save that stays,
+ * is ERROR_CONFLICT and nothing changes. If `freed_bytes` is given, nothing changes either and it
+ * gets the size of the blobs that only they use. */
 int index_versions_delete(struct index *index, const struct version_target *target,
                           uint64_t *freed_bytes, struct error *err);
 

@@ -31,6 +31,8 @@ tests:
       - {series: 'ckptd_last_commit_timestamp_seconds{run="stuck"}', values: 0+0x240}
       - {series: 'ckptd_last_commit_timestamp_seconds{run="saving"}', values: 0+60x240}
       - {series: 'ckptd_last_commit_timestamp_seconds{run="ended"}', values: -90000+0x240}
+      - {series: 'ckptd_latest_nan_elements{run="diverged"}', values: 0+0x200 7+0x39}
+      - {series: 'ckptd_latest_nan_elements{run="recovered"}', values: 7+0x200 0+0x39}
     promql_expr_test:
       - expr: count by (alertname, instance, run) (ALERTS{alertstate="firing"})
         eval_time: 4h
@@ -45,3 +47,4 @@ tests:
           - {labels: '{alertname="CkptdSaturated",instance="ill"}', value: 1}
           - {labels: '{alertname="CkptdCollectionFails",instance="ill"}', value: 1}
           - {labels: '{alertname="CkptdRunStoppedSaving",run="stuck"}', value: 1}
+          - {labels: '{alertname="CkptdLatestSaveHasNaNs",run="diverged"}', value: 1}

@@ -1,0 +1,27 @@
+/* A version's inventory says what it holds, in just the detail that retention needs to tell whether
+ * another version can stand in for it. It has an item for each tensor and each kind of unread
+ * weights. The stored form is the items by key, and then a checksum. */
+#ifndef CHECKPOINT_CATALOG_INVENTORY_H
+#define CHECKPOINT_CATALOG_INVENTORY_H
+
+#include <stdbool.h>
+
+#include "base/buffer.h"
+
+/* The values are stored. */
+enum { INVENTORY_NAN = 1, INVENTORY_INF = 2, INVENTORY_ROUGH = 4 /* Half the amount will do. */ };
+
+struct inventory_item {
+    uint64_t key;    /* A hash of what it is. */
+    uint64_t amount; /* Elements, files or bytes. */
+    uint8_t flags;
+};
+
+/* Appends the stored form, and sorts the items. Of those with one key, the best counts. */
+int inventory_encode(struct inventory_item *items, size_t count, struct buffer *out,
+                     struct error *err);
+/* Whether `later` has every item of `earlier`, with no smaller amount, and with no NaN or infinity
+ * where `earlier` has none. False if either is damaged. */
+bool inventory_covers(struct bytes later, struct bytes earlier);
+
+#endif

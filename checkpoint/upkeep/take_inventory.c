@@ -1,0 +1,190 @@
+#include "checkpoint/upkeep/take_inventory.h"
+
+#include <ctype.h>
+#include <string.h>
+
+#include "base/checked.h"
+#include "base/endian.h"
+#include "checkpoint/catalog/inventory.h"
+#include "checkpoint/model/weightless.h"
+#include "checkpoint/report/model_stats.h"
+#include "checkpoint/survey/steps.h"
+#include "checkpoint/survey/stored_input.h"
+#include "checkpoint/survey/unread.h"
+#include "storage/index/inventories.h"
+
+struct taking {
+    struct version *version;
+    const atomic_bool *stop;
+    const struct contents *contents;
+    struct inventory_item *items;
+    size_t count, capacity;
+    struct table namesakes; /* How many models so far have each name, numbers aside. */
+    struct inventory_row row;
+    struct arena arena;
+};
+
+static int add_item(struct taking *taking, struct hasher owner, const char *name,
+                    struct inventory_item item, struct error *err)
+{
+    hasher_add_text(&owner, name);
+    struct digest key = hasher_finish(&owner);
+
+    if (arena_reserve(&taking->arena, &taking->items, &taking->capacity, taking->count + 1,
+                      sizeof item, err) < 0)
+        return -1;
+    item.key = endian_load_u64le(key.bytes);
+    taking->items[taking->count++] = item;
+    return 0;
+}
+
+/* Says which model of another version is the same one. The main models are, whatever their names.
+ * Numbers in other names change from save to save, so only their order counts; and a trainer's
+ * checkpoint-N folders, of which it keeps any number, all count as one. */
+static int identify(struct taking *taking, const struct model_record *model, bool is_main,
+                    struct hasher *out, struct error *err)
+{
+    char *name = arena_strdup(&taking->arena, is_main ? "" : model->name, err), *end = name;
+    const char *path = model->sources[0].path;
+    struct step_name step;
+    size_t place = 0;
+
+    if (!name)
+        return -1;
+    for (const char *at = name; *at; at++) {
+        if (!isdigit((unsigned char)*at))
+            *end++ = *at;
+    }
+    *end = '\0';
+    if (!is_main && !steps_read(path, strlen(path), &step)) {
+        table_get_text(&taking->namesakes, name, &place);
+        if (table_put_text(&taking->namesakes, name, ++place, err) < 0)
+            return -1;
+    }
+    hasher_init(out);
+    hasher_add_text(out, is_main ? NULL : name);
+    hasher_add_u64(out, place);
+    return 0;
+}
+
+/* Strings, hash tables and a trainer's own state change in size from one sound save to the next. */
+static uint64_t amount_of(const struct model *model, const struct tensor *tensor)
+{
+    uint64_t elements = 1;
+
+    if (tensor_is_opaque(tensor) ||
+        role_of_tensor(tensor, model_role_lookup(model)).kind == ROLE_TRAINING_STATE)
+        return 0;
+    shape_elements(tensor->shape, &elements);
+    return elements;
+}
+
+static int add_model(struct taking *taking, const struct model_record *record, bool is_main,
+                     struct error *err)
+{
+    const struct view_request request = {
+        .subject = VIEW_STATS, .model = record->name, .from = "source", .rank = VIEW_NO_RANK};
+    const struct model_stats *stats = NULL;
+    struct view_inputs inputs;
+    struct hasher owner;
+    int rc = -1;
+
+    if (inputs_init(&inputs, taking->version, &request, err) < 0 ||
+        inputs_load_model(&inputs, err) < 0 || identify(taking, record, is_main, &owner, err) < 0 ||
+        (!model_stats_need_key(inputs.model) &&
+         model_stats_open(&inputs, taking->stop, &stats, err) < 0))
+        goto out;
+    if (is_main)
+        taking->row.weightless =
+            weightless_judge(taking->contents->files, taking->contents->file_count, inputs.model,
+                             taking->version->row.tensor_count);
+    if (stats && taking->row.nan_count < 0)
+        taking->row.nan_count = 0;
+    for (size_t i = 0; i < inputs.model->tensor_count; i++) {
+        const struct tensor *tensor = &inputs.model->tensors[i].tensor;
+        struct tensor_stats own = stats ? model_stats_at(stats, i) : (struct tensor_stats){0};
+        struct inventory_item item = {
+            .amount = amount_of(inputs.model, tensor),
+            .flags = (uint8_t)((own.nan ? INVENTORY_NAN : 0) | (own.inf ? INVENTORY_INF : 0)),
+        };
+
+        taking->row.nan_count += (int64_t)own.nan;
+        if (add_item(taking, owner, tensor->name, item, err) < 0)
+            goto out;
+    }
+    rc = 0;
+out:
+    model_stats_close(stats);
+    inputs_release(&inputs);
+    return rc;
+}
+
+static int add_unread(struct taking *taking, struct error *err)
+{
+    struct survey_input in =
+        stored_input(taking->version->store, taking->contents->files, taking->contents->file_count);
+    struct unread_weights kinds[UNREAD_KINDS] = {0};
+
+    if (unread_list(&in, kinds, err) < 0)
+        return -1;
+    for (const struct unread_weights *unread = kinds; unread->kind; unread++) {
+        struct inventory_item files = {.amount = unread->files};
+        struct inventory_item bytes = {.amount = unread->largest, .flags = INVENTORY_ROUGH};
+        struct hasher owner;
+
+        hasher_init(&owner);
+        hasher_add_text(&owner, unread->kind);
+        if (add_item(taking, owner, "files", files, err) < 0 ||
+            add_item(taking, owner, "bytes", bytes, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static int take(struct taking *taking, struct buffer *body, struct error *err)
+{
+    if (contents_open(taking->version, &taking->contents, err) < 0)
+        return -1;
+    const struct version_record *record = &taking->contents->record;
+
+    taking->row.weightless = weightless_judge(taking->contents->files, taking->contents->file_count,
+                                              NULL, taking->version->row.tensor_count);
+    for (size_t i = 0; i < record->model_count; i++) {
+        if (record->models[i].readiness != MODEL_UNVERIFIED &&
+            add_model(taking, &record->models[i], i == 0 && record->has_main, err) < 0)
+            return -1;
+    }
+    if (add_unread(taking, err) < 0 ||
+        inventory_encode(taking->items, taking->count, body, err) < 0)
+        return -1;
+    taking->row.body = (struct bytes){body->data, body->size};
+    return index_inventory_put(taking->version->store->index, &taking->row, err);
+}
+
+static bool was_deleted(struct store *store, int64_t seq)
+{
+    struct version_row now;
+    struct error err;
+
+    if (index_version_get(store->index, seq, &now, &err) < 0)
+        return err.kind == ERROR_NOT_FOUND;
+    return now.state != VERSION_COMMITTED;
+}
+
+int take_inventory(struct store *store, const struct version_row *row, const atomic_bool *stop,
+                   struct error *err)
+{
+    struct taking taking = {.stop = stop, .row = {.version = row->seq, .nan_count = -1}};
+    struct buffer body = {0};
+    int rc = version_open_unleased(store, row, &taking.version, err) < 0
+                 ? -1
+                 : take(&taking, &body, err);
+
+    buffer_release(&body);
+    table_release(&taking.namesakes);
+    arena_release(&taking.arena);
+    contents_close(taking.contents);
+    version_close(taking.version);
+    return rc < 0 && !was_deleted(store, row->seq) ? error_wrap(err, "%s/%s", row->run, row->name)
+                                                   : 0;
+}

@@ -1,0 +1,141 @@
+"""Statistics, and what retention and `latest` make of a bad save."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from support import cipher, ckpt, records, st, tar
+from support.server import wait_until
+from support.tensors import patterned_model
+
+GOOD = patterned_model({"a": (8, 4), "b": (8, 4)})
+NAN = np.full((8, 4), np.nan, "f4")
+CONFIG, PICKLE = {"config.json": b"{}"}, b"PK\3\4" + bytes(999)
+DCP = {".metadata": b"m", "__0_0.distcp": PICKLE, "__1_0.distcp": PICKLE}
+INDEX = json.dumps({"weight_map": {"a": "pytorch_model-1.bin", "b": "pytorch_model-2.bin"}})
+PART = {"pytorch_model.bin.index.json": INDEX.encode(), "pytorch_model-1.bin": PICKLE}
+SMALL = {
+    "F16": np.float16,
+    "BF16": ml_dtypes.bfloat16,
+    "F8_E4M3": ml_dtypes.float8_e4m3fn,
+    "F8_E5M2": ml_dtypes.float8_e5m2,
+    "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+    "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz,
+    "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
+}
+
+
+def folder(tensors, prefix=""):
+    return {f"{prefix}model.safetensors": st.dumps(tensors)}
+
+
+def reasons(server):
+    return {v["name"]: v["kept_because"] for v in server.get("r").json()["versions"]}
+
+
+@pytest.mark.filterwarnings("ignore:invalid value")
+@pytest.mark.parametrize("dtype", SMALL)
+def test_every_bit_pattern_is_measured_as_numpy_reads_it(server, dtype):
+    width = np.dtype(SMALL[dtype]).itemsize
+    codes = np.arange(1 << 16).astype(f"<u{width}")
+    entry = {"dtype": dtype, "shape": codes.shape, "data_offsets": [0, codes.nbytes]}
+    server.put("r/v", st.assemble({"w": entry}, codes.tobytes()))
+    values = codes.view(SMALL[dtype]).astype("f8")
+    finite = values[np.isfinite(values)]
+    (found,) = server.get("r/v/stats").json()["tensors"]
+    assert (found["nan"], found["inf"]) == (np.isnan(values).sum(), np.isinf(values).sum())
+    assert found["max_abs"] == abs(finite).max()
+    assert found["norm"] == pytest.approx(np.linalg.norm(finite), rel=1e-7)
+
+
+def test_pages_filters_and_the_metric_outlast_a_restart(server):
+    server.put("r/v", st.dumps(GOOD | {"b": NAN, "count": np.arange(3)}))
+    wait_until(lambda: 'ckptd_latest_nan_elements{run="r"} 32' in server.get("/metrics").text)
+    server.restart()
+    first = server.get("r/v/stats?limit=1").json()
+    last = server.get(f"r/v/stats?limit=1&after={first['next']}").json()
+    assert [t["name"] for t in first["tensors"] + last["tensors"]] == ["a", "b"]
+    assert (first["nan"], last["next"]) == (32, None)
+    assert server.get("r/v/stats?exclude=b").json()["nan"] == 0
+
+
+def test_encrypted_statistics_need_the_key_and_reach_no_metric(server):
+    key = {"Checkpoint-Key": cipher.KEY.hex()}
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    server.put("r/v", cipher.encrypt(ckpt.dumps({"a": NAN})), headers=key)
+    assert server.get("r/v/stats", headers=key).json()["nan"] == 32
+    server.get("r/v/stats", 403)
+    assert "ckptd_latest_nan_elements{" not in server.get("/metrics").text
+
+
+def test_a_diff_measures_floats_and_integers(server):
+    server.put("r/a", st.dumps({"f": np.array([1, 2, 3, 0], "f2"), "i": np.array([-5, 1])}))
+    server.put("r/b", st.dumps({"f": np.array([4, -2, np.nan, 0], "f2"), "i": np.array([2, 1])}))
+    assert server.get("r/b/diff?against=r/a&stats=true").json()["changes"] == [
+        {"name": "f", "elements": 3, "max_abs": 4, "norm": 5},
+        {"name": "i", "elements": 1, "max_abs": 7, "norm": 7},
+    ]
+
+
+BAD_SAVES = {
+    "cut": (folder(GOOD), folder({"a": GOOD["a"]})),
+    "hollow": (folder(GOOD), folder(GOOD | {"b": np.zeros(0, "f4")})),
+    "nan": (folder(GOOD), folder(GOOD | {"b": NAN})),
+    "second model": (folder(GOOD) | folder(GOOD, "ema/"), folder(GOOD)),
+    "no metadata": (DCP, {path: data for path, data in DCP.items() if path != ".metadata"}),
+    "fewer files": (DCP, {path: data for path, data in DCP.items() if "__1" not in path}),
+    "absent shard": (PART | {"pytorch_model-2.bin": PICKLE}, PART),
+}
+
+
+@pytest.mark.parametrize("case", BAD_SAVES)
+def test_the_last_good_save_outlives_bad_ones(server, case):
+    good, bad = map(tar.dumps, BAD_SAVES[case])
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    for name, data in enumerate((good, good, bad, bad, bad)):
+        server.put(f"r/{name}", data)
+    assert reasons(server) == {"4": ["keep_last"], "1": ["irreplaceable"]}
+    server.put("r/5", good)
+    assert server.committed("r") == ["5"]
+
+
+def test_rotating_folders_pin_nothing(server):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    for step in range(1, 4):
+        kept = folder(GOOD, f"checkpoint-{step}/") | folder(GOOD, f"checkpoint-{step + 1}/")
+        server.put(f"r/{step}", tar.dumps(kept))
+    assert server.committed("r") == ["3"]
+
+
+def test_large_versions_are_retired_with_no_further_commit(server):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    for name, value in enumerate((1, 2, np.nan)):
+        server.put(f"r/{name}", st.dumps({"w": np.full(9 << 20, value, "f4")}))
+    server.restart()
+    wait_until(lambda: reasons(server) == {"2": ["keep_last"], "1": ["irreplaceable"]})
+
+
+@pytest.mark.parametrize("good", [folder(GOOD), {"net.pth": PICKLE}])
+@pytest.mark.parametrize("bad", [{"optimizer.pt": PICKLE}, folder({"global_step": np.array(3)})])
+def test_latest_and_retention_pass_over_a_commit_with_no_weights(server, good, bad):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    latest = server.put("r/good", tar.dumps(good)).json()["id"]
+    server.put("r/bad", tar.dumps(CONFIG | bad))
+    assert server.get("r/latest").json()["id"] == latest
+    server.put("r/next/files/config.json", b"{}")
+    server.post(f"r/next/commit?if_latest={latest}", 201)
+
+
+def test_the_base_of_an_incremental_save_stays(server):
+    values = np.ones((2, 4), "f4")
+    changes = records.hash_table("table", [7, 8], values[:1], [1, 2])
+    server.put("r/base", records.hash_table("table", [7, 8], values, [0, 0]))
+    server.put("r/base?replace=true", changes, 409)
+    server.put("r/one", changes)
+    server.put("r/two", changes)
+    assert "'two', 'one'" in server.delete("r/base", 409).json()["detail"]
+    server.put("r/one?replace=true", ckpt.dumps(GOOD), 409)
+    server.delete("r/two")
+    server.delete("r")
