@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 HIDDEN, INNER = 2048, 5632
 BLOCK = 4 << 20
-WIDTHS = {"BF16": 2, "F32": 4}
+WIDTHS = {"F16": 2, "BF16": 2, "F32": 4}
 
 
 @dataclass(frozen=True)

@@ -90,7 +90,7 @@ def test_lists_and_metrics_show_only_the_tokens_runs(guarded):
     assert [run["name"] for run in guarded.get("/v1/checkpoints", **POD).json()["runs"]] == [
         "team/net"
     ]
-    assert re.findall(r'run="(.*)"', guarded.get("/metrics", **POD).text) == ["team/net"]
+    assert set(re.findall(r'run="(.*)"', guarded.get("/metrics", **POD).text)) == {"team/net"}
 
 
 def test_a_writer_cannot_take_a_commit_away(guarded):

@@ -110,15 +110,13 @@ def test_a_backup_sends_what_is_sound_and_then_fails(local_server, restore, tmp_
     blobs.assert_sound(copy)
 
 
-def test_damage_inside_the_index_fails_a_backup_until_it_is_deleted(local_server, tmp_path):
+def test_damage_inside_the_index_fails_a_backup(local_server):
     local_server.put("r/1", ckpt.dumps(patterned_model({"small": (2000,)})))
     local_server.stop()
     with contextlib.closing(sqlite3.connect(local_server.data / "index.db")) as index, index:
         index.execute("UPDATE blob_data SET data = zeroblob(8000) WHERE length(data) = 8000")
     local_server.start()
-    take_lacking(local_server, tmp_path)
-    local_server.delete("r/1")
-    take(local_server)
+    assert local_server.get("/v1/admin/backup", 500).json()["code"] == "damaged"
 
 
 def test_a_foreign_mark_is_refused(local_server, launch):

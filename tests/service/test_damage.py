@@ -107,6 +107,8 @@ def test_scrub_refuses_names_that_it_does_not_know(server):
 def test_want_of_descriptors_is_no_damage(local_server):
     server = local_server
     server.put("a/1", st.dumps(patterned_model(SHAPES)))
+    server.get("a/1/stats")
+    server.restart()  # Nothing is mapped any more.
     pid, kind = server.process.pid, resource.RLIMIT_NOFILE
     with requests.Session() as session:
         session.get(server.address("a/1")).raise_for_status()

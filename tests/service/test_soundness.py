@@ -141,8 +141,10 @@ def test_an_index_that_went_back_removes_nothing_until_it_is_accepted(local_serv
     assert_held(server, "gone back in time")
     assert_whole(server, "12345")
     assert "accepted" in repair(server)
+    wait_until(lambda: server.committed("r") == ["5"])
     assert_sound(server)
-    assert len(blobs.files(server)) == 6
+    assert len(blobs.files(server)) == 2
+    assert_whole(server, "5")
 
 
 def test_the_witness_follows_writes_that_are_no_commits(local_server):
