@@ -78,6 +78,12 @@ static void note_match(void *context, size_t place)
     }
 }
 
+static bool says_rest_is_whole(const struct rule *rule)
+{
+    return strcmp(rule->match, "*") == 0 && rule->cut.ndim == 0 &&
+           rule->holding.stages[0].stage == EVERY_STAGE;
+}
+
 /* Returns whether a rule takes the tensor. */
 static bool note_rules(struct evidence *seen, const char *name, struct state_link link)
 {
@@ -109,7 +115,8 @@ static int note_tensor(struct evidence *seen, const struct layout_tensor *in, st
                 ? note_rules(seen, name, link)
                 : layout_names(layout, name, strlen(name)) ||
                       (link.weight && layout_names(layout, link.weight, strlen(link.weight)));
-    seen->any_match |= taken;
+    /* A rule for the rest fits any model, so it does not show that the layout is for this one. */
+    seen->any_match |= taken && !(seen->taker && says_rest_is_whole(seen->taker));
     if (link.cut == STATE_WHOLE || !could_be_cut(&in->tensor))
         return 0;
     /* Messages name a weight where they can, since its state follows it. */
@@ -121,12 +128,6 @@ static int note_tensor(struct evidence *seen, const struct layout_tensor *in, st
         if (!seen->untaken[ndim] || !link.weight)
             seen->untaken[ndim] = name;
     return 0;
-}
-
-static bool says_rest_is_whole(const struct rule *rule)
-{
-    return strcmp(rule->match, "*") == 0 && rule->cut.ndim == 0 &&
-           rule->holding.stages[0].stage == EVERY_STAGE;
 }
 
 /* The index knows only the first of equal patterns. */

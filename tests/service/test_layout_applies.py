@@ -49,6 +49,7 @@ def assert_refused(server, path, words):
     ("layout", "words"),
     [
         (rules(rows(".*weight")), "no rule matches"),
+        (rules(rows("fc.weight"), REST), "no rule matches"),
         (rules({"match": "head", "stage": 1}, size=1, stages=2), "no rule matches"),
         ({"net.fc.weight": [[2], [0, -1], [], 0]}, "names no tensor"),
         (rules(rows(FC), rows("*.out.wieght")), "rule 2 ('*.out.wieght') matches no"),
@@ -75,6 +76,8 @@ def test_every_view_refuses_what_does_not_apply_and_plan_says_why(server, layout
     ("layout", "shapes", "unmatched"),
     [
         (rules(rows("absent"), size=1), [(8, 4), (8, 4), (8,)], ["absent"]),
+        (rules(REST), [(8, 4), (8, 4), (8,)], []),
+        (rules(rows("absent"), {"match": NORM}, REST), [(8, 4), (8, 4), (8,)], ["absent"]),
         (rules(), [(8, 4), (8, 4), (8,)], []),
         (rules({"match": "absent", "split": []}), [(8, 4), (8, 4), (8,)], ["absent"]),
         (rules(rows(FC)), [(4, 4), (8, 4), (8,)], []),
