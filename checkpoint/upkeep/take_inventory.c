@@ -8,6 +8,7 @@
 #include "checkpoint/catalog/inventory.h"
 #include "checkpoint/model/weightless.h"
 #include "checkpoint/report/model_stats.h"
+#include "checkpoint/survey/paths.h"
 #include "checkpoint/survey/steps.h"
 #include "checkpoint/survey/stored_input.h"
 #include "checkpoint/survey/unread.h"
@@ -19,7 +20,8 @@ struct taking {
     const struct contents *contents;
     struct inventory_item *items;
     size_t count, capacity;
-    struct table namesakes; /* How many models so far have each name, numbers aside. */
+    size_t common_size;     /* Of the folder that holds all models. */
+    struct table namesakes; /* How many models so far have each step and name, numbers aside. */
     struct inventory_row row;
     struct arena arena;
 };
@@ -38,33 +40,74 @@ static int add_item(struct taking *taking, struct hasher owner, const char *name
     return 0;
 }
 
+/* The length of the folder that holds all of a version's models, which is often named for one save.
+ * A step's folder is no part of it, since the next version may hold several of those. */
+static size_t common_folder_size(const struct version_record *record)
+{
+    const char *first = record->model_count ? record->models[0].sources[0].path : "";
+    size_t size = path_home_size(first);
+    struct step_name step;
+
+    for (size_t i = 1; i < record->model_count; i++)
+        size = path_common_size(record->models[i].sources[0].path, first, size);
+    while (size > 0 && steps_read(first, size, &step))
+        size = path_parent_size(first, size);
+    return size;
+}
+
+/* Removes digits, and words that are hexadecimal numbers, as the parts of a hash or a UUID are. */
+static void remove_numbers(char *name)
+{
+    char *end = name;
+
+    for (const char *at = name; *at;) {
+        size_t hex = strspn(at, "0123456789abcdefABCDEF");
+
+        if (!isalnum((unsigned char)at[hex]))
+            at += hex;
+        for (; isalnum((unsigned char)*at); at++) {
+            if (!isdigit((unsigned char)*at))
+                *end++ = *at;
+        }
+        if (*at)
+            *end++ = *at++;
+    }
+    *end = '\0';
+}
+
 /* Says which model of another version is the same one. The main models are, whatever their names.
- * Numbers in other names change from save to save, so only their order counts; and a trainer's
- * checkpoint-N folders, of which it keeps any number, all count as one. */
+ * Numbers in other names change from save to save, so only their order counts. That order starts
+ * afresh in each of a trainer's checkpoint-N folders, since it keeps any number of them. */
 static int identify(struct taking *taking, const struct model_record *model, bool is_main,
                     struct hasher *out, struct error *err)
 {
-    char *name = arena_strdup(&taking->arena, is_main ? "" : model->name, err), *end = name;
     const char *path = model->sources[0].path;
     struct step_name step;
+    struct digest *key;
+    struct hasher namesake;
     size_t place = 0;
+    char *name;
 
-    if (!name)
-        return -1;
-    for (const char *at = name; *at; at++) {
-        if (!isdigit((unsigned char)*at))
-            *end++ = *at;
-    }
-    *end = '\0';
-    if (!is_main && !steps_read(path, strlen(path), &step)) {
-        table_get_text(&taking->namesakes, name, &place);
-        if (table_put_text(&taking->namesakes, name, ++place, err) < 0)
-            return -1;
-    }
     hasher_init(out);
-    hasher_add_text(out, is_main ? NULL : name);
+    if (is_main) {
+        hasher_add_text(out, NULL);
+        hasher_add_u64(out, 0);
+        return 0;
+    }
+    name =
+        arena_strdup(&taking->arena, model->name + strnlen(model->name, taking->common_size), err);
+    key = arena_alloc(&taking->arena, 1, sizeof *key, err);
+    if (!name || !key)
+        return -1;
+    remove_numbers(name);
+    hasher_add_text(out, name);
+    steps_read(path, strlen(path), &step);
+    namesake = *out;
+    hasher_add(&namesake, &step, sizeof step);
+    *key = hasher_finish(&namesake);
+    table_get(&taking->namesakes, key, sizeof *key, &place);
     hasher_add_u64(out, place);
-    return 0;
+    return table_put(&taking->namesakes, key, sizeof *key, place + 1, err);
 }
 
 /* Strings, hash tables and a trainer's own state change in size from one sound save to the next. */
@@ -149,6 +192,7 @@ static int take(struct taking *taking, struct buffer *body, struct error *err)
 
     taking->row.weightless = weightless_judge(taking->contents->files, taking->contents->file_count,
                                               NULL, taking->version->row.tensor_count);
+    taking->common_size = common_folder_size(record);
     for (size_t i = 0; i < record->model_count; i++) {
         if (record->models[i].readiness != MODEL_UNVERIFIED &&
             add_model(taking, &record->models[i], i == 0 && record->has_main, err) < 0)

@@ -31,6 +31,13 @@ def folder(tensors, prefix=""):
     return {f"{prefix}model.safetensors": st.dumps(tensors)}
 
 
+def encoders(*models):
+    return {
+        f"checkpoint-5/text_encoder_{number}/model.safetensors": st.dumps(tensors)
+        for number, tensors in enumerate(models, 2)
+    }
+
+
 def reasons(server):
     return {v["name"]: v["kept_because"] for v in server.get("r").json()["versions"]}
 
@@ -84,6 +91,8 @@ BAD_SAVES = {
     "hollow": (folder(GOOD), folder(GOOD | {"b": np.zeros(0, "f4")})),
     "nan": (folder(GOOD), folder(GOOD | {"b": NAN})),
     "second model": (folder(GOOD) | folder(GOOD, "ema/"), folder(GOOD)),
+    "numbered model": (encoders(GOOD, GOOD, GOOD), encoders(GOOD, GOOD)),
+    "nan in a numbered model": (encoders(GOOD, GOOD), encoders(GOOD, GOOD | {"b": NAN})),
     "no metadata": (DCP, {path: data for path, data in DCP.items() if path != ".metadata"}),
     "fewer files": (DCP, {path: data for path, data in DCP.items() if "__1" not in path}),
     "absent shard": (PART | {"pytorch_model-2.bin": PICKLE}, PART),
@@ -107,6 +116,21 @@ def test_rotating_folders_pin_nothing(server):
         kept = folder(GOOD, f"checkpoint-{step}/") | folder(GOOD, f"checkpoint-{step + 1}/")
         server.put(f"r/{step}", tar.dumps(kept))
     assert server.committed("r") == ["3"]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        ("run-{}/{}/", ["k3x9qz", "tmp_wv", "p0mmz1"]),
+        ("{1}-{0}/", ["3fa9-beef", "b72e-00c1", "1-a"]),
+    ],
+)
+def test_folders_that_are_named_for_one_save_pin_nothing(server, pattern, words):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    for name, word in enumerate(words):
+        unet, vae = (folder(GOOD, pattern.format(word, part)) for part in ("unet", "vae"))
+        server.put(f"r/{name}", tar.dumps(unet | vae))
+    assert server.committed("r") == ["2"]
 
 
 def test_large_versions_are_retired_with_no_further_commit(server):
