@@ -1,5 +1,6 @@
 #include "checkpoint/survey/unread.h"
 
+#include <ctype.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -9,13 +10,16 @@
 #include "checkpoint/survey/indexes.h"
 #include "checkpoint/survey/paths.h"
 
+/* Only a whole word counts: "optimized_model.pt" holds weights. */
 static bool is_training_state(const char *name)
 {
-    static const char *const starts[] = {"optim",         "sched", "lr_sched",  "rng",
-                                         "training_args", "args.", "dataloader"};
+    static const char *const words[] = {
+        "optim",        "optimizer", "optimiser",     "sched", "scheduler",  "lr_sched",
+        "lr_scheduler", "rng",       "training_args", "args",  "dataloader",
+    };
 
-    for (size_t i = 0; i < COUNT_OF(starts); i++) {
-        if (text_starts_with(name, starts[i]))
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (text_starts_with(name, words[i]) && !isalpha((unsigned char)name[strlen(words[i])]))
             return true;
     }
     return hf_file_use(name) == USE_TRAINING_STATE || hf_file_use(name) == USE_TOKENIZER;
@@ -28,6 +32,7 @@ const char *unread_kind(const struct file_row *file)
         {".pth.tar", "pickle"},  {".pickle", "pickle"}, {".ckpt", "pickle"},   {".nemo", "pickle"},
         {".pdparams", "pickle"}, {".distcp", "distcp"}, {".h5", "keras"},      {".keras", "keras"},
         {".npz", "numpy"},       {".gguf", "gguf"},     {".mindir", "mindir"}, {".onnx", "onnx"},
+        {".npy", "numpy"},       {".joblib", "pickle"}, {".ocdbt", "orbax"},
     };
     const char *name = text_base_name(file->path);
     enum file_kind kind = file_kind_from_name(file->format);
@@ -36,6 +41,9 @@ const char *unread_kind(const struct file_row *file)
         return NULL;
     if (kind != FILE_KIND_OTHER)
         return kind == FILE_KIND_UNVERIFIED ? "encrypted" : NULL;
+    /* Under DeepSpeed's ZeRO stage 3, these files hold the only copy of the weights. */
+    if (strstr(name, "zero_pp_rank_") && text_ends_with(name, "_optim_states.pt"))
+        return "zero";
     if (is_training_state(name) || indexes_is_named(name))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {

@@ -16,6 +16,8 @@ CONFIG, PICKLE = {"config.json": b"{}"}, b"PK\3\4" + bytes(999)
 DCP = {".metadata": b"m", "__0_0.distcp": PICKLE, "__1_0.distcp": PICKLE}
 INDEX = json.dumps({"weight_map": {"a": "pytorch_model-1.bin", "b": "pytorch_model-2.bin"}})
 PART = {"pytorch_model.bin.index.json": INDEX.encode(), "pytorch_model-1.bin": PICKLE}
+ZERO = {"global_step5/zero_pp_rank_0_mp_rank_00_model_states.pt": PICKLE}
+ZERO_WEIGHTS = {"global_step5/bf16_zero_pp_rank_0_mp_rank_00_optim_states.pt": PICKLE}
 SMALL = {
     "F16": np.float16,
     "BF16": ml_dtypes.bfloat16,
@@ -95,6 +97,7 @@ BAD_SAVES = {
     "nan in a numbered model": (encoders(GOOD, GOOD), encoders(GOOD, GOOD | {"b": NAN})),
     "no metadata": (DCP, {path: data for path, data in DCP.items() if path != ".metadata"}),
     "fewer files": (DCP, {path: data for path, data in DCP.items() if "__1" not in path}),
+    "zero partitions": (ZERO | ZERO_WEIGHTS, ZERO),
     "absent shard": (PART | {"pytorch_model-2.bin": PICKLE}, PART),
 }
 
@@ -141,7 +144,10 @@ def test_large_versions_are_retired_with_no_further_commit(server):
     wait_until(lambda: reasons(server) == {"2": ["keep_last"], "1": ["irreplaceable"]})
 
 
-@pytest.mark.parametrize("good", [folder(GOOD), {"net.pth": PICKLE}])
+@pytest.mark.parametrize(
+    "good",
+    [folder(GOOD), {"net.pth": PICKLE}, {"optimized.pt": PICKLE}, {"manifest.ocdbt": PICKLE}],
+)
 @pytest.mark.parametrize("bad", [{"optimizer.pt": PICKLE}, folder({"global_step": np.array(3)})])
 def test_latest_and_retention_pass_over_a_commit_with_no_weights(server, good, bad):
     server.put("/v1/retention/r", json={"keep_last": 1})
