@@ -55,6 +55,14 @@ static struct inventory_item item_at(struct bytes stored, size_t index)
     return (struct inventory_item){endian_load_u64le(at), endian_load_u64le(at + 8), at[16]};
 }
 
+static bool is_enough(uint64_t amount, struct inventory_item wanted)
+{
+    if (wanted.flags & INVENTORY_ROUGH)
+        return amount >= wanted.amount / 2;
+    return amount >= wanted.amount ||
+           (wanted.flags & INVENTORY_SHRINKS && amount > wanted.amount / 2);
+}
+
 bool inventory_covers(struct bytes later, struct bytes earlier)
 {
     size_t at = 0, count = later.size / ITEM_SIZE;
@@ -70,9 +78,9 @@ bool inventory_covers(struct bytes later, struct bytes earlier)
             return false;
         found = item_at(later, at);
         /* A tensor that had NaNs was of no use, so an infinity makes it no worse. */
-        if (found.key != wanted.key ||
-            found.amount < wanted.amount / (wanted.flags & INVENTORY_ROUGH ? 2 : 1) ||
-            (!(wanted.flags & INVENTORY_NAN) && (found.flags & ~wanted.flags)))
+        if (found.key != wanted.key || !is_enough(found.amount, wanted) ||
+            (!(wanted.flags & INVENTORY_NAN) &&
+             (found.flags & ~wanted.flags & (INVENTORY_NAN | INVENTORY_INF))))
             return false;
     }
     return true;

@@ -9,7 +9,12 @@
 #include "base/buffer.h"
 
 /* The values are stored. */
-enum { INVENTORY_NAN = 1, INVENTORY_INF = 2, INVENTORY_ROUGH = 4 /* Half the amount will do. */ };
+enum {
+    INVENTORY_NAN = 1,
+    INVENTORY_INF = 2,
+    INVENTORY_ROUGH = 4,   /* Half the amount will do. */
+    INVENTORY_SHRINKS = 8, /* More than half the amount will do. */
+};
 
 struct inventory_item {
     uint64_t key;    /* A hash of what it is. */
@@ -20,8 +25,8 @@ struct inventory_item {
 /* Appends the stored form, and sorts the items. Of those with one key, the best counts. */
 int inventory_encode(struct inventory_item *items, size_t count, struct buffer *out,
                      struct error *err);
-/* Whether `later` has every item of `earlier`, with no smaller amount, and with no NaN or infinity
- * where `earlier` has none. False if either is damaged. */
+/* Whether `later` has every item of `earlier`, in an amount that will do, and with no NaN or
+ * infinity where `earlier` has none. False if either is damaged. */
 bool inventory_covers(struct bytes later, struct bytes earlier);
 
 #endif

@@ -146,9 +146,11 @@ static int add_model(struct taking *taking, const struct model_record *record, b
     for (size_t i = 0; i < inputs.model->tensor_count; i++) {
         const struct tensor *tensor = &inputs.model->tensors[i].tensor;
         struct tensor_stats own = stats ? model_stats_at(stats, i) : (struct tensor_stats){0};
+        /* Pruning takes a little from each save, while one rank's slice is half or less. */
         struct inventory_item item = {
             .amount = amount_of(inputs.model, tensor),
-            .flags = (uint8_t)((own.nan ? INVENTORY_NAN : 0) | (own.inf ? INVENTORY_INF : 0)),
+            .flags = (uint8_t)(INVENTORY_SHRINKS | (own.nan ? INVENTORY_NAN : 0) |
+                               (own.inf ? INVENTORY_INF : 0)),
         };
 
         taking->row.nan_count += (int64_t)own.nan;

@@ -91,6 +91,7 @@ def test_a_diff_measures_floats_and_integers(server):
 BAD_SAVES = {
     "cut": (folder(GOOD), folder({"a": GOOD["a"]})),
     "hollow": (folder(GOOD), folder(GOOD | {"b": np.zeros(0, "f4")})),
+    "slice": (folder(GOOD), folder(GOOD | {"b": GOOD["b"][:4]})),
     "nan": (folder(GOOD), folder(GOOD | {"b": NAN})),
     "second model": (folder(GOOD) | folder(GOOD, "ema/"), folder(GOOD)),
     "numbered model": (encoders(GOOD, GOOD, GOOD), encoders(GOOD, GOOD)),
@@ -111,6 +112,13 @@ def test_the_last_good_save_outlives_bad_ones(server, case):
     assert reasons(server) == {"4": ["keep_last"], "1": ["irreplaceable"]}
     server.put("r/5", good)
     assert server.committed("r") == ["5"]
+
+
+def test_a_model_that_is_pruned_at_each_save_pins_nothing(server):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    for rows in range(8, 2, -1):
+        server.put(f"r/{rows}", st.dumps({"a": GOOD["a"][:rows]}))
+    assert server.committed("r") == ["3"]
 
 
 def test_rotating_folders_pin_nothing(server):
