@@ -15,7 +15,7 @@ VERSION, TARGET = "/v1/checkpoints/measured/v1", 4e9
 TYPES = {"F32": "<f4", "F16": "<f2"}
 
 
-def _compare(stage: Stage, dtype: str) -> Comparison:
+def _compare(stage: Stage, dtype: str, checked: bool) -> Comparison:
     values = np.random.default_rng(0).standard_normal(stage.scaled(1 << 27), np.float32)
     values = values.astype(TYPES[dtype])
     header = models.safetensors_header([models.Tensor("w", values.shape, 0, dtype)])
@@ -28,6 +28,8 @@ def _compare(stage: Stage, dtype: str) -> Comparison:
     def ours() -> Sample:
         with stage.empty_ckptd() as server:
             server.upload({f"{VERSION}/files/model.safetensors": file})
+            if checked:
+                server.download([f"{VERSION}/files/model.safetensors"])
             before = measure.cpu_seconds(server.pids())
             server.call("POST", f"{VERSION}/commit")
             reply = json.loads(b"".join(server.stream(f"{VERSION}/stats")))
@@ -45,9 +47,11 @@ def _compare(stage: Stage, dtype: str) -> Comparison:
     mine, numpy = measure.interleave(stage.rounds, ours, theirs)
     rate = float(np.median([sample.rate for sample in mine]))
     note = measure.stated(f"{rate / 1e9:.1f} GB/s a core", rate >= TARGET)
-    return Comparison(f"Statistics of {dtype}, by CPU time", "NumPy", None, mine, numpy, note)
+    blobs = "blobs already checked" if checked else "checking each blob"
+    return Comparison(f"Statistics of {dtype}, {blobs}", "NumPy", None, mine, numpy, note)
 
 
 def statistics(stage: Stage) -> Iterator[Result]:
     for dtype in TYPES:
-        yield _compare(stage, dtype)
+        for checked in (True, False):
+            yield _compare(stage, dtype, checked)

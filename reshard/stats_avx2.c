@@ -19,8 +19,10 @@ struct lanes {
     __m256d low, high; /* Sums of squares. */
 };
 
+/* The processor's own prefetch stops at the end of each page. */
 INLINE __m256i load(const uint8_t *in)
 {
+    __builtin_prefetch(in + STATS_BLOCK);
     return _mm256_loadu_si256((const void *)in);
 }
 

@@ -8,7 +8,9 @@
 #include "base/mem.h"
 #include "checkpoint/plan/byte_plan.h"
 #include "checkpoint/plan/leaf.h"
+#include "checkpoint/record/file_reader.h"
 #include "reshard/stats.h"
+#include "storage/blobs/reader.h"
 #include "storage/index/inventories.h"
 
 /* The stored form is four 64-bit words for each tensor, and then a checksum. */
@@ -17,13 +19,26 @@ enum { WORD = 8, ENTRY_SIZE = 4 * WORD, BLOCK_SIZE = 2048 * STATS_UNIT };
 struct measuring {
     const struct view_inputs *inputs;
     const atomic_bool *stop;
-    struct named_expr *tensors; /* As in the model; no `expr` where there are no statistics. */
+    struct named_expr *tensors; /* As in the model; with an `expr` if it is in the plan. */
     struct byte_plan plan;      /* All of them end to end, so that reading ahead crosses tensors. */
     struct byte_plan_reader reader;
     uint64_t offset;
     uint8_t *block;
+    struct file_reader in_place;
     struct arena arena;
 };
+
+/* Statistics need no order, so slices that hold just the tensor's elements are read where they
+ * lie, with no gather and no copy. Small tensors stay in the plan, which reads ahead across them.
+ */
+static bool is_read_in_place(const struct model_tensor *source)
+{
+    const struct tensor *tensor = &source->tensor;
+
+    return stats_apply_to(tensor) && source->placement_id != 0 && !source->encrypted &&
+           !(tensor->flags & TENSOR_WIDE_BF16) && dtype_bits(tensor->dtype) % 8 == 0 &&
+           tensor->bytes >= FILE_BLOB_SIZE;
+}
 
 static int plan_tensors(struct measuring *work, struct error *err)
 {
@@ -36,7 +51,8 @@ static int plan_tensors(struct measuring *work, struct error *err)
         const struct model_tensor *source = &model->tensors[i];
         struct named_expr *named = &work->tensors[i];
 
-        if (!stats_apply_to(&source->tensor) || source->tensor.bytes == 0)
+        if (!stats_apply_to(&source->tensor) || source->tensor.bytes == 0 ||
+            is_read_in_place(source))
             continue;
         named->name = source->tensor.name;
         named->expr = leaf_choose_copy(leaf_expr((struct leaf){.model = model, .source = source},
@@ -58,23 +74,74 @@ static int append_word(struct buffer *out, const void *value, struct error *err)
     return buffer_append(out, &word, WORD, err);
 }
 
-static int measure_tensor(struct measuring *work, const struct expr *expr, struct buffer *out,
-                          struct error *err)
+static int check_stop(const struct measuring *work, struct error *err)
 {
-    struct stats stats = {0};
+    if (work->stop && *work->stop)
+        return error_set(err, ERROR_UNAVAILABLE, "the server is shutting down");
+    return 0;
+}
 
-    for (uint64_t left = expr ? expr->type.bytes : 0; left > 0;) {
+static int add_planned(struct measuring *work, const struct expr *expr, struct stats *stats,
+                       struct error *err)
+{
+    for (uint64_t left = expr->type.bytes; left > 0;) {
         size_t size = min_u64(left, BLOCK_SIZE);
 
-        if (work->stop && *work->stop)
-            return error_set(err, ERROR_UNAVAILABLE, "the server is shutting down");
-        if (byte_plan_read(&work->reader, work->offset, work->block, size, work->plan.size, err) <
-            0)
+        if (check_stop(work, err) < 0 || byte_plan_read(&work->reader, work->offset, work->block,
+                                                        size, work->plan.size, err) < 0)
             return -1;
-        stats_add(&stats, expr->type.dtype, work->block, size);
+        stats_add(stats, expr->type.dtype, work->block, size);
         work->offset += size;
         left -= size;
     }
+    return 0;
+}
+
+struct measured_slices {
+    struct measuring *work;
+    const struct model_tensor *source;
+    struct stats *stats;
+};
+
+/* A piece lies in one blob or begins one, so a window never ends inside an element. */
+static int add_slices(void *context, struct error *err)
+{
+    const struct measured_slices *in = context;
+    struct measuring *work = in->work;
+    enum dtype dtype = in->source->tensor.dtype;
+
+    for (size_t i = 0; i < in->source->slice_count; i++) {
+        struct model_piece piece = model_slice_piece(work->inputs->model, in->source, i, RANK_NONE);
+        struct bytes window = {0};
+        struct shape shape;
+        uint64_t size = 0;
+
+        if (selection_shape(in->source->slices[i].selection, &work->arena, &shape, err) < 0)
+            return -1;
+        (void)shape_bytes(shape, dtype, &size);
+        for (uint64_t at = 0; at < size; at += window.size) {
+            file_reader_hint(&work->in_place, &piece.file->map, piece.location + at,
+                             min_u64(size - at, 2 * (uint64_t)FILE_BLOB_SIZE));
+            if (check_stop(work, err) < 0 ||
+                file_reader_window(&work->in_place, &piece.file->map, piece.location + at,
+                                   size - at, &window, err) < 0)
+                return error_wrap(err, "tensor \"%s\"", in->source->tensor.name);
+            stats_add(in->stats, dtype, window.data, window.size);
+        }
+    }
+    return 0;
+}
+
+static int measure_tensor(struct measuring *work, size_t index, struct buffer *out,
+                          struct error *err)
+{
+    const struct expr *expr = work->tensors[index].expr;
+    struct stats stats = {0};
+    struct measured_slices slices = {work, &work->inputs->model->tensors[index], &stats};
+
+    if ((expr && add_planned(work, expr, &stats, err) < 0) ||
+        (is_read_in_place(slices.source) && blob_guard(add_slices, &slices, err) < 0))
+        return -1;
     if (append_word(out, &stats.nan, err) < 0 || append_word(out, &stats.inf, err) < 0 ||
         append_word(out, &(double){stats_max_abs(&stats)}, err) < 0)
         return -1;
@@ -87,11 +154,13 @@ static int measure(struct measuring *work, struct buffer *out, struct error *err
     int rc;
 
     byte_plan_reader_init(&work->reader, &work->plan, work->inputs, RANK_NONE);
+    file_reader_init(&work->in_place, work->inputs->store, (struct bytes){0});
     work->block = budget_take(budget, BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
     rc = work->block ? plan_tensors(work, err) : -1;
     for (size_t i = 0; rc == 0 && i < work->inputs->model->tensor_count; i++)
-        rc = measure_tensor(work, work->tensors[i].expr, out, err);
+        rc = measure_tensor(work, i, out, err);
     budget_return(budget, work->block, BLOCK_SIZE);
+    file_reader_release(&work->in_place);
     byte_plan_reader_release(&work->reader);
     byte_plan_release(&work->plan);
     arena_release(&work->arena);

@@ -7,6 +7,7 @@
 #include "base/endian.h"
 #include "checkpoint/catalog/inventory.h"
 #include "checkpoint/model/weightless.h"
+#include "checkpoint/record/file_reader.h"
 #include "checkpoint/report/model_stats.h"
 #include "checkpoint/survey/paths.h"
 #include "checkpoint/survey/steps.h"
@@ -164,6 +165,47 @@ out:
     return rc;
 }
 
+/* torch.save writes a zip archive, whose last record shows that the save ran to its end. */
+static int is_cut_archive(struct store *store, const struct file_row *file, bool *out,
+                          struct error *err)
+{
+    enum { MARK_SIZE = 4, END_SIZE = 22 };
+    uint8_t first[MARK_SIZE], last[MARK_SIZE];
+    struct file_record *record;
+    struct file_reader reader;
+    int rc = -1;
+
+    if (file->bytes < END_SIZE)
+        return 0;
+    if (file_record_load(store->index, file->seq, &record, err) < 0)
+        return -1;
+    file_reader_init(&reader, store, (struct bytes){0});
+    if (file_reader_original(&reader, record, 0, first, MARK_SIZE, err) == 0 &&
+        file_reader_original(&reader, record, record->bytes - END_SIZE, last, MARK_SIZE, err) ==
+            0) {
+        *out = memcmp(first, "PK\3\4", MARK_SIZE) == 0 && memcmp(last, "PK\5\6", MARK_SIZE) != 0;
+        rc = 0;
+    }
+    file_reader_release(&reader);
+    file_record_free(record);
+    return rc;
+}
+
+static int has_cut_archive(const struct taking *taking, const char *kind, bool *out,
+                           struct error *err)
+{
+    *out = false;
+    for (size_t i = 0; !*out && i < taking->contents->file_count; i++) {
+        const struct file_row *file = &taking->contents->files[i];
+        const char *own = unread_kind(file);
+
+        if (own && strcmp(own, kind) == 0 &&
+            is_cut_archive(taking->version->store, file, out, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int add_unread(struct taking *taking, struct error *err)
 {
     struct survey_input in =
@@ -176,7 +218,12 @@ static int add_unread(struct taking *taking, struct error *err)
         struct inventory_item files = {.amount = unread->files};
         struct inventory_item bytes = {.amount = unread->largest, .flags = INVENTORY_ROUGH};
         struct hasher owner;
+        bool cut;
 
+        if (has_cut_archive(taking, unread->kind, &cut, err) < 0)
+            return -1;
+        /* Like a tensor with NaN, a spoilt file stands in only for another. */
+        files.flags = cut ? INVENTORY_NAN : 0;
         hasher_init(&owner);
         hasher_add_text(&owner, unread->kind);
         if (add_item(taking, owner, "files", files, err) < 0 ||

@@ -59,6 +59,21 @@ def test_every_bit_pattern_is_measured_as_numpy_reads_it(server, dtype):
     assert found["norm"] == pytest.approx(np.linalg.norm(finite), rel=1e-7)
 
 
+@pytest.mark.parametrize("length", [1100, 1101], ids=["in place", "padded"])
+def test_a_large_tensor_is_measured_across_its_slices_and_blobs(server, length):
+    whole = patterned_model({"w": (2100, length)})["w"]
+    whole[[0, -1, 1000], [0, -1, 7]] = np.nan, np.nan, np.inf
+    rule = {"match": "w", "split": [None, "tp"], "uneven": "pad", "size": length}
+    server.put_layout("l", {"mesh": [["dp", 2], ["tp", 2]], "rules": [rule]})
+    padded = np.pad(whole, [(0, 0), (0, length % 2)], constant_values=np.nan)
+    server.put_ranks("r/v", [{"w": half} for half in np.split(padded, 2, 1)] * 2)
+    server.post("r/v/commit?layout=l&ranks=4", 201)
+    finite = whole[np.isfinite(whole)].astype("f8")
+    (found,) = server.get("r/v/stats").json()["tensors"]
+    assert (found["nan"], found["inf"], found["max_abs"]) == (2, 1, abs(finite).max())
+    assert found["norm"] == pytest.approx(np.linalg.norm(finite), rel=1e-7)
+
+
 def test_pages_filters_and_the_metric_outlast_a_restart(server):
     server.put("r/v", st.dumps(GOOD | {"b": NAN, "count": np.arange(3)}))
     wait_until(lambda: 'ckptd_latest_nan_elements{run="r"} 32' in server.get("/metrics").text)
@@ -89,6 +104,7 @@ def test_a_diff_measures_floats_and_integers(server):
 
 
 BAD_SAVES = {
+    "cut archive": ({"net.pth": PICKLE + b"PK\5\6" + bytes(18)}, {"net.pth": PICKLE}),
     "cut": (folder(GOOD), folder({"a": GOOD["a"]})),
     "hollow": (folder(GOOD), folder(GOOD | {"b": np.zeros(0, "f4")})),
     "slice": (folder(GOOD), folder(GOOD | {"b": GOOD["b"][:4]})),
