@@ -93,7 +93,8 @@ static struct version *fill_store(struct store *store)
     put_file(store, "v", "rank_1/m.ckpt", &file);
     assert_ok(buffer_append_text(&file, "{}", &err));
     put_file(store, "v", "config.json", &file);
-    commit(store, "v", (struct commit_options){.layout = "two", .ranks = 2});
+    commit(store, "v",
+           (struct commit_options){.layout = "two", .ranks = 2, .allow_equal_slices = true});
     sample_safetensors(&file, wholes, COUNT_OF(wholes));
     put_file(store, "whole", "model.safetensors", &file);
     commit(store, "whole", (struct commit_options){0});
