@@ -154,6 +154,19 @@ static bool is_pytorch_ckpt(const struct file_parser *file_parser)
            (file_parser->content == FILE_TYPE_ZIP || file_parser->content == FILE_TYPE_PICKLE);
 }
 
+/* `kind` is what the content of a file that is merely kept looks like. */
+static int warn_if_unread(struct file_parser *file_parser, enum file_kind kind, struct error *err)
+{
+    const char *why = NULL;
+
+    if (file_kind_holds_weights(kind))
+        why = "it looks like weights, but is merely kept, since its name ends in neither .ckpt "
+              "nor .safetensors";
+    else if (is_pytorch_ckpt(file_parser))
+        why = "it is a PyTorch file, not MindSpore's, so it is merely kept";
+    return why ? record_builder_warn(file_parser->builder, "not_read_as_weights", why, err) : 0;
+}
+
 static int start(struct file_parser *file_parser, struct error *err)
 {
     struct blob_writer *writer;
@@ -178,16 +191,7 @@ static int start(struct file_parser *file_parser, struct error *err)
 
         if (parser_new(file_parser->content, key, &sink, &file_parser->parser, err) < 0)
             return -1;
-    } else if (file_kind_holds_weights(kind) &&
-               record_builder_warn(file_parser->builder, "not_read_as_weights",
-                                   "it looks like weights, but is merely kept, since its name "
-                                   "ends in neither .ckpt nor .safetensors",
-                                   err) < 0) {
-        return -1;
-    } else if (is_pytorch_ckpt(file_parser) &&
-               record_builder_warn(file_parser->builder, "not_read_as_weights",
-                                   "it is a PyTorch file, not MindSpore's, so it is merely kept",
-                                   err) < 0) {
+    } else if (warn_if_unread(file_parser, kind, err) < 0) {
         return -1;
     }
     return take(file_parser, head_bytes(&file_parser->head), err);

@@ -71,15 +71,23 @@ class Soak:
                 if version["state"] == "committed":
                     listed[int(version["name"])] = version["id"]
             after = page.get("next")
+
+        def assert_retired(step):
+            newer = sum(other > step for other in listed)
+            assert KEEP_LAST[run] and newer >= KEEP_LAST[run], f"{run}/{step} is lost"
+
         for step, known_id in self.acknowledged[run].items():
             if step in listed:
                 assert listed[step] == known_id
             else:
-                newer = sum(other > step for other in listed)
-                assert KEEP_LAST[run] and newer >= KEEP_LAST[run], f"{run}/{step} is lost"
-        for step in listed:
-            if step >= since:
-                assert_identical(self.server.weights(f"{run}/{step}"), model(run, step))
+                assert_retired(step)
+        for step in (step for step in listed if step >= since):
+            # Retention that a kill interrupted goes on in the background after the start.
+            reply = self.server.get(f"{run}/{step}/weights.safetensors", (200, 404))
+            if reply.ok:
+                assert_identical(st.loads(reply.content), model(run, step))
+            else:
+                assert_retired(step)
 
     def run_until_killed(self, rng):
         def repeat(action):
