@@ -207,6 +207,13 @@ void connection_end_work(struct connection *connection, bool heavy)
     connection->working = false;
 }
 
+bool connection_is_gone(const struct connection *connection)
+{
+    struct pollfd closed = {.fd = connection->socket, .events = POLLRDHUP};
+
+    return poll(&closed, 1, 0) > 0;
+}
+
 void connection_linger(struct connection *connection)
 {
     struct pollfd readable = {.fd = connection->socket, .events = POLLIN};

@@ -37,6 +37,8 @@ const char *connection_target(const struct connection *connection);
  * a place at the gate. */
 void connection_begin_work(struct connection *connection);
 void connection_end_work(struct connection *connection, bool heavy);
+/* Whether the peer has closed its end, or the server has cut the connection. It never blocks. */
+bool connection_is_gone(const struct connection *connection);
 /* Ends the sending side, then drops what the peer still sends until it closes or stalls. Closing a
  * socket with unread bytes would reset it, and the peer would lose the reply. */
 void connection_linger(struct connection *connection);

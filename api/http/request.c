@@ -5,6 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "api/http/connections.h"
 #include "base/text.h"
 
 const char *http_request_header(const struct http_request *req, const char *name)
@@ -57,6 +58,11 @@ int http_request_number(const struct http_request *req, const char *name, uint64
 bool http_request_is_head(const struct http_request *req)
 {
     return !strcmp(req->method, "HEAD");
+}
+
+bool http_request_is_abandoned(const struct http_request *req)
+{
+    return connection_is_gone(req->connection);
 }
 
 struct bytes http_request_body(const struct http_request *req)

@@ -65,6 +65,10 @@ int http_request_number(const struct http_request *req, const char *name, uint64
                         uint64_t max, uint64_t *out, struct error *err);
 
 bool http_request_is_head(const struct http_request *req);
+/* Whether the client has hung up, so that nobody waits for the reply. Any thread may ask while the
+ * request lasts, at the cost of one system call. A client that has closed only its sending side
+ * counts as gone, since TCP does not tell the two apart. */
+bool http_request_is_abandoned(const struct http_request *req);
 struct bytes http_request_body(const struct http_request *req);
 /* For a route that streams its body, in place of a reply. Takes over the sink. Returns 0. */
 int http_request_receive(struct http_request *req, struct http_sink sink);
