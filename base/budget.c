@@ -77,7 +77,7 @@ static bool reclaim_some(struct budget *budget)
 
 int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct error *err)
 {
-    struct timespec deadline = clock_deadline(wait_ms);
+    int64_t deadline = clock_steady_ms() + wait_ms;
     bool may_wait = wait_ms > 0;
     bool fits;
 
@@ -91,7 +91,7 @@ int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct er
             continue;
         if (!may_wait)
             break;
-        may_wait = pthread_cond_timedwait(&budget->refunded, &budget->lock, &deadline) == 0;
+        may_wait = clock_wait_until(&budget->refunded, &budget->lock, deadline);
     }
     fits = size <= budget->limit - budget->used;
     if (fits)

@@ -52,9 +52,11 @@ void clock_sleep_ms(int64_t span)
         continue;
 }
 
-struct timespec clock_deadline(int64_t span_ms)
+bool clock_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t deadline)
 {
-    return timespec_of(read_us(CLOCK_REALTIME) + span_ms * 1000);
+    struct timespec moment = timespec_of((deadline - shift_ms) * 1000);
+
+    return pthread_cond_clockwait(condition, lock, CLOCK_MONOTONIC, &moment) == 0;
 }
 
 const char *clock_text(int64_t ms, char text[CLOCK_TEXT_SIZE])

@@ -2,6 +2,8 @@
 #ifndef BASE_CLOCK_H
 #define BASE_CLOCK_H
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <time.h>
 
@@ -16,8 +18,8 @@ void clock_shift_ms(int64_t delta);
 /* Moves clock_now_ms alone, for tests of a machine whose time is set. */
 void clock_step_ms(int64_t delta);
 void clock_sleep_ms(int64_t span);
-/* The moment `span` from now, as pthread_cond_timedwait takes it. */
-struct timespec clock_deadline(int64_t span_ms);
+/* Waits for the condition, with `lock` held. False if clock_steady_ms reached `deadline` first. */
+bool clock_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock, int64_t deadline);
 /* Writes RFC 3339 in UTC and returns `text`. */
 const char *clock_text(int64_t ms, char text[CLOCK_TEXT_SIZE]);
 

@@ -76,12 +76,12 @@ static void *watch(void *argument)
 
     pthread_mutex_lock(&set->lock);
     while (!set->stopping) {
-        struct timespec deadline = clock_deadline(WATCH_PERIOD_MS);
+        int64_t deadline = clock_steady_ms() + WATCH_PERIOD_MS;
         int64_t now = steady_ms();
 
         for (struct connection *at = LIST_FIRST(&set->all); at; at = LIST_NEXT(at, link))
             watch_one(set, at, now);
-        pthread_cond_timedwait(&set->wake, &set->lock, &deadline);
+        clock_wait_until(&set->wake, &set->lock, deadline);
     }
     pthread_mutex_unlock(&set->lock);
     return NULL;

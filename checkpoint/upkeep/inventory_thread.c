@@ -88,8 +88,8 @@ static int work(struct store *store, struct error *err)
     struct inventory_thread *thread = store->inventories;
     struct version_row row = {.seq = INT64_MAX};
 
-    if (clock_now_ms() >= thread->retry_at) {
-        thread->retry_at = clock_now_ms() + RETRY_MS;
+    if (clock_steady_ms() >= thread->retry_at) {
+        thread->retry_at = clock_steady_ms() + RETRY_MS;
         table_release(&thread->failed);
         arena_release(&thread->arena);
         if (retention_resume_all(store, err) < 0)
@@ -114,11 +114,11 @@ static void *run_thread(void *argument)
     while (!thread->stopping) {
         if (work(store, &err) < 0)
             log_message(LOG_WARN, "statistics and retention will be tried again: %s", err.message);
-        struct timespec deadline = clock_deadline(POLL_MS);
+        int64_t deadline = clock_steady_ms() + POLL_MS;
 
         pthread_mutex_lock(&thread->lock);
         if (!thread->woken)
-            pthread_cond_timedwait(&thread->wake, &thread->lock, &deadline);
+            clock_wait_until(&thread->wake, &thread->lock, deadline);
         thread->woken = false;
         pthread_mutex_unlock(&thread->lock);
     }

@@ -39,14 +39,14 @@ static void give_back(struct blob_buffer_supply *supply, uint8_t *memory, bool f
 /* NULL if there is none to be had soon. */
 static uint8_t *borrow(struct blob_buffer_supply *supply)
 {
-    struct timespec deadline = clock_deadline(WAIT_MS);
+    int64_t deadline = clock_steady_ms() + WAIT_MS;
     struct error ignored;
     uint8_t *memory;
     bool may_wait = true, granted;
 
     pthread_mutex_lock(&supply->lock);
     while (supply->lent == MAX_LENT && supply->finished > 0 && may_wait)
-        may_wait = pthread_cond_timedwait(&supply->returned, &supply->lock, &deadline) == 0;
+        may_wait = clock_wait_until(&supply->returned, &supply->lock, deadline);
     granted = supply->lent < MAX_LENT;
     supply->lent += granted;
     pthread_mutex_unlock(&supply->lock);

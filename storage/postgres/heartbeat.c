@@ -255,11 +255,11 @@ static bool takes_writes(const struct cluster *cluster)
 /* False once the heartbeat is to stop. */
 static bool await_beat(struct heartbeat *beat)
 {
-    struct timespec next = clock_deadline(BEAT_MS);
+    int64_t next = clock_steady_ms() + BEAT_MS;
     bool stopped;
 
     pthread_mutex_lock(&beat->stop_lock);
-    while (!beat->stopped && pthread_cond_timedwait(&beat->stopping, &beat->stop_lock, &next) == 0)
+    while (!beat->stopped && clock_wait_until(&beat->stopping, &beat->stop_lock, next))
         continue;
     stopped = beat->stopped;
     pthread_mutex_unlock(&beat->stop_lock);
