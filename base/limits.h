@@ -8,15 +8,16 @@ enum {
     LIMIT_TENSOR_NAME = 4096,             /* Bytes. */
     LIMIT_DIMS = 32,                      /* Dimensions of a tensor. */
     LIMIT_TENSORS = 2000000,              /* In one file, and in one version. */
+    LIMIT_SLICES = 1000000,               /* In one request. */
     LIMIT_FILES = 200000,                 /* In one version. */
     LIMIT_MODELS = 4096,                  /* In one version. */
     LIMIT_RANKS = 131072,                 /* In a layout or a job. */
     LIMIT_SAFETENSORS_HEADER = 100000000, /* Bytes; the format's own limit. */
-    LIMIT_DOCUMENT = 64 << 20,            /* Bytes of a layout, strategy, name map or index. */
-    LIMIT_SMALL_BODY = 1 << 20,           /* Bytes of a commit, tag or retention body. */
-    LIMIT_JSON_DEPTH = 64,                /* Nested arrays and objects. */
-    LIMIT_GLOB = 1024,                    /* Bytes in a pattern. */
-    LIMIT_GLOB_STARS = 16,                /* Wildcards in a pattern. */
+    LIMIT_DOCUMENT = 64 << 20, /* Bytes of a layout, strategy, name map, index or list of slices. */
+    LIMIT_SMALL_BODY = 1 << 20, /* Bytes of a commit, tag or retention body. */
+    LIMIT_JSON_DEPTH = 64,      /* Nested arrays and objects. */
+    LIMIT_GLOB = 1024,          /* Bytes in a pattern. */
+    LIMIT_GLOB_STARS = 16,      /* Wildcards in a pattern. */
 };
 
 #endif

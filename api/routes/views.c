@@ -3,6 +3,7 @@
 
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
+#include "checkpoint/export/slices.h"
 #include "checkpoint/report/report.h"
 
 /* The context of each route. */
@@ -77,18 +78,33 @@ static int reply_sha256(struct http_request *req, struct view *view, struct erro
     return http_reply_static(req, "text/plain; charset=utf-8", line, DIGEST_HEX_SIZE, err);
 }
 
-/* The sums begin from the request's own target, so that they also show if that arrived changed.
- * *label stays NULL if none are asked for. */
+/* The sums begin from the request's own target and body, so that they also show if those arrived
+ * changed. *label stays NULL if none are asked for. */
 static int read_checksums(struct http_request *req, const char **label, struct error *err)
 {
     const char *kind = http_request_parameter(req, "checksums");
+    char body[DIGEST_HEX_SIZE];
+    struct digest digest;
 
     if (!kind)
         return 0;
     if (strcmp(kind, "crc32") != 0)
         return error_set(err, ERROR_BAD_REQUEST, "checksums= must be crc32, not '%.40s'", kind);
     *label = target_unescape(req->target, &req->arena, err);
+    if (*label && req->route->max_body) {
+        digest = digest_of(req->body.data, req->body.size);
+        digest_to_hex(&digest, body);
+        *label = arena_format(&req->arena, err, "%s%s", *label, body);
+    }
     return *label ? 0 : -1;
+}
+
+static int open_view(struct http_request *req, const struct reading *reading, struct view **out,
+                     struct error *err)
+{
+    if (reading->request.subject == VIEW_SLICES)
+        return slices_open(reading->version, &reading->request, http_request_body(req), out, err);
+    return view_open(reading->version, &reading->request, out, err);
 }
 
 static int get_view(struct http_request *req, struct error *err)
@@ -99,7 +115,7 @@ static int get_view(struct http_request *req, struct error *err)
     int rc = -1;
 
     if (read_checksums(req, &label, err) == 0 && reading_init(&reading, req, err) == 0 &&
-        view_open(reading.version, &reading.request, &view, err) == 0) {
+        open_view(req, &reading, &view, err) == 0) {
         if (label)
             view_add_checksums(view, label);
         rc = route_reply_view(req, view, http_request_capture(req, "version"),
@@ -165,6 +181,10 @@ const struct http_route view_routes[] = {
     DOWNLOAD("/files/{path*}", VIEW_FILE, .capture = "path"),
     DIGEST("/sha256/{path*}", VIEW_FILE, .capture = "path"),
     DOWNLOAD("/tensors/{name*}", VIEW_TENSOR, .capture = "name"),
+    {"POST", VERSION_PATH "/slices", get_view, "attempt checksums", .max_body = LIMIT_DOCUMENT,
+     .scope = SCOPE_READ, .load = LOAD_DOWNLOAD,
+     .context = &(const struct view_route){.subject = VIEW_SLICES},
+     .more_parameters = list_parameters},
     ROUTE("/tensors", get_report, "attempt limit after", LOAD_WORK, VIEW_TENSOR_LIST),
     ROUTE("/plan", get_report, "attempt limit after", LOAD_WORK, VIEW_PLAN),
     ROUTE("/stats", get_report, "attempt limit after", LOAD_WORK, VIEW_STATS),

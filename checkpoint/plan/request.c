@@ -25,7 +25,9 @@ enum {
     PLAN = 1 << VIEW_PLAN,
     DIFF = 1 << VIEW_DIFF,
     STATS = 1 << VIEW_STATS,
-    MODEL = WEIGHTS | WEIGHTS_TAR | TENSOR | LIST | PLAN,
+    SLICES = 1 << VIEW_SLICES,
+    PATCH = 1 << VIEW_PATCH,
+    MODEL = WEIGHTS | WEIGHTS_TAR | TENSOR | LIST | PLAN | SLICES | PATCH,
 };
 
 typedef int parse_fn(struct view_request *request, const char *value, struct error *err);

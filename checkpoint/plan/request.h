@@ -23,6 +23,8 @@ enum view_subject {
     VIEW_PLAN,        /* plan; it also takes format=, and tensor= to detail one tensor only. */
     VIEW_DIFF,        /* diff; it takes against=, and include, exclude and replicas for both. */
     VIEW_STATS,       /* stats */
+    VIEW_SLICES,      /* slices; the body names the tensors. */
+    VIEW_PATCH,       /* patch.safetensors; the caller handles against= itself. */
     VIEW_SUBJECT_COUNT,
 };
 

@@ -72,11 +72,10 @@ static int parse(const char *text, struct shape whole, uint64_t *offsets, uint64
                 : 0;
 }
 
-static int slice_one(const struct view_inputs *inputs, struct tensor_set *set,
-                     struct named_expr *tensor, struct error *err)
+int step_slice_tensor(struct tensor_set *set, const char *text, struct named_expr *tensor,
+                      struct error *err)
 {
     uint64_t offsets[LIMIT_DIMS], lengths[LIMIT_DIMS], kept[LIMIT_DIMS];
-    const char *text = inputs->request.slice;
     struct shape whole = tensor->expr->type.shape;
     char described[SHAPE_TEXT_SIZE];
     const struct expr *sliced = NULL;
@@ -91,6 +90,12 @@ static int slice_one(const struct view_inputs *inputs, struct tensor_set *set,
     if (!sliced)
         error_prefix(err, "slice=%.200s of shape %s", text, shape_text(whole, described));
     return step_replace(tensor, sliced, err);
+}
+
+static int slice_one(const struct view_inputs *inputs, struct tensor_set *set,
+                     struct named_expr *tensor, struct error *err)
+{
+    return step_slice_tensor(set, inputs->request.slice, tensor, err);
 }
 
 int step_slice(const struct view_inputs *inputs, struct tensor_set *set, struct error *err)

@@ -25,6 +25,9 @@ plan_step step_cast;
 /* slice=, written as in numpy: "0:4,:,8:", "3", "-2:". Bad syntax is ERROR_BAD_REQUEST. A bound
  * outside the tensor is ERROR_IMPOSSIBLE, where numpy would quietly give less. */
 plan_step step_slice;
+/* The same for one tensor and any such text. The new expression is in the set's arena. */
+int step_slice_tensor(struct tensor_set *set, const char *text, struct named_expr *tensor,
+                      struct error *err);
 
 /* Changes one tensor in place, and leaves its expression NULL if the set is to lose it. */
 typedef int step_change(const struct view_inputs *inputs, struct tensor_set *set,

@@ -3,12 +3,12 @@
 #include <inttypes.h>
 
 #include "base/json.h"
+#include "base/json_walk.h"
 #include "base/limits.h"
 #include "base/mem.h"
 #include "base/table.h"
 #include "formats/input.h"
 #include "formats/parser_kind.h"
-#include "formats/safetensors/json_walk.h"
 
 /* Far above what LIMIT_DIMS numbers need, and small enough that jansson's tree of it is too. */
 enum { ENTRY_MAX = 64 << 10 };
@@ -255,7 +255,8 @@ static int place_tensors(struct header_reader *reader, struct error *err)
 
 int safetensors_index_read(struct safetensors_index *index, struct bytes json, struct error *err)
 {
-    struct header_reader reader = {.index = index, .walk = {json, 0}};
+    struct header_reader reader = {.index = index,
+                                   .walk = {json, 0, "the header", "save or copy the file again"}};
     int rc = -1;
 
     if (json_walk_object(&reader.walk, read_member, &reader, err) == 0 &&

@@ -17,6 +17,10 @@ const char *weights_file_extension(enum view_format format);
 int tensor_file_new(const struct view_inputs *inputs, const struct byte_source **out,
                     struct tensor *tensor, struct error *err);
 
+/* Refuses a tensor that cannot be sent as raw bytes. `found` is NULL if the view lacks `name`. */
+int tensor_file_check(const struct view_inputs *inputs, const char *name,
+                      const struct named_expr *found, struct error *err);
+
 /* A folder as a tar archive, with every member dated by the version's commit. */
 int tar_file_new(const struct view_inputs *inputs, const struct file_set *folder,
                  const struct byte_source **out, struct error *err);

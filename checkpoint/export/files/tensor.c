@@ -41,22 +41,20 @@ static int identify_slice(struct planned_file *file, const struct view_request *
     return rc;
 }
 
-static int check_found(const struct view_inputs *inputs, const struct tensor_set *set,
-                       struct error *err)
+int tensor_file_check(const struct view_inputs *inputs, const char *name,
+                      const struct named_expr *found, struct error *err)
 {
-    const char *name = inputs->request.name;
-
-    if (set->count == 0)
+    if (!found)
         return error_set(err, ERROR_NOT_FOUND,
                          "there is no tensor \"%.400s\" in this view of %s/%s; tensors, with the "
                          "same parameters, lists them",
                          name, inputs->version->row.run, inputs->version->row.name);
-    if (tensor_is_opaque(&set->tensors->expr->type))
+    if (tensor_is_opaque(&found->expr->type))
         return error_set(err, ERROR_IMPOSSIBLE,
                          "\"%s\" is kept as MindSpore's records, not as an array; fetch it with "
                          "weights.ckpt?include=",
                          name);
-    return tensor_reader_check(set->tensors, err);
+    return tensor_reader_check(found, err);
 }
 
 /* numpy has no BF16, so for it a cast that rounds nothing also applies to what casts spare. */
@@ -82,7 +80,8 @@ int tensor_file_new(const struct view_inputs *inputs, const struct byte_source *
 
     if (tensor_set_build_one(inputs, request->rank, request->name, &set, err) < 0)
         return -1;
-    if (check_found(inputs, set, err) < 0 || step_each(inputs, set, widen_for_numpy, err) < 0)
+    if (tensor_file_check(inputs, request->name, set->count ? set->tensors : NULL, err) < 0 ||
+        step_each(inputs, set, widen_for_numpy, err) < 0)
         goto out;
     unsliced = set->tensors;
     if (step_slice(inputs, set, err) < 0 || planned_file_new(set, &file, err) < 0)

@@ -3,7 +3,7 @@ version when reading. `**view` and `**options` are the API's query parameters.""
 
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ckptd.download import Download
 from ckptd.errors import NotCommitted, ServerError
 from ckptd.payload import FilePayload, MemoryPayload, Payload, tensors_payload
 from ckptd.pulled import PulledFolder
+from ckptd.slices import Slice, read_slices
 from ckptd.transport import Params, Transport, segment
 from ckptd.upload import FileUpload, Progress, open_manifest
 
@@ -183,6 +184,12 @@ class Client:
             shape = tuple(int(dim) for dim in download.headers["Tensor-Shape"].split(",") if dim)
             raw = RawTensor(download.headers["Tensor-Dtype"], shape, data)
         return from_raw(raw, framework)
+
+    def slices(self, reference: str, items: Iterable[Slice], **view: Any) -> None:
+        """Fills buffers with parts of tensors. An item is (name, "0:4,8:" or None, buffer)."""
+        if view.get("config"):
+            view["config"] = self.pin(view["config"])
+        read_slices(self, self.pin(reference), items, **view)
 
     def read_file(self, reference: str, path: str, *, attempt: str | None = None) -> bytes:
         path = names.file_path(reference, path)

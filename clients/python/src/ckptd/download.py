@@ -20,7 +20,7 @@ from ckptd.transport import Backoff, Params, Response, Transport, query
 from ckptd.upload import Progress
 
 # The server's form for checksums=crc32. The last block is shorter, and may be empty.
-_BLOCK_SIZE, _SUM_SIZE = 1 << 20, 4
+BLOCK_SIZE, SUM_SIZE = 1 << 20, 4
 
 
 @contextlib.contextmanager
@@ -56,7 +56,7 @@ class Download:
     ) -> None:
         params = {**params, "checksums": "crc32" if verify else None}
         self._transport, self._path, self._params, self._headers = transport, path, params, headers
-        self._progress, self._sum_size = progress, _SUM_SIZE if verify else 0
+        self._progress, self._sum_size = progress, SUM_SIZE if verify else 0
         self._reply: Response | None = transport.retry(
             lambda: transport.open("GET", path, params, headers)
         )
@@ -66,7 +66,7 @@ class Download:
         if length is None or length < self._sum_size:
             self._hang_up()
             raise VerificationError(f"{path} came without its length; is a proxy in the way?")
-        self._count = length // (_BLOCK_SIZE + self._sum_size) + 1
+        self._count = length // (BLOCK_SIZE + self._sum_size) + 1
         self.size = length - self._count * self._sum_size
         tensor = self.headers.get("Tensor-Dtype", "") + self.headers.get("Tensor-Shape", "").strip()
         self._seed = zlib.crc32(unquote_to_bytes(path + query(params)) + tensor.encode())
@@ -94,13 +94,13 @@ class Download:
         self._reply = None
 
     def _length_of(self, number: int) -> int:
-        return min(self.size - number * _BLOCK_SIZE, _BLOCK_SIZE)
+        return min(self.size - number * BLOCK_SIZE, BLOCK_SIZE)
 
     def _is_sound(self, number: int, block: bytes, checksum: bytes) -> bool:
         if not self._sum_size:
             return True
         crc = zlib.crc32(block, (self._seed + number) % 2**32)
-        return crc.to_bytes(_SUM_SIZE, "little") == checksum
+        return crc.to_bytes(SUM_SIZE, "little") == checksum
 
     def _settle(self, sound: bool = True) -> None:
         """Waits for the check of the last block, which runs while the next one arrives."""
@@ -111,7 +111,7 @@ class Download:
         if not size:
             return b""
         if not self._reply:
-            start = self._next * (_BLOCK_SIZE + self._sum_size)
+            start = self._next * (BLOCK_SIZE + self._sum_size)
             rest = {**self._headers, "Range": f"bytes={start}-", "If-Match": self.etag}
             self._reply = self._transport.open("GET", self._path, self._params, rest)
             if self._reply.status != 206 and start:
@@ -125,7 +125,7 @@ class Download:
     def _advance(self) -> None:
         self._next += 1
         if self._progress:
-            self._progress(min(self._next * _BLOCK_SIZE, self.size), self.size)
+            self._progress(min(self._next * BLOCK_SIZE, self.size), self.size)
 
     def _take_block(self) -> tuple[bytes, bytes]:
         """The next block and its sum. It counts only after `_settle`."""
@@ -173,12 +173,12 @@ class Download:
         file.seek(0)
         sums.seek(0)
         while self._next + 1 < self._count:
-            block, checksum = file.read(_BLOCK_SIZE), sums.read(self._sum_size)
-            if len(block) < _BLOCK_SIZE or not self._is_sound(self._next, block, checksum):
+            block, checksum = file.read(BLOCK_SIZE), sums.read(self._sum_size)
+            if len(block) < BLOCK_SIZE or not self._is_sound(self._next, block, checksum):
                 break
             self._hang_up()
             self._advance()
-        file.truncate(self._next * _BLOCK_SIZE)
+        file.truncate(self._next * BLOCK_SIZE)
         sums.truncate(self._next * self._sum_size)
 
     def save(self, target: Path) -> None:

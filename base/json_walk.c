@@ -1,16 +1,15 @@
-#include "formats/safetensors/json_walk.h"
+#include "base/json_walk.h"
 
 #include <stdbool.h>
 
 #include "base/checked.h"
 #include "base/json.h"
 
-static int bad_syntax(size_t position, const char *cause, struct error *err)
+static int bad_syntax(const struct json_walk *walk, size_t position, const char *cause,
+                      struct error *err)
 {
-    return error_set(
-        err, ERROR_BAD_FORMAT,
-        "the header is not valid JSON at its byte %zu: %s; save or copy the file again", position,
-        cause);
+    return error_set(err, ERROR_BAD_FORMAT, "%s is not valid JSON at its byte %zu: %s; %s",
+                     walk->name, position, cause, walk->way_out);
 }
 
 int json_walk_peek(struct json_walk *walk)
@@ -42,7 +41,7 @@ json_t *json_walk_value(struct json_walk *walk, size_t limit, struct error *err)
     size_t left, taken;
 
     if (json_walk_peek(walk) < 0) {
-        bad_syntax(walk->position, "it ends early", err);
+        bad_syntax(walk, walk->position, "it ends early", err);
         return NULL;
     }
     left = walk->text.size - walk->position;
@@ -53,10 +52,10 @@ json_t *json_walk_value(struct json_walk *walk, size_t limit, struct error *err)
     if (value)
         walk->position += taken;
     else if (left > limit && taken >= limit)
-        (void)error_set(err, ERROR_TOO_LARGE, "its entry in the header passes the limit, %zu bytes",
-                        limit);
+        (void)error_set(err, ERROR_TOO_LARGE, "its entry in %s passes the limit, %zu bytes",
+                        walk->name, limit);
     else
-        bad_syntax(walk->position + taken, problem.text, err);
+        bad_syntax(walk, walk->position + taken, problem.text, err);
     return value;
 }
 
@@ -72,14 +71,14 @@ static int walk_member(struct json_walk *walk, json_walk_visit *visit, void *con
     int rc;
 
     if (json_walk_peek(walk) != '"')
-        return bad_syntax(walk->position, "expected a name in quotes", err);
+        return bad_syntax(walk, walk->position, "expected a name in quotes", err);
     key = json_walk_value(walk, SIZE_MAX, err);
     if (!key)
         return -1;
     if (take_mark(walk, ':'))
         rc = visit(context, json_walk_bytes(key), err);
     else
-        rc = bad_syntax(walk->position, "expected ':'", err);
+        rc = bad_syntax(walk, walk->position, "expected ':'", err);
     json_decref(key);
     return rc;
 }
@@ -88,19 +87,33 @@ int json_walk_object(struct json_walk *walk, json_walk_visit *visit, void *conte
                      struct error *err)
 {
     if (!take_mark(walk, '{'))
-        return bad_syntax(walk->position, "expected '{'", err);
+        return bad_syntax(walk, walk->position, "expected '{'", err);
     if (take_mark(walk, '}'))
         return 0;
     do {
         if (walk_member(walk, visit, context, err) < 0)
             return -1;
     } while (take_mark(walk, ','));
-    return take_mark(walk, '}') ? 0 : bad_syntax(walk->position, "expected ',' or '}'", err);
+    return take_mark(walk, '}') ? 0 : bad_syntax(walk, walk->position, "expected ',' or '}'", err);
+}
+
+int json_walk_array(struct json_walk *walk, json_walk_visit *visit, void *context,
+                    struct error *err)
+{
+    if (!take_mark(walk, '['))
+        return bad_syntax(walk, walk->position, "expected '['", err);
+    if (take_mark(walk, ']'))
+        return 0;
+    do {
+        if (visit(context, (struct bytes){0}, err) < 0)
+            return -1;
+    } while (take_mark(walk, ','));
+    return take_mark(walk, ']') ? 0 : bad_syntax(walk, walk->position, "expected ',' or ']'", err);
 }
 
 int json_walk_end(struct json_walk *walk, struct error *err)
 {
     if (json_walk_peek(walk) >= 0)
-        return bad_syntax(walk->position, "only spaces may follow the object", err);
+        return bad_syntax(walk, walk->position, "only spaces may follow the object", err);
     return 0;
 }
