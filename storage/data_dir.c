@@ -17,6 +17,7 @@
 
 #define STAMP_PREFIX "ckptd data folder, format "
 #define SCRATCH_PREFIX "ckptd-scratch-"
+#define LOCK_FILE "ckptd-lock"
 #define RESERVE_FILE "ckptd-reserve"
 
 enum {
@@ -25,13 +26,31 @@ enum {
     RESERVE_LAST_STEP = 256 << 10,
 };
 
-static int lock(const struct data_dir *folder, struct error *err)
+static int fail_to_lock(struct error *err)
 {
-    if (flock(folder->fd, (folder->read_only ? LOCK_SH : LOCK_EX) | LOCK_NB) == 0)
-        return 0;
-    if (errno == EWOULDBLOCK)
+    if (errno == EWOULDBLOCK || errno == EACCES)
         return error_set(err, ERROR_CONFLICT, "it is in use by another ckptd; stop that one first");
     return error_set_errno(err, errno, "locking it");
+}
+
+/* The folder's own lock needs no room on the disk, but NFS keeps it to one machine. */
+static int lock_folder(const struct data_dir *folder, struct error *err)
+{
+    int kind = folder->read_only ? LOCK_SH : LOCK_EX;
+
+    return flock(folder->fd, kind | LOCK_NB) < 0 ? fail_to_lock(err) : 0;
+}
+
+/* A network file system shows this lock to every machine. The file is never removed, so where it
+ * is absent and cannot be made, no server holds it. */
+static int lock_file(struct data_dir *folder, struct error *err)
+{
+    struct flock whole = {.l_type = folder->read_only ? F_RDLCK : F_WRLCK};
+    int flags = folder->read_only ? O_RDONLY : O_RDWR | O_CREAT;
+
+    if (fs_open(folder->fd, LOCK_FILE, flags, &folder->lock_fd, err) < 0)
+        return err->kind == ERROR_NOT_FOUND || err->kind == ERROR_NO_SPACE ? 0 : -1;
+    return fcntl(folder->lock_fd, F_OFD_SETLK, &whole) < 0 ? fail_to_lock(err) : 0;
 }
 
 static int read_stamp(struct data_dir *folder, struct error *err)
@@ -76,7 +95,7 @@ static bool is_the_stores(const char *name)
 {
     return text_starts_with(name, DATA_DIR_INDEX_FILE) || !strcmp(name, DATA_DIR_BLOBS) ||
            !strcmp(name, DATA_DIR_CACHE) || !strcmp(name, DATA_DIR_STAMP_FILE) ||
-           !strcmp(name, RESERVE_FILE);
+           !strcmp(name, RESERVE_FILE) || !strcmp(name, LOCK_FILE);
 }
 
 static int tidy_entry(int dir, const char *name, void *has_other_files, struct error *err)
@@ -136,7 +155,8 @@ static int enter(struct data_dir *folder, const char *path, struct error *err)
     if (!realpath(path, absolute))
         return error_set_errno(err, errno, "resolving its path");
     folder->path = mem_strdup(absolute, err);
-    if (!folder->path || lock(folder, err) < 0 || read_stamp(folder, err) < 0)
+    if (!folder->path || lock_folder(folder, err) < 0 || lock_file(folder, err) < 0 ||
+        read_stamp(folder, err) < 0)
         return -1;
     if (folder->read_only)
         return 0;
@@ -149,7 +169,7 @@ int data_dir_open(const char *path, bool read_only, struct data_dir **out, struc
 
     if (!folder)
         return -1;
-    folder->fd = folder->reserve_fd = -1;
+    folder->fd = folder->lock_fd = folder->reserve_fd = -1;
     folder->read_only = read_only;
     pthread_mutex_init(&folder->reserve_lock, NULL);
     if (enter(folder, path, err) < 0) {
@@ -165,6 +185,7 @@ void data_dir_close(struct data_dir *folder)
     if (!folder)
         return;
     fs_close(&folder->reserve_fd);
+    fs_close(&folder->lock_fd);
     fs_close(&folder->fd);
     pthread_mutex_destroy(&folder->reserve_lock);
     free(folder->path);

@@ -26,6 +26,7 @@ struct data_dir {
     bool read_only;
     int format; /* What its stamp says; 0 if it has none, and so has never held an index. */
     /* The rest is this module's own. */
+    int lock_fd;
     atomic_ulong scratch_count;
     pthread_mutex_t reserve_lock;
     int reserve_fd;

@@ -1,5 +1,6 @@
 """The command line, the ready line, logs and shutting down."""
 
+import fcntl
 import json
 import os
 import re
@@ -101,6 +102,18 @@ def test_the_ready_line_is_all_that_is_printed(tmp_path):
         assert (process.stdout.read(), process.wait()) == ("", 0)
     assert limits == (hard, hard)
     assert (tmp_path / "ckptd-data").is_dir()
+
+
+def test_the_folder_has_the_kind_of_lock_that_nfs_shows_to_other_machines(local_server):
+    with (local_server.data / "ckptd-lock").open("r+") as elsewhere:
+        with pytest.raises(BlockingIOError):
+            fcntl.lockf(elsewhere, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        local_server.stop()
+        fcntl.lockf(elsewhere, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        for command in (["serve", "--listen", "127.0.0.1:0"], ["fsck"]):
+            refused = local_server.command(*command)
+            assert refused.returncode != 0 and "in use by another ckptd" in refused.stderr
+    local_server.start()
 
 
 def test_a_folder_and_a_port_serve_one_process(local_server, tmp_path):
