@@ -123,6 +123,7 @@ static int consider_object(const char *key, int64_t written_at, void *context, s
 
     if (!object_key_parse(key, storage->store_id, &digest))
         return 0;
+    /* This clock is near the bucket's, which refuses a request that was signed 15 minutes off. */
     if (storage->cluster && clock_now_ms() - written_at < CLUSTER_GRACE_MS)
         return 0;
     if (pipeline_is_storing(storage->pipeline, &digest))

@@ -195,6 +195,11 @@ int db_query_int(struct db *db, const char *sql, const struct db_value *args, in
     return 0;
 }
 
+int db_now(struct db *db, int64_t *ms, struct error *err)
+{
+    return db->ops->now(db, ms, err);
+}
+
 bool db_row_is_null(const struct db_row *row, int column)
 {
     return row->ops->row_is_null(row, column);

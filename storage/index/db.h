@@ -66,6 +66,8 @@ int db_query(struct db *db, const char *sql, const struct db_value *args, db_row
 /* The first column of the first row, or `absent` if there is no row or it is NULL. */
 int db_query_int(struct db *db, const char *sql, const struct db_value *args, int64_t absent,
                  int64_t *out, struct error *err);
+/* The time where the database runs: the one clock that all who share the index agree on. */
+int db_now(struct db *db, int64_t *ms, struct error *err);
 
 /* Columns count from 0, and their bytes last until `each` returns. NULL reads as 0, "" or empty. */
 bool db_row_is_null(const struct db_row *row, int column);

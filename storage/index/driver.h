@@ -45,6 +45,7 @@ struct db_ops {
     /* Runs several statements, which have no parameters and are not remembered. */
     int (*script)(struct db *db, const char *sql, struct error *err);
     int (*has_table)(struct db *db, const char *name, bool *out, struct error *err);
+    int (*now)(struct db *db, int64_t *ms, struct error *err);
 
     bool (*row_is_null)(const struct db_row *row, int column);
     int64_t (*row_int)(const struct db_row *row, int column);

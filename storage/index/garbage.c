@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/clock.h"
 #include "base/mem.h"
 #include "storage/index/blobs.h"
 #include "storage/index/driver.h"
@@ -31,8 +30,20 @@ int index_version_is_live(struct index *index, int64_t version, bool *out, struc
     "files.owner <> $1 AND NOT EXISTS "                                                            \
     "(SELECT 1 FROM owners o WHERE o.owner = files.owner AND o.expires_at > $2)"
 
-static int end_dead_uploads(struct db *db, void *args, struct error *err)
+struct survivor {
+    const char *owner;
+    bool alone;
+};
+
+static int end_dead_uploads(struct db *db, void *context, struct error *err)
 {
+    const struct survivor *survivor = context;
+    int64_t now = INT64_MAX;
+
+    if (!survivor->alone && db_now(db, &now, err) < 0)
+        return -1;
+    const struct db_value *args = DB_ARGS(DB_TEXT(survivor->owner), DB_INT(now));
+
     if (db_run(db,
                "UPDATE versions SET state = " SQL_DELETED " WHERE state = " SQL_STAGED
                " AND EXISTS (SELECT 1 FROM files "
@@ -48,9 +59,9 @@ static int end_dead_uploads(struct db *db, void *args, struct error *err)
 
 int index_end_dead_uploads(struct index *index, const char *owner, bool alone, struct error *err)
 {
-    struct db_value args[] = {DB_TEXT(owner), DB_INT(alone ? INT64_MAX : clock_now_ms()), {0}};
+    struct survivor survivor = {owner, alone};
 
-    return db_transact(index, DB_WRITE_FREE, end_dead_uploads, args, err);
+    return db_transact(index, DB_WRITE_FREE, end_dead_uploads, &survivor, err);
 }
 
 #define IS_IDLE "state IN (" SQL_STAGED ", " SQL_OPEN ") AND updated_at < $1"
@@ -92,9 +103,12 @@ static int list_garbage(struct db *db, void *context, struct error *err)
         "SELECT f.version, f.seq FROM files f WHERE " F_IS_DROPPED " AND " F_IS_UNLEASED
         " UNION ALL SELECT v.seq, 0 FROM versions v WHERE v.state = " SQL_DELETED
         " AND " V_IS_UNLEASED;
+    int64_t now = 0;
 
     ((struct garbage_list *)context)->count = 0;
-    return db_query(db, SQL, DB_ARGS(DB_INT(clock_now_ms())), add_garbage, context, err);
+    if (db_now(db, &now, err) < 0)
+        return -1;
+    return db_query(db, SQL, DB_ARGS(DB_INT(now)), add_garbage, context, err);
 }
 
 int index_garbage_list(struct index *index, struct garbage_list *out, struct error *err)
@@ -139,10 +153,13 @@ static int measure_garbage(struct db *db, void *context, struct error *err)
         " WHERE version IN (SELECT seq FROM versions WHERE state = " SQL_DELETED
         "))) ORDER BY b.seq";
     struct measure *measure = context;
+    int64_t now = 0;
 
     measure->total = 0;
     measure->blob = 0;
-    return db_query(db, SQL, DB_ARGS(DB_INT(clock_now_ms())), measure_reference, measure, err);
+    if (db_now(db, &now, err) < 0)
+        return -1;
+    return db_query(db, SQL, DB_ARGS(DB_INT(now)), measure_reference, measure, err);
 }
 
 int index_garbage_measure(struct index *index, garbage_held_fn *held, void *context, uint64_t *out,

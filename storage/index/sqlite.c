@@ -6,6 +6,7 @@
 #include <sqlite3.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "base/table.h"
@@ -302,6 +303,14 @@ static int has_table(struct db *db, const char *name, bool *out, struct error *e
     return 0;
 }
 
+static int read_clock(struct db *db, int64_t *ms, struct error *err)
+{
+    (void)db;
+    (void)err;
+    *ms = clock_now_ms();
+    return 0;
+}
+
 static bool row_is_null(const struct db_row *row, int column)
 {
     return sqlite3_column_type(row->handle, column) == SQLITE_NULL;
@@ -444,6 +453,7 @@ static const struct db_ops OPS = {
     .statement = run_statement,
     .script = run_script,
     .has_table = has_table,
+    .now = read_clock,
     .row_is_null = row_is_null,
     .row_int = row_int,
     .row_text = row_text,

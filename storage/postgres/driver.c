@@ -104,6 +104,11 @@ static int has_table(struct db *db, const char *name, bool *out, struct error *e
     return 0;
 }
 
+static int read_clock(struct db *db, int64_t *ms, struct error *err)
+{
+    return db_query_int(db, "SELECT " POSTGRES_NOW_MS, NULL, 0, ms, err);
+}
+
 static void rollback(struct db *db)
 {
     struct error ignored;
@@ -298,6 +303,7 @@ static const struct db_ops OPS = {
     .statement = pg_statement,
     .script = pg_script,
     .has_table = has_table,
+    .now = read_clock,
     .row_is_null = pg_row_is_null,
     .row_int = pg_row_int,
     .row_text = pg_row_text,

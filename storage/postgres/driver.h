@@ -12,6 +12,9 @@
 
 #include "storage/index/driver.h"
 
+/* What db_now gives, as SQL. */
+#define POSTGRES_NOW_MS "(EXTRACT(EPOCH FROM clock_timestamp()) * 1000)::BIGINT"
+
 /* Checks the URL, and contacts nobody yet. */
 int postgres_driver_open(const char *url, struct db_driver **out, struct error *err);
 

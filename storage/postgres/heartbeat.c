@@ -79,12 +79,11 @@ static int ask_writable(struct heartbeat *beat, const char *sql, const struct db
 
 static int put_row(const struct heartbeat *beat, int64_t version, struct error *err)
 {
-    return db_run(
-        beat->db,
-        "INSERT INTO leases (owner, version, expires_at) VALUES ($1, $2, $3)"
-        " ON CONFLICT (version, owner) DO UPDATE SET expires_at = $3",
-        DB_ARGS(DB_TEXT(beat->owner), DB_INT(version), DB_INT(clock_now_ms() + LIFETIME_MS)), NULL,
-        err);
+    return db_run(beat->db,
+                  "INSERT INTO leases (owner, version, expires_at) VALUES ($1, $2, " POSTGRES_NOW_MS
+                  " + $3)"
+                  " ON CONFLICT (version, owner) DO UPDATE SET expires_at = EXCLUDED.expires_at",
+                  DB_ARGS(DB_TEXT(beat->owner), DB_INT(version), DB_INT(LIFETIME_MS)), NULL, err);
 }
 
 /* A row that is refused, as on a full disk, is no failure while the lock stands. */
@@ -125,16 +124,14 @@ static int reconnect(struct heartbeat *beat, struct error *err)
 /* Rows that a stalled transaction has locked are left for a later beat. */
 static int renew(struct heartbeat *beat, struct error *err)
 {
-    const struct db_value *now = DB_ARGS(DB_INT(clock_now_ms()));
-
     if (ask_writable(beat, "SELECT " IS_WRITABLE, NULL, err) < 0)
         return -1;
     if (!beat->writable)
         return 0;
     if (db_run(beat->db,
-               "INSERT INTO owners (owner, expires_at) VALUES ($1, $2)"
-               " ON CONFLICT (owner) DO UPDATE SET expires_at = $2",
-               DB_ARGS(DB_TEXT(beat->owner), DB_INT(now->number + LIFETIME_MS)), NULL, err) < 0)
+               "INSERT INTO owners (owner, expires_at) VALUES ($1, " POSTGRES_NOW_MS " + $2)"
+               " ON CONFLICT (owner) DO UPDATE SET expires_at = EXCLUDED.expires_at",
+               DB_ARGS(DB_TEXT(beat->owner), DB_INT(LIFETIME_MS)), NULL, err) < 0)
         return -1;
     for (size_t i = 0; i < beat->count; i++) {
         if (put_row(beat, beat->holdings[i].version, err) < 0)
@@ -142,14 +139,15 @@ static int renew(struct heartbeat *beat, struct error *err)
     }
     if (db_run(beat->db,
                "DELETE FROM owners WHERE owner IN"
-               " (SELECT owner FROM owners WHERE expires_at < $1 FOR UPDATE SKIP LOCKED)",
-               now, NULL, err) < 0)
+               " (SELECT owner FROM owners WHERE expires_at < " POSTGRES_NOW_MS
+               " FOR UPDATE SKIP LOCKED)",
+               NULL, NULL, err) < 0)
         return -1;
     return db_run(beat->db,
                   "DELETE FROM leases WHERE (version, owner) IN"
-                  " (SELECT version, owner FROM leases WHERE expires_at < $1"
+                  " (SELECT version, owner FROM leases WHERE expires_at < " POSTGRES_NOW_MS
                   " FOR UPDATE SKIP LOCKED)",
-                  now, NULL, err);
+                  NULL, NULL, err);
 }
 
 static struct held_version *find(struct heartbeat *beat, int64_t version)

@@ -1,5 +1,6 @@
 """Two replicas on one bucket and one database, and what may go wrong beneath them."""
 
+import glob
 import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -85,6 +86,21 @@ def test_a_dead_replica_stops_blocking_commit_once_its_lease_has_expired(replica
     store.sql("UPDATE owners SET expires_at = 0")
     second.post("/v1/admin/gc")
     second.post("r/v/commit", 201)
+
+
+@pytest.mark.parametrize("uploader_off, collector_off", [("+0", "+10m"), ("-10m", "+0")])
+def test_a_wrong_clock_ends_no_other_replica_s_upload(launch, store, uploader_off, collector_off):
+    (library,) = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
+    faked = {"LD_PRELOAD": library, "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
+    uploader, collector = (
+        launch(backend=store.backend(), env=faked | {"FAKETIME": off})
+        for off in (uploader_off, collector_off)
+    )
+    uploader.put("r/v/files/model.ckpt", ckpt.dumps(MODEL))
+    with wire.begin_upload(uploader, "r/v/files/notes.txt", bytes(MIB), 100):
+        wait_until(lambda: collector.get("r/v").json()["uploads"])
+        collector.post("/v1/admin/gc")
+        assert collector.post("r/v/commit", 409).json()["code"] == "upload_in_progress"
 
 
 def test_a_download_outlives_deletion_and_collection_on_another_replica(launch, store):
