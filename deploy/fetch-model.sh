@@ -10,7 +10,8 @@
 #   --config RUN/VERSION   where the config and the tokenizer are, if not in the version
 #   --query TEXT           more view parameters, such as 'name_map=to-hf&dtype=bf16'
 #   --token-file PATH      a file with the token; or set CKPTD_TOKEN
-#   --tries N              attempts in a row that may bring nothing (default 30)
+#   --tries N              attempts in a row that may bring nothing (default 30); those that
+#                          find the server busy do not count
 #   --pause SECONDS        between attempts (default 2)
 #
 # It prints the version's id. Run again, it resumes, or does nothing if the folder is up to date.
@@ -79,6 +80,11 @@ attempt() {
     read -r status received <"$output.status" || status=000 received=0
 }
 
+# is_busy OUTPUT
+is_busy() {
+    [ "$status" != 000 ] && [ "$(header "$1" '[Ee]rror-[Cc]ode')" = busy ]
+}
+
 # request OUTPUT URL [CURL OPTION]... retries what may pass, and returns 1 if the server refuses.
 request() {
     fruitless=0
@@ -90,7 +96,8 @@ request() {
         read -r cause <"$1.error" || cause="curl ended with status $result"
         # 23 is a failed write: the volume is full, and waiting will not help.
         [ "$result" != 23 ] || fail "cannot write $1: $cause"
-        fruitless=$((fruitless + 1))
+        # A busy server is serving others, so waiting for it is no failed attempt.
+        is_busy "$1" || fruitless=$((fruitless + 1))
         # Bytes are progress only where the next attempt builds on them.
         if [ "${3-}" = --continue-at ] && [ "$received" -gt 0 ]; then fruitless=0; fi
         [ "$fruitless" -lt "$tries" ] || fail "giving up on $2: $cause"
@@ -134,7 +141,7 @@ fetch_rank() {
     case $name in '' | .* | *[!A-Za-z0-9._-]*) fail "rank $1 has no usable file name" ;; esac
     etag=$(header "$part.probe" '[Ee][Tt]ag')
     for round in first second; do
-        require "$part" "$url?$view" --continue-at - --speed-limit 1 --speed-time 60 \
+        require "$part" "$url?$view" --continue-at - --speed-time 60 \
             --header "If-Match: $etag"
         require "$part.sha256" "$url.sha256?$view"
         read -r expected _ <"$part.sha256" || :
@@ -154,14 +161,14 @@ fetch_side_files() {
     # The hub protocol finds the config that the ranks were cut by, in whatever folder it lies.
     from=${api%/v1/checkpoints}/hub/${config%/*}/resolve/${config##*/}
     side_query=${model:+?model=$model}
-    if ! request "$work/config.json" "$from/config.json$side_query" --max-time 600; then
+    if ! request "$work/config.json" "$from/config.json$side_query" --speed-time 600; then
         # The version of --config lends its main model's files if it has no model of that name.
         side_query=
-        require "$work/config.json" "$from/config.json" --max-time 600
+        require "$work/config.json" "$from/config.json" --speed-time 600
     fi
     for name in $SIDE_FILES; do
         url=$from/$name$side_query
-        request "$work/$name" "$url" --max-time 600 || [ "$status" = 404 ] || refused "$url"
+        request "$work/$name" "$url" --speed-time 600 || [ "$status" = 404 ] || refused "$url"
     done
 }
 

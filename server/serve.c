@@ -1,8 +1,6 @@
 /* The serving process, from its limits to its last request. */
-#include <inttypes.h>
 #include <malloc.h>
 #include <signal.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include "api/access/small_file.h"
@@ -14,14 +12,13 @@
 #include "base/log.h"
 #include "checkpoint/upkeep/inventory_thread.h"
 #include "server/commands.h"
+#include "server/descriptors.h"
 #include "server/upkeep_thread.h"
 
 enum {
     DRAIN_POLL_NS = 10 * 1000 * 1000,
     /* How long handlers get to end once their connections are cut. */
     STOP_SECONDS = 8,
-    /* A connection may also hold a blob's file or a connection to a back end. */
-    DESCRIPTORS_PER_CONNECTION = 2,
 };
 
 struct service {
@@ -33,23 +30,6 @@ struct service {
     struct http_server *http;
 };
 
-static void raise_descriptor_limit(unsigned connections)
-{
-    struct rlimit limit;
-
-    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
-        return;
-    struct rlimit raised = {limit.rlim_max, limit.rlim_max};
-
-    if (setrlimit(RLIMIT_NOFILE, &raised) == 0)
-        limit = raised;
-    if (limit.rlim_cur < (rlim_t)connections * DESCRIPTORS_PER_CONNECTION)
-        log_message(LOG_WARN,
-                    "only %ju descriptors may be open, too few for %u connections; raise the hard "
-                    "limit or lower --max-connections",
-                    (uintmax_t)limit.rlim_cur, connections);
-}
-
 /* Left alone, glibc raises these thresholds after the first large free, and each of its arenas
  * then keeps up to 64 MiB that nothing uses. */
 static void bound_idle_heap(void)
@@ -60,23 +40,29 @@ static void bound_idle_heap(void)
 #endif
 }
 
-static int start_http(struct service *service, const struct settings *settings, struct error *err)
+static struct http_options http_options_of(const struct settings *settings)
 {
     const char *unlisted = settings->allow_anonymous ? NULL : "";
-    const struct http_options options = {
+
+    return (struct http_options){
         .routes = route_tables,
-        .store = service->store,
-        .tokens = service->tokens,
         .allowed_hosts = settings->allowed_hosts ? settings->allowed_hosts : unlisted,
-        .tls_cert = settings->tls_cert ? buffer_text(&service->tls_cert) : NULL,
-        .tls_key = settings->tls_key ? buffer_text(&service->tls_key) : NULL,
         .max_downloads = settings->max_downloads,
         .max_uploads = settings->max_uploads,
         .max_connections = settings->max_connections,
         .idle_ms = (int64_t)settings->idle_seconds * 1000,
     };
+}
+
+static int start_http(struct service *service, const struct settings *settings,
+                      struct http_options options, struct error *err)
+{
     int socket = service->listener.socket;
 
+    options.store = service->store;
+    options.tokens = service->tokens;
+    options.tls_cert = settings->tls_cert ? buffer_text(&service->tls_cert) : NULL;
+    options.tls_key = settings->tls_key ? buffer_text(&service->tls_key) : NULL;
     service->listener.socket = -1;
     return http_server_start(&options, socket, &service->http, err);
 }
@@ -86,7 +72,10 @@ static int service_start(struct service *service, const struct settings *setting
                          struct error *err)
 {
     bool loopback_only = !settings->tokens && !settings->allow_anonymous;
+    struct http_options options = http_options_of(settings);
 
+    if (descriptors_fit(&options, err) < 0)
+        return -1;
     if (settings->tokens && tokens_open(settings->tokens, &service->tokens, err) < 0)
         return error_wrap(err, "--tokens");
     if (settings->tokens && (settings->allow_anonymous || settings->allowed_hosts))
@@ -101,7 +90,7 @@ static int service_start(struct service *service, const struct settings *setting
         inventory_thread_start(service->store, err) < 0 ||
         upkeep_thread_start(service->store, &service->upkeep, err) < 0)
         return -1;
-    return start_http(service, settings, err);
+    return start_http(service, settings, options, err);
 }
 
 static void service_release(struct service *service)
@@ -144,7 +133,6 @@ int command_serve(const struct settings *settings, struct error *err)
     sigset_t signals;
 
     log_use_json(settings->json_logs);
-    raise_descriptor_limit(settings->max_connections);
     bound_idle_heap();
     /* Every thread inherits this mask, so these signals reach only the waits below. */
     sigemptyset(&signals);

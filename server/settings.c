@@ -126,10 +126,11 @@ static const struct flag {
      "drop an open version after this long unwritten"},
     {"hub-file-bytes", "SIZE", &SIZE, FIELD(store.hub_file_bytes), FLAGS_SERVE, NULL,
      "the hub shards a larger weights file (default: 50 GB)"},
-    {"max-downloads", "N", &COUNT, FIELD(max_downloads), FLAGS_SERVE, "512", "downloads at once"},
+    {"max-downloads", "N", &COUNT, FIELD(max_downloads), FLAGS_SERVE, "512",
+     "large downloads at once; more wait their turn"},
     {"max-uploads", "N", &COUNT, FIELD(max_uploads), FLAGS_SERVE, "128", "uploads at once"},
     {"max-connections", "N", &COUNT, FIELD(max_connections), FLAGS_SERVE, NULL,
-     "open connections (default: the two above, and 640 more)"},
+     "open connections (default: the two above, and 8192 more)"},
     {"idle-seconds", "N", &COUNT, FIELD(idle_seconds), FLAGS_SERVE, "120",
      "drop a client that makes no progress"},
     {"drain-seconds", "N", &NUMBER, FIELD(drain_seconds), FLAGS_SERVE, "20",
@@ -203,7 +204,8 @@ static int set_field(const struct flag *flag, const char *given, struct settings
 
 static int check_serving(struct settings *settings, struct error *err)
 {
-    enum { SPARE_CONNECTIONS = 640 };
+    /* With the downloads, the line then has room for a thousand pods of eight ranks each. */
+    enum { SPARE_CONNECTIONS = 8192 };
     unsigned heavy = settings->max_downloads + settings->max_uploads;
 
     if (!settings->tls_cert != !settings->tls_key)

@@ -6,8 +6,8 @@
  *
  * 1. Time that the server spends working never counts against a client.
  * 2. A request's head must arrive within the idle time, however steadily it trickles.
- * 3. Past the limit, a new connection displaces the quietest one that holds no place at the gate,
- *    so idle sockets cannot lock out a probe. */
+ * 3. Past the limit, a new connection displaces the quietest one that neither holds a place at
+ *    the gate nor waits for one, so idle sockets cannot lock out a probe. */
 #ifndef API_HTTP_CONNECTIONS_H
 #define API_HTTP_CONNECTIONS_H
 
@@ -34,7 +34,7 @@ void connection_keep_target(struct connection *connection, const char *target);
 const char *connection_target(const struct connection *connection);
 
 /* These two enclose the server's own work for a connection. `heavy` says that it goes on to hold
- * a place at the gate. */
+ * a place at the gate, or to wait for one. */
 void connection_begin_work(struct connection *connection);
 void connection_end_work(struct connection *connection, bool heavy);
 /* Whether the peer has closed its end, or the server has cut the connection. It never blocks. */

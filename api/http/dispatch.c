@@ -7,6 +7,7 @@
 #include "api/access/guard.h"
 #include "api/http/router.h"
 #include "api/http/server.h"
+#include "api/http/turn.h"
 #include "base/text.h"
 #include "checkpoint/names.h"
 
@@ -114,7 +115,5 @@ int dispatch_admit(struct http_request *req, struct error *err)
         return -1;
     if (router_check_query(req->route, req->query, err) < 0 || check_body(req, err) < 0)
         return -1;
-    if (req->route->flags & ROUTE_PROBE)
-        return 0;
-    return gate_enter(&req->server->gate, req->route->load, &req->ticket, err);
+    return turn_admit(req, err);
 }

@@ -8,6 +8,7 @@
 #include "api/http/send.h"
 #include "api/http/server.h"
 #include "api/http/traffic.h"
+#include "api/http/turn.h"
 #include "base/budget.h"
 #include "base/clock.h"
 #include "base/mem.h"
@@ -67,7 +68,8 @@ static void release_body(struct http_request *req)
 
 static void fail(struct http_request *req, const struct error *err)
 {
-    req->failure = *err;
+    if (!req->abandoned)
+        req->failure = *err;
     release_body(req);
     gate_yield(&req->server->gate, &req->ticket);
 }
@@ -79,6 +81,8 @@ static bool take_head(struct http_request *req)
     if (dispatch_admit(req, &err) < 0 ||
         ((req->route->flags & ROUTE_STREAMS_BODY) && req->route->handle(req, &err) < 0))
         fail(req, &err);
+    if (req->abandoned)
+        return false;
     /* A reply queued now closes the connection, so a request with no body waits for its end. */
     req->refused_early = req->failure.kind && req->length != 0;
     return !req->refused_early || send_reply(req);
@@ -143,7 +147,7 @@ enum MHD_Result exchange_advance(void *context, struct MHD_Connection *mhd, cons
     else
         alive = take_end(req);
     *size = 0;
-    connection_end_work(req->connection, req->ticket.place != LOAD_LIGHT);
+    connection_end_work(req->connection, turn_is_heavy(req));
     return alive ? MHD_YES : MHD_NO;
 }
 

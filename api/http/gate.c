@@ -1,38 +1,137 @@
 #include "api/http/gate.h"
 
-static bool take_place(struct gate *gate, enum http_load load)
-{
-    unsigned taken = gate->taken[load];
+#include "base/checked.h"
+#include "base/clock.h"
 
-    while (taken < gate->places[load])
-        if (atomic_compare_exchange_weak(&gate->taken[load], &taken, taken + 1))
-            return true;
-    return false;
+enum { WORK_PLACES = 320 };
+
+void gate_init(struct gate *gate, unsigned downloads, unsigned uploads, unsigned connections)
+{
+    unsigned spare = connections - downloads - uploads;
+    unsigned work = (unsigned)min_u64(spare / 4, WORK_PLACES);
+
+    /* As many connections again stay out of the lines: half for light requests, half for probes. */
+    *gate = (struct gate){
+        .places = {[LOAD_DOWNLOAD] = downloads, [LOAD_UPLOAD] = uploads, [LOAD_WORK] = work},
+        .most_waiting = spare - 2 * work,
+        .most_in_flight = connections - work / 2,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+    };
+    for (size_t load = 0; load < LOAD_COUNT; load++)
+        TAILQ_INIT(&gate->lines[load]);
 }
 
-int gate_enter(struct gate *gate, enum http_load load, struct ticket *ticket, struct error *err)
+void gate_drain(struct gate *gate)
+{
+    pthread_mutex_lock(&gate->lock);
+    gate->draining = true;
+    for (size_t load = 0; load < LOAD_COUNT; load++)
+        for (struct ticket *at = TAILQ_FIRST(&gate->lines[load]); at; at = TAILQ_NEXT(at, link))
+            pthread_cond_signal(&at->called);
+    pthread_mutex_unlock(&gate->lock);
+}
+
+static int refuse_draining(struct error *err)
+{
+    return error_set_code(err, CODE_DRAINING, "the server is shutting down; try again shortly");
+}
+
+int gate_enter(struct gate *gate, bool urgent, struct ticket *ticket, struct error *err)
 {
     /* Counted before the flag is read, so a drain that sees no request has missed none. */
-    gate->in_flight++;
-    if (gate->draining) {
-        gate->in_flight--;
-        return error_set_code(err, CODE_DRAINING, "the server is shutting down; try again shortly");
+    bool crowded = ++gate->in_flight > gate->most_in_flight;
+    bool draining = gate->draining;
+
+    ticket->in_flight = urgent || !(crowded || draining);
+    if (ticket->in_flight)
+        return 0;
+    gate->in_flight--;
+    if (draining)
+        return refuse_draining(err);
+    return error_set_code(err, CODE_BUSY,
+                          "the server is at its limit of %u requests at once; try again shortly",
+                          gate->most_in_flight);
+}
+
+bool gate_is_full(const struct gate *gate, enum http_load load)
+{
+    return gate->taken[load] >= gate->places[load];
+}
+
+static bool may_wait(const struct gate *gate, enum http_load load)
+{
+    return load != LOAD_UPLOAD &&
+           gate->waiting[LOAD_DOWNLOAD] + gate->waiting[LOAD_WORK] < gate->most_waiting;
+}
+
+int gate_join(struct gate *gate, enum http_load load, struct ticket *ticket, struct error *err)
+{
+    int rc = 0;
+
+    pthread_mutex_lock(&gate->lock);
+    ticket->load = load;
+    if (!gate_is_full(gate, load)) {
+        gate->taken[load]++;
+        ticket->state = TICKET_PLACED;
+    } else if (may_wait(gate, load)) {
+        ticket->called = (pthread_cond_t)PTHREAD_COND_INITIALIZER;
+        TAILQ_INSERT_TAIL(&gate->lines[load], ticket, link);
+        gate->waiting[load]++;
+        ticket->state = TICKET_WAITING;
+    } else {
+        rc = error_set_code(err, CODE_BUSY,
+                            "the server is at its limit of %u %s requests at once, and no more "
+                            "may wait; try again shortly",
+                            gate->places[load], gate_load_name(load));
     }
-    ticket->in_flight = true;
-    if (load != LOAD_LIGHT && !take_place(gate, load))
-        return error_set_code(err, CODE_BUSY,
-                              "the server is at its limit of %u %s requests at once; try again "
-                              "shortly",
-                              gate->places[load], gate_load_name(load));
-    ticket->place = load;
-    return 0;
+    pthread_mutex_unlock(&gate->lock);
+    return rc;
+}
+
+int gate_wait(struct gate *gate, struct ticket *ticket, int64_t wait_ms, struct error *err)
+{
+    int64_t deadline = clock_steady_ms() + wait_ms;
+
+    pthread_mutex_lock(&gate->lock);
+    while (ticket->state == TICKET_WAITING && !gate->draining)
+        if (!clock_wait_until(&ticket->called, &gate->lock, deadline))
+            break;
+    bool ended = ticket->state == TICKET_WAITING && gate->draining;
+
+    pthread_mutex_unlock(&gate->lock);
+    return ended ? refuse_draining(err) : 0;
+}
+
+static void leave_line(struct gate *gate, struct ticket *ticket)
+{
+    TAILQ_REMOVE(&gate->lines[ticket->load], ticket, link);
+    gate->waiting[ticket->load]--;
+}
+
+static void pass_place(struct gate *gate, enum http_load load)
+{
+    struct ticket *next = TAILQ_FIRST(&gate->lines[load]);
+
+    if (!next) {
+        gate->taken[load]--;
+        return;
+    }
+    leave_line(gate, next);
+    next->state = TICKET_PLACED;
+    pthread_cond_signal(&next->called);
 }
 
 void gate_yield(struct gate *gate, struct ticket *ticket)
 {
-    if (ticket->place != LOAD_LIGHT)
-        gate->taken[ticket->place]--;
-    ticket->place = LOAD_LIGHT;
+    if (ticket->state == TICKET_NO_PLACE)
+        return;
+    pthread_mutex_lock(&gate->lock);
+    if (ticket->state == TICKET_WAITING)
+        leave_line(gate, ticket);
+    else
+        pass_place(gate, ticket->load);
+    ticket->state = TICKET_NO_PLACE;
+    pthread_mutex_unlock(&gate->lock);
 }
 
 void gate_leave(struct gate *gate, struct ticket *ticket)

@@ -84,6 +84,12 @@ void http_reply_problem_member(struct http_request *req, const char *key, json_t
     json_object_set_new(req->reply.problem_members, key, value);
 }
 
+static bool defers_hub_download(const struct http_request *req, const struct error *problem)
+{
+    return (problem->code == CODE_BUSY || problem->code == CODE_DRAINING) && req->route &&
+           (req->route->flags & ROUTE_HUB) && !http_request_is_hub_lookup(req);
+}
+
 static unsigned status_of(const struct error *problem)
 {
     static const struct {
@@ -129,7 +135,8 @@ static void drop_body(struct http_reply *reply)
 void http_reply_problem(struct http_request *req, const struct error *problem)
 {
     struct http_reply *reply = &req->reply;
-    unsigned status = status_of(problem);
+    unsigned status =
+        defers_hub_download(req, problem) ? MHD_HTTP_TOO_MANY_REQUESTS : status_of(problem);
     json_t *body =
         json_pack("{s:s, s:i, s:s, s:o, s:s}", "title", MHD_get_reason_phrase_for(status), "status",
                   (int)status, "code", error_code_text(problem->code), "detail",
@@ -137,6 +144,8 @@ void http_reply_problem(struct http_request *req, const struct error *problem)
     struct error err;
 
     drop_body(reply);
+    /* For HEAD and `curl --fail`, which get no body. */
+    http_reply_header(req, "Error-Code", error_code_text(problem->code), &err);
     if (body && reply->problem_members)
         json_object_update_missing(body, reply->problem_members);
     if (http_reply_json(req, status, body, &err) < 0) {

@@ -60,6 +60,12 @@ bool http_request_is_head(const struct http_request *req)
     return !strcmp(req->method, "HEAD");
 }
 
+bool http_request_is_hub_lookup(const struct http_request *req)
+{
+    return (req->route->flags & ROUTE_HUB) &&
+           (req->route->load != LOAD_DOWNLOAD || http_request_is_head(req));
+}
+
 bool http_request_is_abandoned(const struct http_request *req)
 {
     return connection_is_gone(req->connection);

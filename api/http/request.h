@@ -49,6 +49,7 @@ struct http_request {
     size_t body_charge; /* Counted against the store's memory budget. */
     uint64_t bytes_in, bytes_out;
     bool refused_early;
+    bool abandoned; /* Its client left while it waited, which is no failure of the server's. */
     struct error failure; /* Its kind is ERROR_NONE until something fails. */
 };
 
@@ -65,6 +66,9 @@ int http_request_number(const struct http_request *req, const char *name, uint64
                         uint64_t max, uint64_t *out, struct error *err);
 
 bool http_request_is_head(const struct http_request *req);
+/* Whether it asks the hub anything but a file's bytes. If that fails, huggingface_hub silently uses
+ * what the name meant last time, so neither load nor a drain turns such a request away. */
+bool http_request_is_hub_lookup(const struct http_request *req);
 /* Whether the client has hung up, so that nobody waits for the reply. Any thread may ask while the
  * request lasts, at the cost of one system call. A client that has closed only its sending side
  * counts as gone, since TCP does not tell the two apart. */

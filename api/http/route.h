@@ -21,7 +21,7 @@ enum token_scope {
     SCOPE_OPERATOR, /* An admin token with no run glob. */
 };
 
-/* Every kind but the first has a limited number of places; past it a request gets 503. */
+/* Every kind but the first has a limited number of places; turn.h says who needs one. */
 enum http_load { LOAD_LIGHT, LOAD_DOWNLOAD, LOAD_UPLOAD, LOAD_WORK, LOAD_COUNT };
 
 enum route_flag {
@@ -31,6 +31,9 @@ enum route_flag {
     ROUTE_ANY_QUERY = 1 << 1,
     /* It still answers while the server drains. */
     ROUTE_PROBE = 1 << 2,
+    /* Its client is huggingface_hub. See http_request_is_hub_lookup. A download that is refused for
+     * load gets 429, since that client takes 503 as final. */
+    ROUTE_HUB = 1 << 3,
 };
 
 struct http_route {

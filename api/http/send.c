@@ -1,6 +1,5 @@
 #include "api/http/send.h"
 
-#include <assert.h>
 #include <microhttpd.h>
 #include <openssl/evp.h>
 #include <stdio.h>
@@ -8,6 +7,8 @@
 
 #include "api/http/connections.h"
 #include "api/http/server.h"
+#include "api/http/turn.h"
+#include "base/checked.h"
 #include "base/digest.h"
 
 enum {
@@ -15,17 +16,17 @@ enum {
      * being filled and being sent. Each download owns one, so they shrink in a crowd. */
     BLOCK_BEST = 512 << 10,
     BLOCK_MIN = 64 << 10,
-    BLOCKS_SHARED = 32 << 20, /* Divided among the downloads, it caps the size of a new block. */
+    BLOCKS_SHARED = 32 << 20, /* Divided among the requests, it caps the size of a new block. */
+    /* What a download that is about to wait reads ahead, to trickle from. */
+    BLOCK_WAITING = 4 << 10,
 };
-
-static const char RETRY_SECONDS[] = "1";
 
 static size_t block_size(const struct http_request *req)
 {
-    unsigned downloads = req->server->gate.taken[LOAD_DOWNLOAD];
+    unsigned requests = req->server->gate.in_flight;
     size_t size = BLOCK_BEST;
 
-    while (size > BLOCK_MIN && size * downloads > BLOCKS_SHARED)
+    while (size > BLOCK_MIN && size * requests > BLOCKS_SHARED)
         size /= 2;
     return size;
 }
@@ -52,30 +53,43 @@ static size_t read_size(const struct http_reply *reply, uint64_t position, size_
     return reply->stream.may_fail_at_end && holds_last && size > 1 ? size - 1 : size;
 }
 
+/* Reads up to *size bytes, and says how many. */
+static int read_block(struct http_request *req, uint64_t position, char *block, size_t *size,
+                      struct error *err)
+{
+    struct buffer *first = &req->reply.owned;
+
+    if (position > 0 && turn_wait(req, err) < 0)
+        return -1;
+    if (turn_is_waiting(req))
+        *size = min_u64(*size, TURN_TRICKLE);
+    if (position >= first->size) {
+        *size = read_size(&req->reply, position, *size);
+        return read_stream(&req->reply, position, block, *size, err);
+    }
+    *size = min_u64(*size, first->size - position);
+    memcpy(block, first->data + position, *size);
+    if (position + *size == first->size)
+        buffer_release(first);
+    return 0;
+}
+
 /* libmicrohttpd asks for the bytes in order, and never for more than are left. */
 static ssize_t fill_block(void *context, uint64_t position, char *block, size_t size)
 {
     struct http_request *req = context;
-    struct buffer *first = &req->reply.owned;
     struct error err = {0};
-    int rc = 0;
 
     connection_begin_work(req->connection);
-    if (position == 0) {
-        assert(first->size <= size);
-        size = first->size;
-        memcpy(block, first->data, size);
-        buffer_release(first);
-    } else {
-        size = read_size(&req->reply, position, size);
-        rc = read_stream(&req->reply, position, block, size, &err);
-    }
+    int rc = read_block(req, position, block, &size, &err);
+
     if (rc < 0 || position + size == req->reply.stream_length)
         finish_work(req);
-    connection_end_work(req->connection, req->ticket.place != LOAD_LIGHT);
+    connection_end_work(req->connection, turn_is_heavy(req));
     if (rc < 0) {
         /* The status has gone out, so a body that ends short is the only way left to say it. */
-        req->failure = err;
+        if (!req->abandoned)
+            req->failure = err;
         return MHD_CONTENT_READER_END_WITH_ERROR;
     }
     req->bytes_out += size;
@@ -93,7 +107,8 @@ static int read_first_block(struct http_request *req, struct error *err)
 {
     struct http_reply *reply = &req->reply;
     bool is_short = reply->stream_length <= block_size(req);
-    size_t size = read_size(reply, 0, is_short ? reply->stream_length : BLOCK_MIN);
+    size_t start = gate_is_full(&req->server->gate, LOAD_DOWNLOAD) ? BLOCK_WAITING : BLOCK_MIN;
+    size_t size = read_size(reply, 0, is_short ? reply->stream_length : start);
 
     if (!reply->stream.read || !has_body(req))
         return 0;
@@ -147,10 +162,17 @@ static bool add_digest(const struct http_request *req, struct MHD_Response *resp
     return add(response, "Content-Digest", value);
 }
 
+/* huggingface_hub, which alone gets 429, tries only five more times, so it pauses for longer. */
+static const char *retry_seconds(unsigned status)
+{
+    if (status == MHD_HTTP_TOO_MANY_REQUESTS)
+        return "30";
+    return status == MHD_HTTP_SERVICE_UNAVAILABLE ? "1" : NULL;
+}
+
 static bool add_headers(const struct http_request *req, struct MHD_Response *response)
 {
     const struct http_reply *reply = &req->reply;
-    bool busy = reply->status == MHD_HTTP_SERVICE_UNAVAILABLE;
     const char *caching = "no-store";
 
     for (size_t i = 0; i < reply->header_count; i++) {
@@ -163,7 +185,7 @@ static bool add_headers(const struct http_request *req, struct MHD_Response *res
            add(response, "Cache-Control", caching) && add_digest(req, response) &&
            add(response, "X-Content-Type-Options", "nosniff") &&
            add(response, "X-Request-Id", req->id) &&
-           add(response, "Retry-After", busy ? RETRY_SECONDS : NULL) &&
+           add(response, "Retry-After", retry_seconds(reply->status)) &&
            add(response, "Connection", req->server->gate.draining ? "close" : NULL);
 }
 
@@ -173,6 +195,12 @@ bool send_reply(struct http_request *req)
 
     if (!req->failure.kind && read_first_block(req, &err) < 0)
         req->failure = err;
+    if (!req->failure.kind && req->reply.stream.read && has_body(req) &&
+        turn_begin_download(req, &err) < 0) {
+        if (req->abandoned)
+            return false;
+        req->failure = err;
+    }
     if (req->failure.kind)
         http_reply_problem(req, &req->failure);
 

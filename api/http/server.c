@@ -8,6 +8,7 @@
 #include "api/http/connections.h"
 #include "api/http/exchange.h"
 #include "api/http/traffic.h"
+#include "base/checked.h"
 #include "base/log.h"
 #include "base/mem.h"
 
@@ -15,7 +16,6 @@ enum {
     /* Half of this is the buffer for one recv. libmicrohttpd clears that half for every reply and
      * the whole between requests, so each connection really occupies it. */
     CONNECTION_MEMORY = 256 << 10,
-    /* Room for connections that were displaced and whose threads have not ended yet. */
     CONNECTION_SLACK = 256,
 };
 
@@ -51,6 +51,11 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **conn
     }
 }
 
+unsigned http_server_most_sockets(unsigned connections)
+{
+    return connections + (unsigned)min_u64(connections / 2, CONNECTION_SLACK);
+}
+
 static struct MHD_Daemon *start_daemon(struct http_server *server, int socket)
 {
     const struct http_options *options = &server->options;
@@ -71,7 +76,7 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, int socket)
     return MHD_start_daemon(flags, 0, NULL, NULL, exchange_advance, server,
         MHD_OPTION_EXTERNAL_LOGGER, on_message, NULL,
         MHD_OPTION_LISTEN_SOCKET, socket,
-        MHD_OPTION_CONNECTION_LIMIT, options->max_connections + CONNECTION_SLACK,
+        MHD_OPTION_CONNECTION_LIMIT, http_server_most_sockets(options->max_connections),
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
         MHD_OPTION_URI_LOG_CALLBACK, exchange_begin, server,
@@ -85,7 +90,6 @@ int http_server_start(const struct http_options *options, int socket, struct htt
                       struct error *err)
 {
     struct http_server *server = mem_alloc(1, sizeof *server, err);
-    unsigned spare = options->max_connections - options->max_downloads - options->max_uploads;
 
     if (!server || traffic_new(&server->traffic, err) < 0 ||
         connections_new(options->max_connections, options->idle_ms, &server->connections, err) <
@@ -95,10 +99,8 @@ int http_server_start(const struct http_options *options, int socket, struct htt
         return -1;
     }
     server->options = *options;
-    server->gate.places[LOAD_DOWNLOAD] = options->max_downloads;
-    server->gate.places[LOAD_UPLOAD] = options->max_uploads;
-    /* The other half of the spare connections is left for probes and lists. */
-    server->gate.places[LOAD_WORK] = spare / 2;
+    gate_init(&server->gate, options->max_downloads, options->max_uploads,
+              options->max_connections);
     server->daemon = start_daemon(server, socket);
     if (!server->daemon) {
         http_server_stop(server);
@@ -114,7 +116,7 @@ int http_server_start(const struct http_options *options, int socket, struct htt
 
 void http_server_begin_drain(struct http_server *server)
 {
-    server->gate.draining = true;
+    gate_drain(&server->gate);
 }
 
 unsigned http_server_in_flight(struct http_server *server)
@@ -126,8 +128,10 @@ void http_server_stop(struct http_server *server)
 {
     if (!server)
         return;
-    if (server->daemon)
+    if (server->daemon) {
+        gate_drain(&server->gate);
         MHD_stop_daemon(server->daemon);
+    }
     connections_free(server->connections);
     traffic_free(server->traffic);
     free(server);

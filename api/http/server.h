@@ -22,7 +22,7 @@ struct http_options {
     const char *tls_cert; /* PEM text; NULL for plain HTTP. */
     const char *tls_key;
     unsigned max_downloads, max_uploads;
-    unsigned max_connections; /* More than the two above together. */
+    unsigned max_connections; /* At least 8 more than the two above together. */
     int64_t idle_ms;
 };
 
@@ -34,10 +34,14 @@ struct http_server {
     struct MHD_Daemon *daemon;
 };
 
+/* How many sockets may be open under that limit on connections. It is more, because the thread of
+ * a connection that was displaced takes a moment to end. */
+unsigned http_server_most_sockets(unsigned connections);
+
 /* Takes over the listening socket, even on failure. */
 int http_server_start(const struct http_options *options, int socket, struct http_server **out,
                       struct error *err);
-/* From now on new requests get 503, as does /readyz. */
+/* From now on new requests get 503, as does /readyz, and those in a line stop waiting. */
 void http_server_begin_drain(struct http_server *server);
 unsigned http_server_in_flight(struct http_server *server);
 /* Cuts every connection and waits for the handlers that are running. Accepts NULL. */

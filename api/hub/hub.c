@@ -327,21 +327,19 @@ static int get_other(struct http_request *req, struct error *err)
 
 enum { FORM_MAX = 64 << 10 };
 
-#define HUB .scope = SCOPE_READ, .flags = ROUTE_ANY_QUERY
+#define HUB .scope = SCOPE_READ, .flags = ROUTE_ANY_QUERY | ROUTE_HUB
 
 /* clang-format off */
 #define REPOSITORY(repo) \
-    {"GET", "/hub/api/models/" repo, get_model, HUB, .load = LOAD_WORK}, \
-    {"GET", "/hub/api/models/" repo "/refs", get_refs, HUB, .load = LOAD_WORK}, \
-    {"GET", "/hub/api/models/" repo "/commits/{version}", get_commits, HUB, .load = LOAD_WORK}, \
+    {"GET", "/hub/api/models/" repo, get_model, HUB}, \
+    {"GET", "/hub/api/models/" repo "/refs", get_refs, HUB}, \
+    {"GET", "/hub/api/models/" repo "/commits/{version}", get_commits, HUB}, \
     {"GET", "/hub/api/models/" repo "/auth-check", get_access, HUB}, \
-    {"GET", "/hub/api/models/" repo "/revision/{version}", get_model, HUB, .load = LOAD_WORK}, \
-    {"GET", "/hub/api/models/" repo "/tree/{version}", get_tree, "recursive", HUB, \
-     .load = LOAD_WORK}, \
-    {"GET", "/hub/api/models/" repo "/tree/{version}/{path*}", get_tree, "recursive", HUB, \
-     .load = LOAD_WORK}, \
+    {"GET", "/hub/api/models/" repo "/revision/{version}", get_model, HUB}, \
+    {"GET", "/hub/api/models/" repo "/tree/{version}", get_tree, "recursive", HUB}, \
+    {"GET", "/hub/api/models/" repo "/tree/{version}/{path*}", get_tree, "recursive", HUB}, \
     {"POST", "/hub/api/models/" repo "/paths-info/{version}", post_paths, .max_body = FORM_MAX, \
-     HUB, .load = LOAD_WORK}, \
+     HUB}, \
     {"GET", "/hub/" repo "/resolve/{version}/{path*}", get_file, "model", HUB, \
      .load = LOAD_DOWNLOAD}
 /* clang-format on */

@@ -46,10 +46,12 @@ static int report_places(struct buffer *out, const char *name, const char *help,
 static int report_process(const struct http_request *req, struct buffer *out, struct error *err)
 {
     struct http_server *server = req->server;
-    unsigned taken[LOAD_COUNT];
+    unsigned taken[LOAD_COUNT], waiting[LOAD_COUNT];
 
-    for (size_t load = 0; load < LOAD_COUNT; load++)
+    for (size_t load = 0; load < LOAD_COUNT; load++) {
         taken[load] = server->gate.taken[load];
+        waiting[load] = server->gate.waiting[load];
+    }
     for (enum counter counter = 0; counter < COUNTER_COUNT; counter++)
         if (prometheus_counter(out, metrics_name(counter), metrics_help(counter),
                                metrics_get(counter), err) < 0)
@@ -57,6 +59,8 @@ static int report_process(const struct http_request *req, struct buffer *out, st
     if (traffic_report(server->traffic, out, err) < 0 ||
         report_places(out, "ckptd_http_active_requests", "Heavy requests under way.", taken, err) <
             0 ||
+        report_places(out, "ckptd_http_waiting_requests", "Requests that wait for a place.",
+                      waiting, err) < 0 ||
         report_places(out, "ckptd_http_max_requests", "Heavy requests that may be under way.",
                       server->gate.places, err) < 0 ||
         prometheus_gauge(out, "ckptd_http_connections", "Open connections.",

@@ -302,3 +302,17 @@ def test_a_password_in_the_url_is_not_printed(server, pod):
     host = types.SimpleNamespace(url=server.url.replace("://", "://me:hunter2@"))
     complaints = pod.fetch(host, "absent/v", status=1)
     assert server.url in complaints and "hunter2" not in complaints
+
+
+def test_a_busy_server_costs_no_tries(server, pod):
+    made = publish(server, "v1")
+    refusals = iter(range(5))
+
+    def meddle(request, reply):
+        if "bytes=0-0" in request and next(refusals, None) is not None:
+            return b"HTTP/1.1 503 Busy\r\nError-Code: busy\r\nContent-Length: 0\r\n\r\n"
+        return reply
+
+    with proxy(server, meddle) as busy:
+        assert pod.fetch(busy, "team~qwen/prod", "--tries", "1") == made
+    assert next(refusals, None) is None

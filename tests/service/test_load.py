@@ -11,7 +11,7 @@ import pytest
 import requests
 
 from support import st, wire
-from support.server import wait_until
+from support.server import BINARY, wait_until
 from support.tensors import assert_identical, patterned_model
 
 MODEL = patterned_model({"w": (2048, 1024)})
@@ -46,13 +46,14 @@ def test_the_defaults_admit_512_downloads_and_128_uploads(server, sockets):
     downloads = [stall_download(server, sockets) for _ in range(512)]
     uploads = [sockets(wire.begin_upload(server, f"r/w{i}", DATA, 100_000)) for i in range(128)]
     wire.wait_for_active(server, "upload", 128)
-    assert_busy(server.get(FILE, None))
+    late = sockets(wire.begin(server, "GET", FILE))
+    wire.wait_for_waiting(server, "download", 1)
     assert_busy(server.put("r/late", DATA, None))
     for path in ("/healthz", "/readyz", "r", "r/v", "r/v/tensors"):
         server.get(path)
 
     assert downloads[-1].read() == DATA
-    assert server.get(FILE).content == DATA
+    assert wire.reply(late).read() == DATA
     uploads[-1].sendall(DATA[100_000:])
     assert wire.reply(uploads[-1]).status == 201
     server.put("r/late", DATA, 201)
@@ -65,7 +66,7 @@ def test_a_client_that_leaves_gives_its_place_back(launch):
     client, reply = wire.begin_download(server, FILE)
     with client, reply, wire.begin_upload(server, "r/w", DATA, 10):
         wire.wait_for_active(server, "upload", 1)
-        assert_busy(server.get(FILE, None))
+        wire.wait_for_active(server, "download", 1)
     wire.wait_for_active(server, "download", 0)
     wire.wait_for_active(server, "upload", 0)
     assert server.get(FILE).content == DATA
@@ -82,6 +83,25 @@ def test_idle_connections_past_the_limit_lock_nobody_out(launch, sockets):
     assert wire.metrics(server)["ckptd_http_connections"] <= 40
     wire.wait_for_close(idle[0])
     assert download.read() == DATA
+
+
+@pytest.mark.concurrent
+def test_the_limits_follow_the_limit_on_open_files(launch, sockets, tmp_path, monkeypatch):
+    limited = tmp_path / "limited"
+    limited.write_text(f'#!/bin/sh\nulimit -n 512\nexec "{BINARY}" "$@"\n')
+    limited.chmod(0o700)
+    monkeypatch.setattr("support.server.BINARY", limited)
+    server = launch()
+    server.put("r/v", DATA)
+    places = wire.metrics(server)['ckptd_http_max_requests{kind="download"}']
+    assert f"{places:.0f} downloads" in server.log() and "ulimit -n" in server.log()
+    downloads = [stall_download(server, sockets) for _ in range(int(places))]
+    for _ in range(600):
+        sockets(wire.connect(server))
+    server.get("/healthz")
+    server.put("r/w", st.dumps(patterned_model({"other": (512, 512)})), 201)
+    assert server.post("/v1/admin/scrub").json()["damaged"] == []
+    assert downloads[0].read() == DATA
 
 
 @pytest.mark.concurrent
@@ -137,9 +157,6 @@ def test_a_stampede_gets_the_right_bytes(launch):
         while True:
             headers = {"Range": f"bytes={len(content)}-", **validator}
             with requests.get(url, headers=headers, stream=True, timeout=60) as reply:
-                if reply.status_code == 503:
-                    time.sleep(0.05)
-                    continue
                 assert reply.status_code == 206
                 validator = {"If-Range": reply.headers["ETag"]}
                 content += reply.raw.read(rng.randrange(1, 900_000) if kills else None)

@@ -71,3 +71,12 @@ def metrics(server, **options):
 def wait_for_active(server, kind, count):
     """Waits until exactly that many downloads, uploads or work requests are under way."""
     wait_until(lambda: metrics(server)[f'ckptd_http_active_requests{{kind="{kind}"}}'] == count)
+
+
+def waiting(server, kind):
+    return metrics(server)[f'ckptd_http_waiting_requests{{kind="{kind}"}}']
+
+
+def wait_for_waiting(server, kind, count):
+    """Waits until exactly that many stand in the line for that kind of place."""
+    wait_until(lambda: waiting(server, kind) == count)

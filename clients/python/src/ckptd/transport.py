@@ -23,6 +23,7 @@ Response = urllib3.BaseHTTPResponse
 DEFAULT_URL = "http://127.0.0.1:8570"
 _PASSING_STATUSES = {429, 502, 503, 504}
 _LONGEST_PAUSE = 10.0
+_MOST_DOUBLINGS = 7
 
 
 def is_passing(error: Exception) -> bool:
@@ -73,22 +74,29 @@ def _server_address(url: str) -> str:
 
 
 class Backoff:
-    """Pauses between tries, and gives up after `retries` failures with no progress."""
+    """Pauses between tries, and gives up after `retries` failures with no progress.
+
+    A busy server is serving others, so waiting for it is no failure. With no retries at all, the
+    caller has asked not to wait.
+    """
 
     def __init__(self, retries: int) -> None:
         self._retries = retries
-        self._failures = 0
+        self._failures = self._pauses = 0
 
     def progressed(self) -> None:
-        self._failures = 0
+        self._failures = self._pauses = 0
 
     def pause_or_raise(self, error: Error) -> None:
-        if not is_passing(error) or self._failures >= self._retries:
+        busy = error.code == "busy" and self._retries > 0
+        if not is_passing(error) or (self._failures >= self._retries and not busy):
             raise error
-        pause = 0.1 * 2.0**self._failures
+        pause = 0.1 * 2.0 ** min(self._pauses, _MOST_DOUBLINGS)
         if isinstance(error, ServerError):
             pause = max(pause, error.problem.get("retry_after", 0))
-        self._failures += 1
+        self._pauses += 1
+        if not busy:
+            self._failures += 1
         # The jitter keeps the ranks of a job from returning all at once.
         time.sleep(min(pause, _LONGEST_PAUSE) * random.uniform(1.0, 1.5))
 
