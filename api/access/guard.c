@@ -59,7 +59,7 @@ static bool comes_from_another_site(const struct http_request *req, const char *
 
 static int admit_anonymous(struct http_request *req, struct error *err)
 {
-    const char *host = http_request_header(req, "Host");
+    const char *host = req->host;
     const char *allowed = req->server->options.allowed_hosts;
 
     /* A page's own name can be made to resolve to 127.0.0.1, but it still arrives as Host. */

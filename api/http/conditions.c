@@ -4,32 +4,11 @@
 #include <strings.h>
 
 #include "base/checked.h"
+#include "base/precondition.h"
 #include "base/text.h"
 
 static const char SPACE[] = " \t";
 static const char UNIT[] = "bytes=";
-
-static bool is_star(const char *list)
-{
-    return *list == '*' && !list[1 + strspn(list + 1, SPACE)];
-}
-
-/* A tag may come without its quotes, as it does after passing through a shell. */
-static bool lists_etag(const char *list, const char *etag, bool weak_counts)
-{
-    while (etag && *(list += strspn(list, " \t,"))) {
-        bool weak = text_starts_with(list, "W/");
-        const char *tag = list + (weak ? 2 : 0);
-        size_t size = strcspn(tag, " \t,");
-
-        list = tag + size;
-        if (size >= 2 && tag[0] == '"' && tag[size - 1] == '"')
-            tag++, size -= 2;
-        if ((weak_counts || !weak) && size == strlen(etag) && !memcmp(tag, etag, size))
-            return true;
-    }
-    return false;
-}
 
 /* False if there are no digits. A number past 64 bits is past the end of any file. */
 static bool take_number(const char **text, uint64_t *out)
@@ -81,7 +60,7 @@ bool conditions_resume_blindly(const struct conditions *conditions)
     uint64_t first = 0;
 
     if (!text || strncasecmp(text, UNIT, strlen(UNIT)) != 0 || conditions->if_range ||
-        (conditions->if_match && !is_star(conditions->if_match)))
+        (conditions->if_match && !precondition_is_star(conditions->if_match)))
         return false;
     text += strlen(UNIT);
     text += strspn(text, SPACE);
@@ -96,14 +75,14 @@ struct verdict conditions_judge(const struct conditions *conditions, const char 
     const char *unwanted = conditions->if_none_match;
     const char *wanted = conditions->if_match;
 
-    if (wanted && is_star(wanted))
+    if (wanted && precondition_is_star(wanted))
         wanted = NULL;
-    if (wanted && !lists_etag(wanted, etag, false))
+    if (wanted && !precondition_lists(wanted, etag, false))
         return (struct verdict){OUTCOME_PRECONDITION_FAILED, 0, size};
-    if (unwanted && (is_star(unwanted) || lists_etag(unwanted, etag, true)))
+    if (unwanted && (precondition_is_star(unwanted) || precondition_lists(unwanted, etag, true)))
         return (struct verdict){OUTCOME_NOT_MODIFIED, 0, size};
     if (!range || !etag || strncasecmp(range, UNIT, strlen(UNIT)) != 0 || strchr(range, ',') ||
-        (conditions->if_range && !lists_etag(conditions->if_range, etag, false)))
+        (conditions->if_range && !precondition_lists(conditions->if_range, etag, false)))
         return (struct verdict){OUTCOME_WHOLE, 0, size};
     return judge_range(range + strlen(UNIT), size, !moving || wanted || conditions->if_range);
 }

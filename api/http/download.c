@@ -44,6 +44,13 @@ static char *download_disposition(const char *file_name, struct arena *arena, st
                  : NULL;
 }
 
+static int add_etag(struct http_request *req, const char *etag, struct error *err)
+{
+    const char *quoted = arena_format(&req->arena, err, "\"%s\"", etag);
+
+    return quoted ? http_reply_header(req, "ETag", quoted, err) : -1;
+}
+
 static int describe(struct http_request *req, const struct http_download *download,
                     struct error *err)
 {
@@ -56,11 +63,7 @@ static int describe(struct http_request *req, const struct http_download *downlo
         http_reply_header(req, "Cache-Control", caching, err) < 0 ||
         http_reply_header(req, "Accept-Ranges", download->etag ? "bytes" : "none", err) < 0)
         return -1;
-    if (!download->etag)
-        return 0;
-    const char *quoted = arena_format(&req->arena, err, "\"%s\"", download->etag);
-
-    return quoted ? http_reply_header(req, "ETag", quoted, err) : -1;
+    return download->etag ? add_etag(req, download->etag, err) : 0;
 }
 
 static int reply_part(struct http_request *req, struct verdict part, uint64_t size,
@@ -99,10 +102,10 @@ static int refuse_unpinned(struct http_request *req, const char *id, struct erro
 static struct conditions conditions_of(const struct http_request *req)
 {
     return (struct conditions){
-        .range = http_request_header(req, "Range"),
+        .range = http_request_is_head(req) ? NULL : http_request_header(req, "Range"),
         .if_range = http_request_header(req, "If-Range"),
-        .if_match = http_request_header(req, "If-Match"),
-        .if_none_match = http_request_header(req, "If-None-Match"),
+        .if_match = req->precondition.if_match,
+        .if_none_match = req->precondition.if_none_match,
     };
 }
 
@@ -143,4 +146,20 @@ int http_reply_download(struct http_request *req, const struct http_download *do
         break;
     }
     return http_reply_empty(req, 200);
+}
+
+int http_reply_etag(struct http_request *req, const char *etag, struct error *err)
+{
+    const struct conditions conditions = {.if_match = req->precondition.if_match,
+                                          .if_none_match = req->precondition.if_none_match};
+    enum outcome outcome = strcmp(req->route->method, "GET") == 0
+                               ? conditions_judge(&conditions, etag, 0, false).outcome
+                               : OUTCOME_WHOLE;
+
+    if (outcome == OUTCOME_PRECONDITION_FAILED)
+        return error_set_code(err, CODE_PRECONDITION_FAILED,
+                              "If-Match does not hold, since the ETag is now \"%s\"", etag);
+    if (outcome == OUTCOME_NOT_MODIFIED)
+        http_reply_empty(req, 304);
+    return add_etag(req, etag, err);
 }

@@ -20,5 +20,8 @@ bool http_request_resumes_blindly(const struct http_request *req);
 /* Takes over the stream, even on failure, and copies the strings. */
 int http_reply_download(struct http_request *req, const struct http_download *download,
                         struct error *err);
+/* Gives the ETag, without its quotes, of a reply that has been built. For a GET it also judges the
+ * precondition, so the reply may become 304, or fail. A write has judged its own by then. */
+int http_reply_etag(struct http_request *req, const char *etag, struct error *err);
 
 #endif

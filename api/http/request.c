@@ -13,6 +13,42 @@ const char *http_request_header(const struct http_request *req, const char *name
     return MHD_lookup_connection_value(req->mhd, MHD_HEADER_KIND, name);
 }
 
+struct header_lines {
+    const char *name;
+    struct buffer joined;
+    size_t count;
+    struct error *err;
+    bool failed;
+};
+
+static enum MHD_Result join_line(void *context, enum MHD_ValueKind kind, const char *name,
+                                 const char *value)
+{
+    struct header_lines *lines = context;
+
+    (void)kind;
+    if (strcasecmp(name, lines->name) == 0)
+        lines->failed = buffer_printf(&lines->joined, lines->err, "%s%s", lines->count++ ? "," : "",
+                                      value ? value : "") < 0;
+    return lines->failed ? MHD_NO : MHD_YES;
+}
+
+int http_request_header_list(struct http_request *req, const char *name, const char **out,
+                             struct error *err)
+{
+    struct header_lines lines = {.name = name, .err = err};
+    const char *list = NULL;
+
+    MHD_get_connection_values(req->mhd, MHD_HEADER_KIND, join_line, &lines);
+    if (lines.count > 0 && !lines.failed)
+        list = arena_strdup(&req->arena, buffer_text(&lines.joined), err);
+    buffer_release(&lines.joined);
+    if (lines.count > 0 && !list)
+        return -1;
+    *out = list;
+    return 0;
+}
+
 const char *http_request_capture(const struct http_request *req, const char *name)
 {
     return pairs_find(req->captures, name);

@@ -12,6 +12,7 @@
 #include "api/http/route.h"
 #include "api/http/target.h"
 #include "base/limits.h"
+#include "base/precondition.h"
 
 enum { REQUEST_ID_SIZE = 65 };
 
@@ -30,11 +31,13 @@ struct http_request {
     struct store *store;
     struct arena arena;
     const char *method;
-    const char *target; /* As it arrived. */
+    const char *target; /* The path and the query, as they arrived. */
+    const char *host;   /* From the target if that is a whole URL, else from Host; or NULL. */
     const struct http_route *route;
     struct http_pairs captures, query;
     char run[LIMIT_NAME + 1]; /* The path's run in its stored spelling; empty if it has none. */
     struct grant grant;
+    struct precondition precondition;
     int64_t length;     /* Of the body; -1 if it comes in chunks. */
     struct buffer body; /* See http_route's max_body. */
     struct http_reply reply;
@@ -57,6 +60,10 @@ struct http_request {
 const char *http_request_header(const struct http_request *req, const char *name);
 const char *http_request_capture(const struct http_request *req, const char *name);
 const char *http_request_parameter(const struct http_request *req, const char *name);
+
+/* Every line of that header, joined by commas. *out is NULL if there is none. */
+int http_request_header_list(struct http_request *req, const char *name, const char **out,
+                             struct error *err);
 
 /* "true" or "false"; an absent parameter is false. */
 int http_request_flag(const struct http_request *req, const char *name, bool *out,

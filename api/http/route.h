@@ -34,6 +34,8 @@ enum route_flag {
     /* Its client is huggingface_hub. See http_request_is_hub_lookup. A download that is refused for
      * load gets 429, since that client takes 503 as final. */
     ROUTE_HUB = 1 << 3,
+    /* It writes only if req->precondition holds. Other writes refuse a request that has one. */
+    ROUTE_CONDITIONAL = 1 << 4,
 };
 
 struct http_route {

@@ -46,6 +46,7 @@ static int delete_versions(struct http_request *req, struct error *err)
         .version = http_request_capture(req, "version"),
         .attempt = http_request_parameter(req, "attempt"),
         .open_only = req->grant.scope < SCOPE_ADMIN,
+        .precondition = req->precondition,
     };
     uint64_t freed = 0;
 
@@ -60,6 +61,7 @@ const struct http_route catalog_routes[] = {
     {"GET", RUN_PATH, get_versions, "limit after", .scope = SCOPE_READ},
     {"DELETE", RUN_PATH, delete_versions, "dry_run", .scope = SCOPE_ADMIN},
     {"GET", VERSION_PATH, get_manifest, "attempt", .scope = SCOPE_READ},
-    {"DELETE", VERSION_PATH, delete_versions, "attempt dry_run", .scope = SCOPE_WRITE},
+    {"DELETE", VERSION_PATH, delete_versions, "attempt dry_run", .scope = SCOPE_WRITE,
+     .flags = ROUTE_CONDITIONAL},
     {0},
 };

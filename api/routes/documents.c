@@ -1,5 +1,6 @@
 /* Layouts and name maps, which differ only in their kind. */
 #include "checkpoint/catalog/documents.h"
+#include "api/http/download.h"
 
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
@@ -16,7 +17,17 @@ static struct document_request request_of(const struct http_request *req)
         .name = http_request_capture(req, "name"),
         .token_runs = req->grant.run_glob ? req->grant.run_glob : DOCUMENT_ALL_RUNS,
         .runs = http_request_parameter(req, "runs"),
+        .precondition = req->precondition,
     };
+}
+
+static int add_etag(struct http_request *req, struct bytes body, struct error *err)
+{
+    const struct digest digest = digest_of(body.data, body.size);
+    char etag[DIGEST_HEX_SIZE];
+
+    digest_to_hex(&digest, etag);
+    return http_reply_etag(req, etag, err);
 }
 
 static int list_documents(struct http_request *req, struct error *err)
@@ -36,9 +47,10 @@ static int put_document(struct http_request *req, struct error *err)
     bool created = false;
 
     if (documents_put(req->store, request_of(req), http_request_body(req), &created, &summary,
-                      err) < 0)
+                      err) < 0 ||
+        http_reply_json(req, created ? 201 : 200, summary, err) < 0)
         return -1;
-    return http_reply_json(req, created ? 201 : 200, summary, err);
+    return add_etag(req, http_request_body(req), err);
 }
 
 static int get_document(struct http_request *req, struct error *err)
@@ -51,7 +63,9 @@ static int get_document(struct http_request *req, struct error *err)
         buffer_release(&body);
         return -1;
     }
-    return http_reply_buffer(req, content_type, &body, err);
+    if (http_reply_buffer(req, content_type, &body, err) < 0)
+        return -1;
+    return add_etag(req, req->reply.content, err);
 }
 
 static int delete_document(struct http_request *req, struct error *err)
@@ -66,15 +80,15 @@ const struct http_route document_routes[] = {
     {"GET", LAYOUTS "/{name}", get_document, "format runs", .scope = SCOPE_READ, .load = LOAD_WORK,
      .context = &layout},
     {"PUT", LAYOUTS "/{name}", put_document, .max_body = LIMIT_DOCUMENT, .scope = SCOPE_WRITE,
-     .load = LOAD_WORK, .context = &layout},
+     .load = LOAD_WORK, .flags = ROUTE_CONDITIONAL, .context = &layout},
     {"DELETE", LAYOUTS "/{name}", delete_document, "runs", .scope = SCOPE_ADMIN,
-     .context = &layout},
+     .flags = ROUTE_CONDITIONAL, .context = &layout},
     {"GET", NAME_MAPS, list_documents, "limit after", .scope = SCOPE_READ, .context = &name_map},
     {"GET", NAME_MAPS "/{name}", get_document, "runs", .scope = SCOPE_READ, .load = LOAD_WORK,
      .context = &name_map},
     {"PUT", NAME_MAPS "/{name}", put_document, .max_body = LIMIT_DOCUMENT, .scope = SCOPE_WRITE,
-     .load = LOAD_WORK, .context = &name_map},
+     .load = LOAD_WORK, .flags = ROUTE_CONDITIONAL, .context = &name_map},
     {"DELETE", NAME_MAPS "/{name}", delete_document, "runs", .scope = SCOPE_ADMIN,
-     .context = &name_map},
+     .flags = ROUTE_CONDITIONAL, .context = &name_map},
     {0},
 };

@@ -27,6 +27,7 @@ static int read_commit_options(const struct http_request *req, struct commit_opt
             commit_options_set(options, pair->name, pair->value, err) < 0)
             return -1;
     }
+    options->precondition = req->precondition;
     return options->replace ? grant_require_scope(&req->grant, SCOPE_ADMIN, "replace=true", err)
                             : 0;
 }
@@ -182,11 +183,11 @@ static int post_commit(struct http_request *req, struct error *err)
 
 const struct http_route upload_routes[] = {
     {"PUT", VERSION_PATH, put_upload, COMMIT " rank ignore_crc", .scope = SCOPE_WRITE,
-     .load = LOAD_UPLOAD, .flags = ROUTE_STREAMS_BODY},
+     .load = LOAD_UPLOAD, .flags = ROUTE_STREAMS_BODY | ROUTE_CONDITIONAL},
     {"PUT", VERSION_PATH "/files/{path*}", put_upload, "attempt rank ignore_crc",
      .scope = SCOPE_WRITE, .load = LOAD_UPLOAD, .flags = ROUTE_STREAMS_BODY},
     {"DELETE", VERSION_PATH "/files/{path*}", delete_file, "attempt", .scope = SCOPE_WRITE},
     {"POST", VERSION_PATH "/commit", post_commit, COMMIT " if_latest", .max_body = LIMIT_SMALL_BODY,
-     .scope = SCOPE_WRITE, .load = LOAD_WORK},
+     .scope = SCOPE_WRITE, .load = LOAD_WORK, .flags = ROUTE_CONDITIONAL},
     {0},
 };

@@ -7,7 +7,7 @@ int deletion_run(struct store *store, const struct deletion *deletion, uint64_t 
                  struct error *err)
 {
     struct version_target target = {deletion->run, deletion->version, deletion->attempt,
-                                    deletion->open_only};
+                                    deletion->open_only, deletion->precondition};
 
     if (target.name && !names_is_id(target.name) && names_check("version", target.name, err) < 0)
         return error_wrap(err, "delete a version by its own name or id");

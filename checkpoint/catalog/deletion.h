@@ -5,6 +5,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/precondition.h"
 #include "checkpoint/store.h"
 
 struct deletion {
@@ -13,6 +14,7 @@ struct deletion {
     const char *attempt; /* NULL for every attempt of that name. */
     bool open_only;      /* The caller may not delete a commit: ERROR_FORBIDDEN if it names one. */
     bool dry_run;
+    struct precondition precondition; /* For a version: judged by its id. */
 };
 
 /* A tag or "latest" is ERROR_BAD_REQUEST and a tagged version ERROR_CONFLICT.

@@ -92,7 +92,7 @@ int documents_put(struct store *store, struct document_request request, struct b
     budget_hold_release(&memory);
     if (rc < 0)
         return error_wrap(err, "%s '%s'", document_kind_name(key.kind), key.name);
-    if (index_document_put(store->index, key, body, created, err) < 0) {
+    if (index_document_put(store->index, key, body, request.precondition, created, err) < 0) {
         json_decref(described);
         return -1;
     }
@@ -349,7 +349,7 @@ int documents_delete(struct store *store, struct document_request request, struc
                        "the %s '%s' is for the runs '%.300s', and this token only for '%.300s'",
                        document_kind_name(key.kind), key.name, key.runs, request.token_runs);
     if (rc == 0)
-        rc = index_document_delete(store->index, key, err);
+        rc = index_document_delete(store->index, key, request.precondition, err);
     arena_release(&arena);
     return rc;
 }

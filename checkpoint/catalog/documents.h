@@ -25,6 +25,7 @@ struct document_request {
     const char *name;       /* NULL for a list. */
     const char *token_runs; /* The token's glob, or DOCUMENT_ALL_RUNS. */
     const char *runs;       /* That of runs=, which picks among documents of one name; or NULL. */
+    struct precondition precondition; /* Of a write: judged by the SHA-256 of the body, in hex. */
 };
 
 /* Checks and stores the body. Another body under the same name, for any of the token's runs, is

@@ -170,8 +170,18 @@ static json_t *describe_preview(struct retention_policy policy,
     return reply;
 }
 
+static int check_stored(struct store *store, const char *run, struct precondition precondition,
+                        struct error *err)
+{
+    struct retention_policy stored;
+
+    if (index_retention_get(store->index, run, &stored, err) < 0)
+        return -1;
+    return retention_policy_check(stored, run, precondition, err);
+}
+
 int retention_put(struct store *store, const char *run, struct bytes body, bool dry_run,
-                  json_t **out, struct error *err)
+                  struct precondition precondition, json_t **out, struct error *err)
 {
     struct retention_policy policy = {0};
     struct retention_outcome outcome;
@@ -186,7 +196,8 @@ int retention_put(struct store *store, const char *run, struct bytes body, bool 
     store->catch_up(store, run);
     if (index_retention_preview(store->index, run, policy, foresee, true, &arena, &outcome, err) <
             0 ||
-        (!dry_run && index_retention_put(store->index, run, policy, err) < 0))
+        (dry_run ? check_stored(store, run, precondition, err)
+                 : index_retention_put(store->index, run, policy, precondition, err)) < 0)
         goto out;
     rc = json_take(describe_preview(policy, &outcome), out, err);
 out:
@@ -212,11 +223,22 @@ int retention_get(struct store *store, const char *run, json_t **out, struct err
     return json_take(describe(policy), out, err);
 }
 
-int retention_delete(struct store *store, const char *run, struct error *err)
+const char *retention_etag(const json_t *policy, char etag[RETENTION_ETAG_SIZE])
+{
+    struct retention_policy settings = {
+        (uint64_t)json_integer_value(json_object_get(policy, "keep_last")),
+        (uint64_t)json_integer_value(json_object_get(policy, "keep_every_minutes")),
+    };
+
+    return retention_policy_etag(settings, etag);
+}
+
+int retention_delete(struct store *store, const char *run, struct precondition precondition,
+                     struct error *err)
 {
     bool existed;
 
-    if (index_retention_delete(store->index, run, &existed, err) < 0)
+    if (index_retention_delete(store->index, run, precondition, &existed, err) < 0)
         return -1;
     return existed ? 0 : refuse_missing(run, err);
 }

@@ -13,7 +13,7 @@ static int describe(const char *tag, const struct version_row *version, json_t *
 }
 
 int tags_put(struct store *store, const char *run, const char *tag, struct bytes body,
-             bool *created, json_t **out, struct error *err)
+             struct precondition precondition, bool *created, json_t **out, struct error *err)
 {
     struct version_row version;
     const char *reference;
@@ -31,7 +31,7 @@ int tags_put(struct store *store, const char *run, const char *tag, struct bytes
         goto out;
     }
     if (names_check_reference(reference, err) < 0 ||
-        index_tag_put(store->index, run, tag, reference, &version, created, err) < 0)
+        index_tag_put(store->index, run, tag, reference, precondition, &version, created, err) < 0)
         goto out;
     rc = describe(tag, &version, out, err);
 out:
@@ -49,9 +49,10 @@ int tags_get(struct store *store, const char *run, const char *tag, json_t **out
     return describe(tag, &version, out, err);
 }
 
-int tags_delete(struct store *store, const char *run, const char *tag, struct error *err)
+int tags_delete(struct store *store, const char *run, const char *tag,
+                struct precondition precondition, struct error *err)
 {
     if (names_check("tag", tag, err) < 0)
         return -1;
-    return index_tag_delete(store->index, run, tag, err);
+    return index_tag_delete(store->index, run, tag, precondition, err);
 }

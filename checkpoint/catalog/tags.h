@@ -6,14 +6,16 @@
 #include <stdbool.h>
 
 #include "base/buffer.h"
+#include "base/precondition.h"
 #include "checkpoint/store.h"
 
 /* Sets or moves a tag. `body` is {"version": REFERENCE}; *out is {"run", "tag", "version", "id"}.
- */
+ * A precondition is judged by that id. */
 int tags_put(struct store *store, const char *run, const char *tag, struct bytes body,
-             bool *created, json_t **out, struct error *err);
+             struct precondition precondition, bool *created, json_t **out, struct error *err);
 int tags_get(struct store *store, const char *run, const char *tag, json_t **out,
              struct error *err);
-int tags_delete(struct store *store, const char *run, const char *tag, struct error *err);
+int tags_delete(struct store *store, const char *run, const char *tag,
+                struct precondition precondition, struct error *err);
 
 #endif

@@ -76,6 +76,15 @@ static int check_name(const struct name_status *status, const char *run, const c
     return 0;
 }
 
+/* Publishing starts again if the committed version has changed since, so this holds until then. */
+static int check_precondition(const struct name_status *status, const char *name,
+                              const struct commit_options *options, struct error *err)
+{
+    const char *id = status->committed.seq ? status->committed.id : NULL;
+
+    return precondition_check(options->precondition, id, "committed version", name, err);
+}
+
 static int check_untagged(const struct name_status *status, struct error *err)
 {
     if (status->tag[0])
@@ -94,6 +103,7 @@ int commit_precheck(struct store *store, const char *run, const char *version,
 
     if (index_commit_status(store->index, run, version, "", NULL, &status, err) < 0 ||
         check_name(&status, run, version, err) < 0 ||
+        check_precondition(&status, version, options, err) < 0 ||
         (options->replace && check_untagged(&status, err) < 0) ||
         (options->layout &&
          documents_load_layout(store, run, options->layout, NULL, &layout, err) < 0))
@@ -105,9 +115,10 @@ int commit_precheck(struct store *store, const char *run, const char *version,
 static int load_status(struct commit *commit, bool with_files, struct error *err)
 {
     if (index_commit_status(commit->store->index, commit->run, commit->name, commit->attempt,
-                            with_files ? &commit->arena : NULL, &commit->status, err) < 0)
+                            with_files ? &commit->arena : NULL, &commit->status, err) < 0 ||
+        check_name(&commit->status, commit->run, commit->name, err) < 0)
         return -1;
-    return check_name(&commit->status, commit->run, commit->name, err);
+    return check_precondition(&commit->status, commit->name, commit->options, err);
 }
 
 static int reply_committed(struct commit *commit, struct error *err)

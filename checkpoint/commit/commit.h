@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "base/buffer.h"
+#include "base/precondition.h"
 #include "checkpoint/store.h"
 #include "storage/index/versions.h"
 
@@ -20,7 +21,8 @@ struct commit_options {
     const char *files;
     const char *attempt;
     const char *if_latest; /* The id that the run's latest commit must have, or "none". */
-    uint32_t ranks;        /* 0 if not given. */
+    struct precondition precondition; /* Judged by the id that the version's name has so far. */
+    uint32_t ranks;                   /* 0 if not given. */
     bool allow_missing_ranks, allow_missing_tensors;
     bool allow_equal_slices, allow_late_ranks;
     bool replace;
@@ -47,7 +49,7 @@ struct commit_result {
 void commit_result_release(struct commit_result *result);
 
 /* What can be refused before the body of a PUT arrives: a name that is a tag's, an unknown
- * layout, and replacing a tagged version. */
+ * layout, replacing a tagged version, and a precondition that is already false. */
 int commit_precheck(struct store *store, const char *run, const char *version,
                     const struct commit_options *options, struct error *err);
 

@@ -27,8 +27,21 @@ struct document {
     struct document_key key;
     struct bytes body;
     struct digest digest;
-    bool created;
+    struct precondition precondition;
+    bool created, found;
 };
+
+/* `digest` is that of a stored document. */
+static int check_precondition(struct document *doc, struct bytes digest, struct error *err)
+{
+    char etag[DIGEST_HEX_SIZE] = "";
+
+    if (digest.size == DIGEST_SIZE)
+        hex_encode(digest.data, digest.size, etag);
+    doc->found = true;
+    return precondition_check(doc->precondition, etag, document_kind_name(doc->key.kind),
+                              doc->key.name, err);
+}
 
 static int compare_with_stored(const struct db_row *row, void *context, struct error *err)
 {
@@ -37,6 +50,8 @@ static int compare_with_stored(const struct db_row *row, void *context, struct e
 
     if (!glob_overlaps(runs, doc->key.runs))
         return 0;
+    if (check_precondition(doc, db_row_blob(row, 2), err) < 0)
+        return -1;
     if (!db_row_int(row, 1))
         return error_set(err, ERROR_CONFLICT,
                          "the %s '%s' exists with another body and never changes; choose another "
@@ -52,11 +67,16 @@ static int insert_document(struct db *db, void *context, struct error *err)
     struct db_value digest = DB_BLOB(doc->digest.bytes, DIGEST_SIZE);
 
     doc->created = true;
+    doc->found = false;
     if (db_query(db,
-                 "SELECT runs, CAST(CASE WHEN digest = $3 THEN 1 ELSE 0 END AS BIGINT)"
+                 "SELECT runs, CAST(CASE WHEN digest = $3 THEN 1 ELSE 0 END AS BIGINT), digest"
                  " FROM documents WHERE kind = $1 AND name = $2",
                  DB_ARGS(DB_INT(doc->key.kind), DB_TEXT(doc->key.name), digest),
                  compare_with_stored, doc, err) < 0)
+        return -1;
+    if (!doc->found &&
+        precondition_check(doc->precondition, NULL, document_kind_name(doc->key.kind),
+                           doc->key.name, err) < 0)
         return -1;
     if (!doc->created)
         return 0;
@@ -72,9 +92,9 @@ static int insert_document(struct db *db, void *context, struct error *err)
 }
 
 int index_document_put(struct index *index, struct document_key key, struct bytes body,
-                       bool *created, struct error *err)
+                       struct precondition precondition, bool *created, struct error *err)
 {
-    struct document doc = {key, body, digest_of(body.data, body.size), false};
+    struct document doc = {key, body, digest_of(body.data, body.size), precondition, false, false};
 
     if (db_transact(index, DB_WRITE, insert_document, &doc, err) < 0)
         return -1;
@@ -114,14 +134,31 @@ int index_document_get(struct index *index, struct document_key key, struct buff
     return rc;
 }
 
-int index_document_delete(struct index *index, struct document_key key, struct error *err)
+static int check_stored(const struct db_row *row, void *doc, struct error *err)
 {
-    int64_t changed;
+    return check_precondition(doc, db_row_blob(row, 0), err);
+}
 
-    if (rows_change(index, DB_WRITE_FREE, "DELETE FROM documents" WHERE_KEY,
-                    DB_ARGS(KEY_VALUES(key)), &changed, err) < 0)
+static int delete_document(struct db *db, void *context, struct error *err)
+{
+    struct document *doc = context;
+
+    doc->found = false;
+    if (db_query(db, "SELECT digest FROM documents" WHERE_KEY, DB_ARGS(KEY_VALUES(doc->key)),
+                 check_stored, doc, err) < 0)
         return -1;
-    return changed ? 0 : document_refuse_unknown(key.kind, key.name, err);
+    if (!doc->found)
+        return document_refuse_unknown(doc->key.kind, doc->key.name, err);
+    db_count_write(db);
+    return db_run(db, "DELETE FROM documents" WHERE_KEY, DB_ARGS(KEY_VALUES(doc->key)), NULL, err);
+}
+
+int index_document_delete(struct index *index, struct document_key key,
+                          struct precondition precondition, struct error *err)
+{
+    struct document doc = {.key = key, .precondition = precondition};
+
+    return db_transact(index, DB_WRITE_FREE, delete_document, &doc, err);
 }
 
 /* A malformed digest is left zero, so the document can be listed and deleted, but not read. */

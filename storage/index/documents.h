@@ -1,7 +1,7 @@
 /* The bodies of layouts and name maps. Each call is one transaction.
  *
  * A document is for the runs that a glob matches. Documents of one name have one body wherever
- * their globs overlap, so for any run a name has one meaning. */
+ * their globs overlap, so for any run a name has one meaning. Its ETag is its digest in hex. */
 #ifndef STORAGE_INDEX_DOCUMENTS_H
 #define STORAGE_INDEX_DOCUMENTS_H
 
@@ -12,6 +12,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/digest.h"
+#include "base/precondition.h"
 
 struct index;
 
@@ -46,11 +47,12 @@ int document_refuse_unknown(enum document_kind kind, const char *name, struct er
 /* ERROR_CONFLICT if the name holds another body for any of those runs. Nothing is stored if it
  * holds this body for all of them. */
 int index_document_put(struct index *index, struct document_key key, struct bytes body,
-                       bool *created, struct error *err);
+                       struct precondition precondition, bool *created, struct error *err);
 /* Appends the body, after checking it against its digest. */
 int index_document_get(struct index *index, struct document_key key, struct buffer *out,
                        struct error *err);
-int index_document_delete(struct index *index, struct document_key key, struct error *err);
+int index_document_delete(struct index *index, struct document_key key,
+                          struct precondition precondition, struct error *err);
 /* The documents of one name. */
 int index_documents_find(struct index *index, enum document_kind kind, const char *name,
                          struct arena *arena, struct document_rows *out, struct error *err);

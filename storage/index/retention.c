@@ -1,5 +1,8 @@
 #include "storage/index/retention.h"
 
+#include <inttypes.h>
+#include <stdio.h>
+
 #include "base/clock.h"
 #include "base/table.h"
 #include "storage/index/rows.h"
@@ -48,27 +51,81 @@ int index_retention_get(struct index *index, const char *run, struct retention_p
     return 0;
 }
 
-int index_retention_put(struct index *index, const char *run, struct retention_policy policy,
-                        struct error *err)
+const char *retention_policy_etag(struct retention_policy policy, char etag[RETENTION_ETAG_SIZE])
 {
-    return rows_change(
-        index, DB_WRITE_FREE,
-        "INSERT INTO retention (run, keep_last, keep_every_minutes) VALUES ($1, $2, $3)"
-        " ON CONFLICT (run) DO UPDATE SET keep_last = $2, keep_every_minutes = $3,"
-        " due = CASE WHEN retention.keep_last = $2 AND retention.keep_every_minutes = $3"
-        " THEN retention.due ELSE 0 END",
-        DB_ARGS(DB_TEXT(run), DB_INT(policy.keep_last), DB_INT(policy.keep_every_minutes)), NULL,
-        err);
+    snprintf(etag, RETENTION_ETAG_SIZE, "%" PRIu64 "-%" PRIu64, policy.keep_last,
+             policy.keep_every_minutes);
+    return policy.keep_last || policy.keep_every_minutes ? etag : NULL;
 }
 
-int index_retention_delete(struct index *index, const char *run, bool *existed, struct error *err)
+int retention_policy_check(struct retention_policy policy, const char *run,
+                           struct precondition precondition, struct error *err)
 {
-    int64_t changed;
+    char etag[RETENTION_ETAG_SIZE];
 
-    if (rows_change(index, DB_WRITE_FREE, "DELETE FROM retention WHERE run = $1",
-                    DB_ARGS(DB_TEXT(run)), &changed, err) < 0)
+    return precondition_check(precondition, retention_policy_etag(policy, etag),
+                              "retention policy of run", run, err);
+}
+
+struct policy_change {
+    const char *run;
+    struct retention_policy policy;
+    struct precondition precondition;
+    bool existed;
+};
+
+static int put_policy(struct db *db, void *context, struct error *err)
+{
+    const struct policy_change *change = context;
+    struct retention_pass before = {.run = change->run};
+
+    if (load_policy(db, &before, err) < 0 ||
+        retention_policy_check(before.policy, change->run, change->precondition, err) < 0)
         return -1;
-    *existed = changed > 0;
+    db_count_write(db);
+    return db_run(db,
+                  "INSERT INTO retention (run, keep_last, keep_every_minutes) VALUES ($1, $2, $3)"
+                  " ON CONFLICT (run) DO UPDATE SET keep_last = $2, keep_every_minutes = $3,"
+                  " due = CASE WHEN retention.keep_last = $2 AND retention.keep_every_minutes = $3"
+                  " THEN retention.due ELSE 0 END",
+                  DB_ARGS(DB_TEXT(change->run), DB_INT(change->policy.keep_last),
+                          DB_INT(change->policy.keep_every_minutes)),
+                  NULL, err);
+}
+
+int index_retention_put(struct index *index, const char *run, struct retention_policy policy,
+                        struct precondition precondition, struct error *err)
+{
+    struct policy_change change = {.run = run, .policy = policy, .precondition = precondition};
+
+    return db_transact(index, DB_WRITE_FREE, put_policy, &change, err);
+}
+
+static int delete_policy(struct db *db, void *context, struct error *err)
+{
+    struct policy_change *change = context;
+    struct retention_pass before = {.run = change->run};
+
+    if (load_policy(db, &before, err) < 0)
+        return -1;
+    change->existed = before.policy.keep_last || before.policy.keep_every_minutes;
+    if (!change->existed)
+        return 0;
+    if (retention_policy_check(before.policy, change->run, change->precondition, err) < 0)
+        return -1;
+    db_count_write(db);
+    return db_run(db, "DELETE FROM retention WHERE run = $1", DB_ARGS(DB_TEXT(change->run)), NULL,
+                  err);
+}
+
+int index_retention_delete(struct index *index, const char *run, struct precondition precondition,
+                           bool *existed, struct error *err)
+{
+    struct policy_change change = {.run = run, .precondition = precondition};
+
+    if (db_transact(index, DB_WRITE_FREE, delete_policy, &change, err) < 0)
+        return -1;
+    *existed = change.existed;
     return 0;
 }
 

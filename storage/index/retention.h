@@ -11,6 +11,14 @@ struct retention_policy {
     uint64_t keep_every_minutes;
 };
 
+enum { RETENTION_ETAG_SIZE = 48 };
+
+/* Writes the ETag of a policy and returns it, or NULL if the policy is not set. */
+const char *retention_policy_etag(struct retention_policy policy, char etag[RETENTION_ETAG_SIZE]);
+/* Judges a precondition by that ETag. */
+int retention_policy_check(struct retention_policy policy, const char *run,
+                           struct precondition precondition, struct error *err);
+
 /* Commits with equal inventories share one of these. */
 struct retention_inventory {
     struct bytes body;
@@ -40,8 +48,9 @@ struct retention_outcome {
 int index_retention_get(struct index *index, const char *run, struct retention_policy *out,
                         struct error *err);
 int index_retention_put(struct index *index, const char *run, struct retention_policy policy,
-                        struct error *err);
-int index_retention_delete(struct index *index, const char *run, bool *existed, struct error *err);
+                        struct precondition precondition, struct error *err);
+int index_retention_delete(struct index *index, const char *run, struct precondition precondition,
+                           bool *existed, struct error *err);
 
 /* Appends the name of each run whose policy is due, with a NUL after it. A policy is due from a
  * commit until a final choice, or until it is changed. */

@@ -8,6 +8,7 @@
 
 struct tagging {
     const char *run, *tag, *reference;
+    struct precondition precondition;
     struct version_row version;
     bool existed;
 };
@@ -15,6 +16,23 @@ struct tagging {
 static int refuse_unknown(const struct tagging *tagging, struct error *err)
 {
     return error_set(err, ERROR_NOT_FOUND, "run '%s' has no tag '%s'", tagging->run, tagging->tag);
+}
+
+/* out->seq is 0 if there is no such tag. */
+static int find_tagged(struct db *db, const struct tagging *tagging, struct version_row *out,
+                       struct error *err)
+{
+    return rows_query_version(db,
+                              "SELECT " VERSION_COLUMNS " FROM tags t JOIN versions v"
+                              " ON v.seq = t.version WHERE t.run = $1 AND t.name = $2",
+                              DB_ARGS(DB_TEXT(tagging->run), DB_TEXT(tagging->tag)), out, err);
+}
+
+static int check_precondition(const struct tagging *tagging, const struct version_row *tagged,
+                              struct error *err)
+{
+    return precondition_check(tagging->precondition, tagged->seq ? tagged->id : NULL, "tag",
+                              tagging->tag, err);
 }
 
 /* The time is noted for retention, which spares the version while pods may still be loading it. */
@@ -38,6 +56,7 @@ static int put_tag(struct db *db, void *context, struct error *err)
 {
     struct tagging *tagging = context;
     struct db_value run = DB_TEXT(tagging->run), tag = DB_TEXT(tagging->tag);
+    struct version_row before;
     enum version_via via;
     int64_t namesakes;
 
@@ -56,7 +75,8 @@ static int put_tag(struct db *db, void *context, struct error *err)
         return error_set_code(err, CODE_NAME_TAKEN,
                               "run '%s' has a version named '%s'; give the tag another name",
                               tagging->run, tagging->tag);
-    if (remove_tag(db, tagging, err) < 0 ||
+    if (find_tagged(db, tagging, &before, err) < 0 ||
+        check_precondition(tagging, &before, err) < 0 || remove_tag(db, tagging, err) < 0 ||
         meanings_note_id(db, tagging->run, tagging->tag, tagging->version.id, err) < 0)
         return -1;
     return db_run(db, "INSERT INTO tags (run, name, version) VALUES ($1, $2, $3)",
@@ -64,9 +84,11 @@ static int put_tag(struct db *db, void *context, struct error *err)
 }
 
 int index_tag_put(struct index *index, const char *run, const char *tag, const char *reference,
-                  struct version_row *out, bool *created, struct error *err)
+                  struct precondition precondition, struct version_row *out, bool *created,
+                  struct error *err)
 {
-    struct tagging tagging = {.run = run, .tag = tag, .reference = reference};
+    struct tagging tagging = {
+        .run = run, .tag = tag, .reference = reference, .precondition = precondition};
 
     if (db_transact(index, DB_WRITE, put_tag, &tagging, err) < 0)
         return -1;
@@ -79,11 +101,7 @@ static int get_tag(struct db *db, void *context, struct error *err)
 {
     struct tagging *tagging = context;
 
-    if (rows_query_version(db,
-                           "SELECT " VERSION_COLUMNS " FROM tags t"
-                           " JOIN versions v ON v.seq = t.version WHERE t.run = $1 AND t.name = $2",
-                           DB_ARGS(DB_TEXT(tagging->run), DB_TEXT(tagging->tag)), &tagging->version,
-                           err) < 0)
+    if (find_tagged(db, tagging, &tagging->version, err) < 0)
         return -1;
     return tagging->version.seq ? 0 : refuse_unknown(tagging, err);
 }
@@ -103,15 +121,17 @@ static int delete_tag(struct db *db, void *context, struct error *err)
 {
     struct tagging *tagging = context;
 
-    if (remove_tag(db, tagging, err) < 0)
+    if (get_tag(db, tagging, err) < 0 || check_precondition(tagging, &tagging->version, err) < 0)
         return -1;
-    return tagging->existed ? 0 : refuse_unknown(tagging, err);
+    return remove_tag(db, tagging, err);
 }
 
-int index_tag_delete(struct index *index, const char *run, const char *tag, struct error *err)
+int index_tag_delete(struct index *index, const char *run, const char *tag,
+                     struct precondition precondition, struct error *err)
 {
-    return db_transact(index, DB_WRITE_FREE, delete_tag, &(struct tagging){.run = run, .tag = tag},
-                       err);
+    struct tagging tagging = {.run = run, .tag = tag, .precondition = precondition};
+
+    return db_transact(index, DB_WRITE_FREE, delete_tag, &tagging, err);
 }
 
 static int add_tag(const struct db_row *row, void *list, struct error *err)

@@ -247,6 +247,8 @@ static int check_targets(struct db *db, const struct version_target *target,
                                             SELECT_VERSIONS " WHERE v.state + 0 = " SQL_COMMITTED
                                                             " AND v.seq IN " TARGETS,
                                             args, &commit, err) < 0 ||
+                         precondition_check(target->precondition, commit.seq ? commit.id : NULL,
+                                            "committed version", target->name, err) < 0 ||
                          rows_check_not_base(db, &commit, err) < 0))
         return -1;
     return db_query(db,

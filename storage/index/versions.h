@@ -9,6 +9,7 @@
 #include "base/arena.h"
 #include "base/buffer.h"
 #include "base/limits.h"
+#include "base/precondition.h"
 #include "storage/index/states.h"
 
 struct index;
@@ -54,6 +55,7 @@ struct version_target {
     const char *name;    /* A name or an id; NULL for the whole run with its retention. */
     const char *attempt; /* NULL for every attempt of that name. */
     bool open_only;      /* A committed version among the targets is ERROR_FORBIDDEN. */
+    struct precondition precondition; /* For a name: judged by the id of that committed version. */
 };
 
 /* Marks the targets deleted; one that is tagged, or is the base of an incremental save that stays,

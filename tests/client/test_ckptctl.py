@@ -41,6 +41,18 @@ def test_push_and_pull(ctl, server, tmp_path):
     assert "embed" in ctl("plan team/r/v1 --layout rows --rank 1").out
 
 
+def test_a_guarded_promotion(ctl, server):
+    first, second, _ = (server.put(f"r/v{n}", st.dumps(MODEL)).json()["id"] for n in (1, 2, 3))
+    ctl("tag r/v1 prod --if-at none")
+    assert first in ctl("tag r/v2 prod --if-at none", 1).err
+    assert first in ctl(f"tag r/v3 prod --if-at {second}", 1).err
+    for _ in ("promote", "repeat"):
+        assert "is now v2" in ctl(f"tag r/v2 prod --if-at {first}").out
+    ctl(f"tag r/v3 prod --if-at {first}", 1)
+    ctl(f"tag -d r prod --if-at {first}", 1)
+    assert server.get("r/prod").json()["id"] == second
+
+
 def test_looking_tagging_and_deleting(ctl, server):
     ctl("push model.ckpt r/v1")
     server.put("r/v2", st.dumps(MODEL | {"embed": patterned("new", (12, 6))}))

@@ -152,3 +152,42 @@ def test_broken_http_ends_only_its_own_connection(server, garbage):
         wire.wait_for_close(client)
     server.get("g", 404)
     wire.wait_for_active(server, "upload", 0)
+
+
+def test_differing_lengths_store_nothing(server):
+    lengths = {"Content-Length": 3, "content-length": 6}
+    with wire.begin(server, "PUT", "r/lengths/files/a", lengths, b"abcdef") as client:
+        assert wire.reply(client).status == 400
+        wire.wait_for_close(client)
+    server.get("r/lengths", 404)
+
+
+def test_a_target_may_be_a_whole_url(server):
+    def ask(target, host="localhost"):
+        with wire.connect(server) as client:
+            client.sendall(f"GET {target} HTTP/1.1\r\nHost: {host}\r\n\r\n".encode())
+            reply = wire.reply(client)
+            return reply.status, reply.read()
+
+    path = "/v1/checkpoints/r/v/files/model.safetensors"
+    assert ask(server.url + path) == (200, DATA)
+    assert ask(f"HTTP://localhost{path}", host="other.example") == (200, DATA)
+    assert ask("http://localhost") == ask("/")
+    assert ask(f"http://other.example{path}")[0] == 403
+    assert ask(f"http://user:secret@localhost{path}")[0] == 400
+    assert "secret" not in server.log()
+
+
+def test_head_ignores_a_range(server):
+    reply = server.head("r/v/files/model.safetensors", headers={"Range": "bytes=1-2"})
+    assert int(reply.headers["Content-Length"]) == len(DATA)
+    assert "Content-Range" not in reply.headers
+
+
+def test_a_chunk_extension_is_never_stored(server):
+    """libmicrohttpd 1.0.1 refuses the request, and other versions drop the extension."""
+    body = b"3;name=value\r\nabc\r\n0\r\n\r\n"
+    with wire.begin(server, "PUT", "r/x/files/a", {"Transfer-Encoding": "chunked"}, body) as client:
+        status = wire.reply(client).status
+    stored = server.get("r/x/files/a", None)
+    assert (status, stored.ok and stored.content) in [(201, b"abc"), (400, False)]

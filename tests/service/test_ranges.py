@@ -53,7 +53,7 @@ def test_replies_with_no_body_leave_the_connection_usable(server):
             ("HEAD", FILE, {}, 200),
             ("GET", FILE, {"If-None-Match": etag}, 304),
             ("HEAD", "r/absent", {}, 404),
-            ("HEAD", FILE, {"Range": "bytes=5-"}, 206),
+            ("HEAD", FILE, {"Range": "bytes=5-"}, 200),
         ]:
             client.sendall(wire.head(method, path, headers))
             assert wire.reply(client, method).status == status

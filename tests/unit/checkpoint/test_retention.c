@@ -21,7 +21,8 @@ static void set_policy(struct store *store, const char *policy)
     json_t *reply = NULL;
     struct error err;
 
-    assert_ok(retention_put(store, "run", text(policy), false, &reply, &err));
+    assert_ok(
+        retention_put(store, "run", text(policy), false, (struct precondition){0}, &reply, &err));
     json_decref(reply);
     clock_shift_ms(HOUR_MS - clock_now_ms() % HOUR_MS);
 }
@@ -80,8 +81,8 @@ static void test_a_version_is_spared_for_an_hour_after_its_tag_moves_on(void **s
     set_policy(*state, "{\"keep_last\": 1}");
     for (const char *name = "a\0b\0"; *name; name += 2) {
         commit_after(*state, 120, name);
-        assert_ok(tags_put(*state, "run", "prod", text("{\"version\": \"latest\"}"), &created,
-                           &reply, &err));
+        assert_ok(tags_put(*state, "run", "prod", text("{\"version\": \"latest\"}"),
+                           (struct precondition){0}, &created, &reply, &err));
         json_decref(reply);
     }
     commit_after(*state, 58, "c");

@@ -99,6 +99,7 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("tag", "name and protect a version", "RUN/VERSION")
     sub.add_argument("tag", metavar="TAG")
     sub.add_argument("-d", "--delete", action="store_true", help="remove it: tag -d RUN TAG")
+    sub.add_argument("--if-at", metavar="ID", help="only if the tag is at that id now, or at none")
     sub = command("rm", "delete a version", "RUN/VERSION")
     sub.add_argument("--run", action="store_true", help="delete a whole run: rm --run RUN")
     sub.add_argument("-n", "--dry-run", action="store_true", help="only say what it would free")

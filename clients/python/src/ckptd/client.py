@@ -299,9 +299,20 @@ class Client:
     def status(self) -> Json:
         return self._http.json("GET", "/v1/status")
 
-    def tag(self, reference: str, tag: str) -> Json:
+    def tag(self, reference: str, tag: str, *, if_at: str | None = None) -> Json:
+        """With `if_at`, the tag moves only from the version with that id, or with "none" only if it
+        is new. Otherwise that is 412 `precondition_failed`, unless it already names `reference`."""
         run, version = names.split(reference)
-        return self._http.json("PUT", _tag_path(run, tag), body={"version": version})
+        guard = {"If-None-Match": "*"} if if_at == "none" else {"If-Match": f'"{if_at}"'}
+        path, headers = _tag_path(run, tag), None if if_at is None else guard
+        try:
+            return self._http.json("PUT", path, headers=headers, body={"version": version})
+        except ServerError as error:
+            # An earlier try may have moved the tag, and only its reply was lost.
+            tagged = self.find(f"{run}/{tag}") if error.status == 412 else None
+            if not tagged or tagged["id"] != self.manifest(reference)["id"]:
+                raise
+        return self._http.json("GET", path)
 
     def untag(self, run: str, tag: str) -> None:
         self._http.json("DELETE", _tag_path(run, tag))

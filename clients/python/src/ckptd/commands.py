@@ -9,7 +9,7 @@ from typing import Any
 
 from ckptd import folders, names
 from ckptd.client import Client, Json
-from ckptd.errors import ServerError
+from ckptd.errors import Error, ServerError
 from ckptd.output import brief, moment, plain, progress_bar, size, table, warn
 from ckptd.saver import Saver
 
@@ -147,10 +147,12 @@ def diff(client: Client, args: Namespace) -> Result:
 
 
 def tag(client: Client, args: Namespace) -> Result:
+    if args.delete and args.if_at is not None:
+        raise Error("--if-at guards setting a tag, and cannot go with --delete")
     if args.delete:
         client.untag(args.reference, args.tag)
         return {}, _says(f"removed the tag {args.tag} from {args.reference}")
-    found = client.tag(args.reference, args.tag)
+    found = client.tag(args.reference, args.tag, if_at=args.if_at)
     return found, _says(f"{found['run']}/{args.tag} is now {found['version']}")
 
 
