@@ -15,6 +15,7 @@ enum {
     LIMIT_SAFETENSORS_HEADER = 100000000, /* Bytes; the format's own limit. */
     LIMIT_DOCUMENT = 64 << 20, /* Bytes of a layout, strategy, name map, index or list of slices. */
     LIMIT_SMALL_BODY = 1 << 20, /* Bytes of a commit, tag or retention body. */
+    LIMIT_WAIT_SECONDS = 300,   /* Of wait=. */
     LIMIT_JSON_DEPTH = 64,      /* Nested arrays and objects. */
     LIMIT_GLOB = 1024,          /* Bytes in a pattern. */
     LIMIT_GLOB_STARS = 16,      /* Wildcards in a pattern. */

@@ -14,6 +14,7 @@ static const struct {
     [COUNTER_BLOBS_DAMAGED] = {"ckptd_blobs_damaged_total", "Blobs found missing or damaged."},
     [COUNTER_COMMITS] = {"ckptd_commits_total", "Versions committed."},
     [COUNTER_VERSIONS_RETIRED] = {"ckptd_versions_retired_total", "Versions deleted by retention."},
+    [COUNTER_PATCHES] = {"ckptd_patches_total", "Patches made, each by comparing two views."},
     [COUNTER_COLLECTIONS] = {"ckptd_collections_total", "Finished runs of the collector."},
     [COUNTER_COLLECTED_BYTES] = {"ckptd_collected_bytes_total", "Bytes freed by the collector."},
     [COUNTER_SCRUBBED_BYTES] = {"ckptd_scrubbed_bytes_total", "Bytes hashed again by scrub."},

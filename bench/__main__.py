@@ -7,7 +7,18 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
-from bench import clients, conversions, costs, downloads, growth, remote, report, stats, uploads
+from bench import (
+    clients,
+    conversions,
+    costs,
+    downloads,
+    following,
+    growth,
+    remote,
+    report,
+    stats,
+    uploads,
+)
 from bench.measure import Comparison, Growth, Result
 from bench.stage import Stage
 
@@ -20,6 +31,9 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "cast": downloads.cast,
     "first-byte": downloads.first_byte,
     "stats": stats.statistics,
+    "follow-slices": following.slices,
+    "follow-patch": following.patches,
+    "follow-wait": following.waiters,
     "upload": uploads.uploads,
     "mindspore-ckpt": conversions.reshard_ckpt,
     "mindspore-safetensors": conversions.reshard_safetensors,

@@ -16,6 +16,8 @@ struct store {
     struct cache *cache;             /* Models, parsed documents, compiled views and the like. */
     struct keyed_lock *commits;      /* By a version's row number, while it is proven. */
     struct keyed_lock *view_digests; /* By ETag, while a view's SHA-256 is computed. */
+    struct patch_cache *patches;
+    struct watches *watches;
     struct cleanup_queue *cleanup;
     struct upkeep *upkeep;
     struct checksum_queue *checksums;

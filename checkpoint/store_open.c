@@ -5,7 +5,9 @@
 #include "base/keyed_lock.h"
 #include "base/mem.h"
 #include "checkpoint/catalog/cleanup_queue.h"
+#include "checkpoint/catalog/watch.h"
 #include "checkpoint/export/packs/checksums.h"
+#include "checkpoint/export/patch/patch_cache.h"
 #include "checkpoint/upkeep/inventory_thread.h"
 #include "checkpoint/upkeep/upkeep.h"
 #include "storage/storage.h"
@@ -14,6 +16,9 @@ enum { DEFAULT_MEMORY_BYTES = 1 << 30, DEFAULT_OPEN_TTL_MS = 24 * 60 * 60 * 1000
 
 /* The cache takes at most a quarter of the memory budget. */
 enum { CACHE_DIVISOR = 4 };
+
+/* Patches that nobody reads take at most this part of it. */
+enum { PATCHES_DIVISOR = 32 };
 
 /* huggingface_hub refuses to download a larger file over plain HTTP. */
 #define DEFAULT_HUB_FILE_BYTES UINT64_C(50000000000)
@@ -52,8 +57,9 @@ int store_open(const struct store_options *options, struct store **out, struct e
         cache_new(store->budget, memory / CACHE_DIVISOR, &store->cache, err) < 0 ||
         open_storage(store, options, err) < 0 || keyed_lock_new(&store->commits, err) < 0 ||
         keyed_lock_new(&store->view_digests, err) < 0 ||
-        cleanup_queue_new(&store->cleanup, err) < 0 || upkeep_new(&store->upkeep, err) < 0 ||
-        checksum_queue_new(&store->checksums, err) < 0 ||
+        patch_cache_new(memory / PATCHES_DIVISOR, &store->patches, err) < 0 ||
+        watches_new(&store->watches, err) < 0 || cleanup_queue_new(&store->cleanup, err) < 0 ||
+        upkeep_new(&store->upkeep, err) < 0 || checksum_queue_new(&store->checksums, err) < 0 ||
         inventory_thread_new(&store->inventories, err) < 0) {
         store_close(store);
         return -1;
@@ -70,6 +76,8 @@ void store_close(struct store *store)
     checksum_queue_free(store->checksums);
     upkeep_free(store->upkeep);
     cleanup_queue_free(store->cleanup);
+    watches_free(store->watches);
+    patch_cache_free(store->patches);
     keyed_lock_free(store->view_digests);
     keyed_lock_free(store->commits);
     storage_close(store->storage);

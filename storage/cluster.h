@@ -11,6 +11,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "storage/index/db.h"
 
 enum {
     /* An object that no row names may be another process's upload, until it is this old. */
@@ -32,6 +33,9 @@ struct cluster {
     int (*ready)(struct cluster *cluster, struct error *err);
     /* Whether the latest trial of a write succeeded. It does not wait. */
     bool (*takes_writes)(const struct cluster *cluster);
+    /* Runs `body` outside any transaction, so that it waits for no writer and no standby. Fails at
+     * once while the index is read-only. */
+    int (*write_aside)(struct cluster *cluster, db_body_fn *body, void *context, struct error *err);
 };
 
 #endif

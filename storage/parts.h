@@ -29,6 +29,7 @@ struct storage {
 
     pthread_mutex_t leases_lock;
     struct lease *leases;
+    struct reads *reads;
 
     pthread_mutex_t witness_lock;
     int64_t witnessed; /* The count that the witness is known to have; -1 if there is none. */

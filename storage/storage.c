@@ -12,6 +12,7 @@
 #include "storage/index/garbage.h"
 #include "storage/index/write_count.h"
 #include "storage/parts.h"
+#include "storage/reads.h"
 #include "storage/soundness.h"
 
 /* Ends the listing at the first object. */
@@ -87,7 +88,7 @@ static int assemble(struct storage *storage, const struct storage_options *optio
 {
     uint8_t owner[OWNER_SIZE / 2];
 
-    if (random_fill(owner, sizeof owner, err) < 0)
+    if (random_fill(owner, sizeof owner, err) < 0 || reads_new(&storage->reads, err) < 0)
         return -1;
     hex_encode(owner, sizeof owner, storage->owner);
     if (data_dir_open(options->data_dir, options->read_only, &storage->folder, err) < 0 ||
@@ -135,6 +136,7 @@ void storage_close(struct storage *storage)
     data_dir_close(storage->folder);
     pthread_mutex_destroy(&storage->leases_lock);
     pthread_mutex_destroy(&storage->witness_lock);
+    free(storage->reads);
     free(storage);
 }
 

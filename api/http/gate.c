@@ -17,6 +17,8 @@ void gate_init(struct gate *gate, unsigned downloads, unsigned uploads, unsigned
         .most_in_flight = connections - work / 2,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
+    /* These hold a connection as those in a line do, so they take their room from the lines. */
+    gate->places[LOAD_WATCH] = gate->most_waiting / 2;
     for (size_t load = 0; load < LOAD_COUNT; load++)
         TAILQ_INIT(&gate->lines[load]);
 }
@@ -34,6 +36,11 @@ void gate_drain(struct gate *gate)
 static int refuse_draining(struct error *err)
 {
     return error_set_code(err, CODE_DRAINING, "the server is shutting down; try again shortly");
+}
+
+int gate_check_open(const struct gate *gate, struct error *err)
+{
+    return gate->draining ? refuse_draining(err) : 0;
 }
 
 int gate_enter(struct gate *gate, bool urgent, struct ticket *ticket, struct error *err)
@@ -58,10 +65,20 @@ bool gate_is_full(const struct gate *gate, enum http_load load)
     return gate->taken[load] >= gate->places[load];
 }
 
+static bool has_room_to_wait(const struct gate *gate)
+{
+    return gate->waiting[LOAD_DOWNLOAD] + gate->waiting[LOAD_WORK] + gate->taken[LOAD_WATCH] <
+           gate->most_waiting;
+}
+
+static bool has_place(const struct gate *gate, enum http_load load)
+{
+    return !gate_is_full(gate, load) && (load != LOAD_WATCH || has_room_to_wait(gate));
+}
+
 static bool may_wait(const struct gate *gate, enum http_load load)
 {
-    return load != LOAD_UPLOAD &&
-           gate->waiting[LOAD_DOWNLOAD] + gate->waiting[LOAD_WORK] < gate->most_waiting;
+    return (load == LOAD_DOWNLOAD || load == LOAD_WORK) && has_room_to_wait(gate);
 }
 
 int gate_join(struct gate *gate, enum http_load load, struct ticket *ticket, struct error *err)
@@ -70,7 +87,7 @@ int gate_join(struct gate *gate, enum http_load load, struct ticket *ticket, str
 
     pthread_mutex_lock(&gate->lock);
     ticket->load = load;
-    if (!gate_is_full(gate, load)) {
+    if (has_place(gate, load)) {
         gate->taken[load]++;
         ticket->state = TICKET_PLACED;
     } else if (may_wait(gate, load)) {
@@ -144,7 +161,7 @@ void gate_leave(struct gate *gate, struct ticket *ticket)
 
 const char *gate_load_name(enum http_load load)
 {
-    static const char *const NAMES[LOAD_COUNT] = {"light", "download", "upload", "work"};
+    static const char *const NAMES[LOAD_COUNT] = {"light", "download", "upload", "work", "watch"};
 
     return NAMES[load];
 }

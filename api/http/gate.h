@@ -41,12 +41,15 @@ struct gate {
 void gate_init(struct gate *gate, unsigned downloads, unsigned uploads, unsigned connections);
 /* Ends every wait, and refuses new requests. */
 void gate_drain(struct gate *gate);
+/* ERROR_UNAVAILABLE once that was called. */
+int gate_check_open(const struct gate *gate, struct error *err);
 
 /* Counts the request as under way. Unless it is `urgent`, that is ERROR_UNAVAILABLE while the
  * server drains or has too many. */
 int gate_enter(struct gate *gate, bool urgent, struct ticket *ticket, struct error *err);
 /* Takes a place of that kind, or else joins its line. ERROR_UNAVAILABLE if the line is full.
- * Uploads have no line, since their clients would stall in the middle of sending. */
+ * Uploads have no line, since their clients would stall in the middle of sending, and
+ * neither have watches. */
 int gate_join(struct gate *gate, enum http_load load, struct ticket *ticket, struct error *err);
 /* Returns once the ticket has its place, or after `wait_ms`. ERROR_UNAVAILABLE if the server drains
  * while it waits. */
@@ -56,7 +59,7 @@ void gate_yield(struct gate *gate, struct ticket *ticket);
 void gate_leave(struct gate *gate, struct ticket *ticket);
 
 bool gate_is_full(const struct gate *gate, enum http_load load);
-/* "download", "upload", "work" or "light". */
+/* "download", "upload", "work", "watch" or "light". */
 const char *gate_load_name(enum http_load load);
 
 #endif

@@ -22,7 +22,7 @@ enum token_scope {
 };
 
 /* Every kind but the first has a limited number of places; turn.h says who needs one. */
-enum http_load { LOAD_LIGHT, LOAD_DOWNLOAD, LOAD_UPLOAD, LOAD_WORK, LOAD_COUNT };
+enum http_load { LOAD_LIGHT, LOAD_DOWNLOAD, LOAD_UPLOAD, LOAD_WORK, LOAD_WATCH, LOAD_COUNT };
 
 enum route_flag {
     /* The handler runs before the body arrives, and calls http_request_receive. */

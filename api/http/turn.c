@@ -14,14 +14,29 @@ bool turn_is_heavy(const struct http_request *req)
     return req->ticket.state != TICKET_NO_PLACE;
 }
 
+static int check_client(struct http_request *req, struct error *err)
+{
+    req->abandoned = http_request_is_abandoned(req);
+    return req->abandoned ? error_set(err, ERROR_UNAVAILABLE, "the client has gone") : 0;
+}
+
 int turn_wait(struct http_request *req, struct error *err)
 {
     if (!turn_is_waiting(req))
         return 0;
     if (gate_wait(&req->server->gate, &req->ticket, PERIOD_MS, err) < 0)
         return -1;
-    req->abandoned = http_request_is_abandoned(req);
-    return req->abandoned ? error_set(err, ERROR_UNAVAILABLE, "the client has gone") : 0;
+    return check_client(req, err);
+}
+
+int turn_watch(struct http_request *req, struct error *err)
+{
+    struct gate *gate = &req->server->gate;
+
+    if (gate_check_open(gate, err) < 0 ||
+        (!turn_is_heavy(req) && gate_join(gate, LOAD_WATCH, &req->ticket, err) < 0))
+        return -1;
+    return check_client(req, err);
 }
 
 int turn_admit(struct http_request *req, struct error *err)

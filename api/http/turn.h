@@ -22,6 +22,10 @@ int turn_begin_download(struct http_request *req, struct error *err);
  * client has gone, which sets req->abandoned. */
 int turn_wait(struct http_request *req, struct error *err);
 
+/* For a handler that waits for a new version, before it begins to and then from time to time. It
+ * takes a watch's place, and fails as turn_wait does. */
+int turn_watch(struct http_request *req, struct error *err);
+
 bool turn_is_waiting(const struct http_request *req);
 /* Whether the request holds a place or waits for one. */
 bool turn_is_heavy(const struct http_request *req);

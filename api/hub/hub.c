@@ -67,7 +67,7 @@ static int open_revision(struct http_request *req, struct version **out, struct 
     /* A revision that cannot be a name, such as refs/pr/1, is one that does not exist. */
     if (names_check_reference(revision, err) < 0)
         error_record(err, CODE_NOT_FOUND, "%s", err->message);
-    else if (version_open(req->store, req->run, revision, NULL, out, err) < 0)
+    else if (version_open_for_reader(req->store, req->run, revision, NULL, out, err) < 0)
         *out = NULL;
     else if (version_require_committed(*out, err) < 0)
         err->kind = ERROR_NOT_FOUND;

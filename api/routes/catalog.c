@@ -1,8 +1,13 @@
 /* Listing runs and versions, manifests, and deletion. */
+#include <strings.h>
+
+#include "api/http/turn.h"
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
 #include "checkpoint/catalog/deletion.h"
 #include "checkpoint/catalog/manifest.h"
+#include "checkpoint/catalog/watch.h"
+#include "checkpoint/names.h"
 
 static int get_runs(struct http_request *req, struct error *err)
 {
@@ -26,13 +31,52 @@ static int get_versions(struct http_request *req, struct error *err)
     return http_reply_json(req, 200, body, err);
 }
 
+static int check_waiter(void *req, struct error *err)
+{
+    return turn_watch(req, err);
+}
+
+static int await_version(struct http_request *req, const char *known, struct error *err)
+{
+    uint64_t seconds = 0;
+
+    /* A version's name in its place would end every wait at once. */
+    if (known && !names_is_id(known))
+        return error_set(
+            err, ERROR_BAD_REQUEST,
+            "known= takes the \"id\" of a manifest, which is 40 hex digits, not '%.60s'", known);
+    if (http_request_number(req, "wait", 0, LIMIT_WAIT_SECONDS, &seconds, err) < 0)
+        return -1;
+    if (seconds == 0)
+        return 0;
+    if (http_request_parameter(req, "attempt"))
+        return error_set(err, ERROR_BAD_REQUEST,
+                         "wait= waits for a commit, so it takes no attempt=");
+
+    const struct watch_request request = {
+        .run = req->run,
+        .reference = http_request_capture(req, "version"),
+        .known = known ? known : "",
+        .wait_ms = (int64_t)seconds * 1000,
+        .check = check_waiter,
+        .context = req,
+    };
+
+    return watch_wait(req->store, &request, err);
+}
+
 static int get_manifest(struct http_request *req, struct error *err)
 {
+    const char *known = http_request_parameter(req, "known");
     struct version *version = NULL;
     json_t *body = NULL;
 
-    if (route_open_version(req, &version, err) < 0)
+    if (await_version(req, known, err) < 0 || route_open_version(req, &version, err) < 0)
         return -1;
+    if (known && strcasecmp(known, version->row.id) == 0) {
+        version_close(version);
+        return http_reply_empty(req, 304);
+    }
     int rc = manifest_load(req->store, &version->row, &body, err);
 
     version_close(version);
@@ -60,7 +104,7 @@ const struct http_route catalog_routes[] = {
     {"GET", "/v1/checkpoints", get_runs, "limit after", .scope = SCOPE_READ},
     {"GET", RUN_PATH, get_versions, "limit after", .scope = SCOPE_READ},
     {"DELETE", RUN_PATH, delete_versions, "dry_run", .scope = SCOPE_ADMIN},
-    {"GET", VERSION_PATH, get_manifest, "attempt", .scope = SCOPE_READ},
+    {"GET", VERSION_PATH, get_manifest, "attempt known wait", .scope = SCOPE_READ},
     {"DELETE", VERSION_PATH, delete_versions, "attempt dry_run", .scope = SCOPE_WRITE,
      .flags = ROUTE_CONDITIONAL},
     {0},

@@ -28,8 +28,8 @@ int route_open_version(struct http_request *req, struct version **out, struct er
 {
     struct version *version = NULL;
 
-    if (version_open(req->store, req->run, http_request_capture(req, "version"),
-                     http_request_parameter(req, "attempt"), &version, err) < 0)
+    if (version_open_for_reader(req->store, req->run, http_request_capture(req, "version"),
+                                http_request_parameter(req, "attempt"), &version, err) < 0)
         return -1;
     if (route_name_version(req, version->row.name, version->row.id, err) < 0) {
         version_close(version);

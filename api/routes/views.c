@@ -3,7 +3,9 @@
 
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
+#include "checkpoint/export/patch/patch_view.h"
 #include "checkpoint/export/slices.h"
+#include "checkpoint/names.h"
 #include "checkpoint/report/report.h"
 
 /* The context of each route. */
@@ -21,13 +23,27 @@ static const char *list_parameters(const void *context)
 /* What every handler here begins with. A zeroed one is safe to release. */
 struct reading {
     struct view_request request;
+    struct view_other against; /* Of a patch, whose request may name a config= as well. */
     struct version *version;
 };
 
-static bool is_view_parameter(const char *name)
+static bool is_view_parameter(const struct view_route *route, const char *name)
 {
+    if (strcmp(name, "against") == 0)
+        return route->subject != VIEW_PATCH;
     return strcmp(name, "attempt") != 0 && strcmp(name, "limit") != 0 &&
            strcmp(name, "after") != 0 && strcmp(name, "checksums") != 0;
+}
+
+static int read_against(struct http_request *req, struct view_other *out, struct error *err)
+{
+    const char *against = http_request_parameter(req, "against");
+
+    if (!against)
+        return error_set(err, ERROR_BAD_REQUEST, "a patch needs against=RUN/VERSION");
+    if (names_parse_run_version(against, out->run, out->reference, err) < 0)
+        return error_wrap(err, "against=%.200s", against);
+    return grant_require_run(&req->grant, out->run, err);
 }
 
 static int reading_init(struct reading *reading, struct http_request *req, struct error *err)
@@ -47,13 +63,15 @@ static int reading_init(struct reading *reading, struct http_request *req, struc
     for (size_t i = 0; i < req->query.count; i++) {
         const struct http_pair *pair = &req->query.items[i];
 
-        if (is_view_parameter(pair->name))
+        if (is_view_parameter(route, pair->name))
             params[query.param_count++] = (struct view_param){pair->name, pair->value};
     }
     if (view_request_parse(&query, &reading->request, err) < 0)
         return -1;
     if (*reading->request.other.run &&
         grant_require_run(&req->grant, reading->request.other.run, err) < 0)
+        return -1;
+    if (route->subject == VIEW_PATCH && read_against(req, &reading->against, err) < 0)
         return -1;
     return route_open_version(req, &reading->version, err);
 }
@@ -104,6 +122,8 @@ static int open_view(struct http_request *req, const struct reading *reading, st
 {
     if (reading->request.subject == VIEW_SLICES)
         return slices_open(reading->version, &reading->request, http_request_body(req), out, err);
+    if (reading->request.subject == VIEW_PATCH)
+        return patch_view_open(reading->version, &reading->against, &reading->request, out, err);
     return view_open(reading->version, &reading->request, out, err);
 }
 
@@ -185,6 +205,7 @@ const struct http_route view_routes[] = {
      .scope = SCOPE_READ, .load = LOAD_DOWNLOAD,
      .context = &(const struct view_route){.subject = VIEW_SLICES},
      .more_parameters = list_parameters},
+    ROUTE("/patch.safetensors", get_view, "against checksums", LOAD_DOWNLOAD, VIEW_PATCH),
     ROUTE("/tensors", get_report, "attempt limit after", LOAD_WORK, VIEW_TENSOR_LIST),
     ROUTE("/plan", get_report, "attempt limit after", LOAD_WORK, VIEW_PLAN),
     ROUTE("/stats", get_report, "attempt limit after", LOAD_WORK, VIEW_STATS),

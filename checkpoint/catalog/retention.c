@@ -9,6 +9,7 @@
 #include "base/metrics.h"
 #include "checkpoint/catalog/inventory.h"
 #include "storage/index/retention.h"
+#include "storage/reads.h"
 #include "storage/soundness.h"
 
 enum { MINUTE_MS = 60 * 1000, UNTAGGED_GRACE_MS = 60 * MINUTE_MS, LARGEST_SETTING = 1000000000 };
@@ -19,6 +20,7 @@ enum kept_reason {
     KEPT_WINDOW,
     KEPT_TAGGED,
     KEPT_UNTAGGED,
+    KEPT_READ,
     KEPT_BASE,
     KEPT_IRREPLACEABLE,
     KEPT_PENDING,
@@ -29,6 +31,7 @@ static const char *const REASON_CODES[] = {
     [KEPT_WINDOW] = "keep_every_minutes",
     [KEPT_TAGGED] = "tagged",
     [KEPT_UNTAGGED] = "recently_tagged",
+    [KEPT_READ] = "recently_read",
     [KEPT_BASE] = "incremental_base",
     [KEPT_IRREPLACEABLE] = "irreplaceable",
     [KEPT_PENDING] = "statistics_pending",
@@ -79,6 +82,7 @@ static bool choose_commits(struct retention_policy policy, struct retention_cand
         commit->kept = reason_if(place <= max_u64(policy.keep_last, 1), KEPT_LAST) |
                        reason_if(opens_window(commits, i, policy.keep_every_minutes), KEPT_WINDOW) |
                        reason_if(commit->tagged, KEPT_TAGGED) | reason_if(built_upon, KEPT_BASE) |
+                       reason_if(commit->spared, KEPT_READ) |
                        reason_if(!commit->tagged && row->untagged_at &&
                                      now - row->untagged_at < UNTAGGED_GRACE_MS,
                                  KEPT_UNTAGGED);
@@ -306,6 +310,7 @@ int retention_resume(struct store *store, const char *run, struct error *err)
     struct arena arena = {0};
     int rc = soundness_require(store->storage, err);
 
+    reads_flush(store->storage);
     if (rc == 0)
         rc = index_retention_apply(store->index, run, choose, &arena, &outcome, err);
     for (size_t i = 0; i < outcome.count; i++) {

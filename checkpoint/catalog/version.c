@@ -3,11 +3,12 @@
 #include "base/mem.h"
 #include "checkpoint/names.h"
 #include "storage/lease.h"
+#include "storage/reads.h"
 
 /* A version may be deleted or replaced between being found and being leased. The reference then
  * means another one, or none, so it is looked up again. */
 static int find_and_lease(struct version *version, const char *run, const char *reference,
-                          const char *attempt, struct error *err)
+                          const char *attempt, bool notes, struct error *err)
 {
     enum { TRIES = 16 };
     enum version_via via;
@@ -17,6 +18,9 @@ static int find_and_lease(struct version *version, const char *run, const char *
                                err) < 0)
             return -1;
         version->moving = via == VIA_TAG || via == VIA_LATEST;
+        /* This comes first, so that a version that the lease finds alive is spared. */
+        if (notes && via == VIA_ID)
+            reads_note(version->store->storage, version->row.seq);
         if (lease_take(version->store->storage, version->row.seq, &version->lease, err) == 0)
             return 0;
         if (err->kind != ERROR_NOT_FOUND)
@@ -26,8 +30,8 @@ static int find_and_lease(struct version *version, const char *run, const char *
                      reference, run);
 }
 
-int version_open(struct store *store, const char *run, const char *reference, const char *attempt,
-                 struct version **out, struct error *err)
+static int open_leased(struct store *store, const char *run, const char *reference,
+                       const char *attempt, bool notes, struct version **out, struct error *err)
 {
     struct version *version;
 
@@ -39,12 +43,24 @@ int version_open(struct store *store, const char *run, const char *reference, co
         return -1;
     version->store = store;
     atomic_init(&version->references, 1);
-    if (find_and_lease(version, run, reference, attempt, err) < 0) {
+    if (find_and_lease(version, run, reference, attempt, notes, err) < 0) {
         free(version);
         return -1;
     }
     *out = version;
     return 0;
+}
+
+int version_open(struct store *store, const char *run, const char *reference, const char *attempt,
+                 struct version **out, struct error *err)
+{
+    return open_leased(store, run, reference, attempt, false, out, err);
+}
+
+int version_open_for_reader(struct store *store, const char *run, const char *reference,
+                            const char *attempt, struct version **out, struct error *err)
+{
+    return open_leased(store, run, reference, attempt, true, out, err);
 }
 
 int version_open_unleased(struct store *store, const struct version_row *row, struct version **out,

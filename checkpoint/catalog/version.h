@@ -24,6 +24,10 @@ struct version {
  * The caller ends *out with version_close, which accepts NULL. */
 int version_open(struct store *store, const char *run, const char *reference, const char *attempt,
                  struct version **out, struct error *err);
+/* The same for a client's request. One who reads by id will be back for more, so retention then
+ * spares the version for ten minutes. */
+int version_open_for_reader(struct store *store, const char *run, const char *reference,
+                            const char *attempt, struct version **out, struct error *err);
 /* For background work: reading fails, harmlessly, once the version has been collected. */
 int version_open_unleased(struct store *store, const struct version_row *row, struct version **out,
                           struct error *err);

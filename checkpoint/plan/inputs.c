@@ -57,8 +57,8 @@ int inputs_init(struct view_inputs *inputs, struct version *version,
     }
     if (request->subject == VIEW_DIFF || !request->other.run[0])
         return 0;
-    if (version_open(store, request->other.run, request->other.reference, NULL,
-                     &inputs->config_version, err) < 0 ||
+    if (version_open_for_reader(store, request->other.run, request->other.reference, NULL,
+                                &inputs->config_version, err) < 0 ||
         version_require_committed(inputs->config_version, err) < 0)
         return error_wrap(err, "config=");
     return 0;

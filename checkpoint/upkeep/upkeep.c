@@ -4,9 +4,11 @@
 #include "base/json.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "checkpoint/export/patch/patch_cache.h"
 #include "checkpoint/upkeep/state.h"
 #include "storage/collector.h"
 #include "storage/index/audit.h"
+#include "storage/reads.h"
 #include "storage/soundness.h"
 
 enum {
@@ -108,6 +110,8 @@ void upkeep_tick(struct store *store)
     struct upkeep *upkeep = store->upkeep;
     struct error err;
 
+    reads_flush(store->storage);
+    patch_cache_trim(store->patches, collector_is_needed(store->storage));
     if (collect_expired(store, &err) < 0)
         complain(upkeep, "expiring open versions", &err);
     if (collect_if_due(store, &err) < 0)

@@ -3,9 +3,11 @@
 #include <assert.h>
 #include <pthread.h>
 
+#include "base/clock.h"
 #include "base/mem.h"
 #include "storage/index/driver.h"
 #include "storage/index/write_count.h"
+#include "storage/index/writes.h"
 
 /* Connections of one kind. There is at most one that writes, which makes writers take turns. */
 struct db_pool {
@@ -20,6 +22,8 @@ struct index {
     pthread_mutex_t lock;
     struct db_pool readers, writers;
     struct write_count write_count;
+    uint64_t writes;
+    pthread_cond_t written;
 };
 
 /* A transaction inside another could wait for the connection that its own thread holds. */
@@ -40,6 +44,7 @@ int index_open(struct db_driver *driver, bool read_only, struct index **out, str
     pthread_mutex_init(&index->lock, NULL);
     pthread_cond_init(&index->readers.returned, NULL);
     pthread_cond_init(&index->writers.returned, NULL);
+    pthread_cond_init(&index->written, NULL);
     *out = index;
     return 0;
 }
@@ -63,6 +68,7 @@ void index_close(struct index *index)
     close_all(&index->readers);
     close_all(&index->writers);
     index->driver->ops->free(index->driver);
+    pthread_cond_destroy(&index->written);
     pthread_mutex_destroy(&index->lock);
     free(index);
 }
@@ -133,6 +139,24 @@ static int try_once(struct index *index, struct db **db, enum db_mode mode, db_b
     return -1;
 }
 
+static void announce_write(struct index *index)
+{
+    pthread_mutex_lock(&index->lock);
+    index->writes++;
+    pthread_cond_broadcast(&index->written);
+    pthread_mutex_unlock(&index->lock);
+}
+
+uint64_t index_await_write(struct index *index, uint64_t seen, int64_t deadline)
+{
+    pthread_mutex_lock(&index->lock);
+    while (index->writes == seen && clock_wait_until(&index->written, &index->lock, deadline))
+        continue;
+    seen = index->writes;
+    pthread_mutex_unlock(&index->lock);
+    return seen;
+}
+
 int db_transact(struct index *index, enum db_mode mode, db_body_fn *body, void *context,
                 struct error *err)
 {
@@ -152,6 +176,8 @@ int db_transact(struct index *index, enum db_mode mode, db_body_fn *body, void *
         rc = try_once(index, &db, mode, body, context, err);
     while (rc < 0 && driver->ops->retry(driver, db, mode, ++attempt, err));
     give_back(index, pool, db);
+    if (rc == 0 && (mode == DB_WRITE || mode == DB_WRITE_FREE))
+        announce_write(index);
     transacting = outer;
     return rc;
 }

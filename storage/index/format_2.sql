@@ -56,3 +56,9 @@ CREATE TABLE model_stats (
 );
 -- 1 from a commit until the policy has acted on it in full.
 ALTER TABLE retention ADD COLUMN due BIGINT NOT NULL DEFAULT 0;
+
+-- Until when retention spares a version that was read by its id; see storage/reads.h.
+CREATE TABLE reads (
+    version BIGINT PRIMARY KEY,
+    spared_until BIGINT NOT NULL
+);

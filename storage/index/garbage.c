@@ -258,6 +258,7 @@ static int remove_version(struct garbage_removal *removal, int64_t version, bool
         "DELETE FROM inventories WHERE version = $1",
         "DELETE FROM model_stats WHERE version = $1",
         "DELETE FROM leases WHERE version = $1",
+        "DELETE FROM reads WHERE version = $1",
         "DELETE FROM versions WHERE seq = $1",
     };
     const struct db_value *args = DB_ARGS(DB_INT(version));

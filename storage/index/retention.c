@@ -129,6 +129,19 @@ int index_retention_delete(struct index *index, const char *run, struct precondi
     return 0;
 }
 
+int retention_spare(struct db *db, int64_t version, int64_t span_ms, struct error *err)
+{
+    int64_t now;
+
+    if (db_now(db, &now, err) < 0)
+        return -1;
+    return db_run(db,
+                  "INSERT INTO reads (version, spared_until) SELECT seq, $2 FROM versions"
+                  " WHERE seq = $1 ON CONFLICT (version) DO UPDATE SET spared_until = $2"
+                  " WHERE reads.spared_until < $2",
+                  DB_ARGS(DB_INT(version), DB_INT(now + span_ms)), NULL, err);
+}
+
 static int add_inventory(const struct db_row *row, void *context, struct error *err)
 {
     struct retention_pass *pass = context;
@@ -155,6 +168,7 @@ static int add_commit(const struct db_row *row, void *context, struct error *err
     *commit = (struct retention_candidate){
         .tagged = db_row_int(row, VERSION_COLUMN_COUNT) > 0,
         .weightless = db_row_int(row, VERSION_COLUMN_COUNT + 1) == 1,
+        .spared = db_row_int(row, VERSION_COLUMN_COUNT + 3) > 0,
     };
     rows_read_version(row, &commit->row);
     if (digest.size > 0 && table_get(&pass->inventories, digest.data, digest.size, &place))
@@ -164,8 +178,11 @@ static int add_commit(const struct db_row *row, void *context, struct error *err
 
 static int choose_commits(struct db *db, struct retention_pass *pass, struct error *err)
 {
+    int64_t now;
     int rc;
 
+    if (db_now(db, &now, err) < 0)
+        return -1;
     pass->commits.count = 0;
     pass->distinct = (struct row_list){.arena = pass->commits.arena};
     rc = db_query(db,
@@ -177,9 +194,10 @@ static int choose_commits(struct db *db, struct retention_pass *pass, struct err
         rc = db_query(db,
                       "SELECT " VERSION_COLUMNS ","
                       " (SELECT COUNT(*) FROM tags t WHERE t.version = v.seq), v.weightless,"
-                      " v.inventory FROM versions v WHERE v.run = $1 AND v.state = " SQL_COMMITTED
-                      " ORDER BY v.commit_order",
-                      DB_ARGS(DB_TEXT(pass->run)), add_commit, pass, err);
+                      " v.inventory, (SELECT COUNT(*) FROM reads r WHERE r.version = v.seq"
+                      " AND r.spared_until > $2) FROM versions v WHERE v.run = $1 AND v.state "
+                      "= " SQL_COMMITTED " ORDER BY v.commit_order",
+                      DB_ARGS(DB_TEXT(pass->run), DB_INT(now)), add_commit, pass, err);
     table_release(&pass->inventories);
     if (rc == 0)
         pass->final = pass->choose(pass->policy, pass->commits.items, pass->commits.count);

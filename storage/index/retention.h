@@ -1,9 +1,11 @@
 /* Rows of `retention`, and deleting the commits that a policy gives up.
- * Each call is one transaction. */
+ * Each index_ call is one transaction. */
 #ifndef STORAGE_INDEX_RETENTION_H
 #define STORAGE_INDEX_RETENTION_H
 
 #include "storage/index/versions.h"
+
+struct db;
 
 /* A field of 0 is not set. With neither set, the run has no policy. */
 struct retention_policy {
@@ -30,6 +32,7 @@ struct retention_inventory {
 struct retention_candidate {
     struct version_row row;
     bool tagged, weightless;
+    bool spared;                           /* By retention_spare. */
     struct retention_inventory *inventory; /* NULL until it is taken. */
     unsigned kept;                         /* The chooser's reasons; 0 deletes the commit. */
 };
@@ -51,6 +54,9 @@ int index_retention_put(struct index *index, const char *run, struct retention_p
                         struct precondition precondition, struct error *err);
 int index_retention_delete(struct index *index, const char *run, struct precondition precondition,
                            bool *existed, struct error *err);
+
+/* One statement, inside a transaction or not: spares the version for at least `span_ms`. */
+int retention_spare(struct db *db, int64_t version, int64_t span_ms, struct error *err);
 
 /* Appends the name of each run whose policy is due, with a NUL after it. A policy is due from a
  * commit until a final choice, or until it is changed. */

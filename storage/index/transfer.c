@@ -19,7 +19,7 @@ _Static_assert(STORAGE_FORMAT == 2, "TABLES must list every table and column of 
 #define UP_TO_4 "$1, $2, $3, $4"
 #define UP_TO_9 UP_TO_4 ", $5, $6, $7, $8, $9"
 
-/* Leases, owners and doomed objects belong to the old store's processes and disk. */
+/* Leases, reads, owners and doomed objects belong to the old store's processes and disk. */
 static const struct table_copy {
     const char *select, *insert, *kinds;
 } TABLES[] = {

@@ -250,6 +250,19 @@ static bool takes_writes(const struct cluster *cluster)
     return ((const struct heartbeat *)cluster)->takes_writes;
 }
 
+static int write_aside(struct cluster *cluster, db_body_fn *body, void *context, struct error *err)
+{
+    struct heartbeat *beat = (struct heartbeat *)cluster;
+    int rc;
+
+    pthread_mutex_lock(&beat->lock);
+    rc = beat->writable && !beat->db->broken
+             ? body(beat->db, context, err)
+             : error_set_code(err, CODE_INDEX_UNAVAILABLE, "the index takes no writes");
+    pthread_mutex_unlock(&beat->lock);
+    return rc;
+}
+
 /* False once the heartbeat is to stop. */
 static bool await_beat(struct heartbeat *beat)
 {
@@ -382,7 +395,7 @@ int heartbeat_start(struct index *index, const char *owner, struct cluster **out
 
     if (!beat)
         return -1;
-    beat->base = (struct cluster){stop, hold, release, is_held, ready, takes_writes};
+    beat->base = (struct cluster){stop, hold, release, is_held, ready, takes_writes, write_aside};
     beat->index = index;
     beat->owner = owner;
     atomic_init(&beat->takes_writes, true);

@@ -122,12 +122,12 @@ def test_nothing_that_the_standby_lacks_is_acknowledged(
 
 def test_downloads_go_on_while_the_standby_is_down(launch, store, primary, standby):
     server = launch(backend=store.backend())
-    server.put("r/v", ckpt.dumps(MODEL), 201)
+    known = server.put("r/v", ckpt.dumps(MODEL), 201).json()["id"]
     standby.stop()
     with ThreadPoolExecutor(1) as pool:
         upload = pool.submit(server.put, "r/w", ckpt.dumps(MODEL), 503)
         wait_until(lambda: primary.sql(f"SELECT pid {WAITING}"))
-        assert_identical(server.weights("r/v"), MODEL)
+        assert_identical(server.weights(f"r/{known}"), MODEL)
         assert upload.result().headers["Retry-After"]
     await_status(server, "read_only")
     assert "standby" in server.post("r/v/commit", 503).json()["detail"]
@@ -156,6 +156,16 @@ def test_a_commit_whose_wait_was_cut_succeeds_once_the_standby_has_it(
     primary.stop()
     standby.sql("SELECT pg_promote()")
     assert standby.sql("SELECT COUNT(*) FROM version_records", store.schema) == "1"
+
+
+def test_a_read_by_id_from_a_read_only_database_is_noted_once_it_can_be(launch, store, primary):
+    server = launch(backend=store.backend())
+    known = server.put("r/v", ckpt.dumps(MODEL), 201).json()["id"]
+    primary.configure("default_transaction_read_only", "on")
+    assert_identical(server.weights(f"r/{known}"), MODEL)
+    assert store.sql("SELECT COUNT(*) FROM reads") == "0"
+    primary.configure("default_transaction_read_only", "off")
+    wait_until(lambda: store.sql("SELECT COUNT(*) FROM reads") == "1")
 
 
 def test_a_download_from_a_read_only_database_is_safe_from_the_collector(launch, store, primary):

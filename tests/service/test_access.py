@@ -80,6 +80,7 @@ def test_a_refusal_does_not_tell_what_exists(guarded):
             assert details[0].replace("other/net", "other/nil") == details[1]
     for run in ("other~net", "other~nil"):
         guarded.get(f"team~net/v/diff?against={run}/v", 403, **POD)
+        guarded.get(f"team~net/v/patch.safetensors?against={run}/v", 403, **POD)
         guarded.get(f"team~net/v/weights.tar?pack=hf&config={run}/v", 403, **POD)
         guarded.get(f"team~absent/v/plan?engine=vllm&tp=1&rank=0&config={run}/v", 403, **POD)
     foreign_id = guarded.get("other~net/v", **ROOT).json()["id"]

@@ -5,6 +5,7 @@
 #include "checkpoint/catalog/listing.h"
 #include "checkpoint/catalog/retention.h"
 #include "checkpoint/catalog/tags.h"
+#include "checkpoint/catalog/version.h"
 #include "checkpoint/commit/commit.h"
 #include "tests/unit/checkpoint/upload_samples.h"
 
@@ -91,11 +92,43 @@ static void test_a_version_is_spared_for_an_hour_after_its_tag_moves_on(void **s
     assert_kept(*state, "db");
 }
 
+static void read_after(struct store *store, int seconds, const char *reference, char *id)
+{
+    struct version *version = NULL;
+    struct error err;
+
+    clock_shift_ms((int64_t)seconds * 1000);
+    assert_ok(version_open_for_reader(store, "run", reference, NULL, &version, &err));
+    memcpy(id, version->row.id, VERSION_ID_SIZE);
+    version_close(version);
+}
+
+static void test_a_version_is_spared_for_ten_minutes_after_its_last_read_by_id(void **state)
+{
+    char id[VERSION_ID_SIZE];
+
+    set_policy(*state, "{\"keep_last\": 1}");
+    commit_after(*state, 0, "a");
+    read_after(*state, 0, "a", id);
+    commit_after(*state, 0, "b");
+    assert_kept(*state, "b");
+    read_after(*state, 0, "latest", id);
+    read_after(*state, 0, id, id);
+    read_after(*state, 300, id, id);
+    /* This one is not written, since the one before has paid for it. */
+    read_after(*state, 40, id, id);
+    commit_after(*state, 10, "c");
+    assert_kept(*state, "cb");
+    commit_after(*state, 1, "d");
+    assert_kept(*state, "d");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SAMPLE_TEST(test_the_first_commit_of_each_window_stays_and_so_does_the_newest),
         SAMPLE_TEST(test_a_version_is_spared_for_an_hour_after_its_tag_moves_on),
+        SAMPLE_TEST(test_a_version_is_spared_for_ten_minutes_after_its_last_read_by_id),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);

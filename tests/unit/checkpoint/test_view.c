@@ -7,6 +7,9 @@
 #include "checkpoint/catalog/documents.h"
 #include "checkpoint/commit/commit.h"
 #include "checkpoint/export/packs/hub.h"
+#include "checkpoint/export/patch/patch_cache.h"
+#include "checkpoint/export/patch/patch_view.h"
+#include "checkpoint/export/slices.h"
 #include "checkpoint/report/report.h"
 #include "tests/unit/check.h"
 #include "tests/unit/checkpoint/upload_samples.h"
@@ -28,6 +31,8 @@ static const struct request {
     {VIEW_WEIGHTS_TAR, NULL, {{"pack", "hf"}, {"shard_size", "9K"}, {"config", "run/v"}}},
     {VIEW_TENSOR, "t1", {{"slice", ":,5:6000"}, {"format", "npy"}}},
     {VIEW_TENSOR, "t1", {{"slice", "0,7:"}, {"layout", "three"}, {"rank", "1"}}},
+    {VIEW_SLICES, NULL, {{"layout", "three"}, {"rank", "1"}}},
+    {VIEW_PATCH, NULL, {{"name_map", "map"}}},
     {VIEW_TENSOR_LIST, NULL, {{"name_map", "map"}}},
     {VIEW_PLAN, NULL, {{"layout", "three"}, {"rank", "0"}, {"exclude", "t2"}, {"name_map", "map"}}},
     {VIEW_DIFF, NULL, {{"against", "run/whole"}}},
@@ -96,6 +101,9 @@ static struct version *fill_store(struct store *store)
     commit(store, "v",
            (struct commit_options){.layout = "two", .ranks = 2, .allow_equal_slices = true});
     sample_safetensors(&file, wholes, COUNT_OF(wholes));
+    /* Its first tensor differs from that of "v" in a few places only. */
+    for (size_t i = 0; i < 9000; i++)
+        file.data[file.size - 9006 + i] = sample_byte(1, i % 4500) ^ (i % 7 == 0);
     put_file(store, "whole", "model.safetensors", &file);
     commit(store, "whole", (struct commit_options){0});
     assert_ok(version_open(store, "run", "v", NULL, &version, &err));
@@ -127,6 +135,22 @@ static int drain(struct view *view, struct buffer *out, struct error *err)
     return rc;
 }
 
+/* A patch is made anew each time. */
+static int open_any(struct version *version, const struct view_request *request, struct view **out,
+                    struct error *err)
+{
+    static const char list[] =
+        "{\"slices\": [{\"tensor\": \"t1\", \"slice\": \":,9:\"}, {\"tensor\": \"t2\"}]}";
+
+    patch_cache_trim(version->store->patches, true);
+    if (request->subject == VIEW_PATCH)
+        return patch_view_open(version, &(struct view_other){"run", "whole"}, request, out, err);
+    if (request->subject == VIEW_SLICES)
+        return slices_open(version, request, (struct bytes){(const uint8_t *)list, strlen(list)},
+                           out, err);
+    return view_open(version, request, out, err);
+}
+
 typedef int answer_fn(struct version *version, const struct view_request *request,
                       struct buffer *out, struct error *err);
 
@@ -145,7 +169,7 @@ static int answer(struct version *version, const struct view_request *request, s
     else if (request->subject == VIEW_DIFF)
         rc = report_diff(version, request, &reply, err);
     else
-        return view_open(version, request, &view, err) < 0 ? -1 : drain(view, out, err);
+        return open_any(version, request, &view, err) < 0 ? -1 : drain(view, out, err);
     if (rc == 0)
         rc = json_append(out, reply, err);
     json_decref(reply);
@@ -169,8 +193,8 @@ static int answer_hub(struct version *version, const struct view_request *reques
     return rc;
 }
 
-static void fail_each_allocation(answer_fn *ask, struct version *version,
-                                 const struct view_request *request)
+static void fail_each(enum fault_kind kind, answer_fn *ask, struct version *version,
+                      const struct view_request *request)
 {
     struct buffer expected = {0};
     struct error err;
@@ -181,12 +205,12 @@ static void fail_each_allocation(answer_fn *ask, struct version *version,
         struct buffer got = {0};
         int rc;
 
-        fault_arm(FAULT_ALLOC, nth, false);
+        fault_arm(kind, nth, false);
         rc = ask(version, request, &got, &err);
         faulted = fault_disarm();
         assert_true(faulted || (rc == 0 && nth > 1));
         if (rc < 0) {
-            assert_int_equal(err.kind, ERROR_NO_MEMORY);
+            assert_int_equal(err.kind, kind == FAULT_ALLOC ? ERROR_NO_MEMORY : ERROR_IO);
         } else {
             assert_int_equal(got.size, expected.size);
             assert_memory_equal(got.data, expected.data, got.size);
@@ -196,16 +220,18 @@ static void fail_each_allocation(answer_fn *ask, struct version *version,
     buffer_release(&expected);
 }
 
-static void test_a_failed_allocation_gives_an_error_or_the_right_answer(void **state)
+static void test_a_fault_gives_an_error_or_the_right_answer(void **state)
 {
     struct version *version = fill_store(*state);
 
     for (size_t i = 0; i < COUNT_OF(requests); i++) {
         struct view_request request = spec_of(&requests[i]);
 
-        fail_each_allocation(answer, version, &request);
+        fail_each(FAULT_ALLOC, answer, version, &request);
+        if (request.subject == VIEW_PATCH)
+            fail_each(FAULT_IO, answer, version, &request);
     }
-    fail_each_allocation(answer_hub, version, NULL);
+    fail_each(FAULT_ALLOC, answer_hub, version, NULL);
     version_close(version);
 }
 
@@ -222,7 +248,7 @@ static void test_reads_in_any_order_give_the_same_bytes(void **state)
         struct view *view;
 
         assert_ok(answer(version, &request, &whole, &err));
-        assert_ok(view_open(version, &request, &view, &err));
+        assert_ok(open_any(version, &request, &view, &err));
         for (int round = 0; round < 300; round++) {
             uint64_t offset = check_random_below(&seed, view_info(view)->size);
             size_t size = min_u64(1 + check_random_below(&seed, sizeof block),
@@ -240,7 +266,7 @@ static void test_reads_in_any_order_give_the_same_bytes(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        SAMPLE_TEST(test_a_failed_allocation_gives_an_error_or_the_right_answer),
+        SAMPLE_TEST(test_a_fault_gives_an_error_or_the_right_answer),
         SAMPLE_TEST(test_reads_in_any_order_give_the_same_bytes),
     };
 

@@ -1,7 +1,9 @@
 """The client. A `reference` is RUN/VERSION, where a tag, an id or `latest` may stand for the
 version when reading. `**view` and `**options` are the API's query parameters."""
 
+import math
 import os
+import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -11,6 +13,7 @@ from ckptd import folders, names
 from ckptd.arrays import Framework, RawTensor, from_raw
 from ckptd.download import Download
 from ckptd.errors import NotCommitted, ServerError
+from ckptd.follow import follow
 from ckptd.payload import FilePayload, MemoryPayload, Payload, tensors_payload
 from ckptd.pulled import PulledFolder
 from ckptd.slices import Slice, read_slices
@@ -19,6 +22,9 @@ from ckptd.upload import FileUpload, Progress, open_manifest
 
 Json = dict[str, Any]
 PathLike = str | os.PathLike[str]
+
+# Seconds for which one request waits. Proxies often cut a connection that is silent for 60.
+_LONGEST_WAIT = 25
 
 
 class Client:
@@ -43,6 +49,7 @@ class Client:
         self._http = Transport(url, token, ca_file, timeout, retries)
         self._headers = {"Checkpoint-Key": key.hex()} if key else {}
         self.url, self.verify, self.jobs = self._http.url, verify, jobs
+        self._longest_wait = min(_LONGEST_WAIT, timeout / 2)
 
     def __enter__(self) -> "Client":
         return self
@@ -190,6 +197,33 @@ class Client:
         if view.get("config"):
             view["config"] = self.pin(view["config"])
         read_slices(self, self.pin(reference), items, **view)
+
+    def wait(self, reference: str, known: str | None, seconds: float = math.inf) -> Json | None:
+        """The manifest, once the reference means a committed version whose id is not `known`; or
+        None after `seconds`. With no `known`, the version need not exist yet."""
+        path, deadline = names.version_path(reference), time.monotonic() + seconds
+        while True:
+            span = math.ceil(max(0, min(deadline - time.monotonic(), self._longest_wait)))
+            try:
+                manifest = self._http.json("GET", path, {"known": known, "wait": span})
+                if manifest["id"]:
+                    return manifest
+            except ServerError as error:
+                if error.status != 304 and (known or error.code != "not_found"):
+                    raise
+            if time.monotonic() >= deadline:
+                return None
+
+    def follow(
+        self, reference: str, framework: Framework = "numpy", *, in_place: bool = False, **view: Any
+    ) -> Iterator[tuple[Json, dict[str, Any]]]:
+        """Yields the manifest and the tensors of the present version, and then of each that the
+        reference has moved to when the caller asks again. It fetches only what changed.
+
+        With `in_place` the tensors are not copied: the next step changes them, and the caller
+        must not.
+        """
+        return follow(self, reference, framework, in_place, view)
 
     def read_file(self, reference: str, path: str, *, attempt: str | None = None) -> bytes:
         path = names.file_path(reference, path)

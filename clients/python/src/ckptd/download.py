@@ -73,6 +73,7 @@ class Download:
         self._next, self._unread, self._offset = 0, memoryview(b""), 0
         self._threads = ThreadPoolExecutor(1)
         self._checking: Future[bool] | None = None
+        self.metadata: dict[str, str] = {}  # Set by tensors().
 
     def __enter__(self) -> "Download":
         return self
@@ -207,8 +208,8 @@ class Download:
         """Decodes a safetensors view while it arrives."""
         text = self.read(int.from_bytes(self.read(8), "little"))
         entries: dict[str, Any] = json.loads(bytes(text))
-        metadata = entries.pop("__metadata__", {})
+        self.metadata = entries.pop("__metadata__", {})
         for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
             start, end = entry["data_offsets"]
-            data, int4 = self.read(end - start), metadata.get(name) == "Int4"
+            data, int4 = self.read(end - start), self.metadata.get(name) == "Int4"
             yield name, RawTensor(entry["dtype"], tuple(entry["shape"]), data, int4)

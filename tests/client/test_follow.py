@@ -1,0 +1,70 @@
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import ckptd
+from support.patches import stepped
+from support.tensors import assert_identical, patterned, patterned_model
+
+FIRST = patterned_model({"embed": (700, 1024), "norm": (48,), "gone": (3,), "one": ()}, "BF16")
+SECOND = stepped(FIRST, 0.01) | {"added": patterned("added", (5, 2), "I64")}
+del SECOND["gone"]
+THIRD = stepped(SECOND, 0.00001, seed=1)
+
+
+def assert_next(steps, name, expected):
+    manifest, tensors = next(steps)
+    assert manifest["version"] == name
+    assert_identical(tensors, expected)
+    return tensors
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_follower_fetches_patches_and_skips_what_it_missed(client, relay, in_place):
+    client.push(FIRST, "r/a")
+    steps = ckptd.Client(relay.url).follow("r/latest", in_place=in_place)
+    first = assert_next(steps, "a", FIRST)
+    relay.carried["down"] = 0
+    client.push(SECOND, "r/b")
+    assert_next(steps, "b", SECOND)
+    client.push(FIRST, "r/skipped")
+    client.push(THIRD, "r/c")
+    assert_next(steps, "c", THIRD)
+    assert relay.carried["down"] < 0.04 * FIRST["embed"].nbytes
+    assert first["embed"].tobytes() == (THIRD if in_place else FIRST)["embed"].tobytes()
+
+
+def test_it_may_start_before_the_run_and_takes_view_parameters(client):
+    steps = client.follow("r/latest", include="embed", dtype="f32")
+    with ThreadPoolExecutor() as pool:
+        for name, tensors in (("a", FIRST), ("b", SECOND)):
+            step = pool.submit(assert_next, steps, name, {"embed": tensors["embed"].astype("f4")})
+            client.push(tensors, f"r/{name}")
+            step.result(60)
+
+
+def test_it_loads_whole_when_its_base_is_gone(client):
+    client.push(FIRST, "r/a")
+    steps = client.follow("r/latest")
+    next(steps)
+    client.push(SECOND, "r/b")
+    client.delete("r/a")
+    assert_next(steps, "b", SECOND)
+
+
+@pytest.mark.parametrize("in_place", [False, True])
+def test_a_base_that_was_written_to_does_not_reach_the_next_version(client, in_place):
+    client.push(FIRST, "r/a")
+    steps = client.follow("r/latest", in_place=in_place)
+    next(steps)[1]["embed"][300] = 5
+    client.push(SECOND, "r/b")
+    assert_next(steps, "b", SECOND)
+
+
+def test_waiting_ends_with_the_news_or_with_none(client):
+    assert client.wait("r/latest", None, 0) is None
+    known = client.push(FIRST, "r/a")["id"]
+    assert client.wait("r/latest", known, 0.2) is None
+    assert client.wait("r/latest", "0" * 40)["id"] == known
+    with pytest.raises(ckptd.ServerError):
+        client.wait("other/latest", known)
