@@ -41,7 +41,7 @@ static const struct request {
 static void put_document(struct store *store, enum document_kind kind, const char *name,
                          const char *text)
 {
-    struct document_request request = {kind, name, DOCUMENT_ALL_RUNS, NULL};
+    struct document_request request = {.kind = kind, .name = name, .token_runs = DOCUMENT_ALL_RUNS};
     struct bytes body = {(const uint8_t *)text, strlen(text)};
     struct error err;
     json_t *summary;
