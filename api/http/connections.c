@@ -20,6 +20,7 @@ enum {
 };
 
 struct connection {
+    struct connections *set;
     int socket;
     char *target;
     atomic_bool working, heavy;
@@ -33,6 +34,7 @@ struct connection {
 struct connections {
     unsigned limit;
     int64_t idle_ms;
+    atomic_uint engaged;
     pthread_t watcher;
     pthread_mutex_t lock;
     pthread_cond_t wake;
@@ -119,12 +121,17 @@ void connections_free(struct connections *set)
     free(set);
 }
 
+static bool is_engaged(const struct connection *connection)
+{
+    return connection->working || connection->heavy;
+}
+
 static struct connection *find_quietest(struct connections *set)
 {
     struct connection *quietest = NULL;
 
     for (struct connection *at = LIST_FIRST(&set->all); at; at = LIST_NEXT(at, link))
-        if (!at->cut && !at->working && !at->heavy &&
+        if (!at->cut && !is_engaged(at) &&
             (!quietest || at->advanced_at_ms <= quietest->advanced_at_ms))
             quietest = at;
     return quietest;
@@ -152,6 +159,7 @@ struct connection *connections_add(struct connections *set, int socket, struct e
 
     if (!connection)
         return NULL;
+    connection->set = set;
     connection->socket = socket;
     pthread_mutex_lock(&set->lock);
     if (set->live >= set->limit)
@@ -168,6 +176,7 @@ void connections_remove(struct connections *set, struct connection *connection)
     pthread_mutex_lock(&set->lock);
     LIST_REMOVE(connection, link);
     set->live -= !connection->cut;
+    set->engaged -= is_engaged(connection);
     pthread_mutex_unlock(&set->lock);
     free(connection->target);
     free(connection);
@@ -180,6 +189,11 @@ unsigned connections_count(struct connections *set)
 
     pthread_mutex_unlock(&set->lock);
     return live;
+}
+
+unsigned connections_engaged(const struct connections *set)
+{
+    return set->engaged;
 }
 
 void connection_keep_target(struct connection *connection, const char *target)
@@ -197,6 +211,7 @@ const char *connection_target(const struct connection *connection)
 
 void connection_begin_work(struct connection *connection)
 {
+    connection->set->engaged += !is_engaged(connection);
     connection->working = true;
 }
 
@@ -205,6 +220,7 @@ void connection_end_work(struct connection *connection, bool heavy)
     connection->advanced_at_ms = steady_ms();
     connection->heavy = heavy;
     connection->working = false;
+    connection->set->engaged -= !heavy;
 }
 
 bool connection_is_gone(const struct connection *connection)

@@ -27,6 +27,8 @@ void connections_free(struct connections *set);
 struct connection *connections_add(struct connections *set, int socket, struct error *err);
 void connections_remove(struct connections *set, struct connection *connection);
 unsigned connections_count(struct connections *set);
+/* Those that no new connection may displace: the server works for them, or they are heavy. */
+unsigned connections_engaged(const struct connections *set);
 
 /* The target of the newest request line. The connection owns the copy, because libmicrohttpd does
  * not report the end of a request whose line it refuses. It is NULL if memory ran out. */

@@ -14,7 +14,7 @@ void gate_init(struct gate *gate, unsigned downloads, unsigned uploads, unsigned
     *gate = (struct gate){
         .places = {[LOAD_DOWNLOAD] = downloads, [LOAD_UPLOAD] = uploads, [LOAD_WORK] = work},
         .most_waiting = spare - 2 * work,
-        .most_in_flight = connections - work / 2,
+        .most_engaged = connections - work / 2,
         .lock = PTHREAD_MUTEX_INITIALIZER,
     };
     /* These hold a connection as those in a line do, so they take their room from the lines. */
@@ -43,10 +43,12 @@ int gate_check_open(const struct gate *gate, struct error *err)
     return gate->draining ? refuse_draining(err) : 0;
 }
 
-int gate_enter(struct gate *gate, bool urgent, struct ticket *ticket, struct error *err)
+int gate_enter(struct gate *gate, bool urgent, unsigned engaged, struct ticket *ticket,
+               struct error *err)
 {
     /* Counted before the flag is read, so a drain that sees no request has missed none. */
-    bool crowded = ++gate->in_flight > gate->most_in_flight;
+    gate->in_flight++;
+    bool crowded = engaged > gate->most_engaged;
     bool draining = gate->draining;
 
     ticket->in_flight = urgent || !(crowded || draining);
@@ -57,7 +59,7 @@ int gate_enter(struct gate *gate, bool urgent, struct ticket *ticket, struct err
         return refuse_draining(err);
     return error_set_code(err, CODE_BUSY,
                           "the server is at its limit of %u requests at once; try again shortly",
-                          gate->most_in_flight);
+                          gate->most_engaged);
 }
 
 bool gate_is_full(const struct gate *gate, enum http_load load)

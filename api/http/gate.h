@@ -27,7 +27,7 @@ struct ticket {
 
 struct gate {
     unsigned places[LOAD_COUNT];
-    unsigned most_waiting, most_in_flight;
+    unsigned most_waiting, most_engaged;
     /* Anybody may read these. */
     atomic_uint taken[LOAD_COUNT], waiting[LOAD_COUNT];
     atomic_uint in_flight;
@@ -45,8 +45,9 @@ void gate_drain(struct gate *gate);
 int gate_check_open(const struct gate *gate, struct error *err);
 
 /* Counts the request as under way. Unless it is `urgent`, that is ERROR_UNAVAILABLE while the
- * server drains or has too many. */
-int gate_enter(struct gate *gate, bool urgent, struct ticket *ticket, struct error *err);
+ * server drains, or if too many connections are `engaged` (see connections.h). */
+int gate_enter(struct gate *gate, bool urgent, unsigned engaged, struct ticket *ticket,
+               struct error *err);
 /* Takes a place of that kind, or else joins its line. ERROR_UNAVAILABLE if the line is full.
  * Uploads have no line, since their clients would stall in the middle of sending, and
  * neither have watches. */

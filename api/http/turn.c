@@ -1,5 +1,6 @@
 #include "api/http/turn.h"
 
+#include "api/http/connections.h"
 #include "api/http/server.h"
 
 enum { PERIOD_MS = 2000, SMALL_DOWNLOAD = 1 << 20 };
@@ -46,7 +47,8 @@ int turn_admit(struct http_request *req, struct error *err)
 
     if (req->route->flags & ROUTE_PROBE)
         return 0;
-    if (gate_enter(gate, http_request_is_hub_lookup(req), &req->ticket, err) < 0)
+    if (gate_enter(gate, http_request_is_hub_lookup(req),
+                   connections_engaged(req->server->connections), &req->ticket, err) < 0)
         return -1;
     if (load == LOAD_LIGHT || load == LOAD_DOWNLOAD)
         return 0;

@@ -79,7 +79,10 @@ def test_idle_connections_past_the_limit_lock_nobody_out(launch, sockets):
     server.put("r/v", DATA)
     download = stall_download(server, sockets)
     idle = [sockets(wire.connect(server)) for _ in range(320)]
+    for _ in range(40):
+        sockets(wire.begin(server, "GET", "/openapi.json", {"Content-Length": 5}))
     server.get("/healthz")
+    server.get("r/v")
     assert wire.metrics(server)["ckptd_http_connections"] <= 40
     wire.wait_for_close(idle[0])
     assert download.read() == DATA
