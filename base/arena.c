@@ -105,7 +105,7 @@ static void free_blocks(struct arena_block *block)
     while (block) {
         struct arena_block *next = block->next;
 
-        free(block);
+        mem_free(block);
         block = next;
     }
 }

@@ -4,15 +4,24 @@
 #include <pthread.h>
 #include <sys/mman.h>
 
+#include "base/account.h"
+#include "base/checked.h"
 #include "base/clock.h"
 #include "base/fault.h"
 #include "base/mem.h"
 
 /* Spare buffers save a steady stream the page faults of fresh memory. */
-enum { SPARE_COUNT = 32, SPARE_BYTES = 48 << 20 };
+enum { SPARE_COUNT = 32, SPARE_BYTES = 48 << 20, SPARE_DIVISOR = 8 };
 
 /* A holder has buffers too, and would wait for itself if it could take the last HOLD_MARGIN. */
 enum { HOLD_STEP = 1 << 20, HOLD_MARGIN = 16 << 20, HOLD_WAIT_MS = 10000 };
+
+enum {
+    IDLE_DIVISOR = 8,  /* A budget of which no more than this part is used counts as idle. */
+    GRANT_DIVISOR = 4, /* A grant is at least this part of the budget, if that much is free. */
+    SHORT_STALL_MS = 1000,
+    LONG_STALL_MS = 30000,
+};
 
 struct spare {
     void *buffer;
@@ -26,6 +35,12 @@ struct budget {
     uint64_t wakes; /* Counts the broadcasts of `refunded`, so that none is missed. */
     bool (*reclaim)(void *context);
     void *reclaim_context;
+    struct budget_turn *queue; /* In the order in which they are served. */
+    uint64_t tickets;
+    int64_t moved_ms;    /* When the queue was last granted anything. */
+    uint64_t growing;    /* The ticket that got it, until that turn ends. */
+    unsigned overdrafts; /* The turns that may now pass the limit. */
+    size_t overdrawn_to; /* What was used when the last of them ended; 0 once all fits again. */
     struct spare spares[SPARE_COUNT]; /* The oldest first. */
     size_t spare_count, spare_bytes;
 };
@@ -75,32 +90,204 @@ static bool reclaim_some(struct budget *budget)
     return freed || budget->wakes != wakes;
 }
 
+/* The functions from here to decide are called and left with the lock held. */
+static size_t room(const struct budget *budget)
+{
+    return budget->limit - min_u64(budget->used, budget->limit);
+}
+
+static bool make_room(struct budget *budget, size_t size)
+{
+    while (size > room(budget) && reclaim_some(budget))
+        continue;
+    return size <= room(budget);
+}
+
+static void wake(struct budget *budget)
+{
+    budget->wakes++;
+    pthread_cond_broadcast(&budget->refunded);
+}
+
+/* A turn that was never refused has no ticket yet, and comes last. */
+static bool goes_before(const struct budget_turn *a, const struct budget_turn *b)
+{
+    return a->insists != b->insists ? a->insists : !b->ticket || a->ticket < b->ticket;
+}
+
+static void enqueue(struct budget *budget, struct budget_turn *turn, size_t need)
+{
+    struct budget_turn **link = &budget->queue;
+
+    if (!turn->ticket)
+        turn->ticket = ++budget->tickets;
+    while (*link && goes_before(*link, turn))
+        link = &(*link)->next;
+    turn->need = need;
+    turn->queued_ms = clock_steady_ms();
+    turn->next = *link;
+    *link = turn;
+}
+
+static void dequeue(struct budget *budget, struct budget_turn *turn)
+{
+    struct budget_turn **link = &budget->queue;
+
+    while (*link != turn)
+        link = &(*link)->next;
+    *link = turn->next;
+    pthread_cond_broadcast(&budget->refunded);
+}
+
+static int64_t stalled_ms(const struct budget *budget, const struct budget_turn *turn)
+{
+    return clock_steady_ms() -
+           (turn->queued_ms > budget->moved_ms ? turn->queued_ms : budget->moved_ms);
+}
+
+/* Those who insist may hold memory while they wait, so in the end each of them is let through. */
+static bool may_overdraw(const struct budget *budget, const struct budget_turn *turn)
+{
+    int64_t stalled = stalled_ms(budget, turn);
+
+    if (turn->insists && stalled >= LONG_STALL_MS)
+        return true;
+    if (budget->overdrafts > 0)
+        return false;
+    if (budget->used <= budget->limit / IDLE_DIVISOR)
+        return true;
+    return turn->insists && ((budget->used <= budget->limit && stalled >= SHORT_STALL_MS) ||
+                             budget->used + turn->need <= budget->overdrawn_to);
+}
+
+static enum budget_answer decide(struct budget *budget, struct budget_turn *turn, size_t *charged)
+{
+    bool stalled = stalled_ms(budget, turn) >= LONG_STALL_MS;
+    size_t grant = max_u64(3 * turn->need, budget->limit / GRANT_DIVISOR);
+
+    /* A first in line that cannot be served holds up the others only for so long. */
+    if (budget->queue != turn && !turn->insists && !stalled)
+        return BUDGET_NOT_YET;
+    /* Turns that grow side by side in little room would only get each other refused. */
+    if (budget->growing && room(budget) < grant &&
+        clock_steady_ms() - budget->moved_ms < SHORT_STALL_MS)
+        return BUDGET_NOT_YET;
+    /* The need is what a run got as far as. More room than that keeps the runs few. */
+    if (!make_room(budget, 2 * turn->need) && room(budget) < turn->need) {
+        if (!may_overdraw(budget, turn))
+            return stalled && !turn->insists ? BUDGET_BUSY : BUDGET_NOT_YET;
+        grant = budget->limit;
+        turn->overdraws = true;
+        budget->overdrafts++;
+    }
+    grant = min_u64(grant, room(budget));
+    budget->used += grant;
+    *charged += grant;
+    budget->growing = turn->ticket;
+    budget->moved_ms = clock_steady_ms();
+    return BUDGET_GRANTED;
+}
+
+bool budget_grow(struct budget *budget, struct budget_turn *turn, size_t size)
+{
+    bool granted;
+
+    pthread_mutex_lock(&budget->lock);
+    granted =
+        turn->insists || turn->overdraws || !budget->queue || !goes_before(budget->queue, turn);
+    granted = granted && (make_room(budget, size) || turn->overdraws);
+    if (granted)
+        budget->used += size;
+    pthread_mutex_unlock(&budget->lock);
+    return granted;
+}
+
+void budget_queue(struct budget *budget, struct budget_turn *turn, size_t need)
+{
+    pthread_mutex_lock(&budget->lock);
+    enqueue(budget, turn, need);
+    pthread_mutex_unlock(&budget->lock);
+}
+
+enum budget_answer budget_await(struct budget *budget, struct budget_turn *turn, int64_t wait_ms,
+                                size_t *charged)
+{
+    int64_t deadline = clock_steady_ms() + wait_ms;
+    enum budget_answer answer;
+
+    pthread_mutex_lock(&budget->lock);
+    do {
+        answer = decide(budget, turn, charged);
+    } while (answer == BUDGET_NOT_YET &&
+             clock_wait_until(&budget->refunded, &budget->lock, deadline));
+    pthread_mutex_unlock(&budget->lock);
+    return answer;
+}
+
+void budget_dequeue(struct budget *budget, struct budget_turn *turn)
+{
+    pthread_mutex_lock(&budget->lock);
+    dequeue(budget, turn);
+    pthread_mutex_unlock(&budget->lock);
+}
+
+void budget_end_turn(struct budget *budget, struct budget_turn *turn)
+{
+    if (!turn->ticket)
+        return;
+    pthread_mutex_lock(&budget->lock);
+    if (budget->growing == turn->ticket)
+        budget->growing = 0;
+    if (turn->overdraws) {
+        turn->overdraws = false;
+        budget->overdrafts--;
+        budget->overdrawn_to = budget->used;
+    }
+    wake(budget);
+    pthread_mutex_unlock(&budget->lock);
+}
+
+int budget_fail_busy(struct error *err)
+{
+    return error_set_code(err, CODE_BUSY,
+                          "the server's memory budget is in use; try again shortly, or raise "
+                          "--memory-bytes");
+}
+
 int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct error *err)
 {
     int64_t deadline = clock_steady_ms() + wait_ms;
-    bool may_wait = wait_ms > 0;
     bool fits;
 
     if (size > budget->limit)
         return error_set(err, ERROR_TOO_LARGE,
                          "this needs %zu bytes of memory and the server's budget is %zu", size,
                          budget->limit);
+    /* Or the thread could wait for the room that was set aside for it. */
+    account_settle();
     pthread_mutex_lock(&budget->lock);
-    while (size > budget->limit - budget->used) {
-        if (reclaim_some(budget))
-            continue;
-        if (!may_wait)
-            break;
-        may_wait = clock_wait_until(&budget->refunded, &budget->lock, deadline);
+    fits = make_room(budget, size);
+    if (!fits && wait_ms > 0) {
+        /* Its place in the queue keeps work that can run again from taking what comes free. */
+        struct budget_turn turn = {.insists = true};
+
+        enqueue(budget, &turn, size);
+        while (!fits && clock_wait_until(&budget->refunded, &budget->lock, deadline))
+            fits = make_room(budget, size);
+        dequeue(budget, &turn);
     }
-    fits = size <= budget->limit - budget->used;
     if (fits)
         budget->used += size;
     pthread_mutex_unlock(&budget->lock);
-    if (!fits)
-        return error_set_code(err, CODE_BUSY,
-                              "the server's memory budget is in use; try again shortly");
-    return 0;
+    return fits ? 0 : budget_fail_busy(err);
+}
+
+void budget_overdraw(struct budget *budget, size_t size)
+{
+    pthread_mutex_lock(&budget->lock);
+    (void)make_room(budget, size);
+    budget->used += size;
+    pthread_mutex_unlock(&budget->lock);
 }
 
 void budget_refund(struct budget *budget, size_t size)
@@ -108,8 +295,9 @@ void budget_refund(struct budget *budget, size_t size)
     pthread_mutex_lock(&budget->lock);
     assert(size <= budget->used);
     budget->used -= size;
-    budget->wakes++;
-    pthread_cond_broadcast(&budget->refunded);
+    if (budget->used <= budget->limit)
+        budget->overdrawn_to = 0;
+    wake(budget);
     pthread_mutex_unlock(&budget->lock);
 }
 
@@ -169,11 +357,15 @@ static void *take_spare(struct budget *budget, size_t size)
 
 void *budget_take(struct budget *budget, size_t size, int64_t wait_ms, struct error *err)
 {
+    return budget_charge(budget, size, wait_ms, err) < 0 ? NULL
+                                                         : budget_take_charged(budget, size, err);
+}
+
+void *budget_take_charged(struct budget *budget, size_t size, struct error *err)
+{
     void *buffer = MAP_FAILED;
 
     assert(size > 0);
-    if (budget_charge(budget, size, wait_ms, err) < 0)
-        return NULL;
     if (!fault_hit(FAULT_ALLOC)) {
         buffer = take_spare(budget, size);
         if (!buffer)
@@ -189,15 +381,15 @@ void *budget_take(struct budget *budget, size_t size, int64_t wait_ms, struct er
 void budget_return(struct budget *budget, void *buffer, size_t size)
 {
     struct spare dropped[SPARE_COUNT];
-    size_t dropped_count = 0;
+    size_t dropped_count = 0, most = min_u64(SPARE_BYTES, budget->limit / SPARE_DIVISOR);
 
     if (!buffer)
         return;
-    if (size > SPARE_BYTES / 4) {
+    if (size > min_u64(SPARE_BYTES / 4, most)) {
         dropped[dropped_count++] = (struct spare){buffer, size};
     } else {
         pthread_mutex_lock(&budget->lock);
-        while (budget->spare_count == SPARE_COUNT || budget->spare_bytes + size > SPARE_BYTES)
+        while (budget->spare_count == SPARE_COUNT || budget->spare_bytes + size > most)
             dropped[dropped_count++] = remove_spare(budget, 0);
         budget->spares[budget->spare_count++] = (struct spare){buffer, size};
         budget->spare_bytes += size;
@@ -216,4 +408,15 @@ size_t budget_used(struct budget *budget)
     used = budget->used;
     pthread_mutex_unlock(&budget->lock);
     return used;
+}
+
+size_t budget_waiting(struct budget *budget)
+{
+    size_t count = 0;
+
+    pthread_mutex_lock(&budget->lock);
+    for (const struct budget_turn *turn = budget->queue; turn; turn = turn->next)
+        count++;
+    pthread_mutex_unlock(&budget->lock);
+    return count;
 }

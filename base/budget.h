@@ -1,5 +1,7 @@
-/* The memory budget that every large buffer comes from. Threads may share it.
- * Buffers are mapped, not taken from the heap: untouched pages cost nothing, and freed ones go
+/* The memory budget, and the queue of those who wait for room in it. Threads may share it.
+ * Most memory is charged to it through account.h. Uploads, which cannot run twice, use a hold.
+ *
+ * Its buffers are mapped, not taken from the heap: untouched pages cost nothing, and freed ones go
  * back to the system, apart from a few that are kept for reuse. */
 #ifndef BASE_BUDGET_H
 #define BASE_BUDGET_H
@@ -19,12 +21,47 @@ void budget_free(struct budget *budget);
 /* A page-aligned buffer with unspecified content. Waits up to `wait_ms` for room, then returns
  * NULL with ERROR_UNAVAILABLE. */
 void *budget_take(struct budget *budget, size_t size, int64_t wait_ms, struct error *err);
+/* The same for a buffer whose size is already charged. A failure refunds it. */
+void *budget_take_charged(struct budget *budget, size_t size, struct error *err);
 /* `size` is what was taken. Accepts NULL. */
 void budget_return(struct budget *budget, void *buffer, size_t size);
 
 /* Counts memory that the caller allocates itself, such as a parsed header. */
 int budget_charge(struct budget *budget, size_t size, int64_t wait_ms, struct error *err);
+/* Counts memory that exists already, whether or not there is room. */
+void budget_overdraw(struct budget *budget, size_t size);
 void budget_refund(struct budget *budget, size_t size);
+int budget_fail_busy(struct error *err);
+
+/* One account's standing with the budget. Turns are served in the order of their first refusal.
+ *
+ * One turn at a time may pass the limit. An ordinary one does so when it needs more than there is
+ * and nearly nothing else is charged; it is then served alone. */
+struct budget_turn {
+    /* It must not fail: it goes before the others, is never told "busy", and passes the limit when
+     * waiting does not help. */
+    bool insists;
+
+    /* The rest is the budget's own, and starts as zero. */
+    uint64_t ticket;
+    size_t need;
+    int64_t queued_ms;
+    bool overdraws;
+    struct budget_turn *next;
+};
+
+enum budget_answer { BUDGET_NOT_YET, BUDGET_GRANTED, BUDGET_BUSY };
+
+/* Charges `size` more if there is room now and nobody who goes before `turn` waits for it. */
+bool budget_grow(struct budget *budget, struct budget_turn *turn, size_t size);
+/* Joins the queue for `need` bytes. The caller leaves it with budget_dequeue, whatever happens. */
+void budget_queue(struct budget *budget, struct budget_turn *turn, size_t need);
+/* Waits up to `wait_ms`. A grant, which may be more than the need, is added to *charged. */
+enum budget_answer budget_await(struct budget *budget, struct budget_turn *turn, int64_t wait_ms,
+                                size_t *charged);
+void budget_dequeue(struct budget *budget, struct budget_turn *turn);
+/* Says that the work has stopped growing, so that another turn may pass the limit. */
+void budget_end_turn(struct budget *budget, struct budget_turn *turn);
 
 /* A charge that follows the peak of something that grows with its input. Set `budget` and leave the
  * rest zero. The first MiB is free, so that ordinary requests never wait for memory. */
@@ -46,5 +83,7 @@ void budget_set_reclaim(struct budget *budget, bool (*reclaim)(void *context), v
 void budget_wake(struct budget *budget);
 
 size_t budget_used(struct budget *budget);
+/* How many wait for room. */
+size_t budget_waiting(struct budget *budget);
 
 #endif

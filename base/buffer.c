@@ -92,6 +92,6 @@ void buffer_clear(struct buffer *buf)
 
 void buffer_release(struct buffer *buf)
 {
-    free(buf->data);
+    mem_free(buf->data);
     *buf = (struct buffer){0};
 }

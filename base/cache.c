@@ -3,21 +3,27 @@
 #include <assert.h>
 #include <pthread.h>
 
-#include "base/budget.h"
+#include "base/account.h"
 #include "base/checked.h"
+#include "base/clock.h"
 #include "base/endian.h"
 #include "base/mem.h"
 
 /* No value weighs less, so a table with a bucket for each LEAST_BYTES of the limit never fills. */
 enum { LEAST_BYTES = 4096, MOST_BUCKETS = 1 << 20 };
 
+/* How often those who wait for a load see whether they are still wanted. */
+enum { WATCH_MS = 250 };
+
 /* A load in progress. It lives on the loader's stack, which waits for the waiters to leave. */
 struct flight {
     struct digest key;
     bool landed;
-    struct cached *value; /* NULL if the load failed. */
-    const struct error *failure;
-    unsigned waiters;
+    struct cached *value;        /* NULL if the load failed. */
+    const struct error *failure; /* NULL if the failure concerns only the loader. */
+    size_t wanted;               /* What the loader was refused, or 0. */
+    atomic_uint waiters;
+    struct account_watch watch; /* The loader's own. */
     struct flight *next;
 };
 
@@ -25,7 +31,7 @@ struct cache {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct budget *budget;
-    size_t limit, bytes, charged;
+    size_t limit, bytes;
     struct cached **buckets;
     size_t bucket_count;
     struct cached *oldest, *newest; /* The ends of the list of values that nobody holds. */
@@ -69,7 +75,6 @@ static struct cached *take_oldest(struct cache *cache, const struct cached *spar
     list_remove(cache, value);
     *find_link(cache, &value->key) = value->next_in_bucket;
     cache->bytes -= value->bytes;
-    cache->charged -= value->charged;
     if (cache->last_added == value)
         cache->last_added = NULL;
     return value;
@@ -78,13 +83,17 @@ static struct cached *take_oldest(struct cache *cache, const struct cached *spar
 /* Called without the lock, since the value may release others. Returns whether there was one. */
 static bool discard(struct cache *cache, struct cached *value)
 {
-    size_t charged;
+    struct account *account;
+    size_t bytes;
 
     if (!value)
         return false;
-    charged = value->charged;
+    bytes = value->bytes;
+    /* The memory is not that of the thread that happens to free it. */
+    account = account_swap(NULL);
     value->destroy(value);
-    budget_refund(cache->budget, charged);
+    account_swap(account);
+    budget_refund(cache->budget, bytes);
     return true;
 }
 
@@ -147,7 +156,7 @@ void cached_release(struct cached *value)
 
 size_t cached_uncharged(const struct cached *value)
 {
-    return value->bytes - value->charged;
+    return value->cache ? 0 : value->bytes;
 }
 
 int cache_new(struct budget *budget, size_t limit, struct cache **out, struct error *err)
@@ -188,7 +197,7 @@ size_t cache_charged(struct cache *cache)
     size_t charged;
 
     pthread_mutex_lock(&cache->lock);
-    charged = cache->charged;
+    charged = cache->bytes;
     pthread_mutex_unlock(&cache->lock);
     return charged;
 }
@@ -206,53 +215,106 @@ struct digest cache_key(const char *kind, const struct digest *identity)
 void cache_put(struct cache *cache, const struct digest *key, struct cached *value)
 {
     struct cached **link;
-    struct error no_room;
-    size_t charge;
-    bool paid;
 
     assert(!value->cache);
     value->bytes = max_u64(value->bytes, LEAST_BYTES);
     trim(cache, value->bytes);
-    pthread_mutex_lock(&cache->lock);
-    charge = min_u64(value->bytes, cache->limit - cache->charged);
-    cache->charged += charge;
-    pthread_mutex_unlock(&cache->lock);
-
-    /* If requests hold the whole budget, the value serves its holders and is not kept. */
-    paid = budget_charge(cache->budget, charge, 0, &no_room) == 0;
+    account_hand_over(cache->budget, value->bytes);
 
     pthread_mutex_lock(&cache->lock);
     link = find_link(cache, key);
-    if (paid && !*link) {
+    if (!*link) {
         value->cache = cache;
         value->key = *key;
-        value->charged = charge;
         cache->bytes += value->bytes;
         cache->last_added = *link = value;
-    } else {
-        cache->charged -= charge;
     }
     pthread_mutex_unlock(&cache->lock);
-    if (paid && !value->cache)
-        budget_refund(cache->budget, charge);
+    if (!value->cache)
+        budget_refund(cache->budget, value->bytes);
 }
 
-/* Called and left with the lock held, as is lead_flight. */
+static bool has_key(void *where, const struct digest *key)
+{
+    struct cache *cache = where;
+    bool found;
+
+    pthread_mutex_lock(&cache->lock);
+    found = *find_link(cache, key) != NULL;
+    pthread_mutex_unlock(&cache->lock);
+    return found;
+}
+
+/* Notes that the account was refused memory for the key's value. */
+static int lack(struct cache *cache, const struct digest *key, struct account *account,
+                struct error *err)
+{
+    if (!account->lack.is_there)
+        account->lack = (struct account_lack){has_key, cache, *key};
+    return error_no_memory(err);
+}
+
+/* Called and left with the lock held, as is lead_flight. It succeeds without setting *out if the
+ * key has to be asked for again. */
 static int join_flight(struct cache *cache, struct flight *flight, struct cached **out,
                        struct error *err)
 {
+    struct account *account = account_current();
+    int rc = 0;
+
     flight->waiters++;
-    while (!flight->landed)
-        pthread_cond_wait(&cache->changed, &cache->lock);
+    /* The loader may need the room that was set aside for this thread. */
+    pthread_mutex_unlock(&cache->lock);
+    account_settle();
+    pthread_mutex_lock(&cache->lock);
+    while (rc == 0 && !flight->landed) {
+        if (!clock_wait_until(&cache->changed, &cache->lock, clock_steady_ms() + WATCH_MS))
+            rc = account_check(err);
+    }
     if (--flight->waiters == 0)
         pthread_cond_broadcast(&cache->changed);
-    if (!flight->value) {
+    if (rc == 0 && flight->value) {
+        cached_retain(flight->value);
+        *out = flight->value;
+    } else if (rc == 0 && flight->failure) {
         *err = *flight->failure;
-        return -1;
+        rc = -1;
+    } else if (rc == 0 && flight->wanted && account && !account->has_turn) {
+        /* Otherwise each of a crowd would begin the load, only to be refused as well. */
+        account->wanted = flight->wanted;
+        rc = lack(cache, &flight->key, account, err);
     }
-    cached_retain(flight->value);
-    *out = flight->value;
-    return 0;
+    return rc;
+}
+
+static bool is_flight_abandoned(const void *context)
+{
+    const struct flight *flight = context;
+
+    return flight->waiters == 0 && flight->watch.is_abandoned &&
+           flight->watch.is_abandoned(flight->watch.context);
+}
+
+static int run_load(struct cache *cache, struct flight *flight, cache_load_fn *load, void *context,
+                    struct cached **out, struct error *err)
+{
+    struct account *account = account_current();
+    int rc;
+
+    if (!account)
+        return load(context, out, err);
+    flight->watch = account->watch;
+    account->watch = (struct account_watch){is_flight_abandoned, flight};
+    rc = load(context, out, err);
+    account->watch = flight->watch;
+    if (!account->wanted && !account->abandoned)
+        return rc;
+    /* A load that overlooked a refusal may lack something, and is not kept. */
+    if (rc == 0)
+        cached_release(*out);
+    flight->failure = NULL;
+    flight->wanted = account->wanted;
+    return lack(cache, &flight->key, account, err);
 }
 
 static int lead_flight(struct cache *cache, const struct digest *key, cache_load_fn *load,
@@ -265,7 +327,7 @@ static int lead_flight(struct cache *cache, const struct digest *key, cache_load
 
     cache->flights = &flight;
     pthread_mutex_unlock(&cache->lock);
-    rc = load(context, &value, err);
+    rc = run_load(cache, &flight, load, context, &value, err);
     if (rc == 0)
         cache_put(cache, key, value);
     pthread_mutex_lock(&cache->lock);
@@ -284,23 +346,26 @@ static int lead_flight(struct cache *cache, const struct digest *key, cache_load
 int cache_get(struct cache *cache, const struct digest *key, cache_load_fn *load, void *context,
               struct cached **out, struct error *err)
 {
-    struct cached *value;
+    struct cached *value = NULL;
     int rc = 0;
 
     pthread_mutex_lock(&cache->lock);
-    value = *find_link(cache, key);
-    if (value) {
-        if (atomic_fetch_add(&value->references, 1) == 0)
-            list_remove(cache, value);
-        *out = value;
-    } else {
+    while (rc == 0 && !value) {
         struct flight *flight = cache->flights;
 
+        value = *find_link(cache, key);
+        if (value) {
+            if (atomic_fetch_add(&value->references, 1) == 0)
+                list_remove(cache, value);
+            break;
+        }
         while (flight && !digest_equal(&flight->key, key))
             flight = flight->next;
-        rc = flight ? join_flight(cache, flight, out, err)
-                    : lead_flight(cache, key, load, context, out, err);
+        rc = flight ? join_flight(cache, flight, &value, err)
+                    : lead_flight(cache, key, load, context, &value, err);
     }
     pthread_mutex_unlock(&cache->lock);
+    if (rc == 0)
+        *out = value;
     return rc;
 }

@@ -3,10 +3,11 @@
  * 1. A value that somebody holds stays findable, so there is one copy of it. Of the others, the
  *    least recently used go when the values together pass the cache's limit. The last one added
  *    stays even if it alone is past the limit, or it would be built for every request.
- * 2. Values are charged to the memory budget, up to the limit. Those that nobody holds give way
- *    when anything else needs the memory.
- * 3. One thread at a time loads a key. Those that ask meanwhile wait and share the outcome.
- *    A failure is not remembered.
+ * 2. Values are charged to the memory budget, in place of the account that built them. Those that
+ *    nobody holds give way when anything else needs the memory.
+ * 3. One thread at a time loads a key. Those that ask meanwhile wait and share the outcome. If the
+ *    loader is refused memory, one whose turn has come takes over. A failure is not remembered.
+ * 4. A load is abandoned only when all who asked for it are.
  *
  * A key must cover everything that decides its value, so nothing is ever invalidated.
  * Threads may share the cache. */
@@ -33,7 +34,6 @@ struct cached {
     atomic_uint references;
     struct cache *cache; /* NULL unless a cache keeps it. */
     struct digest key;
-    size_t charged;
     struct cached *next_in_bucket, *older, *newer;
 };
 
@@ -44,7 +44,7 @@ void cached_init(struct cached *value, void (*destroy)(struct cached *value));
 void cached_retain(struct cached *value);
 /* Accepts NULL. */
 void cached_release(struct cached *value);
-/* The part of its `bytes` that no cache has charged to the budget. */
+/* Its `bytes`, or 0 if a cache has charged them to the budget. */
 size_t cached_uncharged(const struct cached *value);
 
 /* `limit` is in bytes. A budget has at most one cache, and outlives it. */

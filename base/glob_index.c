@@ -108,7 +108,7 @@ int glob_index_build(const char *const *patterns, size_t count, struct arena *ar
         sorted[i] = (struct placed_pattern){patterns[i], i};
     qsort(sorted, count, sizeof *sorted, compare_patterns);
     rc = grow(root, sorted, count, 0, arena, err);
-    free(sorted);
+    mem_free(sorted);
     if (rc == 0)
         out->root = root;
     return rc;

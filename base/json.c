@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/account.h"
 #include "base/clock.h"
 #include "base/limits.h"
 #include "base/mem.h"
@@ -14,7 +15,8 @@ static _Thread_local bool starved;
 static void *allocate(size_t size)
 {
     struct error err;
-    void *memory = mem_resize(NULL, 1, size, &err);
+    /* A large document is many small allocations, so any of them may be refused. */
+    void *memory = account_admit(size) ? mem_resize(NULL, 1, size, &err) : NULL;
 
     starved = starved || !memory;
     return memory;
@@ -22,7 +24,7 @@ static void *allocate(size_t size)
 
 __attribute__((constructor)) static void watch_allocations(void)
 {
-    json_set_alloc_funcs(allocate, free);
+    json_set_alloc_funcs(allocate, mem_free);
 }
 
 /* Feeds the parser a byte at a time, so that its input ends at the first failed allocation. */

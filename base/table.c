@@ -59,7 +59,7 @@ static int grow(struct table *table, struct error *err)
         if (table->slots[i].key)
             *find(&larger, &table->slots[i]) = table->slots[i];
     }
-    free(table->slots);
+    mem_free(table->slots);
     *table = larger;
     return 0;
 }
@@ -102,6 +102,6 @@ bool table_get_text(const struct table *table, const char *key, size_t *value)
 
 void table_release(struct table *table)
 {
-    free(table->slots);
+    mem_free(table->slots);
     *table = (struct table){0};
 }

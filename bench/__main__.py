@@ -12,6 +12,7 @@ from bench import (
     conversions,
     costs,
     downloads,
+    experts,
     following,
     growth,
     remote,
@@ -19,7 +20,7 @@ from bench import (
     stats,
     uploads,
 )
-from bench.measure import Comparison, Growth, Result
+from bench.measure import Bounded, Comparison, Growth, Result
 from bench.stage import Stage
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -44,6 +45,7 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "s3": remote.replica,
     "cost-ranges": costs.small_ranges,
     "cost-rules": costs.rules_per_expert,
+    "experts": experts.crowd,
     "grow-readers": growth.reader_count,
     "grow-tensors": growth.tensor_count,
     "grow-ranks": growth.rank_count,
@@ -86,6 +88,8 @@ def show(results: list[Result], chart: Path | None) -> None:
         print(report.comparison_table(comparisons))
     if growths:
         print(report.growth_table(growths))
+    if bounds := [result for result in results if isinstance(result, Bounded)]:
+        print(report.bound_table(bounds))
     if chart and comparisons:
         chart.write_text(report.chart(comparisons))
 

@@ -68,7 +68,16 @@ class Growth:
     most: float | None = None  # The target, for figures that should not grow with the amount.
 
 
-Result = Comparison | Growth
+@dataclass
+class Bounded:
+    """Work whose memory has a bound in bytes, and no peer."""
+
+    work: str
+    sample: Sample
+    bound: int
+
+
+Result = Comparison | Growth | Bounded
 MEMORY = "anonymous memory"
 MEMORY_LIMIT = 256 << 20
 

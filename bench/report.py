@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from bench.measure import MEMORY, MEMORY_LIMIT, Comparison, Growth, Sample, stated
+from bench.measure import MEMORY, MEMORY_LIMIT, Bounded, Comparison, Growth, Sample, stated
 
 
 def _number(value: float) -> str:
@@ -79,6 +79,20 @@ def comparison_table(results: Sequence[Comparison]) -> str:
         "note",
     ]
     return _table(head, [_comparison_row(result) for result in results])
+
+
+def bound_table(results: Sequence[Bounded]) -> str:
+    rows = [
+        [
+            result.work,
+            f"**{_mebibytes(result.sample.memory)}**",
+            stated(_mebibytes(result.bound), result.sample.memory <= result.bound),
+            _duration(result.sample.seconds),
+            _duration(result.sample.cpu),
+        ]
+        for result in results
+    ]
+    return _table(["work", "memory", "bound", "time", "CPU time"], rows)
 
 
 def _growth_rows(result: Growth) -> Iterator[list[str]]:

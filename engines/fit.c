@@ -321,7 +321,7 @@ int fit_check(struct bytes config, const struct tensor *tensors, size_t count, s
 
     int rc = read_class(root, &fit.head) ? check_known(&fit, root, err) : 0;
 
-    free(fit.used);
+    mem_free(fit.used);
     table_release(&fit.by_name);
     table_release(&fit.modules);
     json_decref(root);

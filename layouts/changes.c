@@ -24,7 +24,7 @@ struct tensor_change tensor_changes_of(const struct tensor_changes *changes, con
 
 void tensor_changes_release(struct tensor_changes *changes)
 {
-    free(changes->items);
+    mem_free(changes->items);
     table_release(&changes->by_name);
     *changes = (struct tensor_changes){0};
 }

@@ -22,7 +22,7 @@ int layout_new(enum layout_kind kind, const struct layout_ops *ops, size_t state
     *layout = (struct layout){.kind = kind, .ops = ops, .stage_count = 1};
     *state = arena_alloc(&layout->arena, 1, state_size, err);
     if (!*state) {
-        free(layout);
+        mem_free(layout);
         return -1;
     }
     *out = layout;
@@ -45,7 +45,7 @@ void layout_free(struct layout *layout)
     if (layout->ops->release)
         layout->ops->release(layout);
     arena_release(&layout->arena);
-    free(layout);
+    mem_free(layout);
 }
 
 size_t layout_memory(const struct layout *layout)

@@ -109,7 +109,7 @@ void name_map_free(struct name_map *map)
         return;
     table_release(&map->exact);
     arena_release(&map->arena);
-    free(map);
+    mem_free(map);
 }
 
 size_t name_map_rule_count(const struct name_map *map)

@@ -37,6 +37,7 @@ static void bound_idle_heap(void)
 #ifdef __GLIBC__
     mallopt(M_MMAP_THRESHOLD, 1 << 20);
     mallopt(M_TRIM_THRESHOLD, 2 << 20);
+    mallopt(M_MXFAST, 0); /* Small free chunks would keep a heap from shrinking. */
 #endif
 }
 

@@ -4,6 +4,7 @@
 
 #include "api/http/connections.h"
 #include "api/http/dispatch.h"
+#include "api/http/handling.h"
 #include "api/http/request_log.h"
 #include "api/http/send.h"
 #include "api/http/server.h"
@@ -118,7 +119,7 @@ static bool take_end(struct http_request *req)
     struct error err = {0};
 
     if (!req->failure.kind && (req->sink.finish ? req->sink.finish(req->sink.state, req, &err)
-                                                : req->route->handle(req, &err)) < 0)
+                                                : handling_run(req, &err)) < 0)
         fail(req, &err);
     release_body(req);
     return send_reply(req);
@@ -174,5 +175,6 @@ void exchange_end(void *context, struct MHD_Connection *mhd, void **request,
         connection_linger(req->connection);
     http_reply_release(&req->reply);
     arena_release(&req->arena);
+    account_release(&req->account);
     free(req);
 }

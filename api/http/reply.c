@@ -156,6 +156,16 @@ void http_reply_problem(struct http_request *req, const struct error *problem)
     reply->content_type = PROBLEM_TYPE;
 }
 
+void http_reply_rewind(struct http_reply *reply, size_t header_count)
+{
+    struct http_reply before = {.headers = reply->headers,
+                                .header_count = header_count,
+                                .header_capacity = reply->header_capacity};
+
+    http_reply_release(reply);
+    *reply = before;
+}
+
 void http_reply_release(struct http_reply *reply)
 {
     http_reply_close_stream(reply);

@@ -64,6 +64,8 @@ void http_reply_problem_member(struct http_request *req, const char *key, json_t
 void http_reply_problem(struct http_request *req, const struct error *problem);
 
 void http_reply_close_stream(struct http_reply *reply);
+/* Takes back all but the first headers, so that a handler can run again. */
+void http_reply_rewind(struct http_reply *reply, size_t header_count);
 void http_reply_release(struct http_reply *reply);
 
 #endif

@@ -11,6 +11,7 @@
 #include "api/http/reply.h"
 #include "api/http/route.h"
 #include "api/http/target.h"
+#include "base/account.h"
 #include "base/limits.h"
 #include "base/precondition.h"
 
@@ -49,6 +50,7 @@ struct http_request {
     int64_t began_us;
     struct ticket ticket;
     struct http_sink sink;
+    struct account account;
     size_t body_charge; /* Counted against the store's memory budget. */
     uint64_t bytes_in, bytes_out;
     bool refused_early;

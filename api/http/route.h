@@ -2,7 +2,8 @@
  *
  * By the time a handler runs, the caller holds the route's scope for the run in the path, and the
  * query has only the parameters listed here. A handler returns 0 after one call of http_reply_*,
- * or -1, and the dispatcher turns `err` into a problem body. A GET route also answers HEAD. */
+ * or -1, and the dispatcher turns `err` into a problem body. A GET route also answers HEAD.
+ * A handler of SCOPE_READ may be run several times for one request; see handling.h. */
 #ifndef API_HTTP_ROUTE_H
 #define API_HTTP_ROUTE_H
 

@@ -101,9 +101,7 @@ static bool has_body(const struct http_request *req)
     return !http_request_is_head(req) && req->reply.status != MHD_HTTP_NOT_MODIFIED;
 }
 
-/* The start is read before the status is sent, so that a back end that is away, or damage there,
- * gets a problem body. A short body then needs no stream at all. */
-static int read_first_block(struct http_request *req, struct error *err)
+int send_read_first_block(struct http_request *req, struct error *err)
 {
     struct http_reply *reply = &req->reply;
     bool is_short = reply->stream_length <= block_size(req);
@@ -193,8 +191,6 @@ bool send_reply(struct http_request *req)
 {
     struct error err = {0};
 
-    if (!req->failure.kind && read_first_block(req, &err) < 0)
-        req->failure = err;
     if (!req->failure.kind && req->reply.stream.read && has_body(req) &&
         turn_begin_download(req, &err) < 0) {
         if (req->abandoned)

@@ -12,7 +12,9 @@ int route_page(const struct http_request *req, struct page *out, struct error *e
 
     if (http_request_number(req, "limit", 1, INT32_MAX, &limit, err) < 0)
         return -1;
-    *out = (struct page){.limit = min_u64(limit, PAGE_MAX), .after = after};
+    *out = (struct page){.limit = min_u64(limit, PAGE_MAX),
+                         .after = after,
+                         .limited = http_request_parameter(req, "limit") != NULL};
     return 0;
 }
 

@@ -76,7 +76,10 @@ static int report_process(const struct http_request *req, struct buffer *out, st
 
     if (prometheus_gauge(out, "ckptd_memory_cache_bytes",
                          "Bytes of the memory budget that cached models and views take.", cached,
-                         err) < 0)
+                         err) < 0 ||
+        prometheus_gauge(out, "ckptd_memory_waiting",
+                         "Requests that wait for room in the memory budget.",
+                         budget_waiting(req->store->budget), err) < 0)
         return -1;
     return prometheus_gauge(out, "ckptd_buffer_bytes",
                             "Bytes of the memory budget that requests take.",

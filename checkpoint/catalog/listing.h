@@ -9,6 +9,7 @@
 struct page {
     size_t limit;      /* At least 1. */
     const char *after; /* The last reply's `next`, or NULL. */
+    bool limited;      /* The client chose the limit. */
 };
 
 /* {"runs", "next"}, by name. `run_glob`, which may be NULL, hides the runs that it does not match.

@@ -62,6 +62,6 @@ int arrival_check(const struct candidate *candidate, const bool *counted, struct
     }
     qsort(files, count, sizeof *files, compare_times);
     rc = check_pauses(files, count, telling, err);
-    free(files);
+    mem_free(files);
     return rc;
 }

@@ -33,6 +33,8 @@ struct commit {
     /* One try's. */
     struct arena arena;
     struct name_status status;
+    struct file_row *staged_files;
+    size_t staged_count;
     bool again;      /* Something changed meanwhile, and the outcome counts for nothing. */
     bool keep_files; /* After a failure: the staged files should stay, as an open attempt. */
 };
@@ -41,6 +43,7 @@ void commit_result_release(struct commit_result *result)
 {
     json_decref(result->manifest);
     json_decref(result->missing_ranks);
+    account_release(&result->account);
     *result = (struct commit_result){0};
 }
 
@@ -121,12 +124,53 @@ static int load_status(struct commit *commit, bool with_files, struct error *err
     return check_precondition(&commit->status, commit->name, commit->options, err);
 }
 
+/* A commit may follow a long upload, so it waits for memory as long as it takes. */
+static struct account new_account(const struct commit *commit)
+{
+    return (struct account){.budget = commit->store->budget, .insists = true};
+}
+
+/* Lists the files of the row that is being committed. */
+static int list_files(void *context, struct error *err)
+{
+    struct commit *commit = context;
+    int rc = commit->staged
+                 ? index_files_list(commit->store->index, commit->staged->seq, &commit->arena,
+                                    &commit->staged_files, &commit->staged_count, err)
+                 : load_status(commit, true, err);
+
+    if (rc < 0)
+        arena_release(&commit->arena);
+    return rc;
+}
+
+struct describing {
+    struct commit *commit;
+    const struct bytes *record; /* NULL for the one that is stored. */
+};
+
+static int build_manifest(void *context, struct error *err)
+{
+    const struct describing *what = context;
+    struct store *store = what->commit->store;
+    struct commit_result *result = what->commit->result;
+
+    return what->record ? manifest_build(store, &result->row, *what->record, &result->manifest, err)
+                        : manifest_load(store, &result->row, &result->manifest, err);
+}
+
+static int describe(struct commit *commit, const struct bytes *record, struct error *err)
+{
+    return account_run(&commit->result->account, build_manifest,
+                       &(struct describing){commit, record}, err);
+}
+
 static int reply_committed(struct commit *commit, struct error *err)
 {
     if (storage_confirm(commit->store->storage, err) < 0)
         return -1;
     commit->result->row = commit->status.committed;
-    return manifest_load(commit->store, &commit->status.committed, &commit->result->manifest, err);
+    return describe(commit, NULL, err);
 }
 
 static int reply_dry_run(struct commit *commit, const struct version_row *row,
@@ -136,14 +180,13 @@ static int reply_dry_run(struct commit *commit, const struct version_row *row,
 
     result->row = *row;
     result->row.tensor_count = publication->tensor_count;
-    if (manifest_build(commit->store, &result->row, publication->record, &result->manifest, err) <
-        0)
+    if (describe(commit, &publication->record, err) < 0)
         return -1;
     json_put(&result->manifest, "dry_run", json_true());
     return result->manifest ? 0 : error_no_memory(err);
 }
 
-static int publish(struct commit *commit, const struct proof *proof,
+static int publish(struct commit *commit, struct proof *proof, struct account *proof_account,
                    const struct publication *publication, struct error *err)
 {
     struct commit_result *result = commit->result;
@@ -158,9 +201,13 @@ static int publish(struct commit *commit, const struct proof *proof,
     soundness_witness(commit->store->storage);
     result->created = true;
     metrics_add(COUNTER_COMMITS, 1);
+    /* The cache takes over the model's charge, and may give it up for what follows. */
+    account_release(proof_account);
     if (proof->model)
         model_keep(commit->store, proof->model);
-    rc = manifest_build(commit->store, &result->row, publication->record, &result->manifest, err);
+    model_close(proof->model);
+    proof->model = NULL;
+    rc = describe(commit, &publication->record, err);
     if (retention_apply(commit->store, commit->run, &trouble) < 0)
         log_message(LOG_WARN, "retention of run '%s' will be tried again: %s", commit->run,
                     trouble.message);
@@ -201,9 +248,11 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
 {
     uint8_t random[VERSION_ID_DIGITS / 2];
     char id[VERSION_ID_SIZE];
+    struct account account = new_account(commit);
     struct proof proof = {0};
     struct proof_request request = {
         .store = commit->store,
+        .account = &account,
         .run = commit->run,
         .options = commit->options,
         .metadata = commit->metadata,
@@ -243,9 +292,10 @@ static int prove_and_publish(struct commit *commit, const struct version_row *ro
     else if (commit->options->dry_run)
         rc = reply_dry_run(commit, row, &publication, err);
     else
-        rc = publish(commit, &proof, &publication, err);
+        rc = publish(commit, &proof, &account, &publication, err);
 out:
     proof_release(&proof);
+    account_release(&account);
     return rc;
 }
 
@@ -300,7 +350,7 @@ static int commit_under_lock(struct commit *commit, struct error *err)
 {
     const struct name_status *status = &commit->status;
 
-    if (load_status(commit, true, err) < 0)
+    if (account_run(&commit->result->account, list_files, commit, err) < 0)
         return -1;
     if (!status->open.seq)
         return answer_without_attempt(commit, err);
@@ -334,9 +384,10 @@ static int try_open(struct commit *commit, struct error *err)
     return rc;
 }
 
-static int has_same_files(struct commit *commit, const struct file_row *files, size_t count,
-                          bool *out, struct error *err)
+static int has_same_files(struct commit *commit, bool *out, struct error *err)
 {
+    const struct file_row *files = commit->staged_files;
+    size_t count = commit->staged_count;
     struct file_row *others;
     size_t other_count;
 
@@ -354,14 +405,11 @@ static int try_staged(struct commit *commit, struct error *err)
 {
     const struct version_row *staged = commit->staged;
     const struct name_status *status = &commit->status;
-    struct file_row *files;
     bool same = false;
-    size_t count;
 
     if (load_status(commit, false, err) < 0 ||
-        index_files_list(commit->store->index, staged->seq, &commit->arena, &files, &count, err) <
-            0 ||
-        (status->committed.seq && has_same_files(commit, files, count, &same, err) < 0))
+        account_run(&commit->result->account, list_files, commit, err) < 0 ||
+        (status->committed.seq && has_same_files(commit, &same, err) < 0))
         return -1;
     if (same && !commit->options->replace)
         return reply_committed(commit, err);
@@ -373,7 +421,7 @@ static int try_staged(struct commit *commit, struct error *err)
     }
     if (check_untagged(status, err) < 0)
         return -1;
-    return prove_and_publish(commit, staged, files, count, same, err);
+    return prove_and_publish(commit, staged, commit->staged_files, commit->staged_count, same, err);
 }
 
 static int keep_trying(struct commit *commit, struct error *err)
@@ -382,6 +430,7 @@ static int keep_trying(struct commit *commit, struct error *err)
         int rc;
 
         commit_result_release(commit->result);
+        commit->result->account = new_account(commit);
         commit->again = commit->keep_files = false;
         rc = commit->staged ? try_staged(commit, err) : try_open(commit, err);
         arena_release(&commit->arena);

@@ -10,6 +10,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/account.h"
 #include "base/buffer.h"
 #include "base/precondition.h"
 #include "checkpoint/store.h"
@@ -44,6 +45,7 @@ struct commit_result {
     json_t *manifest;
     /* After a failure, an array of the ranks that the version lacks; NULL if that is not why. */
     json_t *missing_ranks;
+    struct account account; /* Is charged for the list of files and the manifest. */
 };
 
 void commit_result_release(struct commit_result *result);

@@ -224,11 +224,21 @@ static int prove(struct proving *proving, struct proof *out, struct error *err)
     return write_record(proving, &out->record, err);
 }
 
-int proof_run(const struct proof_request *request, struct proof *out, struct error *err)
-{
-    struct proving proving = {.request = request};
-    int rc = prove(&proving, out, err);
+struct proof_task {
+    const struct proof_request *request;
+    struct proof *out;
+};
 
+static int run_once(void *context, struct error *err)
+{
+    const struct proof_task *task = context;
+    struct proving proving = {.request = task->request};
+    int rc = prove(&proving, task->out, err);
+
+    if (account_check(err) < 0) {
+        proof_release(task->out);
+        rc = -1;
+    }
     /* The request is sound; it is the stored files that do not fit together. */
     if (rc < 0 && is_fault_of_files(err))
         err->kind = ERROR_CONFLICT;
@@ -238,6 +248,11 @@ int proof_run(const struct proof_request *request, struct proof *out, struct err
     json_decref(proving.source);
     arena_release(&proving.arena);
     return rc;
+}
+
+int proof_run(const struct proof_request *request, struct proof *out, struct error *err)
+{
+    return account_run(request->account, run_once, &(struct proof_task){request, out}, err);
 }
 
 void proof_release(struct proof *proof)

@@ -9,6 +9,7 @@
 /* Everything is borrowed. */
 struct proof_request {
     struct store *store;
+    struct account *account; /* Is charged for the proof. */
     const char *run;
     const struct commit_options *options;
     json_t *metadata;            /* NULL if there is none. */

@@ -38,7 +38,7 @@ int ranks_list_missing(const struct job *job, uint32_t count, json_t **missing, 
         if (!present[rank])
             json_push(&list, json_integer(rank));
     }
-    free(present);
+    mem_free(present);
     if (!list)
         return error_no_memory(err);
     json_decref(*missing);
@@ -230,7 +230,7 @@ static int check_pytorch_files(const struct job *job, const struct model *model,
         if (i == 0 || model->tensors[i].files != model->tensors[i - 1].files)
             path = find_lost_file(model, &model->tensors[i], ranks, &lacking);
     }
-    free(ranks);
+    mem_free(ranks);
     if (!path)
         return 0;
     if (job->options->allow_missing_ranks)

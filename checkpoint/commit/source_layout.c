@@ -119,7 +119,7 @@ int source_layout_extend(const struct source_layout *source, struct layout *layo
     rc = dcp_layout_add(layout, (uint32_t)file->rank,
                         (struct bytes){(const uint8_t *)info, strlen(info)}, tensors,
                         record->piece_count, err);
-    free(tensors);
+    mem_free(tensors);
     return rc < 0 ? error_wrap(err, "%s", file->path) : 0;
 }
 

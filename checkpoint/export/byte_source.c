@@ -3,14 +3,11 @@
 #include <assert.h>
 #include <string.h>
 
-#include "base/budget.h"
+#include "base/account.h"
 #include "base/checked.h"
 #include "base/mem.h"
 #include "checkpoint/plan/byte_plan.h"
 #include "checkpoint/plan/cached_record.h"
-
-/* Smaller sources are bounded by the number of connections. */
-enum { CHARGE_FROM = 1 << 20 };
 
 static void destroy_source(struct cached *cached)
 {
@@ -18,7 +15,7 @@ static void destroy_source(struct cached *cached)
 
     if (source->ops->release)
         source->ops->release(source);
-    free(source);
+    mem_free(source);
 }
 
 void *byte_source_new(const struct byte_source_ops *ops, size_t size, struct error *err)
@@ -49,6 +46,8 @@ struct source_load {
     const struct view_inputs *inputs;
     byte_source_build *build;
     const void *what;
+    const struct digest *key;
+    struct cached *found;
 };
 
 static int load_source(void *context, struct cached **out, struct error *err)
@@ -62,29 +61,22 @@ static int load_source(void *context, struct cached **out, struct error *err)
     return 0;
 }
 
+static int get_source(void *context, struct error *err)
+{
+    struct source_load *load = context;
+
+    return cache_get(load->inputs->store->cache, load->key, load_source, load, &load->found, err);
+}
+
 int byte_source_open(const struct view_inputs *inputs, const struct digest *key,
                      byte_source_build *build, const void *what, const struct byte_source **out,
                      struct error *err)
 {
-    struct source_load load = {inputs, build, what};
-    struct cached *cached;
+    struct source_load load = {inputs, build, what, key, NULL};
 
-    if (cache_get(inputs->store->cache, key, load_source, &load, &cached, err) < 0)
+    if (account_insist(inputs->store->budget, get_source, &load, err) < 0)
         return -1;
-    *out = CACHED_OWNER(cached, struct byte_source, cached);
-    return 0;
-}
-
-/* A reader pays for what the cache could not, so that many large views at once wait for memory. */
-static int charge_reader(struct byte_reader *reader, struct error *err)
-{
-    size_t memory = cached_uncharged(&reader->source->cached);
-
-    if (memory < CHARGE_FROM)
-        return 0;
-    if (budget_charge(reader->inputs->store->budget, memory, READ_BUDGET_WAIT_MS, err) < 0)
-        return -1;
-    reader->charged = memory;
+    *out = CACHED_OWNER(load.found, struct byte_source, cached);
     return 0;
 }
 
@@ -95,9 +87,8 @@ int byte_reader_open(const struct byte_source *source, const struct view_inputs 
 
     if (!reader)
         return -1;
-    *reader = (struct byte_reader){byte_source_retain(source), inputs, source->size, 0};
-    if ((source->ops->start && source->ops->start(reader, err) < 0) ||
-        charge_reader(reader, err) < 0) {
+    *reader = (struct byte_reader){byte_source_retain(source), inputs, source->size};
+    if (source->ops->start && source->ops->start(reader, err) < 0) {
         byte_reader_close(reader);
         return -1;
     }
@@ -112,9 +103,7 @@ void byte_reader_close(struct byte_reader *reader)
     if (reader->source->ops->stop)
         reader->source->ops->stop(reader);
     byte_source_close(reader->source);
-    if (reader->charged)
-        budget_refund(reader->inputs->store->budget, reader->charged);
-    free(reader);
+    mem_free(reader);
 }
 
 int byte_reader_read(struct byte_reader *reader, uint64_t offset, void *out, size_t size,
@@ -133,7 +122,7 @@ int byte_reader_scan(struct byte_reader *reader, uint64_t offset, uint64_t size,
         return 0;
 
     struct budget *budget = reader->inputs->store->budget;
-    uint8_t *block = budget_take(budget, READ_BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
+    uint8_t *block = account_take(budget, READ_BLOCK_SIZE, err);
     uint64_t end = reader->end;
     int rc = block ? 0 : -1;
 
@@ -141,7 +130,8 @@ int byte_reader_scan(struct byte_reader *reader, uint64_t offset, uint64_t size,
     for (uint64_t done = 0; rc == 0 && done < size; done += READ_BLOCK_SIZE) {
         size_t step = min_u64(size - done, READ_BLOCK_SIZE);
 
-        rc = byte_reader_read(reader, offset + done, block, step, err);
+        rc =
+            account_check(err) < 0 ? -1 : byte_reader_read(reader, offset + done, block, step, err);
         if (rc == 0)
             visit(context, (struct bytes){block, step});
     }

@@ -19,7 +19,6 @@ struct byte_reader {
     const struct byte_source *source;
     const struct view_inputs *inputs;
     uint64_t end; /* Read-ahead stops here. It starts as the size, and the caller may lower it. */
-    size_t charged;
 };
 
 struct byte_source_ops {

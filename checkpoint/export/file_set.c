@@ -10,10 +10,10 @@ static void destroy_folder(struct cached *cached)
 
     for (size_t i = 0; i < folder->count; i++)
         byte_source_close(folder->files[i].source);
-    free(folder->files);
+    mem_free(folder->files);
     tensor_set_close(folder->whole);
     arena_release(&folder->arena);
-    free(folder);
+    mem_free(folder);
 }
 
 struct folder_load {

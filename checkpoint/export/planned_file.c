@@ -57,7 +57,7 @@ void planned_file_finish(struct planned_file *file)
 {
     file->source.identity = byte_plan_identity(&file->plan, &file->set->origin);
     file->source.size = file->plan.size;
-    file->source.cached.bytes += byte_plan_memory(&file->plan) + tensor_set_uncharged(file->set);
+    file->source.cached.bytes += byte_plan_seal(&file->plan) + tensor_set_uncharged(file->set);
 }
 
 void *wrapped_file_new(const struct byte_source_ops *ops, size_t size,

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/budget.h"
 #include "base/json.h"
 #include "base/json_walk.h"
 #include "checkpoint/export/files/files.h"
@@ -27,7 +26,6 @@ struct planning {
     struct tensor_set *own; /* It lists no tensor; its arena holds the slices. */
     struct planned_file *file;
     struct json_walk walk;
-    struct budget_hold hold;
     size_t count;
     bool listed;
 };
@@ -87,7 +85,7 @@ static int plan_item(struct planning *planning, const struct item *item, struct 
     if (check_size(item, &tensor->expr->type, err) < 0 ||
         byte_plan_add_tensor(plan, tensor, 0, tensor->expr->type.bytes, err) < 0)
         return -1;
-    return budget_hold_raise(&planning->hold, arena->bytes + byte_plan_memory(plan), err);
+    return 0;
 }
 
 static int take_item(void *context, struct bytes key, struct error *err)
@@ -143,7 +141,6 @@ static int open_source(struct view *view, struct bytes list, struct error *err)
     struct planning planning = {
         .inputs = inputs,
         .walk = {.text = list, .name = "the body", .way_out = LIST_FORM},
-        .hold = {.budget = inputs->store->budget},
     };
     int rc = -1;
 
@@ -157,8 +154,6 @@ static int open_source(struct view *view, struct bytes list, struct error *err)
     view->source = &planning.file->source;
     rc = plan_list(&planning, err);
 out:
-    /* From here on the view's reader pays for the plan. */
-    budget_hold_release(&planning.hold);
     tensor_set_close(planning.own);
     tensor_set_close(planning.all);
     return rc;

@@ -89,7 +89,7 @@ static int place_tensors(struct model_builder *builder, const struct model_order
             goto out;
         findings->fingerprint += fingerprint_of(&tensors[i]);
         /* The model grows into the room that the builder gives up. */
-        free(builder->tensors[i].pieces);
+        mem_free(builder->tensors[i].pieces);
         builder->tensors[i].pieces = NULL;
     }
     own->model.tensors = tensors;

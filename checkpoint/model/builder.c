@@ -252,7 +252,7 @@ int model_builder_fit(struct model_builder *builder, uint32_t job_ranks, struct 
             job.ranks = (uint32_t)builder->files[i].rank + 1;
     }
     rc = layout_fit(builder->layout, &job, err);
-    free(samples);
+    mem_free(samples);
     return rc;
 }
 
@@ -262,15 +262,15 @@ void model_builder_release(struct model_builder *builder)
 
     for (size_t i = 0; i < builder->tensor_count; i++) {
         piece_count += builder->tensors[i].count;
-        free(builder->tensors[i].pieces);
+        mem_free(builder->tensors[i].pieces);
     }
     layout_free(builder->layout);
     arena_release(&builder->kept);
     arena_release(&builder->arena);
-    free(builder->files);
-    free(builder->tensors);
-    free(builder->forms);
-    free(builder->metadata);
+    mem_free(builder->files);
+    mem_free(builder->tensors);
+    mem_free(builder->forms);
+    mem_free(builder->metadata);
     table_release(&builder->by_name);
     table_release(&builder->by_form);
     table_release(&builder->by_key);

@@ -12,7 +12,7 @@ static void destroy(struct cached *cached)
     struct contents *contents = CACHED_OWNER(cached, struct contents, cached);
 
     arena_release(&contents->arena);
-    free(contents);
+    mem_free(contents);
 }
 
 /* Adds what a record of format 1 lacks. Its model keeps the files that its commit chose. */

@@ -25,7 +25,7 @@ void model_destroy(struct cached *cached)
 
     layout_free(own->layout);
     arena_release(&own->arena);
-    free(own);
+    mem_free(own);
 }
 
 static int compare_with_name(const void *name, const void *tensor)

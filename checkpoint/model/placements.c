@@ -205,7 +205,7 @@ void placement_table_release(struct placement_table *table)
 {
     arena_release(&table->arena);
     table_release(&table->by_key);
-    free(table->placements);
-    free(table->key);
+    mem_free(table->placements);
+    mem_free(table->key);
     *table = (struct placement_table){0};
 }

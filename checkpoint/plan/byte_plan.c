@@ -24,7 +24,7 @@ struct segment {
 void byte_plan_release(struct byte_plan *plan)
 {
     buffer_release(&plan->literals);
-    free(plan->segments);
+    mem_free(plan->segments);
     *plan = (struct byte_plan){0};
 }
 
@@ -72,8 +72,13 @@ struct digest byte_plan_identity(const struct byte_plan *plan, const struct dige
     return hasher_finish(&hasher);
 }
 
-size_t byte_plan_memory(const struct byte_plan *plan)
+size_t byte_plan_seal(struct byte_plan *plan)
 {
+    /* A buffer keeps room for a NUL. */
+    plan->literals.capacity = min_u64(plan->literals.capacity, plan->literals.size + 1);
+    mem_shrink(&plan->literals.data, plan->literals.capacity);
+    plan->capacity = plan->count;
+    mem_shrink(&plan->segments, plan->count * sizeof *plan->segments);
     return plan->literals.capacity + plan->capacity * sizeof *plan->segments;
 }
 

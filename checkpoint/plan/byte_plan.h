@@ -8,7 +8,6 @@
 
 enum {
     READ_BLOCK_SIZE = 512 << 10, /* For reading ahead of a client; it fits a core's cache. */
-    READ_BUDGET_WAIT_MS = 10000,
 };
 
 /* A zeroed plan is empty. */
@@ -31,8 +30,8 @@ int byte_plan_add_tensor(struct byte_plan *plan, const struct named_expr *tensor
 
 /* Equal for plans of equal bytes. `origin` names the model or file that its leaves come from. */
 struct digest byte_plan_identity(const struct byte_plan *plan, const struct digest *origin);
-/* The heap memory that it holds. */
-size_t byte_plan_memory(const struct byte_plan *plan);
+/* Gives back the room for growth once the plan is whole, and returns the memory that it takes. */
+size_t byte_plan_seal(struct byte_plan *plan);
 
 /* A tensor reader, and the segment whose tensor it has in hand. */
 struct byte_plan_cursor {

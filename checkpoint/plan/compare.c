@@ -1,7 +1,7 @@
 /* Compares two stored tensors, however each is cut. */
 #include <string.h>
 
-#include "base/budget.h"
+#include "base/account.h"
 #include "base/checked.h"
 #include "checkpoint/plan/byte_plan.h"
 #include "checkpoint/plan/tensor_set.h"
@@ -37,14 +37,15 @@ static int compare_bytes(struct budget *budget, struct side *a, struct side *b, 
     if (byte_plan_add_tensor(&a->plan, &a->tensor, 0, size, err) < 0 ||
         byte_plan_add_tensor(&b->plan, &b->tensor, 0, size, err) < 0)
         return -1;
-    block = budget_take(budget, READ_BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
+    block = account_take(budget, READ_BLOCK_SIZE, err);
     if (!block)
         return -1;
     *same = true;
     for (uint64_t offset = 0; rc == 0 && *same && offset < size; offset += HALF_BLOCK) {
         size_t step = min_u64(size - offset, HALF_BLOCK);
 
-        if (byte_plan_read(&a->reader, offset, block, step, size, err) < 0 ||
+        if (account_check(err) < 0 ||
+            byte_plan_read(&a->reader, offset, block, step, size, err) < 0 ||
             byte_plan_read(&b->reader, offset, block + HALF_BLOCK, step, size, err) < 0)
             rc = -1;
         else

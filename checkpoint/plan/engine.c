@@ -84,7 +84,7 @@ static int make_plan(struct engine_step *step, struct bytes config, struct tenso
             sources[i] = describe_source(&set->tensors[i]);
         rc = engine_plan(&wanted, &set->arena, plan, err);
     }
-    free(sources);
+    mem_free(sources);
     return rc;
 }
 

@@ -22,7 +22,7 @@ static void destroy_names(struct cached *cached)
 
     table_release(&all->names);
     arena_release(&all->arena);
-    free(all);
+    mem_free(all);
 }
 
 static int add_names(struct version_names *all, struct index *index, const struct file_row *file,

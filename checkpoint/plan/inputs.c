@@ -137,7 +137,7 @@ static void destroy_verdict(struct cached *cached)
     struct view_verdict *verdict = CACHED_OWNER(cached, struct view_verdict, cached);
 
     arena_release(&verdict->arena);
-    free(verdict);
+    mem_free(verdict);
 }
 
 static int load_verdict(void *context, struct cached **out, struct error *err)

@@ -1,25 +1,33 @@
 #include "checkpoint/plan/steps.h"
 
+#include <string.h>
+
+#include "base/mem.h"
 #include "layouts/source.h"
 
 int step_each(const struct view_inputs *inputs, struct tensor_set *set, step_change *change,
               struct error *err)
 {
-    struct named_expr *tensors = arena_alloc(&set->arena, set->count, sizeof *tensors, err);
+    struct named_expr *tensors = mem_alloc(set->count, sizeof *tensors, err);
     size_t count = 0;
+    int rc = tensors ? 0 : -1;
 
-    if (!tensors)
-        return -1;
-    for (size_t i = 0; i < set->count; i++) {
+    for (size_t i = 0; rc == 0 && i < set->count; i++) {
         tensors[count] = set->tensors[i];
-        if (change(inputs, set, &tensors[count], err) < 0)
-            return -1;
+        rc = change(inputs, set, &tensors[count], err);
         count += tensors[count].expr != NULL;
     }
-    named_expr_sort(tensors, count);
-    set->tensors = tensors;
-    set->count = count;
-    return 0;
+    if (rc == 0)
+        named_expr_sort(tensors, count);
+    /* The set lives on in the cache, so it keeps no room for what a step drops or leaves alone. */
+    if (rc == 0 && (count < set->count ||
+                    (count > 0 && memcmp(tensors, set->tensors, count * sizeof *tensors) != 0))) {
+        set->tensors = arena_copy(&set->arena, tensors, count * sizeof *tensors, err);
+        set->count = count;
+        rc = set->tensors ? 0 : -1;
+    }
+    mem_free(tensors);
+    return rc;
 }
 
 int step_replace(struct named_expr *tensor, const struct expr *expr, struct error *err)
@@ -83,16 +91,18 @@ static int take_own_share(const struct view_inputs *inputs, struct tensor_set *s
 {
     struct leaf leaf = *leaf_first(tensor->expr);
     const struct tensor *whole = &leaf.source->tensor;
-    struct model_share *own = arena_alloc(&set->arena, 1, sizeof *own, err);
+    struct model_share share, *own;
     const struct expr *expr;
 
-    if (!own ||
-        model_share(leaf.model, leaf.source, (uint32_t)set->rank, &set->arena, own, err) < 0)
+    if (model_share(leaf.model, leaf.source, (uint32_t)set->rank, &set->arena, &share, err) < 0)
         return -1;
-    if (!own->held) {
+    if (!share.held) {
         tensor->expr = NULL;
         return 0;
     }
+    own = arena_copy(&set->arena, &share, sizeof share, err);
+    if (!own)
+        return -1;
     if (layout_renames(leaf.model->layout))
         tensor->name = own->tensor.name;
     leaf.unsettled = (own->ambiguous || (!own->piece.file && leaf.source->differs)) &&
@@ -118,26 +128,39 @@ int step_source_layout(const struct view_inputs *inputs, struct tensor_set *set,
     return layout_renames(inputs->model->layout) ? step_rename(inputs, set, err) : 0;
 }
 
-static int take_share(const struct view_inputs *inputs, struct tensor_set *set,
-                      struct named_expr *tensor, struct error *err)
+/* The share lives in `scratch`, since the expression keeps a copy of its selection. */
+static int cut_share(const struct view_inputs *inputs, struct tensor_set *set,
+                     struct named_expr *tensor, struct arena *scratch, struct error *err)
 {
     const struct tensor *type = &tensor->expr->type;
     struct shape shape = tensor_is_opaque(type) ? (struct shape){0} : type->shape;
     const struct tensor *weight;
     struct layout_share share;
 
-    if (inputs_weight_of(inputs, leaf_first(tensor->expr)->source, &set->arena, &weight, err) < 0 ||
-        layout_share(inputs->layout, (uint32_t)set->rank, tensor->name, shape, weight, &set->arena,
+    if (inputs_weight_of(inputs, leaf_first(tensor->expr)->source, scratch, &weight, err) < 0 ||
+        layout_share(inputs->layout, (uint32_t)set->rank, tensor->name, shape, weight, scratch,
                      &share, err) < 0)
         return -1;
     if (!share.held) {
         tensor->expr = NULL;
         return 0;
     }
+    if (share.name != tensor->name && !(share.name = arena_strdup(&set->arena, share.name, err)))
+        return -1;
     tensor->name = share.name;
     if (!is_array(type))
         return 0;
     return step_replace(tensor, expr_select(tensor->expr, share.selection, &set->arena, err), err);
+}
+
+static int take_share(const struct view_inputs *inputs, struct tensor_set *set,
+                      struct named_expr *tensor, struct error *err)
+{
+    struct arena scratch = {0};
+    int rc = cut_share(inputs, set, tensor, &scratch, err);
+
+    arena_release(&scratch);
+    return rc;
 }
 
 int step_layout(const struct view_inputs *inputs, struct tensor_set *set, struct error *err)

@@ -21,7 +21,7 @@ static void destroy_set(struct cached *cached)
     for (size_t i = 0; i < set->held_count; i++)
         cached_release(set->held[i]);
     model_close(set->model);
-    free(set);
+    mem_free(set);
 }
 
 void tensor_set_hold(struct tensor_set *set, struct cached *value)
@@ -114,6 +114,18 @@ static int list_model(const struct view_inputs *inputs, struct tensor_set *set, 
     return 0;
 }
 
+/* A rank's set before its steps, with all of the chosen tensors. */
+static int begin_rank(const struct view_inputs *inputs, int64_t rank, struct tensor_set **out,
+                      struct error *err)
+{
+    if (tensor_set_derive(inputs->chosen, out, err) < 0)
+        return -1;
+    if (inputs->layout_document)
+        tensor_set_hold(*out, &inputs->layout_document->cached);
+    (*out)->rank = rank;
+    return 0;
+}
+
 /* Runs the steps of one rank on some of the chosen tensors. */
 static int build_for_rank(const struct view_inputs *inputs, int64_t rank,
                           const struct named_expr *tensors, size_t count, struct tensor_set **out,
@@ -121,22 +133,38 @@ static int build_for_rank(const struct view_inputs *inputs, int64_t rank,
 {
     struct tensor_set *set;
 
-    if (tensor_set_derive(inputs->chosen, &set, err) < 0)
+    if (begin_rank(inputs, rank, &set, err) < 0)
         return -1;
-    if (inputs->layout_document)
-        tensor_set_hold(set, &inputs->layout_document->cached);
-    set->rank = rank;
     set->tensors = tensors;
     set->count = count;
     return run_steps(inputs, rank_steps, set, out, err);
 }
 
-int tensor_set_build(const struct view_inputs *inputs, int64_t rank, const struct tensor_set **out,
-                     struct error *err)
+int tensor_set_build(const struct view_inputs *inputs, const struct holders *holders, int64_t rank,
+                     const struct tensor_set **out, struct error *err)
 {
+    const struct tensor_set *chosen = inputs->chosen;
+    struct named_expr *own;
     struct tensor_set *set;
+    size_t count = 0;
 
-    if (build_for_rank(inputs, rank, inputs->chosen->tensors, inputs->chosen->count, &set, err) < 0)
+    for (size_t i = 0; i < chosen->count; i++)
+        count += holders_may_hold(holders, rank, i);
+    if (begin_rank(inputs, rank, &set, err) < 0)
+        return -1;
+    if (count < chosen->count) {
+        set->tensors = own = arena_alloc(&set->arena, count, sizeof *own, err);
+        set->count = 0;
+        if (!own) {
+            tensor_set_close(set);
+            return -1;
+        }
+        for (size_t i = 0; i < chosen->count; i++) {
+            if (holders_may_hold(holders, rank, i))
+                own[set->count++] = chosen->tensors[i];
+        }
+    }
+    if (run_steps(inputs, rank_steps, set, &set, err) < 0)
         return -1;
     *out = set;
     return 0;

@@ -8,6 +8,7 @@
 
 #include "base/cache.h"
 #include "base/role.h"
+#include "checkpoint/plan/holders.h"
 #include "checkpoint/plan/inputs.h"
 #include "checkpoint/plan/leaf.h"
 #include "layouts/changes.h"
@@ -56,8 +57,8 @@ int tensor_set_open_chosen(const struct view_inputs *inputs, const struct tensor
 int tensor_set_open(const struct view_inputs *inputs, int64_t rank, const struct tensor_set **out,
                     struct error *err);
 /* The same, built afresh and not cached, for a caller that goes through every rank. */
-int tensor_set_build(const struct view_inputs *inputs, int64_t rank, const struct tensor_set **out,
-                     struct error *err);
+int tensor_set_build(const struct view_inputs *inputs, const struct holders *holders, int64_t rank,
+                     const struct tensor_set **out, struct error *err);
 /* A set of the one tensor of that name that `rank` gets, or an empty one. Only that tensor is
  * planned, unless an engine or a pipeline stage renames it. The caller may apply more steps. */
 int tensor_set_build_one(const struct view_inputs *inputs, int64_t rank, const char *name,

@@ -17,10 +17,10 @@ struct lane_blob {
 void chunker_release(struct chunker *chunker)
 {
     for (size_t i = 0; i < LANE_COUNT; i++) {
-        free(chunker->lanes[i].blobs);
+        mem_free(chunker->lanes[i].blobs);
         buffer_release(&chunker->lanes[i].open);
     }
-    free(chunker->runs);
+    mem_free(chunker->runs);
     *chunker = (struct chunker){0};
 }
 

@@ -42,7 +42,7 @@ void file_reader_release(struct file_reader *reader)
         return;
     cipher_free(reader->plaintext->cipher);
     cipher_wipe(reader->plaintext, sizeof *reader->plaintext);
-    free(reader->plaintext);
+    mem_free(reader->plaintext);
     reader->plaintext = NULL;
 }
 

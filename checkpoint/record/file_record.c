@@ -52,7 +52,7 @@ void file_record_free(struct file_record *record)
     if (!record)
         return;
     arena_release(&record->arena);
-    free(record);
+    mem_free(record);
 }
 
 const char *file_record_metadata(const struct file_record *record, const char *key)

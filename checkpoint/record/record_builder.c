@@ -60,7 +60,7 @@ void record_builder_free(struct record_builder *builder)
     buffer_release(&builder->value);
     buffer_release(&builder->ivs);
     cipher_wipe(&builder->plain_hasher, sizeof builder->plain_hasher);
-    free(builder);
+    mem_free(builder);
 }
 
 static bool is_encrypted(const struct record_builder *builder)

@@ -1,6 +1,6 @@
 #include <string.h>
 
-#include "base/budget.h"
+#include "base/account.h"
 #include "base/checked.h"
 #include "base/json.h"
 #include "checkpoint/plan/byte_plan.h"
@@ -36,7 +36,7 @@ static int side_open(struct diff_side *side, const struct view_inputs *inputs,
     if (!side->tensor.expr ||
         byte_plan_add_tensor(&side->plan, &side->tensor, 0, side->tensor.expr->type.bytes, err) < 0)
         return -1;
-    side->block = budget_take(side->budget, BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
+    side->block = account_take(side->budget, BLOCK_SIZE, err);
     return side->block ? 0 : -1;
 }
 
@@ -62,7 +62,8 @@ static int measure(struct diff_side *a, struct diff_side *b, json_t **changes, s
     for (uint64_t offset = 0; offset < type->bytes; offset += BLOCK_SIZE) {
         size_t size = min_u64(type->bytes - offset, BLOCK_SIZE);
 
-        if (byte_plan_read(&a->reader, offset, a->block, size, type->bytes, err) < 0 ||
+        if (account_check(err) < 0 ||
+            byte_plan_read(&a->reader, offset, a->block, size, type->bytes, err) < 0 ||
             byte_plan_read(&b->reader, offset, b->block, size, type->bytes, err) < 0)
             return -1;
         elements += stats_add_difference(&stats, type, a->block, b->block, size);

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/budget.h"
+#include "base/account.h"
 #include "base/checked.h"
 #include "base/endian.h"
 #include "base/mem.h"
@@ -78,7 +78,7 @@ static int check_stop(const struct measuring *work, struct error *err)
 {
     if (work->stop && *work->stop)
         return error_set(err, ERROR_UNAVAILABLE, "the server is shutting down");
-    return 0;
+    return account_check(err);
 }
 
 static int add_planned(struct measuring *work, const struct expr *expr, struct stats *stats,
@@ -155,7 +155,7 @@ static int measure(struct measuring *work, struct buffer *out, struct error *err
 
     byte_plan_reader_init(&work->reader, &work->plan, work->inputs, RANK_NONE);
     file_reader_init(&work->in_place, work->inputs->store, (struct bytes){0});
-    work->block = budget_take(budget, BLOCK_SIZE, READ_BUDGET_WAIT_MS, err);
+    work->block = account_take(budget, BLOCK_SIZE, err);
     rc = work->block ? plan_tensors(work, err) : -1;
     for (size_t i = 0; rc == 0 && i < work->inputs->model->tensor_count; i++)
         rc = measure_tensor(work, i, out, err);
@@ -197,7 +197,7 @@ static void destroy(struct cached *cached)
     struct model_stats *stats = CACHED_OWNER(cached, struct model_stats, cached);
 
     buffer_release(&stats->stored);
-    free(stats);
+    mem_free(stats);
 }
 
 static int load(void *work, struct cached **out, struct error *err)

@@ -7,9 +7,13 @@
 #include "checkpoint/export/files/files.h"
 #include "checkpoint/export/view_parts.h"
 #include "checkpoint/report/json.h"
+#include "checkpoint/report/name_list.h"
 #include "checkpoint/report/ranks.h"
 #include "checkpoint/report/report.h"
 #include "layouts/layout.h"
+
+/* What a list of tensors holds at most if the client has set a limit. */
+enum { LIMITED_LIST_MAX = 1000 };
 
 typedef bool part_test(struct expr_part part);
 
@@ -50,52 +54,53 @@ static bool any_part(const struct expr *expr, part_test *test)
     return false;
 }
 
-static void put_treatments(const struct tensor_set *set, json_t **reply)
+static void put_treatments(const struct tensor_set *set, size_t room, json_t **reply)
 {
-    json_t *split = json_array(), *copied = json_array(), *padded = json_array();
-    json_t *cast = json_array(), *fused = json_array(), *added = json_array();
+    struct name_list split = name_list_array(room), copied = name_list_array(room);
+    struct name_list padded = name_list_array(room), cast = name_list_array(room);
+    struct name_list fused = name_list_array(room), added = name_list_array(room);
 
     for (size_t i = 0; i < set->count; i++) {
         const struct expr *expr = set->tensors[i].expr;
         const char *name = set->tensors[i].name;
 
         if (expr_part_count(expr) == 0)
-            json_push(&added, json_string(name));
+            name_list_add(&added, name, NULL);
         else
-            json_push(any_part(expr, is_split) ? &split : &copied, json_string(name));
+            name_list_add(any_part(expr, is_split) ? &split : &copied, name, NULL);
         if (expr_part_count(expr) > 1)
-            json_push(&fused, json_string(name));
+            name_list_add(&fused, name, NULL);
         if (any_part(expr, is_padded))
-            json_push(&padded, json_string(name));
+            name_list_add(&padded, name, NULL);
         if (any_part(expr, is_cast))
-            json_push(&cast, json_string(name));
+            name_list_add(&cast, name, NULL);
     }
     json_put(reply, "tensor_count", json_integer((json_int_t)set->count));
-    json_put(reply, "split", split);
-    json_put(reply, "copied", copied);
-    json_put(reply, "padded", padded);
-    json_put(reply, "cast", cast);
-    json_put(reply, "fused", fused);
-    json_put(reply, "added", added);
+    name_list_put(&split, "split", reply);
+    name_list_put(&copied, "copied", reply);
+    name_list_put(&padded, "padded", reply);
+    name_list_put(&cast, "cast", reply);
+    name_list_put(&fused, "fused", reply);
+    name_list_put(&added, "added", reply);
 }
 
-static json_t *list_renamed(struct report_chosen chosen)
+static void put_renamed(struct report_chosen chosen, size_t room, json_t **reply)
 {
-    json_t *renamed = json_object();
+    struct name_list renamed = name_list_object(room);
 
     for (size_t i = 0; i < chosen.count; i++) {
         const char *stored = report_source(&chosen.tensors[i])->tensor.name;
 
         if (strcmp(stored, chosen.tensors[i].name) != 0)
-            json_put(&renamed, stored, json_string(chosen.tensors[i].name));
+            name_list_add(&renamed, stored, chosen.tensors[i].name);
     }
-    return renamed;
+    name_list_put(&renamed, "renamed", reply);
 }
 
 static void put_dropped(const struct view_inputs *inputs, struct report_chosen chosen,
-                        const struct tensor_set *set, json_t **reply)
+                        const struct tensor_set *set, size_t room, json_t **reply)
 {
-    json_t *dropped = json_array(), *reasons = json_object();
+    struct name_list dropped = name_list_array(room), reasons = name_list_object(room);
 
     for (size_t i = 0, next = 0; i < inputs->model->tensor_count; i++) {
         const struct model_tensor *tensor = &inputs->model->tensors[i];
@@ -103,14 +108,14 @@ static void put_dropped(const struct view_inputs *inputs, struct report_chosen c
         if (next < chosen.count && report_source(&chosen.tensors[next]) == tensor)
             next++;
         else
-            json_push(&dropped, json_string(tensor->tensor.name));
+            name_list_add(&dropped, tensor->tensor.name, NULL);
     }
     for (size_t i = 0; i < set->dropped_count; i++) {
-        json_push(&dropped, json_string(set->dropped[i].name));
-        json_put(&reasons, set->dropped[i].name, json_string(set->dropped[i].reason));
+        name_list_add(&dropped, set->dropped[i].name, NULL);
+        name_list_add(&reasons, set->dropped[i].name, set->dropped[i].reason);
     }
-    json_put(reply, "dropped", dropped);
-    json_put(reply, "drop_reasons", reasons);
+    name_list_put(&dropped, "dropped", reply);
+    name_list_put(&reasons, "drop_reasons", reply);
 }
 
 static json_t *list_unmatched_patterns(const struct view_inputs *inputs)
@@ -134,23 +139,25 @@ static json_t *list_unmatched_patterns(const struct view_inputs *inputs)
 }
 
 /* What the engine or the target layout names and the view lacks, and what commit let pass. */
-static int put_missing(const struct view_inputs *inputs, const struct tensor_set *set,
+static int put_missing(const struct view_inputs *inputs, const struct tensor_set *set, size_t room,
                        json_t **reply, struct error *err)
 {
     size_t named = inputs->layout ? layout_tensor_count(inputs->layout) : 0;
-    json_t *missing = report_names(set->missing, set->missing_count);
+    struct name_list missing = name_list_array(room);
     struct table accounted = {0};
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && named > 0 && i < inputs->chosen->count; i++)
         rc = table_put_text(&accounted, inputs->chosen->tensors[i].name, 0, err);
-    for (size_t i = 0; rc == 0 && i < set->missing_count; i++)
+    for (size_t i = 0; rc == 0 && i < set->missing_count; i++) {
+        name_list_add(&missing, set->missing[i], NULL);
         rc = table_put_text(&accounted, set->missing[i], 0, err);
+    }
     for (size_t i = 0; rc == 0 && i < inputs->model->missing_count; i++) {
         const char *name = inputs->model->missing[i];
 
         if (!table_get_text(&accounted, name, NULL))
-            json_push(&missing, json_string(name));
+            name_list_add(&missing, name, NULL);
         rc = table_put_text(&accounted, name, 0, err);
     }
     for (size_t i = 0; rc == 0 && i < named; i++) {
@@ -158,10 +165,10 @@ static int put_missing(const struct view_inputs *inputs, const struct tensor_set
 
         if (!table_get_text(&accounted, name, NULL) &&
             !layout_tensor_is_optional(inputs->layout, i))
-            json_push(&missing, json_lossy_string(name));
+            name_list_add(&missing, name, NULL);
     }
     table_release(&accounted);
-    json_put(reply, "missing", missing);
+    name_list_put(&missing, "missing", reply);
     return rc;
 }
 
@@ -208,6 +215,7 @@ static int describe(struct view *view, const struct tensor_set *set, struct page
 {
     struct view_inputs *inputs = &view->inputs;
     bool is_cut = inputs->request.layout || inputs->request.engine;
+    size_t room = page.limited ? LIMITED_LIST_MAX : SIZE_MAX;
     json_t *ranks = NULL, *groups = NULL;
     struct report_chosen chosen;
 
@@ -219,17 +227,17 @@ static int describe(struct view *view, const struct tensor_set *set, struct page
         if (report_source_ranks(inputs, set, &ranks, err) < 0)
             return -1;
         json_put(reply, "source_ranks", ranks);
-        put_treatments(set, reply);
+        put_treatments(set, room, reply);
     }
-    json_put(reply, "renamed", list_renamed(chosen));
-    put_dropped(inputs, chosen, set, reply);
+    put_renamed(chosen, room, reply);
+    put_dropped(inputs, chosen, set, room, reply);
     json_put(reply, "unmatched_patterns", list_unmatched_patterns(inputs));
     json_put(reply, "unmatched_rename_rules",
              report_names(inputs->chosen->unused_rules, inputs->chosen->unused_rule_count));
     put_verdict(inputs, reply);
     put_not_resharded(inputs->contents, reply);
-    if (put_missing(inputs, set, reply, err) < 0 ||
-        report_replica_groups(inputs, chosen, &groups, err) < 0)
+    if (put_missing(inputs, set, room, reply, err) < 0 ||
+        report_replica_groups(inputs, chosen, room, &groups, err) < 0)
         return -1;
     json_put(reply, "replica_groups", groups);
     if (inputs->request.pack == VIEW_PACK_RANKS)

@@ -142,7 +142,7 @@ int report_source_ranks(const struct view_inputs *inputs, const struct tensor_se
         if (needed.ranks[rank])
             json_push(&list, json_integer(rank));
     }
-    free(needed.ranks);
+    mem_free(needed.ranks);
     return json_take(list, out, err);
 }
 
@@ -154,6 +154,7 @@ struct groupings {
     struct table known;
     struct arena arena;
     json_t *list;
+    size_t room; /* For more names, beyond the first of each entry. */
 };
 
 static int find_leaders(struct groupings *all, const struct named_expr *chosen, struct error *err)
@@ -217,22 +218,31 @@ static int add_to_grouping(struct groupings *all, const char *name, struct error
         const void *key = arena_copy(&all->arena, all->leaders, size, err);
         json_t *entry = json_object();
 
+        json_put(&entry, "tensor_count", json_integer(0));
         json_put(&entry, "tensors", json_array());
         json_put(&entry, "groups", list_groups(all, err));
         json_push(&all->list, entry);
         if (!key || table_put(&all->known, key, size, index, err) < 0)
             return -1;
     }
-    if (json_array_append_new(json_object_get(json_array_get(all->list, index), "tensors"),
-                              json_string(name)) < 0)
+
+    json_t *entry = json_array_get(all->list, index);
+    json_t *count = json_object_get(entry, "tensor_count");
+
+    if (json_integer_set(count, json_integer_value(count) + 1) < 0)
+        return error_no_memory(err);
+    if (all->room == 0 && json_integer_value(count) > 1)
+        return 0;
+    all->room -= all->room > 0;
+    if (json_array_append_new(json_object_get(entry, "tensors"), json_string(name)) < 0)
         return error_no_memory(err);
     return 0;
 }
 
 int report_replica_groups(const struct view_inputs *inputs, struct report_chosen chosen,
-                          json_t **out, struct error *err)
+                          size_t room, json_t **out, struct error *err)
 {
-    struct groupings all = {.inputs = inputs, .list = json_array()};
+    struct groupings all = {.inputs = inputs, .room = room, .list = json_array()};
     int rc;
 
     all.ranks = inputs->layout ? (uint32_t)inputs_rank_count(inputs) : inputs->model->rank_count;

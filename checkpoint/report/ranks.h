@@ -11,9 +11,10 @@
 int report_source_ranks(const struct view_inputs *inputs, const struct tensor_set *set,
                         json_t **out, struct error *err);
 
-/* [{"tensors", "groups"}]: which ranks hold equal shares, under layout= or else as stored. */
+/* [{"tensor_count", "tensors", "groups"}]: which ranks hold equal shares, under layout= or else as
+ * stored. Once `room` tensors are named, an entry names only its first. */
 int report_replica_groups(const struct view_inputs *inputs, struct report_chosen chosen,
-                          json_t **out, struct error *err);
+                          size_t room, json_t **out, struct error *err);
 
 /* Sets "tensors" and "next": each tensor's selections beside the stored slices and their ranks.
  * A page ends early once it has named very many slices and ranks. `only`, unless it is NULL,

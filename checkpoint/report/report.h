@@ -15,12 +15,13 @@ int report_tensors(struct version *version, const struct view_request *request, 
                    json_t **out, struct error *err);
 
 /* For VIEW_PLAN. Lists hold tensor names unless shown otherwise; only "tensors" is paged.
+ * If the page is limited, the other lists of tensors are cut short, and "counts" has their lengths.
  *
  *   {"bytes", "file_name", "format", "ranks", "tensor_count", "source_ranks": [R],
  *    "split", "copied", "padded", "cast", "fused", "added", "renamed": {stored: new},
  *    "dropped", "drop_reasons": {name: why}, "missing",
  *    "unmatched_patterns": [glob], "unmatched_rename_rules": [key], "not_resharded": [path],
- *    "replica_groups": [{"tensors", "groups": [[R]]}],
+ *    "replica_groups": [{"tensor_count", "tensors", "groups": [[R]]}], "counts": {list: length},
  *    "tensors": [{"name", "dtype", "shape", "bytes",
  *                 "parts": [{"source": stored name, "shape": whole shape, "selection": S,
  *                            "differs", "slices": [{"selection": S, "ranks": [R], "read"}]}]}],

@@ -3,6 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
+#include "base/account.h"
 #include "base/checked.h"
 #include "base/endian.h"
 #include "checkpoint/catalog/inventory.h"
@@ -264,12 +265,19 @@ static bool was_deleted(struct store *store, int64_t seq)
     return now.state != VERSION_COMMITTED;
 }
 
-int take_inventory(struct store *store, const struct version_row *row, const atomic_bool *stop,
-                   struct error *err)
+struct inventory_order {
+    struct store *store;
+    const struct version_row *row;
+    const atomic_bool *stop;
+};
+
+static int take_afresh(void *context, struct error *err)
 {
-    struct taking taking = {.stop = stop, .row = {.version = row->seq, .nan_count = -1}};
+    const struct inventory_order *order = context;
+    struct taking taking = {.stop = order->stop,
+                            .row = {.version = order->row->seq, .nan_count = -1}};
     struct buffer body = {0};
-    int rc = version_open_unleased(store, row, &taking.version, err) < 0
+    int rc = version_open_unleased(order->store, order->row, &taking.version, err) < 0
                  ? -1
                  : take(&taking, &body, err);
 
@@ -278,6 +286,23 @@ int take_inventory(struct store *store, const struct version_row *row, const ato
     arena_release(&taking.arena);
     contents_close(taking.contents);
     version_close(taking.version);
+    return rc;
+}
+
+static bool is_stopped(const void *stop)
+{
+    return stop && *(const atomic_bool *)stop;
+}
+
+int take_inventory(struct store *store, const struct version_row *row, const atomic_bool *stop,
+                   struct error *err)
+{
+    /* A commit may be waiting for it, and retention is. */
+    struct account account = {
+        .budget = store->budget, .insists = true, .watch = {is_stopped, (const void *)stop}};
+    int rc = account_run(&account, take_afresh, &(struct inventory_order){store, row, stop}, err);
+
+    account_release(&account);
     return rc < 0 && !was_deleted(store, row->seq) ? error_wrap(err, "%s/%s", row->run, row->name)
                                                    : 0;
 }

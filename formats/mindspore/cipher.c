@@ -121,7 +121,7 @@ int cipher_new(enum cipher_mode mode, struct bytes key, struct cipher **out, str
         return -1;
     cipher->context = EVP_CIPHER_CTX_new();
     if (!cipher->context) {
-        free(cipher);
+        mem_free(cipher);
         return error_no_memory(err);
     }
     cipher->mode = mode;
@@ -137,7 +137,7 @@ void cipher_free(struct cipher *cipher)
         return;
     EVP_CIPHER_CTX_free(cipher->context);
     cipher_wipe(cipher->key, sizeof cipher->key);
-    free(cipher);
+    mem_free(cipher);
 }
 
 static int set_key(struct cipher *cipher, enum cipher_job job, struct error *err)

@@ -314,7 +314,7 @@ static void release(struct parser *base)
 
     table_release(&parser->numbers);
     arena_release(&parser->names);
-    free(parser);
+    mem_free(parser);
 }
 
 struct parser *ckpt_parser_new(struct error *err)

@@ -107,7 +107,7 @@ int crc_of_safetensors(const struct tensor *tensors, const struct crc_part *part
     qsort(sorted, count, sizeof *sorted, compare_names);
     for (size_t i = 0; rc == 0 && i < count; i++)
         rc = add_tensor(&crc, sorted[i], &parts[sorted[i] - tensors], err);
-    free(sorted);
+    mem_free(sorted);
     if (rc == 0)
         *out = crc;
     return rc;

@@ -211,7 +211,7 @@ static void release(struct parser *base)
     parser_free(parser->inner);
     cipher_free(parser->cipher);
     cipher_wipe(parser, sizeof *parser);
-    free(parser);
+    mem_free(parser);
 }
 
 struct parser *encrypted_parser_new(const struct parser_sink *sink, struct bytes key,
@@ -226,7 +226,7 @@ struct parser *encrypted_parser_new(const struct parser_sink *sink, struct bytes
     if (key.size == 0)
         return &parser->base;
     if (parser_new(FILE_TYPE_CKPT, (struct bytes){0}, sink, &parser->inner, err) < 0) {
-        free(parser);
+        mem_free(parser);
         return NULL;
     }
     parser->key_size = key.size;

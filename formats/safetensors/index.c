@@ -266,14 +266,14 @@ int safetensors_index_read(struct safetensors_index *index, struct bytes json, s
     }
     table_release(&reader.names);
     table_release(&reader.keys);
-    free(reader.entries);
+    mem_free(reader.entries);
     return rc;
 }
 
 void safetensors_index_release(struct safetensors_index *index)
 {
-    free(index->tensors);
-    free(index->metadata);
+    mem_free(index->tensors);
+    mem_free(index->metadata);
     arena_release(&index->arena);
     *index = (struct safetensors_index){0};
 }

@@ -93,12 +93,16 @@ static int take_length(struct safetensors_parser *parser, struct bytes *input, s
     if (!input_fill(input, parser->length, &parser->length_filled, LENGTH_SIZE))
         return 0;
     parser->header_size = endian_load_u64le(parser->length);
-    /* This limit is the format's, so a file past it is malformed rather than too large for us. */
-    if (parser->header_size < strlen("{}") || parser->header_size > LIMIT_SAFETENSORS_HEADER)
+    /* No writer makes a header of 4 GiB, so such a length is damage rather than size. */
+    if (parser->header_size < strlen("{}") || parser->header_size > UINT32_MAX)
         return error_set(err, ERROR_BAD_FORMAT,
-                         "the file declares a header of %" PRIu64
-                         " bytes, where safetensors allows "
-                         "2 to %d; it is damaged, so save or copy it again",
+                         "the file declares a header of %" PRIu64 " bytes, where safetensors "
+                         "allows 2 to %d; it is damaged, so save or copy it again",
+                         parser->header_size, LIMIT_SAFETENSORS_HEADER);
+    if (parser->header_size > LIMIT_SAFETENSORS_HEADER)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "the file declares a header of %" PRIu64 " bytes, and the limit is %d; "
+                         "save its tensors in several files",
                          parser->header_size, LIMIT_SAFETENSORS_HEADER);
     return sink->skeleton(sink->context, (struct bytes){parser->length, LENGTH_SIZE}, err);
 }
@@ -220,8 +224,8 @@ static void release(struct parser *base)
 
     buffer_release(&parser->header);
     safetensors_index_release(&parser->index);
-    free(parser->parts);
-    free(parser);
+    mem_free(parser->parts);
+    mem_free(parser);
 }
 
 struct parser *safetensors_parser_new(struct error *err)

@@ -39,7 +39,7 @@ void tar_parser_free(struct tar_parser *parser)
         return;
     buffer_release(&parser->extension);
     tar_member_release(&parser->member);
-    free(parser);
+    mem_free(parser);
 }
 
 static void start_data(struct tar_parser *parser, enum state state, uint64_t size)

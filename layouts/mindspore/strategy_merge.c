@@ -216,7 +216,7 @@ int strategy_merge(const struct strategy_file *files, size_t count, struct layou
         rc = merge_files(&m, sorted, count, err);
     }
     table_release(&m.bodies);
-    free(sorted);
+    mem_free(sorted);
     return layout_finish(m.layout, rc, out);
 }
 
@@ -232,7 +232,7 @@ static int check_stages_have_entries(const struct layout *layout, struct error *
         has_entry[layout->strategy->entries[i].stage] = true;
     while (stage < layout->stage_count && has_entry[stage])
         stage++;
-    free(has_entry);
+    mem_free(has_entry);
     if (stage == layout->stage_count)
         return 0;
     return error_set(err, ERROR_IMPOSSIBLE,

@@ -76,7 +76,7 @@ async function summary(path, view) {
   const params = [...view.params, ...view.filters, ["rank", view.rank], ["format", view.format]];
   const plan = await request(`${path}/plan`, [...params, ["limit", 1]]);
   if (plan.refusal) throw new Error(plan.refusal);
-  const dropped = plan.dropped.length ? `; ${plural(plan.dropped.length, "tensor")} left out` : "";
+  const dropped = plan.counts.dropped ? `; ${plural(plan.counts.dropped, "tensor")} left out` : "";
   return quiet(`${plan.file_name}: ${size(plan.bytes)}, ${plural(plan.tensor_count, "tensor")}${dropped}`);
 }
 

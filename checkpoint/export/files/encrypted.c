@@ -1,7 +1,7 @@
 /* A .ckpt file that is encrypted while it is read. */
 #include <string.h>
 
-#include "base/budget.h"
+#include "base/account.h"
 #include "base/checked.h"
 #include "checkpoint/export/files/files.h"
 #include "checkpoint/export/planned_file.h"
@@ -46,8 +46,7 @@ static int encrypt_frame(struct byte_reader *reader, uint64_t index, struct erro
     size_t size = min_u64(file->wrapped.inner->size - offset, FRAME_PLAIN_SIZE);
 
     if (!own->frame)
-        own->frame =
-            budget_take(reader->inputs->store->budget, file->stride, READ_BUDGET_WAIT_MS, err);
+        own->frame = account_take(reader->inputs->store->budget, file->stride, err);
     if (!own->frame)
         return -1;
     own->frame_start = own->frame_end = index * file->stride;

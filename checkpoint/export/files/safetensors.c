@@ -68,7 +68,7 @@ static int build_summed_header(const struct view_inputs *inputs, const void *wha
         rc = byte_source_new_literal((struct bytes){header.data, header.size}, out, err);
     assert(rc < 0 || header.size == file->header_size);
     buffer_release(&header);
-    free(parts);
+    mem_free(parts);
     return rc;
 }
 

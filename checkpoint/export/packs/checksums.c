@@ -4,7 +4,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "base/budget.h"
+#include "base/account.h"
 #include "base/checked.h"
 #include "base/log.h"
 #include "base/mem.h"
@@ -15,7 +15,6 @@ enum {
     LISTING_BYTES = 256 << 20, /* What one listing may read. */
     FILE_COST = 256 << 10,     /* A smaller file counts as this much, for its write to the index. */
     BLOCK_BYTES = 1 << 20,
-    BLOCK_WAIT_MS = 1000,
     QUEUE_PLACES = 256, /* A version that finds no place is queued by its next listing. */
 };
 
@@ -65,7 +64,7 @@ static int keep_digest(const struct version *version, struct view *view, struct 
 {
     struct store *store = version->store;
     const struct view_info *info = view_info(view);
-    void *block = budget_take(store->budget, BLOCK_BYTES, BLOCK_WAIT_MS, err);
+    void *block = account_take(store->budget, BLOCK_BYTES, err);
     struct hasher hasher;
     uint64_t done = 0;
     int rc = block ? 0 : -1;
@@ -103,8 +102,9 @@ static int digest_file(struct version *version, const struct hub_file *file, str
     return rc < 0 ? error_wrap(err, "%s", file->path) : 0;
 }
 
-static int digest_version(const struct checksum_job *job, struct error *err)
+static int digest_version(void *context, struct error *err)
 {
+    const struct checksum_job *job = context;
     struct version *version = NULL;
     struct hub_file *files = NULL;
     struct arena arena = {0};
@@ -122,15 +122,23 @@ static int digest_version(const struct checksum_job *job, struct error *err)
     return rc;
 }
 
+static bool is_stopping(const void *queue)
+{
+    return ((const struct checksum_queue *)queue)->stopping;
+}
+
 static void run_job(struct pool_job *taken)
 {
     struct checksum_job *job = (struct checksum_job *)taken;
     struct checksum_queue *queue = job->store->checksums;
+    struct account account = {.budget = job->store->budget, .watch = {is_stopping, queue}};
     struct error err;
 
-    if (!queue->stopping && digest_version(job, &err) < 0)
+    if (!queue->stopping && account_run(&account, digest_version, job, &err) < 0 &&
+        !queue->stopping)
         log_message(LOG_WARN, "the hub lacks checksums of %s/%s: %s", job->run, job->id,
                     err.message);
+    account_release(&account);
     pthread_mutex_lock(&queue->lock);
     job->store = NULL;
     pthread_mutex_unlock(&queue->lock);

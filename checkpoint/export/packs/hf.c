@@ -104,7 +104,7 @@ static int check_fit(struct store *store, const struct file_row *config,
     if (rc == 0)
         rc = fit_check((struct bytes){text.data, text.size}, tensors, set->count, err);
     buffer_release(&text);
-    free(tensors);
+    mem_free(tensors);
     if (rc < 0 && err->kind == ERROR_IMPOSSIBLE)
         return error_wrap(err, "%s does not fit the weights", config->path);
     return rc;

@@ -3,7 +3,7 @@
 #include <openssl/crypto.h>
 #include <pthread.h>
 
-#include "base/budget.h"
+#include "base/account.h"
 #include "base/checked.h"
 #include "base/pool.h"
 #include "checkpoint/export/patch/same_blobs.h"
@@ -196,7 +196,7 @@ static int comparer_init(struct comparer *own, struct patch_comparison *all,
         byte_reader_open(all->before->bytes, all->before->inputs, &own->before, err) < 0)
         return -1;
     own->file = *file;
-    own->buffers = budget_take(store->budget, sizeof *own->buffers, READ_BUDGET_WAIT_MS, err);
+    own->buffers = account_take(store->budget, sizeof *own->buffers, err);
     return own->buffers ? 0 : -1;
 }
 

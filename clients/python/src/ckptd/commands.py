@@ -134,7 +134,9 @@ def plan(client: Client, args: Namespace) -> Result:
     rows += [
         (key.replace("_", " "), brief(value))
         for key, value in found.items()
-        if value and isinstance(value, list | dict) and key not in ("tensors", "replica_groups")
+        if value
+        and isinstance(value, list | dict)
+        and key not in ("tensors", "replica_groups", "counts")
     ]
     return found, lambda: table(rows)
 
