@@ -1,12 +1,14 @@
 """What a running engine needs: many slices at once, patches, and word of a new version."""
 
 import http.client
+import itertools
 import json
 import statistics
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -97,7 +99,7 @@ def _check_patch(patch: bytes, model: models.Model, before: Bits, after: Bits) -
 
 
 def patches(stage: Stage) -> Iterator[Result]:
-    before, after = _step()
+    (before, after), numbers = _step(), itertools.count()
     model = [models.Tensor(f"w{n}", before.shape, 0) for n in range(stage.scaled(60))]
     size, path = models.size_of(model), f"{RUN}/new/patch.safetensors?against=followed/old"
     with stage.empty_ckptd() as server:
@@ -107,24 +109,28 @@ def patches(stage: Stage) -> Iterator[Result]:
         patch = b"".join(server.stream(path))
         _check_patch(patch, model, before, after)
 
-        def fetch_anew(path: str) -> Sample:
-            server.restart()
-            sample = server.download([path])
+        def fetch(path: str, checked: bool) -> Sample:
+            if not checked:
+                server.restart()
+            # A filter that matches nothing makes it another patch, which no cache has.
+            sample = server.download([f"{path}exclude=nothing-{next(numbers)}"])
             sample.size = size
             return sample
 
-        ours, theirs = measure.interleave(
-            stage.rounds * QUICK_ROUNDS,
-            lambda: fetch_anew(path),
-            lambda: fetch_anew(f"{RUN}/new/weights.safetensors"),
-        )
-    rate, share = statistics.median(sample.rate for sample in ours), len(patch) / size
-    notes = [
-        stated(f"made at {rate / 1e9:.1f} GB/s of weights", rate >= PATCH_RATE),
-        stated(f"{share:.2%} of their size", share <= PATCH_SHARE),
-        f"{np.mean(before != after):.2%} of the elements changed",
-    ]
-    yield Comparison("a step's first patch", "the whole view", None, ours, theirs, "; ".join(notes))
+        for checked in (True, False):
+            ours, theirs = measure.interleave(
+                stage.rounds * QUICK_ROUNDS,
+                partial(fetch, f"{path}&", checked),
+                partial(fetch, f"{RUN}/new/weights.safetensors?", checked),
+            )
+            rate, share = statistics.median(sample.rate for sample in ours), len(patch) / size
+            notes = [
+                stated(f"made at {rate / 1e9:.1f} GB/s of weights", rate >= PATCH_RATE),
+                stated(f"{share:.2%} of their size", share <= PATCH_SHARE),
+                f"{np.mean(before != after):.2%} of the elements changed",
+            ]
+            work = f"a step's patch, {'blobs already checked' if checked else 'checking each blob'}"
+            yield Comparison(work, "the whole view", None, ours, theirs, "; ".join(notes))
 
 
 def _heard_at(server: Ckptd, known: str) -> float:

@@ -7,15 +7,13 @@ It may start before the trainer, and any number may run at once.
 
 import sys
 
-import torch
 from rl_trainer import make_policy, play
 
 import ckptd
 
 
-@torch.no_grad()
 def main(run: str = "example-rl") -> None:
-    policy = make_policy()
+    policy = make_policy().requires_grad_(False)
     # load_state_dict copies the tensors, so the follower need not.
     for manifest, tensors in ckptd.Client().follow(f"{run}/latest", "torch", in_place=True):
         policy.load_state_dict(tensors)

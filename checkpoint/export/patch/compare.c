@@ -220,16 +220,18 @@ int patch_compare(const struct patch_side *now, const struct patch_side *before,
                                          now->bytes->size / SHARE_BYTES + 1);
     struct comparer comparers[PATCH_THREADS] = {0};
     struct pool *pool = NULL;
-    int rc = threads > 1 ? pool_new(threads - 1, &pool, err) : 0;
+    int rc = comparer_init(&comparers[0], &all, &files[0], err);
 
-    for (unsigned i = 0; rc == 0 && i < threads; i++)
+    for (unsigned i = 1; rc == 0 && i < threads; i++)
         rc = comparer_init(&comparers[i], &all, &files[i], err);
+    if (rc == 0 && threads > 1)
+        rc = pool_new(threads - 1, &pool, err);
     for (unsigned i = 1; rc == 0 && i < threads; i++)
         pool_submit(pool, &comparers[i].job);
     if (rc == 0)
         run_comparer(&comparers[0].job);
     pool_free(pool);
-    for (unsigned i = 0; i < threads; i++)
+    for (unsigned i = 0; i < PATCH_THREADS; i++)
         comparer_release(&comparers[i], now->inputs);
     return rc < 0 || all.failed ? -1 : 0;
 }
