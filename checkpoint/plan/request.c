@@ -385,8 +385,6 @@ static int check_target(struct view_request *request, struct error *err)
                       request->layout ? "layout" : "engine");
     if (request->subject == VIEW_DIFF)
         return request->other.run[0] ? 0 : refuse(err, "diff needs against=RUN/VERSION");
-    if (request->other.run[0] && !request->engine && request->pack != VIEW_PACK_HF)
-        return refuse(err, "config= needs engine= or pack=hf");
     return 0;
 }
 

@@ -94,7 +94,6 @@ def test_pages_of_a_listing_join_up(store, query):
         "weights.ckpt?layout=tp2&engine=vllm&tp=2&rank=0",
         "weights.ckpt?engine=vllm&rank=0",
         "weights.ckpt?engine=other&tp=1&rank=0",
-        "weights.ckpt?config=net/v1",
         "weights.ckpt?dtype=int8",
         "weights.ckpt?crc=maybe",
         "weights.ckpt?replicas=last",

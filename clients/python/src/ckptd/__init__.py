@@ -2,6 +2,8 @@
 
 from ckptd.client import Client
 from ckptd.errors import (
+    DoesNotFit,
+    EngineError,
     Error,
     FileInTheWay,
     NotCommitted,
@@ -13,6 +15,8 @@ from ckptd.errors import (
 
 __all__ = [
     "Client",
+    "DoesNotFit",
+    "EngineError",
     "Error",
     "FileInTheWay",
     "NotCommitted",

@@ -58,3 +58,15 @@ class SaveError(Error):
     """Saves that a training hook took were not committed."""
 
     code = "save_failed"
+
+
+class DoesNotFit(Error):
+    """A version's tensors are not those of the model that is to load them."""
+
+    code = "does_not_fit"
+
+
+class EngineError(Error):
+    """An inference engine did not answer, or refused."""
+
+    code = "engine_failed"
