@@ -145,7 +145,10 @@ def write(folder, kind, quantization=None, step="", **changes):
     settings, replace = QUANTIZATIONS.get(quantization, (None, None))
     tensors = {}
     for name, saved in load_file(folder / "model.safetensors").items():
-        if kind == "gemma3":  # As in the released checkpoints, which is what vLLM reads.
+        # vLLM reads these two as they were released, which is not how they are saved today.
+        if kind == "qwen3_vl_moe" and name.endswith("experts.gate_up_proj"):
+            saved = saved.transpose(1, 2)
+        if kind == "gemma3":
             name = re.sub(r"^vision_tower\.(vision_model\.)?", "vision_tower.vision_model.", name)
         if replace and re.search(r"_proj\w*\.weight$", name):
             for last, (dtype, shape) in replace(*saved.shape).items():

@@ -226,6 +226,8 @@ def _synchronize(devices: set[torch.device]) -> None:
 def _can_wait(target: torch.Tensor, tensor: object) -> bool:
     if not isinstance(tensor, LazyTensor) or not tensor.is_lazy or not is_plain(target):
         return False
+    if tensor.dim() > target.dim():
+        return False
     # PyTorch fixes the size of a storage that it has borrowed, or has lent to numpy.
     return not target.is_meta and target.numel() > 0 and bool(target.untyped_storage().resizable())
 
