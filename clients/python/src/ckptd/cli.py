@@ -104,6 +104,18 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--run", action="store_true", help="delete a whole run: rm --run RUN")
     sub.add_argument("-n", "--dry-run", action="store_true", help="only say what it would free")
     command("du", "show what deleting would free").add_argument("run", nargs="?", metavar="RUN")
+    sub = command("follow", "keep a running vLLM server on a tag or on latest", "RUN/TAG")
+    sub.add_argument("--vllm", required=True, metavar="URL", help="the engine")
+    sub.add_argument("--once", action="store_true", help="update it once, and exit")
+    sub.add_argument(
+        "--in-flight",
+        choices=["wait", "keep", "abort"],
+        default="wait",
+        help="let running requests finish first (wait), go on under the new weights, or fail",
+    )
+    sub.add_argument(
+        "--timeout", type=float, default=3600, metavar="SECONDS", help="for each step of an update"
+    )
     sub = command("flush", "upload the saves that an ended training job left on this machine")
     sub.add_argument("run", metavar="RUN")
     sub.add_argument("--spool-dir", metavar="DIR")

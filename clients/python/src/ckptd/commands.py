@@ -2,6 +2,7 @@
 people."""
 
 import json
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ from ckptd.client import Client, Json
 from ckptd.errors import Error, ServerError
 from ckptd.output import brief, moment, plain, progress_bar, size, table, warn
 from ckptd.saver import Saver
+from ckptd.vllm.follower import Engine, Follower
 
 Result = tuple[Any, Callable[[], None]]
 
@@ -191,6 +193,22 @@ def du(client: Client, args: Namespace) -> Result:
             print(f"\n{logical} of files take {stored} in the store")
 
     return {"items": items, "status": status}, describe
+
+
+def follow(client: Client, args: Namespace) -> Result:
+    def report(event: Json) -> None:
+        if args.json:
+            print(json.dumps(event), flush=True)
+        elif "detail" in event:
+            print(f"ckptctl: {plain(event['detail'])}", file=sys.stderr)
+        else:
+            print(plain(f"serving {_name(event)} after {event['seconds']:.1f} s"), flush=True)
+
+    follower = Follower(client, args.reference, Engine(args.vllm, args.timeout), args.in_flight)
+    if not args.once:
+        follower.run(report)
+    served = follower.catch_up()
+    return served, _says(f"serving {_name(served)}")
 
 
 def flush(client: Client, args: Namespace) -> Result:
