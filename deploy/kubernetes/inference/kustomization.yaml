@@ -4,3 +4,8 @@ kind: Kustomization
 resources: [pod.yaml]
 images:
   - {name: ckptd, newName: registry.example.com/ckptd, newTag: 0.1.0}
+replacements:
+  - source: {kind: Pod, fieldPath: metadata.annotations.tensor-parallel-size}
+    targets:
+      - select: {kind: Pod}
+        fieldPaths: ["spec.containers.[name=vllm].resources.limits.[nvidia.com/gpu]"]

@@ -1,9 +1,12 @@
-# --tp, --tensor-parallel-size and the number of GPUs must agree.
+# vLLM would load the rank files of a larger size with only a warning, and leave weights unfilled.
+# So both containers, and the number of GPUs, take the size from the one annotation below.
 apiVersion: v1
 kind: Pod
 metadata:
   name: llama
   labels: {app.kubernetes.io/name: llama}
+  annotations:
+    tensor-parallel-size: "4"
 spec:
   automountServiceAccountToken: false
   enableServiceLinks: false
@@ -17,8 +20,11 @@ spec:
     - name: fetch-model
       image: ckptd
       command: [ckptd-fetch-model]
-      args: [--tp, "4", "http://ckptd:8570/v1/checkpoints/llama/prod", /model]
+      args: [--tp, $(TP), "http://ckptd:8570/v1/checkpoints/llama/prod", /model]
       env:
+        - name: TP
+          valueFrom:
+            fieldRef: {fieldPath: "metadata.annotations['tensor-parallel-size']"}
         - name: CKPTD_TOKEN
           valueFrom:
             secretKeyRef: {name: ckptd-reader, key: token}
@@ -33,9 +39,12 @@ spec:
       # The release whose rank files the built-in plans mirror.
       image: vllm/vllm-openai:v0.35.0
       command: [vllm, serve, /model]
-      args: [--load-format=sharded_state, --tensor-parallel-size=4, --served-model-name=llama]
+      args: [--load-format=sharded_state, --tensor-parallel-size=$(TP), --served-model-name=llama]
       # The image has no account for this user, and vLLM wants a name and a folder for its caches.
       env:
+        - name: TP
+          valueFrom:
+            fieldRef: {fieldPath: "metadata.annotations['tensor-parallel-size']"}
         - {name: USER, value: vllm}
         - {name: HOME, value: /tmp}
       ports:
@@ -43,7 +52,7 @@ spec:
       readinessProbe:
         httpGet: {path: /health, port: http}
       resources:
-        limits: {nvidia.com/gpu: 4}
+        limits: {nvidia.com/gpu: "4"} # The kustomization sets it.
       securityContext:
         allowPrivilegeEscalation: false
         capabilities: {drop: [ALL]}
