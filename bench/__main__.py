@@ -12,6 +12,7 @@ from bench import (
     conversions,
     costs,
     downloads,
+    engines,
     experts,
     following,
     growth,
@@ -42,6 +43,7 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "mindspore-formats": conversions.formats,
     "client": clients.transfers,
     "stall": clients.stall,
+    "vllm": engines.start_up,
     "s3": remote.replica,
     "cost-ranges": costs.small_ranges,
     "cost-rules": costs.rules_per_expert,
@@ -69,6 +71,7 @@ def parse_arguments() -> argparse.Namespace:
         help="of the slowest rows; quicker ones take up to five times as many",
     )
     add("--mindspore", type=Path, default=Path(sys.executable), help="a Python with MindSpore")
+    add("--vllm", type=Path, default=Path(sys.executable), help="a Python with vLLM")
     add("--chart", type=Path, help="where to write the SVG chart")
     arguments = parser.parse_args()
     for wanted in arguments.rows:
@@ -109,6 +112,7 @@ def main() -> None:
             options.scale,
             options.rounds,
             options.mindspore,
+            options.vllm,
             cleanup,
         )
         for name, row in ROWS.items():

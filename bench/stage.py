@@ -23,6 +23,7 @@ class Stage:
     scale: float  # 1 for the sizes that the manual gives.
     rounds: int
     mindspore: Path  # A Python that has MindSpore.
+    vllm: Path  # A Python that has vLLM.
     cleanup: ExitStack
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 

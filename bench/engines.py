@@ -1,0 +1,73 @@
+"""The start of vLLM through the plug-in, beside the two ways that pods have without it."""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from bench import models
+from bench.clients import SOURCE
+from bench.measure import Comparison, Result, Sample
+from bench.remote import BUCKET
+from bench.stage import Stage
+
+ROOT = Path(__file__).resolve().parents[1]
+VERSION = "/v1/checkpoints/served/v1"
+PEERS = {"hub": "hf download, then vLLM's loader", "streamer": "the Run:ai streamer from MinIO"}
+ON_A_CPU = {
+    "VLLM_TARGET_DEVICE": "cpu",
+    "VLLM_HOST_IP": "127.0.0.1",
+    "VLLM_NO_USAGE_STATS": "1",
+    "VLLM_PLUGINS": "",  # The ranks register the plug-in of this checkout.
+    "CUDA_VISIBLE_DEVICES": "",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMP_NUM_THREADS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
+}
+
+
+def _config(model: models.Model) -> bytes:
+    config = {
+        "architectures": ["LlamaForCausalLM"],
+        "model_type": "llama",
+        "dtype": "bfloat16",
+        "hidden_size": models.HIDDEN,
+        "intermediate_size": models.INNER,
+        "num_attention_heads": 16,
+        "num_hidden_layers": sum(tensor.name.endswith("q_proj.weight") for tensor in model),
+        "vocab_size": model[0].shape[0],
+    }
+    return json.dumps(config).encode()
+
+
+def start_up(stage: Stage) -> Iterator[Result]:
+    sys.path.append(str(ROOT / "tests"))
+    services = importlib.import_module("support.services")
+    folder = stage.folder / "engine"
+    folder.mkdir()
+    config = models.write(folder / "config.json", [_config(stage.model)])
+    objects = services.ObjectStore(stage.folder / "objects")
+    try:
+        objects.s3.upload_file(str(stage.original), BUCKET, "served/model.safetensors")
+        with stage.empty_ckptd() as server:
+            files = {f"{VERSION}/files/{file.name}": file for file in (stage.original, config)}
+            server.upload(files, f"{VERSION}/commit")
+            env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+            env |= ON_A_CPU | objects.keys
+            env |= {"AWS_ENDPOINT_URL": objects.url, "AWS_REGION": services.REGION}
+            env |= {"CKPTD_URL": server.url(""), "HF_ENDPOINT": server.url("/hub")}
+            env |= {"HF_HOME": str(folder / "hf"), "PYTHONPATH": f"{SOURCE}:{ROOT}"}
+            arguments = [str(folder), "served", f"s3://{BUCKET}/served", str(stage.rounds)]
+            command = [str(stage.vllm), "-m", "bench.vllm_ranks", *arguments]
+            printed = subprocess.check_output(command, env=env, text=True)
+    finally:
+        objects.stop()
+    seconds = json.loads(printed.splitlines()[-1])
+    samples = {side: [Sample(taken, 1, 0) for taken in seconds[side]] for side in seconds}
+    for side, peer in PEERS.items():
+        yield Comparison("vLLM's ranks loaded, TP 2", peer, 1.5, samples["ckptd"], samples[side])
