@@ -82,10 +82,9 @@ static int plan_item(struct planning *planning, const struct item *item, struct 
             return -1;
         tensor = sliced;
     }
-    if (check_size(item, &tensor->expr->type, err) < 0 ||
-        byte_plan_add_tensor(plan, tensor, 0, tensor->expr->type.bytes, err) < 0)
+    if (check_size(item, &tensor->expr->type, err) < 0)
         return -1;
-    return 0;
+    return byte_plan_add_tensor(plan, tensor, 0, tensor->expr->type.bytes, err);
 }
 
 static int take_item(void *context, struct bytes key, struct error *err)

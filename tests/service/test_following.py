@@ -38,6 +38,7 @@ def test_bad_parameters_are_refused(shared_server, query):
     shared_server.get(f"r/latest?{query}", 400)
 
 
+@pytest.mark.concurrent
 def test_every_waiter_hears_of_its_own_name(server):
     first, second = commit(server, "a"), commit(server, "b")
     server.put("/v1/tags/r/prod", json={"version": "a"})
@@ -52,6 +53,7 @@ def test_every_waiter_hears_of_its_own_name(server):
         assert {waiter.result().json()["id"] for waiter in tagged} == {second}
 
 
+@pytest.mark.concurrent
 def test_one_may_wait_for_a_first_version_and_hears_of_a_deletion(server):
     with ThreadPoolExecutor() as pool:
         waiter = pool.submit(server.get, "r/latest?wait=100")
@@ -64,6 +66,7 @@ def test_one_may_wait_for_a_first_version_and_hears_of_a_deletion(server):
         waiter.result()
 
 
+@pytest.mark.concurrent
 def test_waiters_leave_room_for_others_and_give_it_back_when_they_go(launch):
     server = launch(*FEW_CONNECTIONS)
     known = commit(server, "a")
@@ -81,6 +84,7 @@ def test_waiters_leave_room_for_others_and_give_it_back_when_they_go(launch):
     wait_until(lambda: status() == 304)
 
 
+@pytest.mark.concurrent
 def test_a_drain_ends_the_wait(server):
     with begin_waiting(server, commit(server, "a")) as waiter:
         time.sleep(0.3)

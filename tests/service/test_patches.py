@@ -54,6 +54,7 @@ def test_tensors_may_come_go_and_change_their_kind(shared_server):
     )
 
 
+@pytest.mark.concurrent
 def test_large_tensors_may_change_in_one_blob_or_begin_dense(shared_server):
     base = patterned("w", (2_500_000,), "I32")
     old = {f"w{i}": base + i for i in range(4)}
@@ -103,6 +104,7 @@ def test_blobs_that_both_versions_share_are_not_read(local_server):
     assert_is_patch(local_server.get("r/b/patch.safetensors?against=r/a").content, old, new)
 
 
+@pytest.mark.concurrent
 def test_it_is_made_once_and_downloads_as_a_file_does(server):
     old = patterned_model(SHAPES)
     new = stepped(old, 0.2) | {"added": patterned("added", (999,), "U8")}
@@ -120,6 +122,22 @@ def test_it_is_made_once_and_downloads_as_a_file_does(server):
     assert server.head(path).headers["Content-Length"] == str(len(first.content))
     server.get(path, 304, headers={"If-None-Match": first.headers["ETag"]})
     assert server.head("r/a/patch.safetensors?against=r/b").headers["ETag"] != first.headers["ETag"]
+
+
+@pytest.mark.concurrent
+def test_a_patch_that_needs_more_than_the_budget_is_made_alone(launch):
+    server, old, new = launch("--memory-bytes", "32M"), {}, {}
+    for part in range(3):
+        tensors = patterned_model({f"{part}.{n}.{'n' * 4000}": (20,) for n in range(500)})
+        for name, whole, own in (("a", old, tensors), ("b", new, stepped(tensors, 0.1))):
+            server.put(f"r/{name}/files/model-{part + 1:05}-of-00003.safetensors", st.dumps(own))
+            whole |= own
+    for name in "ab":
+        server.post(f"r/{name}/commit")
+    with ThreadPoolExecutor(3) as pool:
+        for reply in pool.map(server.get, ["r/b/patch.safetensors?against=r/a"] * 3):
+            assert_is_patch(reply.content, old, new)
+    assert patches_made(server) == 1
 
 
 def test_a_range_never_joins_two_bases(server):

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "base/account.h"
 #include "base/checked.h"
 #include "base/json.h"
 #include "base/mem.h"
@@ -10,11 +11,7 @@
 #include "formats/safetensors/safetensors.h"
 #include "reshard/sparse.h"
 
-enum {
-    /* What an entry takes while the patch is made, beside three copies of its name. */
-    ENTRY_MEMORY = 384,
-    RECORDS_READ = 48 << 10,
-};
+enum { RECORDS_READ = 48 << 10 };
 
 /* A part of the file. It ends where the next one starts. */
 struct patch_run {
@@ -50,15 +47,6 @@ static bool is_listed(const struct named_expr *tensor)
 static bool described_alike(const struct tensor *a, const struct tensor *b)
 {
     return a->dtype == b->dtype && a->flags == b->flags && shape_equal(a->shape, b->shape);
-}
-
-static size_t memory_to_build(const struct tensor_set *set)
-{
-    size_t bytes = 0;
-
-    for (size_t i = 0; i < set->count; i++)
-        bytes += 2 * (ENTRY_MEMORY + 3 * strlen(set->tensors[i].name));
-    return bytes;
 }
 
 static int pair_tensors(struct patch_builder *builder, struct error *err)
@@ -230,27 +218,22 @@ int patch_new(const struct patch_side *now, const struct patch_side *before, str
               struct error *err)
 {
     struct patch_builder builder = {.now = now, .before = before, .removed = json_array()};
-    struct budget_hold building = {.budget = now->inputs->store->budget};
     struct patch *patch = mem_alloc(1, sizeof *patch, err);
     int rc = -1;
 
-    if (patch && budget_hold_raise(&building, memory_to_build(now->set), err) == 0 &&
-        pair_tensors(&builder, err) == 0 &&
+    if (patch && pair_tensors(&builder, err) == 0 &&
         patch_compare(now, before, builder.tensors, builder.tensor_count, patch->files, err) == 0 &&
         list_entries(&builder, err) == 0 && write_header(&builder, err) == 0)
         rc = lay_out(&builder, patch, err);
     json_decref(builder.removed);
     buffer_release(&builder.header);
     arena_release(&builder.arena);
-    budget_hold_release(&building);
-    if (rc == 0) {
-        patch->hold.budget = building.budget;
-        rc = budget_hold_raise(&patch->hold, patch->memory_bytes, err);
-    }
     if (rc < 0) {
         patch_free(patch);
         return -1;
     }
+    patch->budget = now->inputs->store->budget;
+    account_hand_over(patch->budget, patch->memory_bytes);
     metrics_add(COUNTER_PATCHES, 1);
     *out = patch;
     return 0;
@@ -262,7 +245,8 @@ void patch_free(struct patch *patch)
         return;
     for (size_t i = 0; i < PATCH_THREADS; i++)
         scratch_file_close(patch->files[i]);
-    budget_hold_release(&patch->hold);
+    if (patch->budget)
+        budget_refund(patch->budget, patch->memory_bytes);
     free(patch->runs);
     free(patch);
 }

@@ -18,7 +18,7 @@ struct patch {
     struct patch_run *runs;
     size_t run_count;
     struct scratch_file *files[PATCH_THREADS];
-    struct budget_hold hold;
+    struct budget *budget; /* Set once `memory_bytes` are charged to it. */
 };
 
 /* The caller ends *out with patch_free, which accepts NULL. */
