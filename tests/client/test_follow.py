@@ -1,4 +1,5 @@
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 import pytest
 
@@ -59,6 +60,42 @@ def test_a_base_that_was_written_to_does_not_reach_the_next_version(client, in_p
     next(steps)[1]["embed"][300] = 5
     client.push(SECOND, "r/b")
     assert_next(steps, "b", SECOND)
+
+
+@pytest.mark.parametrize("view", [{"layout": "mine", "rank": 1}, {"name_map": "mine"}])
+def test_a_layout_or_name_map_that_is_stored_anew_reaches_every_tensor(client, server, relay, view):
+    def store(dim):
+        rules = [{"match": "embed", "split": [["tp", None], [None, "tp"]][dim]}]
+        server.put_layout("mine", {"mesh": [["tp", 2]], "rules": rules})
+        server.put("/v1/name-maps/mine", json={"norm": f"norm{dim}"})
+
+    def step(name, tensors):
+        client.push(tensors, f"r/{name}")
+        relay.carried["down"] = 0
+        assert_next(steps, name, server.weights(f"r/{name}", urlencode(view)))
+
+    steps = ckptd.Client(relay.url).follow("r/latest", **view)
+    store(0)
+    step("a", FIRST)
+    server.delete("/v1/layouts/mine")
+    server.delete("/v1/name-maps/mine")
+    store(1)
+    step("b", FIRST | {"added": SECOND["added"]})
+    step("c", SECOND)
+    assert relay.carried["down"] < 0.04 * FIRST["embed"].nbytes
+
+
+def test_a_patch_whose_connection_broke_is_continued(client, relay):
+    client.push(FIRST, "r/a")
+    with ckptd.Client(relay.url) as follower:
+        steps = follower.follow("r/latest")
+        next(steps)
+        follower.close()
+        relay.faults["down"].append((50_000, "cut"))
+        dense = stepped(FIRST, 0.1)
+        client.push(dense, "r/b")
+        assert_next(steps, "b", dense)
+    assert not relay.faults["down"]
 
 
 def test_waiting_ends_with_the_news_or_with_none(client):

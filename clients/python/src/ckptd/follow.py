@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from ckptd import names
 from ckptd.arrays import Framework, RawTensor, from_raw
 from ckptd.errors import ServerError, VerificationError
 from ckptd.patches import read_patch
@@ -26,6 +27,7 @@ class Follower:
         self._client, self._reference, self._view = client, reference, view
         self.manifest: Json | None = None
         self.tensors: dict[str, RawTensor] = {}
+        self._etag: str | None = None
 
     def advance(self) -> "Json":
         """Waits until the name means another version, and fetches that."""
@@ -34,6 +36,7 @@ class Follower:
             if not (manifest := self._client.wait(self._reference, known)):
                 continue
             try:
+                etag = self._view_etag(manifest)
                 if not self._patch(manifest):
                     self._load(manifest)
             except ServerError as error:
@@ -41,8 +44,22 @@ class Follower:
                 if error.code != "not_found" or self._client.find(_pinned(manifest)):
                     raise
             else:
-                self.manifest = manifest
+                self.manifest, self._etag = manifest, etag
                 return manifest
+
+    def _view_etag(self, manifest: "Json") -> str | None:
+        """A layout or a name map can be deleted and stored anew. A patch then starts from another
+        view than the one that is held, and its CRCs say nothing of the tensors that it omits."""
+        if not (self._view.get("layout") or self._view.get("name_map")):
+            return None
+        http, path = self._client._http, names.version_path(_pinned(manifest))
+        # The refusal of a HEAD would not name its cause.
+        headers = {**self._client._headers, "Range": "bytes=0-0"}
+        reply = http.retry(
+            lambda: http.open("GET", f"{path}/weights.safetensors", self._view, headers)
+        )
+        reply.drain_conn()
+        return reply.headers.get("ETag")
 
     def _patch(self, manifest: "Json") -> bool:
         if not self.manifest:
@@ -51,6 +68,8 @@ class Follower:
             patch = read_patch(
                 self._client, _pinned(manifest), _pinned(self.manifest), **self._view
             )
+            if self._view_etag(self.manifest) != self._etag:
+                return False
             patch.apply(self.tensors)
         except VerificationError:
             return False
