@@ -32,6 +32,7 @@ struct cache {
     pthread_cond_t changed;
     struct budget *budget;
     size_t limit, bytes;
+    size_t idle_bytes; /* Of the values that nobody holds. */
     struct cached **buckets;
     size_t bucket_count;
     struct cached *oldest, *newest; /* The ends of the list of values that nobody holds. */
@@ -55,12 +56,14 @@ static void list_append(struct cache *cache, struct cached *value)
     value->newer = NULL;
     *(cache->newest ? &cache->newest->newer : &cache->oldest) = value;
     cache->newest = value;
+    cache->idle_bytes += value->bytes;
 }
 
 static void list_remove(struct cache *cache, struct cached *value)
 {
     *(value->older ? &value->older->newer : &cache->oldest) = value->newer;
     *(value->newer ? &value->newer->older : &cache->newest) = value->older;
+    cache->idle_bytes -= value->bytes;
 }
 
 /* Takes the least recently used value but `spared` out of the cache. NULL if there is none. */
@@ -115,7 +118,7 @@ static void trim(struct cache *cache, size_t incoming)
 
     do {
         pthread_mutex_lock(&cache->lock);
-        value = cache->bytes + incoming > cache->limit
+        value = cache->idle_bytes + incoming > cache->limit
                     ? take_oldest(cache, incoming ? NULL : cache->last_added)
                     : NULL;
         pthread_mutex_unlock(&cache->lock);

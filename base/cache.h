@@ -1,7 +1,7 @@
 /* Immutable values that are costly to build, kept by digest and shared by reference count.
  *
  * 1. A value that somebody holds stays findable, so there is one copy of it. Of the others, the
- *    least recently used go when the values together pass the cache's limit. The last one added
+ *    least recently used go when they together pass the cache's limit. The last one added
  *    stays even if it alone is past the limit, or it would be built for every request.
  * 2. Values are charged to the memory budget, in place of the account that built them. Those that
  *    nobody holds give way when anything else needs the memory.

@@ -63,7 +63,10 @@ def _ask(server: Ckptd, path: str, stack: ExitStack) -> HTTPConnection:
 
 
 def _crowd(server: Ckptd, count: int) -> None:
-    """The readers dawdle until every download has begun and every plan has come."""
+    """The readers dawdle until every download has begun and every plan has come.
+
+    One reader of each rank then goes on to the end; all of them would move 50 GB.
+    """
     views = [f"layout=rows&rank={n % TP}" for n in range(READERS)]
     answered, everyone = itertools.count(1), threading.Event()
 
@@ -79,6 +82,8 @@ def _crowd(server: Ckptd, count: int) -> None:
         reply = begin(connection)
         while not everyone.wait(10):
             reply.read(256 << 10)
+        if connection not in connections[:TP]:
+            return
         while reply.read(1 << 20):
             pass
         if reply.length:
@@ -91,7 +96,8 @@ def _crowd(server: Ckptd, count: int) -> None:
     with ExitStack() as stack, ThreadPoolExecutor(READERS + PLANS) as pool:
         paths = [(read, f"weights.safetensors?{view}") for view in views]
         paths += [(plan, f"plan?{view}&limit=1") for view in views[:PLANS]]
-        jobs = [pool.submit(job, _ask(server, f"{VERSION}/{path}", stack)) for job, path in paths]
+        connections = [_ask(server, f"{VERSION}/{path}", stack) for _, path in paths]
+        jobs = [pool.submit(job, own) for (job, _), own in zip(paths, connections, strict=True)]
         for job in jobs:
             job.result()
 

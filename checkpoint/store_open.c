@@ -14,7 +14,7 @@
 
 enum { DEFAULT_MEMORY_BYTES = 1 << 30, DEFAULT_OPEN_TTL_MS = 24 * 60 * 60 * 1000 };
 
-/* The cache takes at most a quarter of the memory budget. */
+/* Cached values that nobody holds take at most a quarter of the memory budget. */
 enum { CACHE_DIVISOR = 4 };
 
 /* Patches that nobody reads take at most this part of it. */

@@ -452,10 +452,14 @@ static void hash_globs(const struct view_globs *globs, struct hasher *hasher)
 void view_request_hash(const struct view_request *request, enum view_stage stage,
                        struct hasher *hasher)
 {
+    /* A plan shares the values of the download that it describes. Only an engine treats it
+     * otherwise, by listing the tensors that it misses. */
+    bool is_plan = request->subject == VIEW_PLAN;
+    enum view_subject download = request->pack ? VIEW_WEIGHTS_TAR : VIEW_WEIGHTS;
     const uint64_t of_rank[] = {request->tp, request->pp, request->dtype,
-                                request->subject == VIEW_PLAN, request->key.size};
+                                is_plan && request->engine, request->key.size};
     /* A reader brings its own output key, so only whether there is one decides anything. */
-    const uint64_t of_file[] = {request->subject,
+    const uint64_t of_file[] = {is_plan ? download : request->subject,
                                 request->format,
                                 request->pack,
                                 request->shard_bytes,
@@ -477,7 +481,8 @@ void view_request_hash(const struct view_request *request, enum view_stage stage
     if (stage < VIEW_STAGE_FILE)
         return;
     hasher_add(hasher, of_file, sizeof of_file);
-    hasher_add_text(hasher, request->name);
+    /* The name of weights only repeats their format. */
+    hasher_add_text(hasher, is_plan || request->subject == VIEW_WEIGHTS ? NULL : request->name);
     hasher_add_text(hasher, request->prefix);
     hasher_add_text(hasher, request->slice);
     hasher_add_text(hasher, request->cipher);

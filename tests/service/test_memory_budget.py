@@ -158,3 +158,10 @@ def test_a_pack_of_ranks_counts_only_the_tensors_that_each_rank_holds(server):
 def test_a_header_past_the_limit_is_too_large(server):
     start = (100_000_001).to_bytes(8, "little") + json.dumps({}).encode().ljust(8192)
     assert "100000000" in server.put("r/v/files/a.safetensors", start, 413).json()["detail"]
+
+
+def test_a_plan_shares_the_view_of_its_download(tight):
+    tight.head("r/v/weights.safetensors?layout=rows&rank=1")
+    cached = wire.metrics(tight)["ckptd_memory_cache_bytes"]
+    tight.get("r/v/plan?layout=rows&rank=1&limit=1")
+    assert wire.metrics(tight)["ckptd_memory_cache_bytes"] == cached

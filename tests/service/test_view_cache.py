@@ -125,7 +125,7 @@ def test_readers_of_more_views_than_the_cache_holds_get_the_right_bytes(launch):
 
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(read_ranges, range(4)))
-    assert 0 < wire.metrics(server)["ckptd_memory_cache_bytes"] <= 8 << 20
+    assert 0 < wire.metrics(server)["ckptd_memory_cache_bytes"] <= 32 << 20
 
 
 def test_slices_of_an_engine_s_joined_tensors_are_those_of_the_whole(server):
