@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/endian.h"
 
 #ifdef __SSE2__
@@ -10,7 +11,7 @@
 
 #define INLINE static inline __attribute__((always_inline))
 
-enum { LINE = 64 };
+enum { LINE = 64, BATCH_LINES = 64, BATCH_SIZE = BATCH_LINES * LINE };
 
 unsigned sparse_width(uint64_t number)
 {
@@ -45,6 +46,31 @@ INLINE uint64_t compare_line(const uint8_t *a, const uint8_t *b)
 #endif
 }
 
+/* The lines that differ among some neighbours. */
+struct differing_lines {
+    uint64_t bytes[BATCH_LINES]; /* As compare_bytes gives them. */
+    uint16_t starts[BATCH_LINES];
+    size_t count;
+};
+
+/* The processor cannot predict whether a line differs, so this does not branch on it. */
+INLINE void find_lines(const uint8_t *before, const uint8_t *now, size_t size,
+                       struct differing_lines *out)
+{
+    size_t count = 0;
+
+    for (size_t line = 0; line < size; line += LINE) {
+        uint64_t bytes = size - line >= LINE
+                             ? compare_line(before + line, now + line)
+                             : compare_bytes(before + line, now + line, size - line);
+
+        out->bytes[count] = bytes;
+        out->starts[count] = (uint16_t)line;
+        count += bytes != 0;
+    }
+    out->count = count;
+}
+
 /* `width` is a constant at each call, which turns the divisions and copies into single steps. */
 INLINE size_t scan_elements(struct sparse_scan *scan, unsigned width, uint64_t offset,
                             const uint8_t *before, const uint8_t *now, size_t size,
@@ -52,25 +78,27 @@ INLINE size_t scan_elements(struct sparse_scan *scan, unsigned width, uint64_t o
 {
     const uint64_t element_bits = (UINT64_C(1) << width) - 1;
     struct sparse_scan state = *scan;
+    struct differing_lines lines;
     uint8_t *out = records;
 
-    for (size_t line = 0; line < size; line += LINE) {
-        uint64_t differing = size - line >= LINE
-                                 ? compare_line(before + line, now + line)
-                                 : compare_bytes(before + line, now + line, size - line);
+    for (size_t batch = 0; batch < size; batch += BATCH_SIZE) {
+        find_lines(before + batch, now + batch, min_u64(size - batch, BATCH_SIZE), &lines);
+        for (size_t i = 0; i < lines.count; i++) {
+            size_t line = batch + lines.starts[i];
 
-        while (differing) {
-            unsigned at = (unsigned)__builtin_ctzll(differing) / width * width;
-            uint64_t index = (offset + line + at) / width;
-            uint64_t gap = index - state.last_index;
+            for (uint64_t differing = lines.bytes[i]; differing;) {
+                unsigned at = (unsigned)__builtin_ctzll(differing) / width * width;
+                uint64_t index = (offset + line + at) / width;
+                uint64_t gap = index - state.last_index;
 
-            endian_store_u64le(out, gap);
-            memcpy(out + state.gap_size, now + line + at, width);
-            out += state.gap_size + width;
-            state.last_index = index;
-            state.gap_bits |= gap;
-            state.count++;
-            differing &= ~(element_bits << at);
+                endian_store_u64le(out, gap);
+                memcpy(out + state.gap_size, now + line + at, width);
+                out += state.gap_size + width;
+                state.last_index = index;
+                state.gap_bits |= gap;
+                state.count++;
+                differing &= ~(element_bits << at);
+            }
         }
     }
     *scan = state;

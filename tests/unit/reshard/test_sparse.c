@@ -4,7 +4,7 @@
 #include "base/endian.h"
 #include "reshard/sparse.h"
 
-enum { MOST_BYTES = 1024, GAP_SIZE = 8 };
+enum { MOST_BYTES = 12 << 10, GAP_SIZE = 8 };
 
 /* The scan starts far into the tensor, so that the first gap needs all its bytes. */
 static void check_scan(unsigned width, uint64_t *seed)
@@ -14,6 +14,7 @@ static void check_scan(unsigned width, uint64_t *seed)
     const uint64_t start = UINT64_C(1) << 40;
     size_t size = check_random_below(seed, MOST_BYTES / width + 1) * width, written = 0;
     uint64_t rarity = 1 + check_random_below(seed, 60), index = 0;
+    uint64_t longest = check_random_below(seed, 2) ? 200 : MOST_BYTES;
     struct sparse_scan scan = {.element_size = width, .gap_size = GAP_SIZE};
 
     for (size_t i = 0; i < size; i++) {
@@ -21,7 +22,7 @@ static void check_scan(unsigned width, uint64_t *seed)
         now[i] = before[i] ^ (check_random_below(seed, rarity) ? 0 : (uint8_t)(1u << i % 8));
     }
     for (size_t at = 0, step; at < size; at += step) {
-        step = min_u64(size - at, (1 + check_random_below(seed, 200)) * width);
+        step = min_u64(size - at, (1 + check_random_below(seed, longest)) * width);
         written += sparse_scan(&scan, start + at, before + at, now + at, step, records + written);
     }
     assert_int_equal(written, scan.count * (GAP_SIZE + width));
@@ -40,7 +41,7 @@ static void test_the_records_are_exactly_the_elements_that_differ(void **state)
     uint64_t seed = 1;
 
     (void)state;
-    for (unsigned round = 0; round < 2000; round++)
+    for (unsigned round = 0; round < 600; round++)
         check_scan(1u << round % 4, &seed);
 }
 
