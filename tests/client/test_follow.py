@@ -1,9 +1,13 @@
+import math
+import random
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
 import pytest
 
 import ckptd
+from ckptd.follow import Follower
+from support import st
 from support.patches import stepped
 from support.tensors import assert_identical, patterned, patterned_model
 
@@ -96,6 +100,31 @@ def test_a_patch_whose_connection_broke_is_continued(client, relay):
         client.push(dense, "r/b")
         assert_next(steps, "b", dense)
     assert not relay.faults["down"]
+
+
+def test_every_type_is_followed_by_patches_alone_also_when_a_tag_moves_back(client, server):
+    chance, follower = random.Random(0), Follower(client, "r/prod", {})
+    widths = {"BOOL": 8, "F4": 4, "F6_E2M3": 6, "F8_E8M0": 8, "F8_E4M3": 8, "C64": 64, "F64": 64}
+    header, size = {}, 0
+    for dtype, width in widths.items():
+        for shape in ([], [3, 0], [8], [5000, 8]):
+            if (length := math.prod(shape) * width / 8).is_integer():
+                offsets = [size, size := size + int(length)]
+                header[f"{dtype}/{shape}"] = {
+                    "dtype": dtype,
+                    "shape": shape,
+                    "data_offsets": offsets,
+                }
+    first = bytearray(byte & 1 for byte in chance.randbytes(size))
+    second = bytearray(byte ^ (chance.random() < 0.02) for byte in first)
+    for name, data in (("a", first), ("b", second), ("a", first)):
+        server.put(f"r/{name}", st.assemble(header, bytes(data)))
+        server.put("/v1/tags/r/prod", json={"version": name})
+        follower.advance()
+        follower._load = None
+        assert {n: (t.dtype, list(t.shape), t.data) for n, t in follower.tensors.items()} == {
+            n: (e["dtype"], e["shape"], data[slice(*e["data_offsets"])]) for n, e in header.items()
+        }
 
 
 def test_waiting_ends_with_the_news_or_with_none(client):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import cipher, ckpt, st
+from support import cipher, ckpt, llms, st, tar, wire
 from support.patches import assert_is_patch, bits, stepped
 from support.tensors import patterned, patterned_model
 
@@ -82,6 +82,32 @@ def test_the_view_applies_to_both_sides_however_each_is_stored(server, query):
     for old, new in ("ab", "bc", "cd", "ca"):
         patch = server.get(f"r/{new}/patch.safetensors?against=r/{old}{query}").content
         assert_is_patch(patch, *(server.weights(f"r/{name}", query[1:]) for name in (old, new)))
+
+
+@pytest.mark.parametrize("engine", ["vllm", "transformers"])
+def test_an_engines_share_is_patched(shared_server, engine):
+    config, query = llms.CONFIGS["llama"], f"engine={engine}&tp=2&rank=1"
+    old = llms.weights(config)
+    # Each change lies in the last of the tensors that vLLM fuses, so the others' blobs are shared.
+    new = old | stepped({n: a for n, a in old.items() if re.search("v_proj|up_proj", n)}, 0.02)
+    for name, tensors in (("a", old), ("b", new)):
+        shared_server.put(f"{engine}/{name}", tar.dumps(llms.folder(config, tensors)))
+    patch = shared_server.get(f"{engine}/b/patch.safetensors?against={engine}/a&{query}").content
+    assert_is_patch(patch, *(shared_server.weights(f"{engine}/{name}", query) for name in "ab"))
+    assert any(name.startswith("gaps/") for name in st.header(patch))
+
+
+def test_a_patch_that_has_begun_outlives_both_versions(server):
+    old = patterned_model({"sparse": (1 << 20,), "dense": (3 << 20,)})
+    new = stepped(old, 0.3) | {"dense": -old["dense"]}
+    put_both(server, "r", old, new)
+    client, reply = wire.begin_download(server, "r/b/patch.safetensors?against=r/a")
+    with client, reply:
+        server.delete("r/a")
+        server.get("r/b/patch.safetensors?against=r/a", 404)
+        server.delete("r/b")
+        server.post("/v1/admin/gc")
+        assert_is_patch(reply.read(), old, new)
 
 
 def test_equal_bytes_of_another_stored_type_are_compared(shared_server):
@@ -166,6 +192,7 @@ def test_a_patch_of_encrypted_versions_needs_the_key_and_leaves_no_value_on_disk
     path = "r/b/patch.safetensors?against=r/a"
     assert_is_patch(server.get(path, headers=cipher.KEY_HEADER).content, old, new)
     assert server.get(path, 403).json()["code"] == "key_required"
+    assert server.get(path, 403, headers={"Checkpoint-Key": "0" * 32}).json()["code"] == "wrong_key"
     held = Path(f"/proc/{server.process.pid}/fd").iterdir()
     scratch = b"".join(fd.read_bytes() for fd in held if "ckptd-scratch" in str(fd.resolve()))
     changed = new["w"][bits(old["w"]) != bits(new["w"])]
