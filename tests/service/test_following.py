@@ -1,12 +1,11 @@
 """known= and wait=, and what they and other reads by id do to retention."""
 
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import st
+from support import st, wire
 from support.server import wait_until
 from support.tensors import patterned_model
 
@@ -18,10 +17,7 @@ def commit(server, name):
 
 
 def begin_waiting(server, known):
-    connection = socket.create_connection(("127.0.0.1", server.port), timeout=60)
-    target = f"/v1/checkpoints/r/latest?known={known}&wait=300"
-    connection.sendall(f"GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
-    return connection
+    return wire.begin(server, "GET", f"r/latest?known={known}&wait=300")
 
 
 def test_without_news_the_answer_is_304(server):
@@ -45,7 +41,7 @@ def test_every_waiter_hears_of_its_own_name(server):
     with ThreadPoolExecutor(8) as pool:
         tagged = [pool.submit(server.get, f"r/prod?known={first}&wait=100") for _ in range(4)]
         newest = [pool.submit(server.get, f"r/latest?known={second}&wait=100") for _ in range(4)]
-        time.sleep(0.3)
+        wire.wait_for_active(server, "watch", 8)
         third = commit(server, "c")
         assert {waiter.result().json()["id"] for waiter in newest} == {third}
         assert not any(waiter.done() for waiter in tagged)
@@ -57,11 +53,12 @@ def test_every_waiter_hears_of_its_own_name(server):
 def test_one_may_wait_for_a_first_version_and_hears_of_a_deletion(server):
     with ThreadPoolExecutor() as pool:
         waiter = pool.submit(server.get, "r/latest?wait=100")
-        time.sleep(0.3)
+        wire.wait_for_active(server, "watch", 1)
         known = commit(server, "a")
         assert waiter.result().json()["id"] == known
+        wire.wait_for_active(server, "watch", 0)
         waiter = pool.submit(server.get, f"r/latest?known={known}&wait=100", 404)
-        time.sleep(0.3)
+        wire.wait_for_active(server, "watch", 1)
         server.delete("r/a")
         waiter.result()
 
@@ -70,24 +67,22 @@ def test_one_may_wait_for_a_first_version_and_hears_of_a_deletion(server):
 def test_waiters_leave_room_for_others_and_give_it_back_when_they_go(launch):
     server = launch(*FEW_CONNECTIONS)
     known = commit(server, "a")
-    waiters = [begin_waiting(server, known) for _ in range(6)]
-
-    def status():
-        return server.get(f"r/latest?known={known}&wait=1", None).status_code
-
-    wait_until(lambda: status() == 503)
+    waiters = [begin_waiting(server, known) for _ in range(4)]
+    wire.wait_for_active(server, "watch", 4)
+    server.get(f"r/latest?known={known}&wait=1", 503)
     server.get("/readyz")
     server.get("r/a/weights.safetensors")
     assert server.get(f"r/latest?known={'0' * 40}&wait=9").json()["id"] == known
     for waiter in waiters:
         waiter.close()
-    wait_until(lambda: status() == 304)
+    wire.wait_for_active(server, "watch", 0)
+    server.get(f"r/latest?known={known}&wait=1", 304)
 
 
 @pytest.mark.concurrent
 def test_a_drain_ends_the_wait(server):
     with begin_waiting(server, commit(server, "a")) as waiter:
-        time.sleep(0.3)
+        wire.wait_for_active(server, "watch", 1)
         server.restart()
         assert waiter.recv(4096).startswith(b"HTTP/1.1 503")
 
