@@ -64,7 +64,10 @@ CONFIGS = {
     "minimax_m2": TEXT
     | LOCAL_EXPERTS
     | {"rotary_dim": 32, "scoring_func": "sigmoid", "use_routing_bias": True},
-    "qwen2_5_vl": {"text_config": TEXT | MROPE, "vision_config": VISION},
+    "qwen2_5_vl": {
+        "text_config": TEXT | MROPE | {"hidden_size": 512},
+        "vision_config": VISION | {"out_hidden_size": 512},
+    },
     "qwen3_vl": {"text_config": TEXT | MROPE, "vision_config": DEEPSTACK},
     "qwen3_vl_moe": {"text_config": TEXT | MROPE | EXPERTS, "vision_config": DEEPSTACK},
     "qwen3_5": {"text_config": TEXT | LINEAR, "vision_config": VISION},
