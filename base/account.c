@@ -158,7 +158,8 @@ int account_run(struct account *account, account_work *work, void *context, stru
 
     if (current)
         return work(context, err);
-    account->turn.insists = account->insists;
+    account->turn.insists = account->insists || account->hurries;
+    account->turn.hurries = account->hurries;
     account->watched_ms = clock_steady_ms();
     do {
         account->handed = account->peak = 0;

@@ -38,10 +38,10 @@ struct account_lack {
     struct digest key;
 };
 
-/* Set the first three fields and leave the rest zero. */
+/* Set the fields down to `watch` and leave the rest zero. */
 struct account {
     struct budget *budget;
-    bool insists; /* See budget_turn. */
+    bool insists, hurries; /* See budget_turn. */
     struct account_watch watch;
 
     struct budget_turn turn;

@@ -37,10 +37,11 @@ struct budget {
     void *reclaim_context;
     struct budget_turn *queue; /* In the order in which they are served. */
     uint64_t tickets;
-    int64_t moved_ms;    /* When the queue was last granted anything. */
-    uint64_t growing;    /* The ticket that got it, until that turn ends. */
-    unsigned overdrafts; /* The turns that may now pass the limit. */
-    size_t overdrawn_to; /* What was used when the last of them ended; 0 once all fits again. */
+    int64_t moved_ms;     /* When the queue was last granted anything. */
+    uint64_t growing;     /* The ticket that got it, until that turn ends. */
+    unsigned overdrafts;  /* The turns that may now pass the limit. */
+    int64_t overdrawn_ms; /* When the last of them began. */
+    size_t overdrawn_to;  /* What was used when the last of them ended; 0 once all fits again. */
     struct spare spares[SPARE_COUNT]; /* The oldest first. */
     size_t spare_count, spare_bytes;
 };
@@ -148,9 +149,13 @@ static int64_t stalled_ms(const struct budget *budget, const struct budget_turn 
 /* Those who insist may hold memory while they wait, so in the end each of them is let through. */
 static bool may_overdraw(const struct budget *budget, const struct budget_turn *turn)
 {
-    int64_t stalled = stalled_ms(budget, turn);
+    int64_t stalled = stalled_ms(budget, turn), now = clock_steady_ms();
 
     if (turn->insists && stalled >= LONG_STALL_MS)
+        return true;
+    /* The memory may be held for hours. Beside other overdrafts, one of these begins a second. */
+    if (turn->hurries && now - turn->queued_ms >= SHORT_STALL_MS &&
+        (budget->overdrafts == 0 || now - budget->overdrawn_ms >= SHORT_STALL_MS))
         return true;
     if (budget->overdrafts > 0)
         return false;
@@ -179,6 +184,7 @@ static enum budget_answer decide(struct budget *budget, struct budget_turn *turn
         grant = budget->limit;
         turn->overdraws = true;
         budget->overdrafts++;
+        budget->overdrawn_ms = clock_steady_ms();
     }
     grant = min_u64(grant, room(budget));
     budget->used += grant;

@@ -35,12 +35,14 @@ int budget_fail_busy(struct error *err);
 
 /* One account's standing with the budget. Turns are served in the order of their first refusal.
  *
- * One turn at a time may pass the limit. An ordinary one does so when it needs more than there is
- * and nearly nothing else is charged; it is then served alone. */
+ * As a rule, one turn at a time may pass the limit. An ordinary one does so when it needs more than
+ * there is and nearly nothing else is charged; it is then served alone. */
 struct budget_turn {
     /* It must not fail: it goes before the others, is never told "busy", and passes the limit when
      * waiting does not help. */
     bool insists;
+    /* It insists, and holds nothing once it has ended. It waits a second or two at most. */
+    bool hurries;
 
     /* The rest is the budget's own, and starts as zero. */
     uint64_t ticket;

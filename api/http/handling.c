@@ -30,7 +30,7 @@ int handling_run(struct http_request *req, struct error *err)
     if (req->route->scope != SCOPE_READ)
         return handle(req, err);
     req->account = (struct account){.budget = req->store->budget,
-                                    .insists = http_request_is_hub_lookup(req),
+                                    .hurries = http_request_is_hub_lookup(req),
                                     .watch = {is_abandoned, req}};
     return account_run(&req->account, handle_afresh, req, err);
 }

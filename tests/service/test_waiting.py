@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import signal
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from support import st, tar, wire
+from support import ckpt, st, tar, wire
 from support.hub import run_client
 from support.server import wait_until
 from support.tensors import patterned_model
@@ -18,6 +19,7 @@ from support.tensors import patterned_model
 DATA = st.dumps(patterned_model({"w": (2048, 1024)}))
 FILES = {"model.safetensors": DATA, "config.json": b"{}"}
 FILE = "r/v/files/model.safetensors"
+DOCS = Path(__file__).resolve().parents[2] / "docs"
 
 
 @pytest.fixture
@@ -126,6 +128,34 @@ def test_curl_waits_with_no_retries(launch):
         curl = subprocess.Popen(["curl", "-fsS", server.address(FILE)], stdout=subprocess.PIPE)
         wire.wait_for_waiting(server, "download", 1)
     assert (curl.communicate(timeout=60)[0] == DATA, curl.returncode) == (True, 0)
+
+
+@pytest.mark.parametrize("page", ["downloads.md", "inference.md"])
+def test_the_manuals_curl_outlasts_a_restart_while_it_waits(launch, tmp_path, page):
+    [options] = re.findall(r"^curl (.*-C -.*) -o ", (DOCS / page).read_text(), re.M)
+    server, client, holder = fill(launch, "--drain-seconds", 1)
+    file = tmp_path / "file"
+    with client, holder:
+        curl = subprocess.Popen(["curl", "-sN", *options.split(), "-o", file, server.address(FILE)])
+        wait_until(lambda: file.exists() and file.stat().st_size)
+        server.stop()
+    server.start(server.port)
+    assert (curl.wait(100), file.read_bytes() == DATA) == (0, True)
+
+
+def test_a_hub_look_up_does_not_wait_for_a_reader_who_has_passed_the_memory_budget(launch):
+    server = launch("--memory-bytes", "32M")
+    for part in range(7):
+        tensors = patterned_model({f"{part}.{n}.{'n' * 4000}": (2,) for n in range(600)})
+        server.put(f"r/huge/files/model-{part + 1:05}-of-00007.safetensors", st.dumps(tensors))
+    server.post("r/huge/commit")
+    server.put("r/v", tar.dumps({"model.ckpt": ckpt.dumps(tensors), "config.json": b"{}"}))
+    client, reader = wire.begin_download(server, "r/huge/weights.safetensors")
+    with client, reader:
+        assert wire.metrics(server)["ckptd_memory_cache_bytes"] > 32 << 20
+        # Other requests wait here for 30 seconds.
+        server.head("/hub/r/resolve/v/model.safetensors", timeout=25)
+        server.get("/hub/api/models/r/revision/v", timeout=25)
 
 
 @pytest.mark.parametrize(

@@ -194,6 +194,24 @@ static void test_work_that_insists_is_served_though_no_room_comes(void **state)
     budget_refund(budget, 2 * BUDGET);
 }
 
+static void test_work_that_hurries_waits_for_no_other_overdraft(void **state)
+{
+    struct budget_turn slow = {.insists = true}, quick = {.insists = true, .hurries = true};
+    size_t charged = 0;
+
+    (void)state;
+    budget_queue(budget, &slow, 2 * BUDGET);
+    assert_int_equal(budget_await(budget, &slow, 0, &charged), BUDGET_GRANTED);
+    budget_dequeue(budget, &slow);
+    budget_queue(budget, &quick, MIB);
+    clock_shift_ms(1000);
+    assert_int_equal(budget_await(budget, &quick, 0, &charged), BUDGET_GRANTED);
+    budget_dequeue(budget, &quick);
+    budget_end_turn(budget, &quick);
+    budget_end_turn(budget, &slow);
+    budget_refund(budget, charged);
+}
+
 static void test_work_stops_waiting_once_its_value_is_in_the_cache(void **state)
 {
     struct job waiter = {.bytes = 3 * MIB, .key = 1};
@@ -276,6 +294,7 @@ int main(void)
         BUDGET_TEST(test_waiting_work_holds_nothing_and_small_work_passes_it),
         BUDGET_TEST(test_work_leaves_the_queue_when_it_is_abandoned_or_the_queue_stands_still),
         BUDGET_TEST(test_work_that_insists_is_served_though_no_room_comes),
+        BUDGET_TEST(test_work_that_hurries_waits_for_no_other_overdraft),
         BUDGET_TEST(test_work_stops_waiting_once_its_value_is_in_the_cache),
         BUDGET_TEST(test_one_loaders_refusal_fails_none_who_wait_for_its_value),
         BUDGET_TEST(test_what_a_run_leaves_stays_charged_until_its_account_ends),
