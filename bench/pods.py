@@ -1,12 +1,16 @@
-"""A thousand pods with slow links start together, against a server with default settings.
+"""A thousand pods with slow links read at once, from a server with default settings.
 
-It fails unless every pod gets the right bytes. Run it on a machine that does nothing else.
+It fails unless every pod gets the right bytes. Real pods have processors of their own. These share
+one machine, so they begin and end a few at a time, and none ends before all are reading.
 """
 
 import argparse
 import asyncio
 import json
+import math
+import os
 import resource
+import signal
 import socket
 import subprocess
 import sys
@@ -25,8 +29,10 @@ from bench.servers import CURL, Ckptd
 PODS, PODS_PER_PYTHON = 1000, 50
 # The links stay slow until the line is older than any stock client's timeouts and retries.
 SLOW_SECONDS = 75
+STARTING_AT_ONCE, STARTING_SECONDS, RELEASED_PER_SECOND = 8, 120, 40
 BURST, SLOW_BYTES, SLOW_PAUSE = 16 << 10, 6 << 10, 3
-HIDDEN, INNER, VOCABULARY = 256, 256, 512
+# The model must be far larger than the megabyte that the kernel takes on behalf of a slow link.
+HIDDEN, INNER, VOCABULARY = 256, 256, 1536
 CONFIG = {
     "model_type": "llama",
     "architectures": ["LlamaForCausalLM"],
@@ -39,6 +45,7 @@ CONFIG = {
 PROD = "/v1/checkpoints/llama/prod"
 ROOT = Path(__file__).resolve().parents[1]
 SCRIPT = ROOT / "deploy/fetch-model.sh"
+ACTIVE = 'ckptd_http_active_requests{kind="download"}'
 WAITING = 'ckptd_http_waiting_requests{kind="download"}'
 THREADS = """
 import sys, concurrent.futures, {module}
@@ -49,19 +56,25 @@ with concurrent.futures.ThreadPoolExecutor(len(folders)) as pool:
 
 
 class SlowLinks:
-    """A relay. Until `quick` is set, a connection gets BURST bytes and then 2 KiB a second."""
+    """A relay. Until it is released, a connection gets BURST bytes and then 2 KiB a second."""
 
     def __init__(self, upstream: int) -> None:
-        self.upstream, self.quick = upstream, threading.Event()
+        self.upstream, self.release_from, self.released = upstream, math.inf, 0
         self.listener = socket.create_server(("127.0.0.1", 0), backlog=socket.SOMAXCONN)
         self.listener.setblocking(False)
         self.url = f"http://127.0.0.1:{self.listener.getsockname()[1]}"
 
+    def _release_one(self) -> bool:
+        due = self.released < (time.monotonic() - self.release_from) * RELEASED_PER_SECOND
+        self.released += due
+        return due
+
     async def _copy(self, source: socket.socket, target: socket.socket) -> None:
-        loop, copied = asyncio.get_running_loop(), 0
+        loop, copied, released = asyncio.get_running_loop(), 0, False
         with suppress(OSError):
             while True:
-                slow = copied >= BURST and not self.quick.is_set()
+                released = released or (copied >= BURST and self._release_one())
+                slow = copied >= BURST and not released
                 if not (data := await loop.sock_recv(source, SLOW_BYTES if slow else 1 << 16)):
                     break
                 await loop.sock_sendall(target, data)
@@ -98,7 +111,7 @@ def _slow_links(server: Ckptd) -> Iterator[SlowLinks]:
         try:
             yield links
         finally:
-            links.quick.set()
+            links.release_from = -math.inf
             links.listener.shutdown(socket.SHUT_RD)
             thread.join()
 
@@ -106,24 +119,24 @@ def _slow_links(server: Ckptd) -> Iterator[SlowLinks]:
 @dataclass
 class Client:
     name: str
-    commands: Callable[[str, list[Path]], list[measure.Command]]  # From the URL and the folders.
+    command: Callable[[str, list[Path]], measure.Command]  # From the URL and its pods' folders.
     view: str  # What each pod must end up with.
+    pods_per_process: int = 1
 
 
-def _python(module: str, call: str) -> Callable[[str, list[Path]], list[measure.Command]]:
+def _python(module: str, call: str) -> Callable[[str, list[Path]], measure.Command]:
     program = THREADS.format(module=module, call=call)
-    return lambda url, folders: [
-        [sys.executable, "-c", program, url, *folders[start : start + PODS_PER_PYTHON]]
-        for start in range(0, len(folders), PODS_PER_PYTHON)
-    ]
+    return lambda url, folders: [sys.executable, "-c", program, url, *folders]
 
 
 CLIENTS = [
     Client(
         "curl",
         lambda url, folders: [
-            [*CURL, "-o", folder / "model.safetensors", f"{url}{PROD}/weights.safetensors"]
-            for folder in folders
+            *CURL,
+            "-o",
+            folders[0] / "model.safetensors",
+            f"{url}{PROD}/weights.safetensors",
         ],
         "weights.safetensors",
     ),
@@ -135,15 +148,17 @@ CLIENTS = [
             "'llama', revision='prod', local_dir=folder, endpoint=url + '/hub')",
         ),
         "files/model.safetensors",
+        PODS_PER_PYTHON,
     ),
     Client(
         "python",
         _python("ckptd", "ckptd.Client(url).download('llama/prod', folder + '/model.safetensors')"),
         "weights.safetensors",
+        PODS_PER_PYTHON,
     ),
     Client(
         "script",
-        lambda url, folders: [["sh", SCRIPT, url + PROD, folder] for folder in folders],
+        lambda url, folders: ["sh", SCRIPT, url + PROD, *folders],
         "weights.safetensors?engine=vllm&tp=1&pp=1&rank=0",
     ),
 ]
@@ -167,24 +182,47 @@ def _publish(server: Ckptd) -> None:
     server.call("PUT", "/v1/tags/llama/prod", b'{"version": "v1"}')
 
 
-def _start_together(server: Ckptd, client: Client, folders: list[Path]) -> tuple[int, float]:
+def _end(pod: subprocess.Popen[bytes]) -> None:
+    if pod.poll() is None:
+        os.killpg(pod.pid, signal.SIGKILL)
+        pod.wait()
+
+
+def _readers(server: Ckptd) -> int:
+    return server.metric(ACTIVE) + server.metric(WAITING)
+
+
+def _await_readers(server: Ckptd, count: int) -> None:
+    give_up = time.monotonic() + STARTING_SECONDS
+    while (readers := _readers(server)) < count:
+        if time.monotonic() > give_up:
+            raise RuntimeError(f"only {readers} of {count} pods began to read")
+        time.sleep(0.25)
+
+
+def _read_together(server: Ckptd, client: Client, folders: list[Path]) -> tuple[int, float]:
     """Returns the longest line and the slowest probe. A pod that fails ends the benchmark."""
     env = {**ENV, "HF_HOME": str(folders[0].parent / "hf"), "HF_HUB_DISABLE_PROGRESS_BARS": "1"}
-    longest, worst_probe = 0, 0.0
-    with _slow_links(server) as links:
-        # Real pods have processors of their own, and take none from the server or the links.
-        commands: list[measure.Command] = [
-            ["nice", "-n", "19", *each] for each in client.commands(links.url, folders)
-        ]
-        pods = [subprocess.Popen(each, env=env, stdout=subprocess.DEVNULL) for each in commands]
-        quick_at = time.monotonic() + 2 * SLOW_SECONDS
+    pods, line_from, worst_probe = [], math.inf, 0.0
+    with _slow_links(server) as links, ExitStack() as cleanup:
+        for started in range(0, len(folders), client.pods_per_process):
+            _await_readers(server, started - STARTING_AT_ONCE)
+            if line_from == math.inf and server.metric(WAITING):
+                line_from = time.monotonic()
+            command = client.command(links.url, folders[started:][: client.pods_per_process])
+            pods.append(
+                subprocess.Popen(
+                    ["nice", "-n", "19", *command],
+                    env=env,
+                    stdout=subprocess.DEVNULL,
+                    process_group=0,
+                )
+            )
+            cleanup.callback(_end, pods[-1])
+        _await_readers(server, len(folders))
+        longest, now = server.metric(WAITING), time.monotonic()
+        links.release_from = max(now, min(now, line_from) + SLOW_SECONDS) if longest else now
         while any(pod.poll() is None for pod in pods):
-            if (waiting := server.metric(WAITING)) > longest:
-                if not longest:
-                    quick_at = time.monotonic() + SLOW_SECONDS
-                longest = waiting
-            if time.monotonic() > quick_at:
-                links.quick.set()
             worst_probe = max(worst_probe, measure.timed(lambda: server.call("GET", "/readyz")))
             time.sleep(1)
     if failed := sum(pod.returncode != 0 for pod in pods):
@@ -205,7 +243,7 @@ def _row(binary: Path, client: Client, count: int) -> str:
         seen = []
 
         def work() -> int:
-            seen.append(_start_together(server, client, folders))
+            seen.append(_read_together(server, client, folders))
             return len(expected) * count
 
         sample = measure.observe(server.pids(), work)
