@@ -72,7 +72,7 @@ need_promtool() {
     command -v promtool >/dev/null && return
     command -v apt-get >/dev/null || fail "the tests need promtool, from Prometheus, on PATH"
     apt-cache show "$package" &>/dev/null || update_package_lists
-    if apt-cache show promtool 2>/dev/null | grep -q '^Filename:'; then package=promtool; fi
+    if [[ $(apt-cache show promtool 2>/dev/null) == *Filename:* ]]; then package=promtool; fi
     say "Unpacking promtool from Debian's $package into ${folder##*/}/"
     rm -rf "$folder"
     mkdir "$folder"
