@@ -90,7 +90,7 @@ static enum page_state examine_read(struct summed_file *file, uint8_t *page, int
     return file->watch->has_sums ? examine(page, offset) : PAGE_UNSUMMED;
 }
 
-static int read_file(sqlite3_file *base, void *data, int size, sqlite3_int64 offset)
+static int read_checked(sqlite3_file *base, void *data, int size, sqlite3_int64 offset)
 {
     struct summed_file *file = summed(base);
     int code = file->system->xRead(base, data, size, offset);
@@ -111,6 +111,21 @@ static int read_file(sqlite3_file *base, void *data, int size, sqlite3_int64 off
         return SQLITE_OK;
     file->watch->damaged = true;
     return state == PAGE_CORRECTED || file->watch->salvage ? SQLITE_OK : SQLITE_IOERR_DATA;
+}
+
+/* Since 3.45, SQLite reads a long value straight from the file, in parts of pages. The header is
+ * also read apart, but again with the first page. */
+static int read_file(sqlite3_file *base, void *data, int size, sqlite3_int64 offset)
+{
+    int within = (int)(offset % PAGE_SIZE), code;
+    uint8_t page[PAGE_SIZE];
+
+    if (!summed(base)->is_main || offset < PAGE_SIZE || size == PAGE_SIZE ||
+        size > PAGE_SIZE - within)
+        return read_checked(base, data, size, offset);
+    code = read_checked(base, page, PAGE_SIZE, offset - within);
+    memcpy(data, page + within, (size_t)size);
+    return code;
 }
 
 static int write_file(sqlite3_file *base, const void *data, int size, sqlite3_int64 offset)
