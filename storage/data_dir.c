@@ -23,7 +23,8 @@
 enum {
     RESERVE_BYTES = 32 << 20,
     RESERVE_DIVISOR = 16, /* A small disk gives up one part in this many. */
-    RESERVE_LAST_STEP = 256 << 10,
+    RESERVE_FIRST_STEP = 32 << 10,
+    RESERVE_MARGIN = 256 << 10, /* What a refill leaves free. */
 };
 
 static int fail_to_lock(struct error *err)
@@ -272,13 +273,13 @@ int data_dir_require_room(struct data_dir *folder, uint64_t size, struct error *
     return size > free_bytes ? fail_full(err) : 0;
 }
 
-bool data_dir_spend_reserve(struct data_dir *folder)
+bool data_dir_spend_reserve(struct data_dir *folder, unsigned attempt)
 {
-    uint64_t rest;
+    uint64_t step = (uint64_t)RESERVE_FIRST_STEP << min_u64(attempt - 1, 16), rest;
     bool spent;
 
     pthread_mutex_lock(&folder->reserve_lock);
-    rest = folder->reserve_size > RESERVE_LAST_STEP ? folder->reserve_size / 2 : 0;
+    rest = folder->reserve_size - min_u64(folder->reserve_size, step);
     spent = folder->reserve_size > 0 && ftruncate(folder->reserve_fd, (off_t)rest) == 0;
     if (spent) {
         /* A journaling file system hands out the blocks only once it has committed their release.
@@ -297,7 +298,7 @@ static int refill(struct data_dir *folder, struct error *err)
 
     if (fs_space(folder->fd, &space, err) < 0)
         return -1;
-    if (space.available < folder->reserve_target - folder->reserve_size + RESERVE_LAST_STEP)
+    if (space.available < folder->reserve_target - folder->reserve_size + RESERVE_MARGIN)
         return fail_full(err);
     if (folder->reserve_fd < 0 &&
         fs_open(folder->fd, RESERVE_FILE, O_RDWR | O_CREAT, &folder->reserve_fd, err) < 0)

@@ -52,8 +52,9 @@ int data_dir_scratch_file(struct data_dir *folder, int *fd, struct error *err);
 int data_dir_free_bytes(struct data_dir *folder, uint64_t *out, struct error *err);
 /* ERROR_NO_SPACE unless `size` more bytes fit in that. */
 int data_dir_require_room(struct data_dir *folder, uint64_t size, struct error *err);
-/* Gives part of the reserve to the file system; false if none is left. */
-bool data_dir_spend_reserve(struct data_dir *folder);
+/* Gives part of the reserve to the file system; false if none is left. The part doubles with each
+ * `attempt`, from 1, since what the caller does not need may go to another program. */
+bool data_dir_spend_reserve(struct data_dir *folder, unsigned attempt);
 /* Makes the reserve whole again, or fails with ERROR_NO_SPACE. Cheap if it is whole. */
 int data_dir_refill_reserve(struct data_dir *folder, struct error *err);
 

@@ -8,10 +8,7 @@
 
 #define VFS_NAME "ckptd-page-sums"
 
-enum {
-    PAGE_SIZE = 4096, /* SQLite's default, which every index has. */
-    SUM_AT = PAGE_SIZE - PAGE_SUM_SIZE,
-};
+enum { SUM_AT = PAGE_SIZE - PAGE_SUM_SIZE };
 
 enum page_state { PAGE_SOUND, PAGE_UNSUMMED, PAGE_CORRECTED, PAGE_UNCORRECTABLE };
 

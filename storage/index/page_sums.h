@@ -15,6 +15,7 @@
 #include <stdint.h>
 
 enum {
+    PAGE_SIZE = 4096, /* SQLite's default, which every index has. */
     PAGE_SUM_SIZE = 8,
     PAGE_ROOM_AT = 20, /* The byte of the file's header that gives the room at each page's end. */
 };

@@ -43,6 +43,7 @@ struct sqlite_connection {
     struct page_watch *watch;
     sqlite3 *handle;
     bool lazy;           /* Its commits skip the sync. */
+    bool adds;           /* This transaction writes, and is not DB_WRITE_FREE. */
     bool compacted;      /* This transaction gave up the last unused pages. */
     struct table places; /* From a statement's address to its place in `prepared`. */
     struct prepared **prepared;
@@ -232,10 +233,11 @@ static int begin(struct db *db, enum db_mode mode, struct error *err)
     struct sqlite_connection *conn = (struct sqlite_connection *)db;
     bool lazy = mode == DB_WRITE_LAZY;
 
+    conn->adds = mode != DB_READ && mode != DB_WRITE_FREE;
     if (mode == DB_READ)
         return db_run(db, "BEGIN", NULL, NULL, err);
     /* Space that the reserve gave up is for deleting; other writes wait until it is back. */
-    if (mode != DB_WRITE_FREE && data_dir_refill_reserve(conn->folder, err) < 0)
+    if (conn->adds && data_dir_refill_reserve(conn->folder, err) < 0)
         return -1;
     if (lazy != conn->lazy) {
         if (run_script(db, lazy ? "PRAGMA synchronous=NORMAL" : "PRAGMA synchronous=FULL", err) <
@@ -257,11 +259,34 @@ static void shrink_files(sqlite3 *handle)
     sqlite3_busy_timeout(handle, BUSY_TIMEOUT_MS);
 }
 
+/* Gives the main file room for the pages that are still only in the log. Otherwise a full disk
+ * could keep the log from ever being copied and written afresh, and deleting would outgrow the
+ * reserve. */
+static int allocate_pages(struct sqlite_connection *conn, struct error *err)
+{
+    int page_size = PAGE_SIZE;
+    int64_t pages = 0;
+
+    if (db_query_int(&conn->base, "PRAGMA page_count", NULL, 0, &pages, err) < 0)
+        return -1;
+    sqlite3_int64 size = pages * PAGE_SIZE;
+
+    /* SQLite acts on the hint only in a file that has a chunk size. */
+    (void)sqlite3_file_control(conn->handle, "main", SQLITE_FCNTL_CHUNK_SIZE, &page_size);
+    /* A failed write sets errno. A build that calls posix_fallocate instead gives no cause. */
+    errno = ENOSPC;
+    if (sqlite3_file_control(conn->handle, "main", SQLITE_FCNTL_SIZE_HINT, &size) == SQLITE_OK)
+        return 0;
+    if (errno == ENOSPC || errno == EDQUOT)
+        return fail(conn, SQLITE_FULL, err);
+    return error_set_errno(err, errno, "making room in the index");
+}
+
 static int commit(struct db *db, struct error *err)
 {
     struct sqlite_connection *conn = (struct sqlite_connection *)db;
 
-    if (db_run(db, "COMMIT", NULL, NULL, err) < 0)
+    if ((conn->adds && allocate_pages(conn, err) < 0) || db_run(db, "COMMIT", NULL, NULL, err) < 0)
         return -1;
     if (conn->compacted)
         shrink_files(conn->handle);
@@ -289,7 +314,7 @@ static bool retry(struct db_driver *base, struct db *db, enum db_mode mode, unsi
         (void)sqlite3_wal_checkpoint(((struct sqlite_connection *)db)->handle, NULL);
         return true;
     }
-    return data_dir_spend_reserve(((struct sqlite_driver *)base)->folder);
+    return data_dir_spend_reserve(((struct sqlite_driver *)base)->folder, attempt);
 }
 
 static int has_table(struct db *db, const char *name, bool *out, struct error *err)

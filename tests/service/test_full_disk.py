@@ -3,6 +3,8 @@
 import contextlib
 import errno
 import os
+import shutil
+import sqlite3
 import subprocess
 import sys
 
@@ -37,6 +39,16 @@ def test_the_cap_refuses_and_the_refused_bytes_go_by_themselves(launch):
     server.delete("r")
     server.post("/v1/admin/gc")
     server.put("r/2", st.dumps(second), 201)
+
+
+def test_the_index_has_room_for_what_is_still_in_its_log(local_server, tmp_path):
+    local_server.put("r/1", st.dumps(patterned_model(dict(list(SMALL.items())[:64]))))
+    local_server.kill()
+    index = shutil.copytree(local_server.data, tmp_path / "copy") / "index.db"
+    allocated = (local_server.data / "index.db").stat().st_blocks * 512
+    with contextlib.closing(sqlite3.connect(index)) as connection:
+        ((pages,),) = connection.execute("PRAGMA page_count")
+    assert allocated >= pages * 4096 > 1 << 20
 
 
 def fill(folder):
