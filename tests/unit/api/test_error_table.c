@@ -8,13 +8,14 @@
 extern const unsigned char docs_api_md[];
 
 /* Each is "STATUS CODE" on a line of its own. */
-static void list_served(struct buffer *out)
+static void list_served(const struct http_route *route, struct buffer *out)
 {
     struct error err;
 
-    assert_ok(buffer_append_text(out, "\n", &err));
+    if (out->size == 0)
+        assert_ok(buffer_append_text(out, "\n", &err));
     for (enum error_code code = CODE_NONE + 1; code < CODE_COUNT; code++) {
-        struct http_request req = {0};
+        struct http_request req = {.route = route, .method = "GET"};
         struct error problem;
 
         error_record(&problem, code, "the cause");
@@ -74,7 +75,8 @@ static void test_the_manual_lists_every_status_and_code_and_no_other(void **stat
     size_t faults;
 
     (void)state;
-    list_served(&served);
+    list_served(NULL, &served);
+    list_served(&(struct http_route){.flags = ROUTE_HUB, .load = LOAD_DOWNLOAD}, &served);
     list_documented(&documented);
     faults = count_absent(&served, &documented, "is not in docs/api.md") +
              count_absent(&documented, &served, "is in docs/api.md, but is never served");
