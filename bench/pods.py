@@ -30,9 +30,9 @@ PODS, PODS_PER_PYTHON = 1000, 50
 # The links stay slow until the line is older than any stock client's timeouts and retries.
 SLOW_SECONDS = 75
 STARTING_AT_ONCE, STARTING_SECONDS, RELEASED_PER_SECOND = 8, 120, 40
-BURST, SLOW_BYTES, SLOW_PAUSE = 16 << 10, 6 << 10, 3
-# The model must be far larger than the megabyte that the kernel takes on behalf of a slow link.
-HIDDEN, INNER, VOCABULARY = 256, 256, 1536
+BURST, SLOW_BYTES, SLOW_PAUSE = 16 << 10, 3 << 10, 3
+# The model must be far larger than the 1.5 MB that the kernel may take on behalf of a slow link.
+HIDDEN, INNER, VOCABULARY = 256, 256, 2048
 CONFIG = {
     "model_type": "llama",
     "architectures": ["LlamaForCausalLM"],
@@ -56,7 +56,7 @@ with concurrent.futures.ThreadPoolExecutor(len(folders)) as pool:
 
 
 class SlowLinks:
-    """A relay. Until it is released, a connection gets BURST bytes and then 2 KiB a second."""
+    """A relay. Until it is released, a connection gets BURST bytes and then 1 KiB a second."""
 
     def __init__(self, upstream: int) -> None:
         self.upstream, self.release_from, self.released = upstream, math.inf, 0
