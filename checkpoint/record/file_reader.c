@@ -211,29 +211,43 @@ int file_reader_original(struct file_reader *reader, const struct file_record *r
     return blob_guard(copy_original, &copy, err);
 }
 
+static int append_original(struct store *store, const struct file_record *record, uint64_t offset,
+                           size_t size, struct buffer *out, struct error *err)
+{
+    struct file_reader reader;
+    int rc;
+
+    if (buffer_reserve(out, size, err) < 0)
+        return -1;
+    file_reader_init(&reader, store, (struct bytes){0});
+    rc = file_reader_original(&reader, record, offset, out->data + out->size, size, err);
+    file_reader_release(&reader);
+    if (rc == 0)
+        out->size += size;
+    out->data[out->size] = '\0';
+    return rc;
+}
+
+int file_read_pickle(struct store *store, const struct file_record *record, struct buffer *out,
+                     struct error *err)
+{
+    assert(record->kind == FILE_KIND_TORCH);
+    return append_original(store, record, record->pickle_offset, record->pickle_size, out, err);
+}
+
 int file_read_whole(struct store *store, int64_t file, size_t limit, struct buffer *out,
                     struct error *err)
 {
-    struct file_record *record = NULL;
-    struct file_reader reader;
-    int rc = -1;
+    struct file_record *record;
+    int rc;
 
-    file_reader_init(&reader, store, (struct bytes){0});
     if (file_record_load(store->index, file, &record, err) < 0)
-        goto out;
-    if (record->bytes > limit) {
+        return -1;
+    if (record->bytes > limit)
         rc = error_set(err, ERROR_TOO_LARGE, "it has %" PRIu64 " bytes, and at most %zu are read",
                        record->bytes, limit);
-        goto out;
-    }
-    if (buffer_reserve(out, record->bytes, err) < 0)
-        goto out;
-    rc = file_reader_original(&reader, record, 0, out->data + out->size, record->bytes, err);
-    if (rc == 0)
-        out->size += record->bytes;
-    out->data[out->size] = '\0';
-out:
-    file_reader_release(&reader);
+    else
+        rc = append_original(store, record, 0, record->bytes, out, err);
     file_record_free(record);
     return rc;
 }

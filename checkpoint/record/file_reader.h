@@ -43,6 +43,9 @@ void file_reader_hint(struct file_reader *reader, const struct file_map *map, ui
 int file_reader_original(struct file_reader *reader, const struct file_record *record,
                          uint64_t offset, void *out, size_t size, struct error *err);
 
+/* Appends the pickle of the object that a FILE_KIND_TORCH file saves, also in a dry run. */
+int file_read_pickle(struct store *store, const struct file_record *record, struct buffer *out,
+                     struct error *err);
 /* Appends the whole file of a `files` row. Past `limit` bytes it is ERROR_TOO_LARGE. */
 int file_read_whole(struct store *store, int64_t file, size_t limit, struct buffer *out,
                     struct error *err);

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/mem.h"
 #include "checkpoint/record/record_rules.h"
 #include "storage/index/files.h"
@@ -14,6 +15,8 @@ static const char *const kind_names[FILE_KIND_COUNT] = {
     [FILE_KIND_STRATEGY] = "strategy",
     [FILE_KIND_GROUP] = "group",
     [FILE_KIND_UNVERIFIED] = "encrypted",
+    [FILE_KIND_TORCH] = "torch",
+    [FILE_KIND_DISTCP] = "distcp",
 };
 
 const char *file_kind_name(enum file_kind kind)
@@ -24,7 +27,8 @@ const char *file_kind_name(enum file_kind kind)
 
 bool file_kind_holds_weights(enum file_kind kind)
 {
-    return kind == FILE_KIND_CKPT || kind == FILE_KIND_SAFETENSORS || kind == FILE_KIND_UNVERIFIED;
+    return kind == FILE_KIND_CKPT || kind == FILE_KIND_SAFETENSORS ||
+           kind == FILE_KIND_UNVERIFIED || kind == FILE_KIND_TORCH || kind == FILE_KIND_DISTCP;
 }
 
 enum file_kind file_kind_from_name(const char *name)
@@ -34,6 +38,21 @@ enum file_kind file_kind_from_name(const char *name)
             return kind;
     }
     return FILE_KIND_OTHER;
+}
+
+uint64_t piece_reach(const struct piece *piece)
+{
+    const struct tensor *tensor = &piece->tensor;
+    uint64_t elements = 1, step, bytes;
+
+    if (!piece->strides)
+        return tensor->bytes;
+    for (uint32_t dim = 0; dim < tensor->shape.ndim; dim++) {
+        if (!checked_mul(tensor->shape.dims[dim] - 1, piece->strides[dim], &step) ||
+            !checked_add(elements, step, &elements))
+            return UINT64_MAX;
+    }
+    return shape_bytes((struct shape){1, &elements}, tensor->dtype, &bytes) ? bytes : UINT64_MAX;
 }
 
 int file_record_load(struct index *index, int64_t file, struct file_record **out, struct error *err)
@@ -85,7 +104,7 @@ struct digest file_record_digest(const struct file_record *record)
 
 bool record_piece_owns_blobs(const struct file_map *map, const struct piece *piece)
 {
-    return !map->encryption && piece->tensor.bytes >= FILE_PACK_BELOW;
+    return !map->encryption && !piece->is_view && piece->tensor.bytes >= FILE_PACK_BELOW;
 }
 
 struct digest record_piece_digest(const struct file_map *map, const struct piece *piece)

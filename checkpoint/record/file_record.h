@@ -13,7 +13,7 @@
 
 struct index;
 
-/* The values are stored. Only .ckpt and safetensors files have pieces. */
+/* The values are stored. Only .ckpt, safetensors and PyTorch files have pieces. */
 enum file_kind {
     FILE_KIND_OTHER,
     FILE_KIND_CKPT, /* Encrypted if map.encryption is set. */
@@ -21,6 +21,11 @@ enum file_kind {
     FILE_KIND_STRATEGY,   /* MindSpore's, named like weights. Named *.json it is FILE_KIND_OTHER. */
     FILE_KIND_GROUP,      /* MindSpore's group-info file. */
     FILE_KIND_UNVERIFIED, /* Encrypted, and uploaded without its key. */
+    FILE_KIND_TORCH,      /* What torch.save writes, as a zip or in the legacy format. */
+    /* Several such zips, end to end. One that holds a bare tensor gives a piece, whose name is the
+     * zip's offset in the file, in decimal. The others give none. A .distcp file with just one zip
+     * is FILE_KIND_TORCH, and its bare tensor is named "tensor". */
+    FILE_KIND_DISTCP,
     FILE_KIND_COUNT,
 };
 
@@ -28,8 +33,17 @@ enum file_kind {
 enum { PIECE_VALUE_MAX = 64 << 10 };
 
 struct piece {
-    struct tensor tensor;
-    uint64_t location; /* See file_map.h. */
+    struct tensor tensor; /* Its `bytes` is the dense size, whatever the strides are. */
+    uint64_t location;    /* Of the first element; see file_map.h. */
+    /* In elements, one for each dimension: element i is sum(i[k] * strides[k]) elements after the
+     * first. They may be permuted, 0, gapped or overlapping. NULL if the piece is dense and
+     * row-major, as one with fewer than two elements always is. */
+    const uint64_t *strides;
+    /* It has strides, or is only a part of a PyTorch storage. Its location need not begin a blob,
+     * and other pieces may share its bytes. Its digest is derived from the storage's digest and
+     * its own offset, shape and strides, so equal digests still mean equal bytes, but unequal ones
+     * prove nothing. */
+    bool is_view;
     /* Equal for equal bytes in any format. In an encrypted file it is keyed, so it compares only
      * with pieces under the same key: those of files with the same key_check. */
     struct digest digest;
@@ -52,18 +66,22 @@ struct file_record {
     size_t metadata_count;
     const struct file_pair *metadata; /* A safetensors file's __metadata__. */
     size_t warning_count;
-    const struct file_pair *warnings; /* Code and detail; the detail names the file. */
+    const struct file_pair *warnings;    /* Code and detail; the detail names the file. */
+    uint64_t pickle_offset, pickle_size; /* In a FILE_KIND_TORCH file: the saved object's. */
     size_t run_count;
     const struct file_span *runs; /* From offsets in the file to addresses in its blobs. */
     struct arena arena;           /* Owns all of the above. */
 };
 
 /* As the manifest and `files.format` spell it: "other", "ckpt", "safetensors", "strategy",
- * "group" and "encrypted". */
+ * "group", "encrypted", "torch" and "distcp". */
 const char *file_kind_name(enum file_kind kind);
 /* FILE_KIND_OTHER for a name that is not known. */
 enum file_kind file_kind_from_name(const char *name);
 bool file_kind_holds_weights(enum file_kind kind);
+
+/* How many bytes lie from the piece's first byte to the end of its last element. */
+uint64_t piece_reach(const struct piece *piece);
 
 /* The caller ends *out with file_record_free, which accepts NULL. A record that breaks a rule is
  * ERROR_DAMAGED. */

@@ -190,13 +190,30 @@ static bool piece_is_stored(const struct file_map *map, const struct piece *piec
                             spans_size(map->encryption->extents, map->encryption->extent_count));
     if (record_piece_owns_blobs(map, piece) && piece->location % FILE_BLOB_SIZE != 0)
         return false;
-    return addresses_exist(map, piece->location, piece->tensor.bytes);
+    return addresses_exist(map, piece->location, piece_reach(piece));
 }
 
 /* How much of each column of variable width the pieces before this one took. */
 struct piece_cursor {
-    size_t names, dims, digests;
+    size_t names, dims, digests, views, strides;
 };
+
+/* False if the columns of views do not fit the piece. */
+static bool decode_view(const Record__FileRecord *msg, size_t i, struct piece_cursor *at,
+                        struct piece *piece)
+{
+    uint32_t ndim = piece->tensor.shape.ndim;
+
+    piece->is_view = at->views < msg->n_view_pieces && msg->view_pieces[at->views] == i;
+    if (!piece->is_view || !msg->view_is_strided[at->views++])
+        return true;
+    if (msg->encryption || ndim == 0 || piece->tensor.bytes == 0 || piece->tensor.flags != 0 ||
+        piece->tensor.dtype == DTYPE_STR || ndim > msg->n_strides - at->strides)
+        return false;
+    piece->strides = msg->strides + at->strides;
+    at->strides += ndim;
+    return true;
+}
 
 static int decode_piece(struct decoder *dec, size_t i, struct piece_cursor *at, struct piece *piece)
 {
@@ -217,7 +234,8 @@ static int decode_piece(struct decoder *dec, size_t i, struct piece_cursor *at, 
     piece->location = msg->piece_locations[i];
     at->names += strlen(piece->tensor.name) + 1;
     at->dims += ndim;
-    if (!size_fits_shape(&piece->tensor) || !piece_is_stored(map, piece))
+    if (!size_fits_shape(&piece->tensor) || !decode_view(msg, i, at, piece) ||
+        !piece_is_stored(map, piece))
         return damaged(dec, "piece");
     if (record_piece_owns_blobs(map, piece)) {
         piece->digest = record_piece_digest(map, piece);
@@ -258,6 +276,7 @@ static int decode_pieces(struct decoder *dec)
 
     if (msg->n_piece_dtypes != count || msg->n_piece_flags != count ||
         msg->n_piece_ndims != count || msg->n_piece_locations != count ||
+        msg->n_view_is_strided != msg->n_view_pieces ||
         (names->len > 0 && names->data[names->len - 1] != '\0'))
         return damaged(dec, "piece columns");
     if (!(pieces = decoder_array(dec, count, sizeof *pieces)))
@@ -266,7 +285,8 @@ static int decode_pieces(struct decoder *dec)
         if (decode_piece(dec, i, &at, &pieces[i]) < 0)
             return -1;
     }
-    if (at.names != names->len || at.dims != msg->n_dims || at.digests != msg->digests.len)
+    if (at.names != names->len || at.dims != msg->n_dims || at.digests != msg->digests.len ||
+        at.views != msg->n_view_pieces || at.strides != msg->n_strides)
         return damaged(dec, "piece columns");
     dec->record->pieces = pieces;
     dec->record->piece_count = count;
@@ -322,6 +342,10 @@ static int decode_record(struct decoder *dec, struct bytes encoded)
                          msg->revision, msg->kind);
     record->kind = msg->kind;
     record->bytes = msg->bytes;
+    record->pickle_offset = msg->pickle_offset;
+    record->pickle_size = msg->pickle_size;
+    if (!range_within(record->pickle_offset, record->pickle_size, record->bytes))
+        return damaged(dec, "pickle");
     record->metadata_count = msg->n_metadata;
     record->warning_count = msg->n_warnings;
     if (decode_blobs(dec) < 0 || decode_runs(dec) < 0 ||

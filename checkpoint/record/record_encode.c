@@ -116,6 +116,33 @@ static int encode_pieces(struct encoder *enc, const struct file_record *record, 
     return 0;
 }
 
+static int encode_views(struct encoder *enc, const struct file_record *record, struct error *err)
+{
+    Record__FileRecord *msg = &enc->message;
+    struct arena *arena = &enc->arena;
+    size_t views = 0, strides = 0;
+
+    for (size_t i = 0; i < record->piece_count; i++) {
+        views += record->pieces[i].is_view;
+        strides += record->pieces[i].strides ? record->pieces[i].tensor.shape.ndim : 0;
+    }
+    if (!(msg->view_pieces = arena_alloc(arena, views, sizeof(uint32_t), err)) ||
+        !(msg->view_is_strided = arena_alloc(arena, views, sizeof(protobuf_c_boolean), err)) ||
+        !(msg->strides = arena_alloc(arena, strides, sizeof(uint64_t), err)))
+        return -1;
+    for (size_t i = 0; i < record->piece_count; i++) {
+        const struct piece *piece = &record->pieces[i];
+
+        if (!piece->is_view)
+            continue;
+        msg->view_pieces[msg->n_view_pieces++] = (uint32_t)i;
+        msg->view_is_strided[msg->n_view_is_strided++] = piece->strides != NULL;
+        for (uint32_t dim = 0; piece->strides && dim < piece->tensor.shape.ndim; dim++)
+            msg->strides[msg->n_strides++] = piece->strides[dim];
+    }
+    return 0;
+}
+
 static int encode_pairs(struct arena *arena, const struct file_pair *pairs, size_t count,
                         Record__Pair ***out, struct error *err)
 {
@@ -161,7 +188,11 @@ static int encode_message(struct encoder *enc, const struct file_record *record,
     msg->n_run_addresses = msg->n_run_sizes = record->run_count;
     msg->n_metadata = record->metadata_count;
     msg->n_warnings = record->warning_count;
+    msg->has_pickle_offset = msg->has_pickle_size = record->pickle_size > 0;
+    msg->pickle_offset = record->pickle_offset;
+    msg->pickle_size = record->pickle_size;
     if (encode_blobs(enc, &record->map, err) < 0 || encode_pieces(enc, record, err) < 0 ||
+        encode_views(enc, record, err) < 0 ||
         encode_spans(arena, record->runs, record->run_count, &msg->run_addresses, &msg->run_sizes,
                      err) < 0 ||
         encode_pairs(arena, record->metadata, record->metadata_count, &msg->metadata, err) < 0 ||
