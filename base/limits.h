@@ -14,11 +14,15 @@ enum {
     LIMIT_RANKS = 131072,                 /* In a layout or a job. */
     LIMIT_SAFETENSORS_HEADER = 100000000, /* Bytes; the format's own limit. */
     LIMIT_DOCUMENT = 64 << 20, /* Bytes of a layout, strategy, name map, index or list of slices. */
-    LIMIT_SMALL_BODY = 1 << 20, /* Bytes of a commit, tag or retention body. */
-    LIMIT_WAIT_SECONDS = 300,   /* Of wait=. */
-    LIMIT_JSON_DEPTH = 64,      /* Nested arrays and objects. */
-    LIMIT_GLOB = 1024,          /* Bytes in a pattern. */
-    LIMIT_GLOB_STARS = 16,      /* Wildcards in a pattern. */
+    LIMIT_SMALL_BODY = 1 << 20,     /* Bytes of a commit, tag or retention body. */
+    LIMIT_WAIT_SECONDS = 300,       /* Of wait=. */
+    LIMIT_JSON_DEPTH = 64,          /* Nested arrays and objects. */
+    LIMIT_GLOB = 1024,              /* Bytes in a pattern. */
+    LIMIT_GLOB_STARS = 16,          /* Wildcards in a pattern. */
+    LIMIT_PICKLE = 512 << 20,       /* Bytes of a pickle, without the storages that it names. */
+    LIMIT_PICKLE_VALUES = 50000000, /* In one pickle. */
+    LIMIT_PICKLE_DEPTH = 200,       /* Nested containers and objects. */
+    LIMIT_PICKLE_REPEATS = 64, /* How many times its size a pickle may grow by repeating values. */
 };
 
 #endif
