@@ -38,7 +38,7 @@ struct account_lack {
     struct digest key;
 };
 
-/* Set the fields down to `watch` and leave the rest zero. */
+/* Set the fields down to `watch`, and turn.holds, and leave the rest zero. */
 struct account {
     struct budget *budget;
     bool insists, hurries; /* See budget_turn. */

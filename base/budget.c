@@ -146,6 +146,16 @@ static int64_t stalled_ms(const struct budget *budget, const struct budget_turn 
            (turn->queued_ms > budget->moved_ms ? turn->queued_ms : budget->moved_ms);
 }
 
+/* What those in the queue hold cannot come free until one of them is served. */
+static bool is_idle(const struct budget *budget)
+{
+    size_t held = 0;
+
+    for (const struct budget_turn *turn = budget->queue; turn; turn = turn->next)
+        held += turn->holds;
+    return budget->used <= held + budget->limit / IDLE_DIVISOR;
+}
+
 /* Those who insist may hold memory while they wait, so in the end each of them is let through. */
 static bool may_overdraw(const struct budget *budget, const struct budget_turn *turn)
 {
@@ -159,7 +169,7 @@ static bool may_overdraw(const struct budget *budget, const struct budget_turn *
         return true;
     if (budget->overdrafts > 0)
         return false;
-    if (budget->used <= budget->limit / IDLE_DIVISOR)
+    if (is_idle(budget))
         return true;
     return turn->insists && ((budget->used <= budget->limit && stalled >= SHORT_STALL_MS) ||
                              budget->used + turn->need <= budget->overdrawn_to);

@@ -43,6 +43,8 @@ struct budget_turn {
     bool insists;
     /* It insists, and holds nothing once it has ended. It waits a second or two at most. */
     bool hurries;
+    /* What stays charged for it while it waits, such as its request's body. */
+    size_t holds;
 
     /* The rest is the budget's own, and starts as zero. */
     uint64_t ticket;

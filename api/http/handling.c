@@ -32,5 +32,6 @@ int handling_run(struct http_request *req, struct error *err)
     req->account = (struct account){.budget = req->store->budget,
                                     .hurries = http_request_is_hub_lookup(req),
                                     .watch = {is_abandoned, req}};
+    req->account.turn.holds = req->body_charge;
     return account_run(&req->account, handle_afresh, req, err);
 }

@@ -165,3 +165,13 @@ def test_a_plan_shares_the_view_of_its_download(tight):
     cached = wire.metrics(tight)["ckptd_memory_cache_bytes"]
     tight.get("r/v/plan?layout=rows&rank=1&limit=1")
     assert wire.metrics(tight)["ckptd_memory_cache_bytes"] == cached
+
+
+def test_requests_do_not_wait_for_the_memory_of_their_own_bodies(launch):
+    server, name, rows = launch("--memory-bytes", "32M"), "layers.0.experts.12.weight", 100_000
+    model = patterned_model({name: (rows, 4)})
+    server.put("r/v", st.dumps(model))
+    body = {"slices": [{"tensor": name, "slice": f"{i}:{i + 1},1:3"} for i in range(rows)]}
+    with ThreadPoolExecutor() as pool:
+        replies = list(pool.map(lambda _: server.post("r/v/slices", 200, json=body), range(2)))
+    assert {reply.content for reply in replies} == {model[name][:, 1:3].tobytes()}
