@@ -289,7 +289,8 @@ static const struct expr *select_constant(const struct expr *in, struct selectio
                                           struct arena *arena, struct error *err)
 {
     struct selection whole;
-    struct gather_spec spec = {in->type.shape, in->type.dtype, 0, DTYPE_NONE, wanted, &whole, 1};
+    struct gather_spec spec = {in->type.shape, in->type.dtype,   0, DTYPE_NONE, wanted,
+                               &whole,         .source_count = 1};
     const struct gather *gather;
     struct shape shape;
     void *data = NULL;

@@ -19,16 +19,26 @@ struct gather_spec {
     struct selection wanted;
     const struct selection *sources; /* Where two overlap, the earlier one is read. */
     size_t source_count;
+    /* NULL if every source is dense and row-major. Otherwise it has an entry for each source: NULL
+     * for such a one, or else the distance in elements between neighbours along each dimension. */
+    const uint64_t *const *strides;
+    /* NULL, or a permutation: dimension i of the result is dimension order[i] of the wanted
+     * selection, so {1, 0} transposes a matrix. All other fields keep the stored order. */
+    const uint32_t *order;
 };
 
 /* The gather lives in the arena. Padding of the wanted selection reads as zeros; padding of a
- * source is never read. A cut inside a byte is ERROR_IMPOSSIBLE, and an element that no source
- * holds is ERROR_CONFLICT. The caller adds the tensor's name to the message. */
+ * source is never read. A cut inside a byte is ERROR_IMPOSSIBLE, and so are strides or an order for
+ * elements that do not fill whole bytes. An element that no source holds is ERROR_CONFLICT. The
+ * caller adds the tensor's name to the message. */
 int gather_compile(const struct gather_spec *spec, struct arena *arena, const struct gather **out,
                    struct error *err);
 
 /* Bytes in the result. */
 uint64_t gather_size(const struct gather *gather);
+/* Whether neighbours in the result lie apart in some source, as when a matrix is transposed. Each
+ * read then passes over all of that source, so a few large reads cost far less than many small. */
+bool gather_transposes(const struct gather *gather);
 
 /* Gives the stored bytes of a source from `offset` on: at least one, ending wherever suits the
  * store, even inside an element. They must stay valid until the next call. `reach` says how far

@@ -20,7 +20,9 @@ struct compiler {
     struct arena scratch;
     unsigned element_bits, unit_bits;
     uint64_t work;
-    const uint64_t **strides; /* For each source, once it is read. */
+    /* For each source and dimension, in elements. NULL if all sources are dense. */
+    const uint64_t *dim_strides;
+    const uint64_t **strides; /* For each source, once it is read: those of its bands. */
     struct level *levels;
 };
 
@@ -53,14 +55,36 @@ static uint64_t elements_from(struct selection piece, uint32_t dim)
 static int row_strides(struct compiler *c, struct selection piece, const uint64_t **out,
                        struct error *err)
 {
-    uint64_t *strides = arena_alloc(c->arena, c->gather->levels - 1, sizeof *strides, err);
+    uint64_t *strides = arena_alloc(c->arena, c->gather->levels, sizeof *strides, err);
 
     if (!strides)
         return -1;
     for (uint32_t i = 1; i < c->gather->levels; i++)
         if (to_units(c, elements_from(piece, c->levels[i].dim), &strides[i - 1], err) < 0)
             return -1;
+    strides[c->gather->levels - 1] = 1;
     *out = strides;
+    return 0;
+}
+
+/* A level moves as the last of its dimensions does. */
+static int source_strides(struct compiler *c, size_t source, struct error *err)
+{
+    const uint32_t ndim = c->spec.whole.ndim, levels = c->gather->levels;
+    uint64_t *strides;
+
+    if (!c->dim_strides)
+        return row_strides(c, c->spec.sources[source], &c->strides[source], err);
+    strides = arena_alloc(c->arena, levels, sizeof *strides, err);
+    if (!strides)
+        return -1;
+    for (uint32_t i = 0; i < levels; i++) {
+        uint32_t end = i + 1 < levels ? c->levels[i + 1].dim : ndim;
+
+        strides[i] = c->dim_strides[source * ndim + end - 1];
+        c->gather->transposes |= i > 0 && strides[i - 1] > 0 && strides[i - 1] < strides[i];
+    }
+    c->strides[source] = strides;
     return 0;
 }
 
@@ -89,12 +113,13 @@ static int choose_source(struct compiler *c, struct gather_band *band, struct er
     struct selection piece = c->spec.sources[span->slice];
     uint64_t column = span->local + last->index - span->start;
 
-    if (!c->strides[span->slice] && row_strides(c, piece, &c->strides[span->slice], err) < 0)
+    if (!c->strides[span->slice] && source_strides(c, span->slice, err) < 0)
         return -1;
     band->source = span->slice;
     band->strides = c->strides[span->slice];
     if (to_units(c, column * last->scale, &band->offset, err) < 0)
         return -1;
+    band->offset *= band->strides[c->gather->levels - 1];
     for (uint32_t i = 0; i + 1 < c->gather->levels; i++) {
         const struct level *level = &c->levels[i];
         uint64_t row = local_index(piece.axes[level->dim], level->index) * level->scale;
@@ -160,15 +185,29 @@ static int build_node(struct compiler *c, uint32_t depth, const struct sweep_spa
     return out->bands ? 0 : -1;
 }
 
+/* Whether a source's rows along the dimension before `dim` go on where those along `dim` end. */
+static bool rows_continue(const struct compiler *c, size_t source, uint32_t dim)
+{
+    if (!c->dim_strides)
+        return true;
+
+    const uint64_t *strides = c->dim_strides + source * c->spec.whole.ndim;
+
+    return strides[dim - 1] ==
+           strides[dim] * selection_axis_length(c->spec.sources[source].axes[dim]);
+}
+
 /* Padding never folds: a source's own padding may hold anything, and the result's must be zeros. */
-static bool can_fold(const struct gather_spec *spec, uint32_t dim, const struct sweep_span *holders,
+static bool can_fold(const struct compiler *c, uint32_t dim, const struct sweep_span *holders,
                      size_t count)
 {
+    const struct gather_spec *spec = &c->spec;
     struct selection_axis wanted = spec->wanted.axes[dim];
     bool alike = !selection_axis_is_padded(wanted, spec->whole.dims[dim]);
 
     for (size_t i = 0; alike && i < count; i++)
-        alike = selection_axis_equal(wanted, spec->sources[holders[i].slice].axes[dim]);
+        alike = selection_axis_equal(wanted, spec->sources[holders[i].slice].axes[dim]) &&
+                rows_continue(c, holders[i].slice, dim);
     return alike;
 }
 
@@ -180,7 +219,7 @@ static int choose_levels(struct compiler *c, const struct sweep_span *holders, s
     for (uint32_t dim = 0; dim < spec->whole.ndim; dim++) {
         struct level *level = &c->levels[c->gather->levels];
 
-        if (dim > 0 && can_fold(spec, dim, holders, count)) {
+        if (dim > 0 && can_fold(c, dim, holders, count)) {
             level[-1].scale *= selection_axis_length(spec->wanted.axes[dim]);
             continue;
         }
@@ -237,6 +276,89 @@ static void give_scalar_a_dimension(struct gather_spec *spec)
     spec->wanted = vector;
     spec->sources = &vector;
     spec->source_count = min_u64(spec->source_count, 1);
+    spec->strides = NULL;
+    spec->order = NULL;
+}
+
+static uint32_t stored_dim(const struct gather_spec *spec, uint32_t dim)
+{
+    return spec->order ? spec->order[dim] : dim;
+}
+
+/* Lists every source's strides in the result's order of dimensions. */
+static int list_dim_strides(struct compiler *c, struct error *err)
+{
+    const struct gather_spec *spec = &c->spec;
+    const uint32_t ndim = spec->whole.ndim;
+    uint64_t *all = arena_alloc(&c->scratch, spec->source_count, ndim * sizeof *all, err);
+
+    for (size_t i = 0; all && i < spec->source_count; i++) {
+        const uint64_t *given = spec->strides ? spec->strides[i] : NULL;
+        uint64_t *strides = all + i * ndim;
+
+        for (uint32_t dim = 0; dim < ndim; dim++) {
+            uint32_t stored = stored_dim(spec, dim);
+
+            /* A single index may have any stride, and this one lets its dimension fold. */
+            if (dim > 0 && selection_axis_length(spec->sources[i].axes[stored]) == 1)
+                strides[dim] = strides[dim - 1];
+            else
+                strides[dim] = given ? given[stored] : elements_from(spec->sources[i], stored + 1);
+        }
+    }
+    c->dim_strides = all;
+    return all ? 0 : -1;
+}
+
+static int permute_selection(struct compiler *c, struct selection from, struct selection *out,
+                             struct error *err)
+{
+    struct selection_axis *axes = arena_alloc(&c->scratch, from.ndim, sizeof *axes, err);
+
+    for (uint32_t dim = 0; axes && dim < from.ndim; dim++)
+        axes[dim] = from.axes[c->spec.order[dim]];
+    *out = (struct selection){from.ndim, axes};
+    return axes ? 0 : -1;
+}
+
+/* From here on, the spec's dimensions are those of the result. */
+static int permute_spec(struct compiler *c, struct error *err)
+{
+    struct gather_spec *spec = &c->spec;
+    uint64_t *dims = arena_alloc(&c->scratch, spec->whole.ndim, sizeof *dims, err);
+    struct selection *sources = arena_alloc(&c->scratch, spec->source_count, sizeof *sources, err);
+
+    if (!dims || !sources || permute_selection(c, spec->wanted, &spec->wanted, err) < 0)
+        return -1;
+    for (size_t i = 0; i < spec->source_count; i++)
+        if (permute_selection(c, spec->sources[i], &sources[i], err) < 0)
+            return -1;
+    for (uint32_t dim = 0; dim < spec->whole.ndim; dim++)
+        dims[dim] = spec->whole.dims[spec->order[dim]];
+    spec->whole.dims = dims;
+    spec->sources = sources;
+    return 0;
+}
+
+static int take_strides(struct compiler *c, struct error *err)
+{
+    const struct gather_spec *spec = &c->spec;
+    bool dense = true;
+
+    for (uint32_t dim = 0; dim < spec->whole.ndim; dim++)
+        dense = dense && stored_dim(spec, dim) == dim;
+    for (size_t i = 0; spec->strides && i < spec->source_count; i++)
+        dense = dense && !spec->strides[i];
+    if (dense)
+        return 0;
+    if (dtype_bits(spec->dtype) % 8 != 0)
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "its %s elements lie inside a byte, so they can be read only in the order "
+                         "in which they are stored",
+                         dtype_name(spec->dtype));
+    if (list_dim_strides(c, err) < 0)
+        return -1;
+    return spec->order ? permute_spec(c, err) : 0;
 }
 
 static int build(struct compiler *c, struct error *err)
@@ -245,9 +367,14 @@ static int build(struct compiler *c, struct error *err)
     struct cast *cast = &c->gather->cast;
     bool empty = false;
 
+    if (take_strides(c, err) < 0)
+        return -1;
     *cast = cast_choose(spec->dtype, spec->flags, spec->cast ? spec->cast : spec->dtype);
     if (cast->run) {
         c->element_bits = c->unit_bits = 8 * (unsigned)max_u64(cast->in_size, cast->out_size);
+    } else if (c->dim_strides) {
+        c->element_bits = c->unit_bits = dtype_bits(spec->dtype);
+        cast->in_size = cast->out_size = c->unit_bits / 8;
     } else {
         cast->in_size = cast->out_size = 1;
         c->element_bits = dtype_bits(spec->dtype);

@@ -3,10 +3,15 @@
 
 #include "base/checked.h"
 #include "reshard/gather_tree.h"
+#include "reshard/transpose.h"
 
 enum {
-    WIDEST_ELEMENT = 8,
+    WIDEST_ELEMENT = 16,
     CACHE_LINE = 64,
+    /* A tile has this many runs of this many bytes. A line between runs keeps them in the cache. */
+    TILE_RUNS = 32,
+    TILE_RUN_SIZE = 512,
+    TILE_STRIDE = TILE_RUN_SIZE + CACHE_LINE,
 };
 
 /* A range of the result falls into a few boxes, each of one source or of zeros. */
@@ -15,12 +20,12 @@ struct box {
     uint64_t from, to;       /* Where it starts in the source and in the range. */
     uint64_t run;            /* Its extent on the last level. */
     const uint64_t *rows;    /* Its extent on each upper level. */
-    const uint64_t *strides; /* The source's, for each upper level. */
+    const uint64_t *strides; /* The source's, for each level. */
 };
 
 struct walk {
     const struct gather *gather;
-    /* For each upper level, the rows in hand, counted from the start of their band. */
+    /* For each level, the rows or units in hand, counted from the start of their band. */
     uint64_t first[LIMIT_DIMS], rows[LIMIT_DIMS];
     int (*take)(void *taker, const struct box *box);
     void *taker;
@@ -46,9 +51,10 @@ static int walk_runs(struct walk *walk, struct gather_node node, uint64_t offset
 {
     for (const struct gather_band *band = find_band(node, offset); size > 0; band++) {
         uint64_t skip = offset - band->start, run = min_u64(size, band->length - skip);
-        struct box box = {band->source, band->offset + skip, to, run, walk->rows, band->strides};
+        struct box box = {band->source, band->offset, to, run, walk->rows, band->strides};
 
-        for (uint32_t i = 0; band->source != GATHER_ZEROS && i + 1 < walk->gather->levels; i++)
+        walk->first[walk->gather->levels - 1] = skip;
+        for (uint32_t i = 0; band->source != GATHER_ZEROS && i < walk->gather->levels; i++)
             box.from += walk->first[i] * band->strides[i];
         if (walk->take(walk->taker, &box) < 0)
             return -1;
@@ -115,7 +121,7 @@ static int walk_range(const struct gather *gather, uint64_t offset, uint64_t siz
 /* The end of the last run of a box, in its source. */
 static uint64_t box_end(const struct gather *gather, const struct box *box)
 {
-    uint64_t end = box->from + box->run;
+    uint64_t end = box->from + (box->run - 1) * box->strides[gather->levels - 1] + 1;
 
     for (uint32_t i = 0; i + 1 < gather->levels; i++)
         end += (box->rows[i] - 1) * box->strides[i];
@@ -170,7 +176,7 @@ static int copy_broken_run(struct reader *r, uint64_t from, uint8_t *out, size_t
     const struct cast *cast = &r->gather->cast;
 
     if (!cast->run)
-        return copy_bytes(r, from, out, units);
+        return copy_bytes(r, from, out, units * cast->in_size);
     while (units > 0) {
         uint8_t element[WIDEST_ELEMENT];
         struct bytes in;
@@ -257,7 +263,8 @@ static int copy_runs(struct reader *r, uint64_t from, struct rows rows, size_t u
             return -1;
         if (in.size >= size) {
             rows.in = in.data;
-            rows.count = min_u64(left, (in.size - size) / rows.in_stride + 1);
+            rows.count =
+                rows.in_stride ? min_u64(left, (in.size - size) / rows.in_stride + 1) : left;
             if (r->gather->cast.run)
                 cast_rows(&r->gather->cast, rows, units);
             else
@@ -303,17 +310,90 @@ static int copy_part(struct reader *r, const struct box *box, uint32_t level, ui
     return 0;
 }
 
+/* A plane of a box whose rows lie side by side in the source, and whose columns lie apart. */
+struct plane {
+    uint64_t from;
+    uint8_t *out;
+    uint64_t rows, columns;
+    uint64_t column_stride, row_stride; /* In the source and in the result. All count units. */
+};
+
+/* Reads runs down a few columns into a tile, and transposes the tile into the result. */
+static int copy_plane(struct reader *r, struct plane plane)
+{
+    const size_t in_size = r->gather->cast.in_size, out_size = r->gather->cast.out_size;
+    uint8_t tile[TILE_RUNS * TILE_STRIDE];
+    struct transposition block = {
+        .in = tile, .in_stride = TILE_STRIDE, .out_stride = plane.row_stride * out_size};
+
+    for (uint64_t column = 0; column < plane.columns; column += block.in_rows) {
+        block.in_rows = min_u64(TILE_RUNS, plane.columns - column);
+        for (uint64_t row = 0; row < plane.rows; row += block.out_rows) {
+            block.out_rows = min_u64(TILE_RUN_SIZE / out_size, plane.rows - row);
+            for (size_t i = 0; i < block.in_rows; i++) {
+                uint64_t from = plane.from + (column + i) * plane.column_stride + row;
+
+                /* Whoever decrypts the source need not do so up to the next column. */
+                r->end = (from + block.out_rows) * in_size;
+                if (copy_broken_run(r, from * in_size, tile + i * TILE_STRIDE, block.out_rows) < 0)
+                    return -1;
+            }
+            block.out = plane.out + (row * plane.row_stride + column) * out_size;
+            transpose_block(block, out_size);
+        }
+    }
+    return 0;
+}
+
+/* As copy_part, for a box whose last level has gaps or repeats in the source. `down` is an upper
+ * level that has none, or else the last. */
+static int copy_scattered(struct reader *r, const struct box *box, uint32_t down, uint32_t level,
+                          uint64_t from, uint64_t to)
+{
+    const struct gather *gather = r->gather;
+    const size_t in_size = gather->cast.in_size, out_size = gather->cast.out_size;
+    const uint64_t stride = box->strides[level];
+
+    if (level + 1 == gather->levels) {
+        uint8_t *out = r->out + to * out_size;
+        uint64_t rows = down < level ? box->rows[down] : 1;
+
+        if (rows == 1 && stride * in_size <= TILE_RUN_SIZE)
+            return copy_runs(r, from * in_size,
+                             (struct rows){NULL, out, box->run, stride * in_size, out_size}, 1);
+        return copy_plane(r,
+                          (struct plane){from, out, rows, box->run, stride, gather->strides[down]});
+    }
+    for (uint64_t row = 0; row < (level == down ? 1 : box->rows[level]); row++) {
+        if (copy_scattered(r, box, down, level + 1, from + row * stride,
+                           to + row * gather->strides[level]) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 static int copy_box(void *reader, const struct box *box)
 {
     struct reader *r = reader;
+    const uint32_t last = r->gather->levels - 1;
+    uint32_t down = 0;
 
-    if (box->source != GATHER_ZEROS) {
-        if (box->source != r->source)
-            r->window.size = 0;
-        r->source = box->source;
-        r->end = box_end(r->gather, box) * r->gather->cast.in_size;
-    }
-    return copy_part(r, box, 0, box->from, box->to);
+    if (box->source == GATHER_ZEROS)
+        return copy_part(r, box, 0, box->from, box->to);
+    if (box->source != r->source)
+        r->window.size = 0;
+    r->source = box->source;
+    r->end = box_end(r->gather, box) * r->gather->cast.in_size;
+    if (box->strides[last] == 1 || box->run == 1)
+        return copy_part(r, box, 0, box->from, box->to);
+    while (down < last && (box->strides[down] != 1 || box->rows[down] == 1))
+        down++;
+    return copy_scattered(r, box, down, 0, box->from, box->to);
+}
+
+bool gather_transposes(const struct gather *gather)
+{
+    return gather->transposes;
 }
 
 uint64_t gather_size(const struct gather *gather)
@@ -329,7 +409,7 @@ int gather_read(const struct gather *gather, uint64_t offset, void *out, size_t 
     uint8_t *next = out;
 
     while (size > 0) {
-        /* A range may begin or end inside a cast element, which is then made aside. */
+        /* A range may begin or end inside an element, which is then made aside. */
         uint8_t element[WIDEST_ELEMENT];
         size_t skip = offset % unit;
         bool partial = skip > 0 || size < unit;

@@ -4,7 +4,7 @@
  * remains are levels. A node cuts one level into bands; a band of an upper level is a run of rows
  * that look the same and share a child, and a band of the last level is a run of one source.
  *
- * Sizes count units: bytes when nothing is cast, and elements otherwise. */
+ * Sizes count units: elements if there is a cast or a source has strides, and bytes otherwise. */
 #ifndef RESHARD_GATHER_TREE_H
 #define RESHARD_GATHER_TREE_H
 
@@ -26,7 +26,7 @@ struct gather_band {
             size_t source; /* Or GATHER_ZEROS. */
             /* Of the run in the first row of every band above. */
             uint64_t offset;
-            /* For each upper level, the distance between two of its rows in the source. */
+            /* For each level, the distance between two of its rows or units in the source. */
             const uint64_t *strides;
         };
     };
@@ -36,7 +36,8 @@ struct gather {
     struct cast cast; /* Its sizes are those of a unit, also when nothing is cast. */
     uint64_t units;
     uint32_t levels;
-    const uint64_t *strides; /* For each upper level, the size of one row of the result. */
+    bool transposes;
+    const uint64_t *strides; /* For each level, the size of one row or unit of the result. */
     struct gather_node root;
 };
 

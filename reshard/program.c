@@ -29,19 +29,25 @@ static int compile_part(struct program_compiler *compiler, struct program *progr
     struct expr_part part = expr_part_at(program->expr, 0);
     const struct tensor *stored = part.stored;
     struct selection whole;
-    struct gather_spec spec = {
-        .whole = stored->shape,
-        .dtype = stored->dtype,
-        .flags = stored->flags,
-        .cast = part.dtype == stored->dtype ? DTYPE_NONE : part.dtype,
-    };
+    struct program_storage storage = {0};
 
     program->source.leaf = part.leaf;
-    if (compiler->list_slices(part.leaf, compiler->arena, &spec.sources, &spec.source_count, err) <
-        0)
+    if (compiler->list_slices(part.leaf, compiler->arena, &storage, err) < 0)
         return -1;
-    if (tensor_is_opaque(stored) || (program->expr->op == EXPR_STORED && spec.source_count == 0 &&
-                                     !(stored->flags & TENSOR_WIDE_BF16)))
+
+    struct gather_spec spec = {
+        .whole = stored->shape,
+        .dtype = storage.dtype ? storage.dtype : stored->dtype,
+        .flags = stored->flags,
+        .cast = part.dtype,
+        .sources = storage.slices,
+        .source_count = storage.count,
+        .strides = storage.strides,
+    };
+
+    if (tensor_is_opaque(stored) ||
+        (program->expr->op == EXPR_STORED && storage.count == 0 && !storage.strides &&
+         !storage.dtype && !(stored->flags & TENSOR_WIDE_BF16)))
         return 0;
     if (selection_whole(stored->shape, compiler->arena, &whole, err) < 0)
         return -1;
@@ -90,6 +96,15 @@ int program_compile(const struct expr *expr, program_slices *list_slices, struct
         return -1;
     *out = program;
     return 0;
+}
+
+bool program_transposes(const struct program *program)
+{
+    for (size_t i = 0; program->inputs && i < program->expr->input_count; i++) {
+        if (program_transposes(&program->inputs[i]))
+            return true;
+    }
+    return program->gather && gather_transposes(program->gather);
 }
 
 /* Leads a gather's callbacks to the caller's. */

@@ -8,10 +8,17 @@
 
 struct program;
 
-/* Lists, in the arena, the slices that store a leaf. A count of 0 means that slice 0 is the whole
- * tensor. */
-typedef int program_slices(const void *leaf, struct arena *arena, const struct selection **slices,
-                           size_t *count, struct error *err);
+/* How a leaf is stored. */
+struct program_storage {
+    const struct selection *slices;
+    size_t count;                   /* 0 means that slice 0 is the whole tensor. */
+    const uint64_t *const *strides; /* As in struct gather_spec. */
+    enum dtype dtype;               /* Of the stored elements if it is not the leaf's, or else 0. */
+};
+
+/* Fills a zeroed *out, from the arena. */
+typedef int program_slices(const void *leaf, struct arena *arena, struct program_storage *out,
+                           struct error *err);
 
 /* The program lives in the arena and borrows the expression. Fails as gather_compile does. */
 int program_compile(const struct expr *expr, program_slices *list_slices, struct arena *arena,
@@ -32,7 +39,8 @@ typedef int program_window(void *context, struct program_source source, uint64_t
 typedef void program_span_visitor(void *context, struct program_source source, uint64_t start,
                                   uint64_t end);
 
-/* These are as gather_read and gather_spans. */
+/* These are as gather_transposes, gather_read and gather_spans. */
+bool program_transposes(const struct program *program);
 int program_read(const struct program *program, uint64_t offset, void *out, size_t size,
                  program_window *window, void *context, struct error *err);
 void program_spans(const struct program *program, uint64_t offset, uint64_t size,

@@ -54,23 +54,21 @@ bool leaf_is_one_piece(const struct leaf *leaf)
             selection_is_whole(source->slices[0].selection, source->tensor.shape));
 }
 
-int leaf_slices(const void *leaf, struct arena *arena, const struct selection **slices,
-                size_t *count, struct error *err)
+int leaf_slices(const void *leaf, struct arena *arena, struct program_storage *out,
+                struct error *err)
 {
     const struct model_tensor *source = ((const struct leaf *)leaf)->source;
     struct selection *list;
 
-    if (leaf_is_one_piece(leaf)) {
-        *count = 0;
+    if (leaf_is_one_piece(leaf))
         return 0;
-    }
     list = arena_alloc(arena, source->slice_count, sizeof *list, err);
     if (!list)
         return -1;
     for (size_t i = 0; i < source->slice_count; i++)
         list[i] = source->slices[i].selection;
-    *slices = list;
-    *count = source->slice_count;
+    out->slices = list;
+    out->count = source->slice_count;
     return 0;
 }
 

@@ -3,7 +3,7 @@
 #define CHECKPOINT_PLAN_LEAF_H
 
 #include "checkpoint/model/model.h"
-#include "reshard/expr.h"
+#include "reshard/program.h"
 
 struct leaf {
     /* Both are NULL when a file is converted on its own. */
@@ -33,8 +33,8 @@ struct model_piece leaf_piece(const struct leaf *leaf, size_t slice, int64_t ran
 bool leaf_is_one_piece(const struct leaf *leaf);
 
 /* A program_slices, and an expr_leaf_hash that tells apart the leaves of one model or file. */
-int leaf_slices(const void *leaf, struct arena *arena, const struct selection **slices,
-                size_t *count, struct error *err);
+int leaf_slices(const void *leaf, struct arena *arena, struct program_storage *out,
+                struct error *err);
 void leaf_hash(const void *leaf, struct hasher *hasher);
 
 #endif

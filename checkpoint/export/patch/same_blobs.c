@@ -1,5 +1,6 @@
 #include "checkpoint/export/patch/same_blobs.h"
 
+#include "base/checked.h"
 #include "checkpoint/plan/leaf.h"
 
 static void hash_no_leaf(const void *leaf, struct hasher *hasher)
@@ -11,23 +12,28 @@ static int hash_storing(struct expr_part part, struct arena *arena, struct hashe
                         struct error *err)
 {
     const struct tensor *stored = part.stored;
-    const struct selection *slices = NULL;
-    size_t count = 0;
+    struct program_storage storage = {0};
 
-    if (leaf_slices(part.leaf, arena, &slices, &count, err) < 0)
+    if (leaf_slices(part.leaf, arena, &storage, err) < 0)
         return -1;
 
-    const uint64_t facts[] = {stored->dtype, stored->flags, stored->shape.ndim, count};
+    const uint64_t facts[] = {stored->dtype, stored->flags, stored->shape.ndim, storage.count,
+                              storage.dtype};
 
     hasher_add(hasher, facts, sizeof facts);
     for (uint32_t dim = 0; dim < stored->shape.ndim; dim++) {
         hasher_add_u64(hasher, stored->shape.dims[dim]);
-        for (size_t i = 0; i < count; i++) {
-            const struct selection_axis *axis = &slices[i].axes[dim];
+        for (size_t i = 0; i < storage.count; i++) {
+            const struct selection_axis *axis = &storage.slices[i].axes[dim];
 
             hasher_add_u64(hasher, axis->count);
             hasher_add(hasher, axis->intervals, axis->count * sizeof *axis->intervals);
         }
+    }
+    for (size_t i = 0; storage.strides && i < max_u64(storage.count, 1); i++) {
+        hasher_add_u64(hasher, storage.strides[i] != NULL);
+        if (storage.strides[i])
+            hasher_add(hasher, storage.strides[i], stored->shape.ndim * sizeof **storage.strides);
     }
     return 0;
 }

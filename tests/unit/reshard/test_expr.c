@@ -233,17 +233,17 @@ static struct pair make_any(struct maker *m)
     return make(m, like, DEPTH);
 }
 
-static int list_slices(const void *handle, struct arena *arena, const struct selection **slices,
-                       size_t *count, struct error *err)
+static int list_slices(const void *handle, struct arena *arena, struct program_storage *out,
+                       struct error *err)
 {
     const struct test_leaf *leaf = handle;
     struct selection *two = arena_alloc(arena, 2, sizeof *two, err);
     struct array rows = leaf->array;
     uint64_t offsets[MOST_DIMS] = {0};
 
-    *slices = two;
-    *count = leaf->split ? 2 : 0;
-    for (size_t i = 0; two && i < *count; i++) {
+    out->slices = two;
+    out->count = leaf->split ? 2 : 0;
+    for (size_t i = 0; two && i < out->count; i++) {
         offsets[0] = i * leaf->first_rows;
         rows.dims[0] = i == 0 ? leaf->first_rows : leaf->array.dims[0] - leaf->first_rows;
         if (selection_box(offsets, shape_of(&rows), arena, &two[i], err) < 0)

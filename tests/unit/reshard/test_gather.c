@@ -117,9 +117,13 @@ static bool check_case(uint64_t seed, enum dtype dtype, uint32_t flags, enum dty
 
     model_init(&model, seed);
 
-    struct gather_spec spec = {
-        model.whole,      dtype, flags, to, model_any_selection(&model), model.slices,
-        model.slice_count};
+    struct gather_spec spec = {model.whole,
+                               dtype,
+                               flags,
+                               to,
+                               model_any_selection(&model),
+                               model.slices,
+                               .source_count = model.slice_count};
     struct cast cast = cast_choose_portable(dtype, flags, to ? to : dtype);
 
     for (size_t i = 0; i < model.slice_count; i++)
@@ -152,6 +156,152 @@ static void test_casts_survive_ranges_and_windows_inside_elements(void **state)
         check_case(seed, types[seed % 4], 0, types[seed / 4 % 4]);
     for (uint64_t seed = 0; seed < 100; seed++)
         check_case(seed, DTYPE_BF16, TENSOR_WIDE_BF16, seed % 5 < 4 ? types[seed % 5] : DTYPE_NONE);
+}
+
+/* Of element `index` of a dense piece, whose dimensions are `lengths`. */
+static uint64_t strided_place(uint64_t index, struct shape lengths, const uint64_t *strides)
+{
+    uint64_t place = 0;
+
+    for (uint32_t dim = lengths.ndim; dim-- > 0; index /= lengths.dims[dim])
+        place += index % lengths.dims[dim] * strides[dim];
+    return place;
+}
+
+static uint32_t *any_order(struct model *model)
+{
+    uint32_t *order = model_alloc(model, model->whole.ndim, sizeof *order);
+
+    for (uint32_t i = 0; i < model->whole.ndim; i++) {
+        uint32_t other = (uint32_t)check_random_below(&model->random, i + 1);
+
+        order[i] = order[other];
+        order[other] = i;
+    }
+    return order;
+}
+
+/* Strides that nest in that order, with `gap` elements after each run. */
+static uint64_t *nested_strides(struct model *model, struct shape lengths, const uint32_t *order,
+                                uint64_t gap)
+{
+    uint64_t *strides = model_alloc(model, lengths.ndim, sizeof *strides), next = 1;
+
+    for (uint32_t i = lengths.ndim; i-- > 0; next = next * lengths.dims[order[i]] + gap)
+        strides[order[i]] = next;
+    return strides;
+}
+
+static struct shape lengths_of(struct model *model, struct selection selection)
+{
+    struct shape shape;
+    struct error err;
+
+    assert_ok(selection_shape(selection, &model->arena, &shape, &err));
+    return shape;
+}
+
+/* Gives a slice permuted, gapped, overlapping or zero strides, or none, and random bytes. Copies
+ * its elements to their places in `whole`. */
+static const uint64_t *store_strided(struct model *model, struct selection slice, size_t size,
+                                     uint8_t *whole, struct bytes *out)
+{
+    struct shape lengths = lengths_of(model, slice);
+    uint64_t kind = check_random_below(&model->random, 5), reach = 1;
+    uint64_t *strides = nested_strides(model, lengths, any_order(model), kind == 1);
+    size_t count;
+    const uint64_t *positions = model_positions(model, slice, &count);
+
+    for (uint32_t dim = 0; dim < lengths.ndim; dim++) {
+        if (kind == 2)
+            strides[dim] = check_random_below(&model->random, 4);
+        reach += count ? (lengths.dims[dim] - 1) * strides[dim] : 0;
+    }
+    reach = kind == 0 ? count : reach;
+
+    uint8_t *data = model_alloc(model, reach, size);
+
+    for (size_t i = 0; i < reach * size; i++)
+        data[i] = (uint8_t)check_random(&model->random);
+    for (size_t i = 0; i < count; i++) {
+        if (positions[i] != MODEL_PADDING)
+            memcpy(whole + positions[i] * size,
+                   data + (kind == 0 ? i : strided_place(i, lengths, strides)) * size, size);
+    }
+    *out = (struct bytes){data, reach * size};
+    return kind == 0 ? NULL : strides;
+}
+
+static void check_strided(struct model *model, enum dtype dtype, enum dtype to, bool permuted)
+{
+    const size_t size = dtype_bits(dtype) / 8;
+    const uint64_t *strides[MODEL_MOST_SLICES];
+    struct store store = {.windows_left = (unsigned long)-1};
+    struct gather_spec spec = {model->whole,
+                               dtype,
+                               0,
+                               to,
+                               model_any_selection(model),
+                               model->slices,
+                               model->slice_count,
+                               strides,
+                               any_order(model)};
+    struct shape lengths = lengths_of(model, spec.wanted);
+    const struct gather *gather;
+    struct error err;
+    uint64_t elements;
+    size_t count;
+
+    assert_true(shape_elements(model->whole, &elements));
+    for (uint32_t dim = 0; !permuted && dim < lengths.ndim; dim++)
+        ((uint32_t *)spec.order)[dim] = dim;
+
+    const uint64_t *positions = model_positions(model, spec.wanted, &count);
+    const uint64_t *result_strides = nested_strides(model, lengths, spec.order, 0);
+    uint8_t *whole = model_alloc(model, elements, size),
+            *expected = model_alloc(model, count, size);
+
+    for (size_t i = 0; i < model->slice_count; i++)
+        strides[i] = store_strided(model, model->slices[i], size, whole, &store.sources[i]);
+    for (size_t i = 0; i < count; i++) {
+        if (positions[i] != MODEL_PADDING)
+            memcpy(expected + strided_place(i, lengths, result_strides) * size,
+                   whole + positions[i] * size, size);
+    }
+    assert_ok(gather_compile(&spec, &model->arena, &gather, &err));
+    check_ranges(model, gather, &store,
+                 cast_all(model, (struct bytes){expected, count * size},
+                          cast_choose_portable(dtype, 0, to ? to : dtype)));
+}
+
+static void test_any_strides_and_any_order_equal_the_model(void **state)
+{
+    static const enum dtype types[][2] = {{DTYPE_U8},
+                                          {DTYPE_BF16},
+                                          {DTYPE_F32},
+                                          {DTYPE_I64},
+                                          {DTYPE_C128},
+                                          {DTYPE_F32, DTYPE_BF16},
+                                          {DTYPE_F16, DTYPE_F64}};
+
+    (void)state;
+    for (uint64_t seed = 0; seed < 2000; seed++) {
+        const enum dtype *pair = types[seed % COUNT_OF(types)];
+        struct model model;
+        struct error err;
+
+        model_init(&model, seed);
+        /* Some matrices are several tiles high and wide. */
+        if (seed % 50 == 0) {
+            static const uint64_t dims[] = {290, 150};
+
+            model.whole = (struct shape){2, dims};
+            model.slice_count = 1;
+            assert_ok(selection_whole(model.whole, &model.arena, model.slices, &err));
+        }
+        check_strided(&model, pair[0], pair[1], seed % 3 == 0);
+        model_release(&model);
+    }
 }
 
 static void test_narrow_types_are_exact_or_refused(void **state)
@@ -280,6 +430,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_any_range_equals_the_model),
         cmocka_unit_test(test_casts_survive_ranges_and_windows_inside_elements),
+        cmocka_unit_test(test_any_strides_and_any_order_equal_the_model),
         cmocka_unit_test(test_narrow_types_are_exact_or_refused),
         cmocka_unit_test(test_four_bit_rows_are_cut_at_even_columns_only),
         cmocka_unit_test(test_a_trillion_rows_cost_no_more_than_two),
