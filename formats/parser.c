@@ -27,6 +27,19 @@ static int ignore_end(void *context, const struct tensor *tensor, struct error *
     return 0;
 }
 
+static int ignore_storage(void *context, uint64_t size, const struct parser_view *views,
+                          size_t count, struct error *err)
+{
+    (void)context, (void)size, (void)views, (void)count, (void)err;
+    return 0;
+}
+
+static int ignore_storage_end(void *context, struct error *err)
+{
+    (void)context, (void)err;
+    return 0;
+}
+
 static int ignore_metadata(void *context, struct bytes key, struct bytes value, struct error *err)
 {
     (void)context, (void)key, (void)value, (void)err;
@@ -53,6 +66,8 @@ static struct parser_sink completed(const struct parser_sink *sink)
         .begin = sink->begin ? sink->begin : ignore_begin,
         .data = sink->data ? sink->data : ignore_bytes,
         .end = sink->end ? sink->end : ignore_end,
+        .storage = sink->storage ? sink->storage : ignore_storage,
+        .storage_end = sink->storage_end ? sink->storage_end : ignore_storage_end,
         .metadata = sink->metadata ? sink->metadata : ignore_metadata,
         .frame = sink->frame ? sink->frame : ignore_frame,
         .warning = sink->warning ? sink->warning : ignore_warning,
@@ -70,6 +85,10 @@ int parser_new(enum file_type content, struct bytes key, const struct parser_sin
         parser = safetensors_parser_new(err);
     else if (content == FILE_TYPE_ENCRYPTED)
         parser = encrypted_parser_new(sink, key, err);
+    else if (content == FILE_TYPE_TORCH)
+        parser = torch_zip_parser_new(err);
+    else if (content == FILE_TYPE_TORCH_LEGACY)
+        parser = torch_legacy_parser_new(err);
     else
         file_type_refuse(content, err);
     if (!parser)
@@ -92,6 +111,11 @@ int parser_finish(struct parser *parser, struct parser_summary *out, struct erro
         return -1;
     *out = summary;
     return 0;
+}
+
+size_t parser_weight(const struct parser *parser)
+{
+    return parser->kind->weight ? parser->kind->weight(parser) : 0;
 }
 
 void parser_free(struct parser *parser)

@@ -9,6 +9,7 @@ struct parser_kind {
     /* *out starts zeroed. */
     int (*finish)(struct parser *parser, struct parser_summary *out, struct error *err);
     void (*free)(struct parser *parser);
+    size_t (*weight)(const struct parser *parser); /* May be NULL. */
 };
 
 /* The first member of each kind's own struct. No callback of the sink is NULL. */
@@ -20,6 +21,8 @@ struct parser {
 /* Each returns NULL on failure. parser_new fills in the sink. */
 struct parser *ckpt_parser_new(struct error *err);
 struct parser *safetensors_parser_new(struct error *err);
+struct parser *torch_zip_parser_new(struct error *err);
+struct parser *torch_legacy_parser_new(struct error *err);
 struct parser *encrypted_parser_new(const struct parser_sink *sink, struct bytes key,
                                     struct error *err);
 

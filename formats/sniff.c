@@ -9,9 +9,11 @@
 #include "formats/input.h"
 #include "formats/mindspore/cipher.h"
 #include "formats/mindspore/protobuf.h"
+#include "formats/pytorch/zip.h"
 #include "formats/tar/tar.h"
 
-#define SEND_WEIGHTS "send a MindSpore .ckpt or a safetensors file"
+#define SEND_WEIGHTS "send a MindSpore .ckpt, a safetensors or a torch.save file"
+#define RENAME_TORCH "give it a name such as model.pt"
 #define FETCH_AGAIN "a download probably saved an error reply, so check its address and your access"
 
 static const struct {
@@ -26,6 +28,8 @@ static const struct {
     [FILE_TYPE_STRATEGY] = {"a MindSpore strategy file",
                             "send it beside the rank files, or to /v1/layouts/NAME"},
     [FILE_TYPE_GROUP] = {"a MindSpore group file", "send it beside the rank files"},
+    [FILE_TYPE_TORCH] = {"a zip that PyTorch saved", RENAME_TORCH},
+    [FILE_TYPE_TORCH_LEGACY] = {"a pickle that PyTorch saved", RENAME_TORCH},
     [FILE_TYPE_TAR] = {"a tar archive", "PUT it to the version itself, which unpacks it"},
     [FILE_TYPE_EMPTY] = {"empty", "the save or the copy that made it did not finish"},
     [FILE_TYPE_ZEROS] = {"all zero bytes at its start",
@@ -35,11 +39,10 @@ static const struct {
     [FILE_TYPE_XML] = {"an XML document", FETCH_AGAIN},
     [FILE_TYPE_JSON] = {"a JSON document", SEND_WEIGHTS},
     [FILE_TYPE_TEXT] = {"plain text", SEND_WEIGHTS},
-    [FILE_TYPE_ZIP] =
-        {"a zip archive, as PyTorch's torch.save writes",
-         "save the tensors with safetensors.torch.save_file, or send a folder as a tar"},
-    [FILE_TYPE_PICKLE] = {"a Python pickle, as older PyTorch writes",
-                          "save the tensors with safetensors.torch.save_file"},
+    [FILE_TYPE_ZIP] = {"a zip archive that does not begin as PyTorch's do",
+                       "save the tensors with torch.save, or send a folder as a tar"},
+    [FILE_TYPE_PICKLE] = {"a plain Python pickle",
+                          "save the tensors with torch.save or safetensors.torch.save_file"},
     [FILE_TYPE_GGUF] =
         {"a GGUF file",
          "send the safetensors that it was made from, or keep it under a .gguf name"},
@@ -212,6 +215,36 @@ static bool is_safetensors(struct bytes head)
            (take_byte(&head, '"') || take_byte(&head, '}'));
 }
 
+/* PyTorch 1.5 wrote `version` first, and later releases write the pickle first. */
+static bool is_torch_zip(struct bytes head)
+{
+    const uint8_t *slash;
+    struct bytes name;
+
+    if (head.size < ZIP_SIGNATURE_SIZE || endian_load_u32le(head.data) != ZIP_LOCAL ||
+        zip_record_size(head) > head.size)
+        return false;
+    name = zip_read_entry(head).name;
+    if (!(slash = memchr(name.data, '/', name.size)))
+        return false;
+    input_take(&name, (size_t)(slash - name.data));
+    return input_is(name, "/data.pkl") || input_is(name, "/version");
+}
+
+/* The first pickle is one number. From protocol 4 on, a frame's opcode and length precede it. */
+static bool is_torch_legacy(struct bytes head)
+{
+    static const char MAGIC[] = "\x8a\x0a\x6c\xfc\x9c\x46\xf9\x20\x6a\xa8\x50\x19.";
+    enum { PROTO = 0x80, FRAME = 0x95 };
+
+    if (!take_byte(&head, PROTO))
+        return false;
+    input_take(&head, 1);
+    if (take_byte(&head, FRAME))
+        input_take(&head, 8);
+    return input_is(input_take(&head, strlen(MAGIC)), MAGIC);
+}
+
 static bool is_text(struct bytes head)
 {
     /* The head may end inside a character. */
@@ -266,6 +299,10 @@ enum file_type sniff(struct bytes head)
         return FILE_TYPE_SAFETENSORS;
     if (head.size >= CIPHER_MAGIC_SIZE && cipher_mode_from_magic(head.data) != CIPHER_NONE)
         return FILE_TYPE_ENCRYPTED;
+    if (is_torch_zip(head))
+        return FILE_TYPE_TORCH;
+    if (is_torch_legacy(head))
+        return FILE_TYPE_TORCH_LEGACY;
     for (size_t i = 0; i < COUNT_OF(SIGNATURES); i++) {
         if (head.size >= SIGNATURES[i].size &&
             memcmp(head.data, SIGNATURES[i].start, SIGNATURES[i].size) == 0)

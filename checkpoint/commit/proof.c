@@ -49,8 +49,9 @@ static int refuse_unfinished(struct proving *proving, struct proof *out)
     struct error ignored;
 
     if (options->ranks && survey_run(&proving->input, &proving->survey, NULL, &ignored) == 0 &&
-        (survey->count == 0 || survey->has_main))
-        model_proof_list_missing(&proving->input, survey->candidates, options, &out->missing_ranks);
+        (survey->count == 0 || survey->has_main || survey->candidates->pickled))
+        model_proof_list_missing(&proving->input, survey->has_main ? survey->candidates : NULL,
+                                 options, &out->missing_ranks);
     return -1;
 }
 
@@ -122,7 +123,7 @@ static int prove_candidate(struct proving *proving, struct candidate *candidate,
 {
     const struct survey *survey = &proving->survey;
     bool is_main = survey->has_main && candidate == survey->candidates;
-    bool is_meant = is_main || (!survey->has_main && candidate->chosen);
+    bool is_meant = is_main || (!survey->has_main && candidate->chosen && !candidate->pickled);
     struct commit_options options = options_for(proving, candidate, is_meant);
     struct model_task task = {
         .store = proving->request->store,
@@ -138,12 +139,17 @@ static int prove_candidate(struct proving *proving, struct candidate *candidate,
     struct model_proof proven = {0};
     int rc = model_proof_run(&task, &proving->arena, &proven, err);
 
+    /* A pickle that makes no model is still kept, unless the commit speaks of it or it lacks a
+     * shard. */
+    if (rc < 0 && candidate->pickled && !options.files && err->code != CODE_MISSING_FILES)
+        is_meant = false;
     is_meant |= candidate->chosen && (options.layout || options.ranks);
     if (rc == 0 && proven.record.source_count > 0)
         take_model(proving, candidate, is_main, &proven, out);
     else if (rc < 0 && is_meant)
         out->missing_ranks = json_incref(proven.missing_ranks);
-    else if (rc < 0 && is_fault_of_files(err))
+    else if (rc < 0 &&
+             (is_fault_of_files(err) || (candidate->pickled && err->kind == ERROR_TOO_LARGE)))
         rc = warnings_add(task.warnings, err, "file_not_used",
                           "%s and the files with it are kept, but make no model: %s",
                           candidate_path(candidate), err->message);
@@ -192,6 +198,16 @@ static int write_record(struct proving *proving, struct buffer *out, struct erro
     return rc;
 }
 
+/* Pickles beside the main model do not show that a job's weights have arrived. */
+static bool has_models(const struct proving *proving)
+{
+    for (size_t i = 0; i < proving->record.model_count; i++) {
+        if (!proving->proven[i]->pickled)
+            return true;
+    }
+    return proving->record.has_main;
+}
+
 static int prove(struct proving *proving, struct proof *out, struct error *err)
 {
     const struct proof_request *request = proving->request;
@@ -217,7 +233,7 @@ static int prove(struct proving *proving, struct proof *out, struct error *err)
         if (prove_candidate(proving, &survey->candidates[i], out, err) < 0)
             return -1;
     }
-    if ((record->model_count == 0 && check_without_models(proving, out, err) < 0) ||
+    if ((!has_models(proving) && check_without_models(proving, out, err) < 0) ||
         repeat_other_warnings(proving, err) < 0 ||
         side_files_record(survey, proving->proven, &proving->arena, record, err) < 0)
         return -1;

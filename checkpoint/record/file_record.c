@@ -28,7 +28,12 @@ const char *file_kind_name(enum file_kind kind)
 bool file_kind_holds_weights(enum file_kind kind)
 {
     return kind == FILE_KIND_CKPT || kind == FILE_KIND_SAFETENSORS ||
-           kind == FILE_KIND_UNVERIFIED || kind == FILE_KIND_TORCH || kind == FILE_KIND_DISTCP;
+           kind == FILE_KIND_UNVERIFIED || file_kind_is_pytorch(kind);
+}
+
+bool file_kind_is_pytorch(enum file_kind kind)
+{
+    return kind == FILE_KIND_TORCH || kind == FILE_KIND_DISTCP;
 }
 
 enum file_kind file_kind_from_name(const char *name)
@@ -85,6 +90,11 @@ const char *file_record_metadata(const struct file_record *record, const char *k
             return pair->value;
     }
     return NULL;
+}
+
+bool file_record_is_verbatim(const struct file_record *record)
+{
+    return record->kind == FILE_KIND_OTHER && record->run_count == 1 && record->runs->target == 0;
 }
 
 struct digest file_record_digest(const struct file_record *record)

@@ -79,6 +79,7 @@ const char *file_kind_name(enum file_kind kind);
 /* FILE_KIND_OTHER for a name that is not known. */
 enum file_kind file_kind_from_name(const char *name);
 bool file_kind_holds_weights(enum file_kind kind);
+bool file_kind_is_pytorch(enum file_kind kind);
 
 /* How many bytes lie from the piece's first byte to the end of its last element. */
 uint64_t piece_reach(const struct piece *piece);
@@ -96,7 +97,10 @@ int file_record_encode(const struct file_record *record, struct buffer *out, str
 
 /* The value of a metadata key, or NULL. */
 const char *file_record_metadata(const struct file_record *record, const char *key);
-/* Equal for files of equal bytes, with or without their key. It is not their SHA-256. */
+/* Whether the file was cut into blobs with no regard to what it holds. */
+bool file_record_is_verbatim(const struct file_record *record);
+/* Equal for files of equal bytes, with or without their key, unless just one of them is stored
+ * verbatim. It is not their SHA-256. */
 struct digest file_record_digest(const struct file_record *record);
 
 #endif

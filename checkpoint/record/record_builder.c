@@ -6,6 +6,7 @@
 #include "base/mem.h"
 #include "checkpoint/record/chunker.h"
 #include "checkpoint/record/record_rules.h"
+#include "checkpoint/record/storage_views.h"
 
 struct span_list {
     struct file_span *items;
@@ -26,6 +27,9 @@ struct record_builder {
     size_t piece_count, piece_capacity;
     bool keeps_value;
     struct buffer value;
+    /* For a PyTorch file. */
+    bool has_storages;
+    struct storage_views views;
     /* For an encrypted file. */
     struct bytes key;
     enum cipher_mode cipher;
@@ -148,6 +152,8 @@ static int on_data(void *context, struct bytes bytes, struct error *err)
 
     if (is_encrypted(builder))
         return add_plaintext(builder, bytes, err);
+    if (builder->has_storages)
+        return storage_views_add(&builder->views, &builder->chunker, bytes, err);
     builder->keeps_value &= builder->value.size + bytes.size <= PIECE_VALUE_MAX;
     if (builder->keeps_value && buffer_append(&builder->value, bytes.data, bytes.size, err) < 0)
         return -1;
@@ -185,6 +191,23 @@ static int on_end(void *context, const struct tensor *tensor, struct error *err)
     return cipher_keyed_digest(builder->key, &piece->digest, &piece->digest, err);
 }
 
+static int on_storage(void *context, uint64_t size, const struct parser_view *views, size_t count,
+                      struct error *err)
+{
+    struct record_builder *builder = context;
+
+    builder->has_storages = true;
+    return storage_views_begin(&builder->views, &builder->chunker, &builder->record->arena, size,
+                               views, count, err);
+}
+
+static int on_storage_end(void *context, struct error *err)
+{
+    struct record_builder *builder = context;
+
+    return storage_views_end(&builder->views, &builder->chunker, err);
+}
+
 static int on_metadata(void *context, struct bytes key, struct bytes value, struct error *err)
 {
     struct record_builder *builder = context;
@@ -220,6 +243,8 @@ struct parser_sink record_builder_sink(struct record_builder *builder)
         .begin = on_begin,
         .data = on_data,
         .end = on_end,
+        .storage = on_storage,
+        .storage_end = on_storage_end,
         .metadata = on_metadata,
         .frame = on_frame,
         .warning = on_warning,
@@ -262,11 +287,16 @@ int record_builder_snapshot(struct record_builder *builder, bool last, struct fi
     return 0;
 }
 
-int record_builder_end(struct record_builder *builder, enum file_kind kind, enum cipher_mode cipher,
-                       struct error *err)
+int record_builder_end(struct record_builder *builder, enum file_kind kind,
+                       const struct parser_summary *summary, struct error *err)
 {
     builder->record->kind = kind;
-    builder->cipher = cipher;
+    builder->cipher = summary->cipher;
+    if (kind == FILE_KIND_TORCH) {
+        builder->record->pickle_offset = summary->torch.pickle_offset;
+        builder->record->pickle_size = summary->torch.pickle_size;
+    }
+    storage_views_settle(&builder->views, kind, &summary->torch);
     return chunker_end(&builder->chunker, err);
 }
 
@@ -307,6 +337,9 @@ int record_builder_take(struct record_builder *builder, struct file_record **out
         builder->pieces[record->piece_count++] = piece;
     }
     record->pieces = builder->pieces;
+    if (builder->has_storages &&
+        storage_views_describe(&builder->views, &builder->chunker, record, err) < 0)
+        return -1;
     record->metadata = builder->metadata.items;
     record->metadata_count = builder->metadata.count;
     record->warnings = builder->warnings.items;

@@ -32,9 +32,9 @@ int record_builder_warn(struct record_builder *builder, const char *code, const 
 int record_builder_snapshot(struct record_builder *builder, bool last, struct file_record **out,
                             struct error *err);
 
-/* The file ends here: submits its last blobs. `cipher` is the parser's verdict. */
-int record_builder_end(struct record_builder *builder, enum file_kind kind, enum cipher_mode cipher,
-                       struct error *err);
+/* The file ends here: submits its last blobs. The summary is zeroed if nothing parsed it. */
+int record_builder_end(struct record_builder *builder, enum file_kind kind,
+                       const struct parser_summary *summary, struct error *err);
 /* Hands over the record, once: after the end and a flush of the writer. The caller frees *out. */
 int record_builder_take(struct record_builder *builder, struct file_record **out,
                         struct error *err);

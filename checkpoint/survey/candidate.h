@@ -10,6 +10,7 @@ struct shard_index {
     const char *path;
     struct weight_index map;
     size_t *tensor_counts; /* For each of the map's files. */
+    bool of_pickles;
 };
 
 struct candidate_file {
@@ -36,10 +37,11 @@ struct candidate {
     /* By rank and then path, those with no rank last. An index may have lost them all. */
     struct candidate_file *files;
     size_t file_count, capacity;
-    bool ranked; /* Some file has a rank. */
-    bool aside;  /* Each file is hidden or named as training state, and none has a rank. */
-    bool module; /* See struct model_record. */
-    bool chosen; /* files= admits it, or was not given. */
+    bool ranked;  /* Some file has a rank. */
+    bool aside;   /* Each file is hidden or named as training state, and none has a rank. */
+    bool pickled; /* It is made of plain torch.save files; see pickles.h. */
+    bool module;  /* See struct model_record. */
+    bool chosen;  /* files= admits it, or was not given. */
 };
 
 /* Orders the files and sets `ranked`, after ranks were given or changed. */

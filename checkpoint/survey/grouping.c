@@ -212,9 +212,15 @@ static unsigned precedence_by_kind(const struct candidate *candidate)
 
 unsigned grouping_precedence(const struct candidate *candidate)
 {
-    enum { ASIDE = 10000 };
+    enum { PICKLED = 2000, ASIDE = 10000 };
+    unsigned precedence = precedence_by_kind(candidate) + (candidate->aside ? ASIDE : 0);
 
-    return precedence_by_kind(candidate) + (candidate->aside ? ASIDE : 0);
+    if (!candidate->pickled)
+        return precedence;
+    /* "model.pt" comes before "ema.pt". */
+    return precedence + PICKLED +
+           (candidate->kind == CANDIDATE_LOOSE &&
+            !text_starts_with(text_base_name(candidate_path(candidate)), "model.pt"));
 }
 
 static int note_folder_mains(struct grouping *grouping, struct error *err)

@@ -128,6 +128,20 @@ bool hf_read_index_name(const char *name, struct hf_name *out)
     return strcmp(take_variant(rest + strlen(".index"), ".json", out), ".json") == 0;
 }
 
+bool hf_read_pickle_name(const char *name, struct hf_name *out)
+{
+    const char *extension = strstr(name, ".bin"), *start = name;
+    char twin[LIMIT_PATH + sizeof EXTENSION];
+
+    if (!extension || text_starts_with(name, HF_DEFAULT_STEM))
+        return false;
+    if (text_starts_with(name, "pytorch_" HF_DEFAULT_STEM))
+        start += strlen("pytorch_");
+    snprintf(twin, sizeof twin, "%.*s" EXTENSION "%s", (int)(extension - start), start,
+             extension + strlen(".bin"));
+    return hf_read_weights_name(twin, out) || hf_read_index_name(twin, out);
+}
+
 unsigned hf_precedence(const char *stem, const char *variant)
 {
     unsigned place = 0;
@@ -229,7 +243,7 @@ enum file_use hf_file_use(const char *name)
     return matches_any(inherited, name) ? USE_INHERITED : USE_OTHER;
 }
 
-bool hf_has_unread_model(const struct survey_input *in, const char *folder, size_t size)
+bool hf_has_pickled_model(const struct survey_input *in, const char *folder, size_t size)
 {
     static const char *const entries[] = {"pytorch_model.bin", "pytorch_model.bin.index.json",
                                           "adapter_model.bin", "diffusion_pytorch_model.bin"};
@@ -295,13 +309,16 @@ bool hf_loads_as_uploaded(const struct survey_input *in, const struct candidate 
 {
     const struct file_row *entry = find_entry(in);
 
+    /* Whoever fetches a pickle by its name must find it. */
+    if (main->pickled)
+        return !main->ranked && !by_choice;
     if (!is_plain_safetensors(main, model))
         return false;
     if (input_find(in, HF_PIPELINE))
         return true;
     if (entry) /* "model.decoder.safetensors" is no variant if it is only a part of the model. */
         return leads_to(entry, main) && (main->stem || main->file_count == 1);
-    if (hf_has_unread_model(in, "", 0))
+    if (hf_has_pickled_model(in, "", 0))
         return !by_choice;
     if (input_find(in, "modules.json"))
         return true;

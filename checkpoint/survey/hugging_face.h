@@ -22,6 +22,8 @@ struct hf_name {
 /* Both take a base name, and are false unless loaders know it. */
 bool hf_read_weights_name(const char *name, struct hf_name *out);
 bool hf_read_index_name(const char *name, struct hf_name *out);
+/* The same for "pytorch_model.bin", its shards and its index, whose stem is "model". */
+bool hf_read_pickle_name(const char *name, struct hf_name *out);
 /* As hf_read_weights_name, but the variant may be any word that names no process. Only its tensors
  * show whether "model.v2.safetensors" is a variant of the model or adds to it. */
 bool hf_read_any_variant(const char *name, struct hf_name *out);
@@ -48,8 +50,8 @@ int hf_check_shard(const struct survey_input *in, const char *path, struct error
 
 /* The use of a file that holds no weights that were read, by its base name. */
 enum file_use hf_file_use(const char *name);
-/* Whether the folder has weights that its loader reads and ckptd does not: pytorch_model.bin. */
-bool hf_has_unread_model(const struct survey_input *in, const char *folder, size_t size);
+/* Whether the folder has a pickle that its loader looks for, such as pytorch_model.bin. */
+bool hf_has_pickled_model(const struct survey_input *in, const char *folder, size_t size);
 
 /* Whether a loader that is given the uploaded folder gets the values of `main`, whose files are
  * those of `model`. `by_choice` says that files= may have passed over the folder's own model. */

@@ -49,7 +49,7 @@ static bool names_weights(const struct weight_index *map)
     return false;
 }
 
-static int add_index(const struct survey_input *in, const struct file_row *file,
+static int add_index(const struct survey_input *in, const struct file_row *file, bool of_pickles,
                      struct arena *arena, struct index_list *list, struct error *err)
 {
     struct shard_index *index;
@@ -58,10 +58,10 @@ static int add_index(const struct survey_input *in, const struct file_row *file,
         0)
         return -1;
     index = &list->items[list->count];
-    *index = (struct shard_index){.path = file->path};
+    *index = (struct shard_index){.path = file->path, .of_pickles = of_pickles};
     if (parse_index(in, file, &index->map, err) < 0)
         return -1;
-    if (!names_weights(&index->map)) {
+    if (index->map.file_count == 0 || names_weights(&index->map) == of_pickles) {
         weight_index_release(&index->map);
         return 0;
     }
@@ -74,15 +74,27 @@ static int add_index(const struct survey_input *in, const struct file_row *file,
     return 0;
 }
 
-int indexes_load(const struct survey_input *in, struct arena *arena, struct index_list *out,
-                 struct error *err)
+static int load(const struct survey_input *in, bool of_pickles, struct arena *arena,
+                struct index_list *out, struct error *err)
 {
     for (size_t i = 0; i < in->file_count; i++) {
         if (indexes_is_named(in->files[i].path) &&
-            add_index(in, &in->files[i], arena, out, err) < 0)
+            add_index(in, &in->files[i], of_pickles, arena, out, err) < 0)
             return -1;
     }
     return 0;
+}
+
+int indexes_load(const struct survey_input *in, struct arena *arena, struct index_list *out,
+                 struct error *err)
+{
+    return load(in, false, arena, out, err);
+}
+
+int indexes_load_pickled(const struct survey_input *in, struct arena *arena, struct index_list *out,
+                         struct error *err)
+{
+    return load(in, true, arena, out, err);
 }
 
 void indexes_release(struct index_list *list)
@@ -138,9 +150,12 @@ int indexes_check(const struct survey_input *in, const struct shard_index *index
 
     for (size_t i = 0; i < index->map.file_count; i++) {
         const char *name = index->map.files[i];
+        const struct file_row *file = input_find(in, path_beside(index, name, path));
 
-        if (path_promises_weights(name) && !input_find(in, path_beside(index, name, path)) &&
-            input_admits(in, path))
+        if (index->of_pickles && file && !input_is_pytorch(file))
+            return error_set(err, ERROR_BAD_FORMAT, "%s names %s, whose tensors were not read",
+                             index->path, name);
+        if ((index->of_pickles || path_promises_weights(name)) && !file && input_admits(in, path))
             name_sample_add(&absent, name);
     }
     if (absent.count == 0)

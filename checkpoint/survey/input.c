@@ -30,3 +30,8 @@ bool input_is_weights(const struct file_row *file)
 {
     return file_kind_holds_weights(file_kind_from_name(file->format));
 }
+
+bool input_is_pytorch(const struct file_row *file)
+{
+    return file_kind_is_pytorch(file_kind_from_name(file->format));
+}

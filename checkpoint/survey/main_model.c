@@ -24,13 +24,14 @@ static struct candidate *only_job(const struct candidate_list *list)
 /* The first candidate of the folder that is the first `size` bytes of `path`, or NULL. *tied says
  * whether another has the same precedence. */
 static struct candidate *first_of_folder(const struct candidate_list *list, const char *path,
-                                         size_t size, bool *tied)
+                                         size_t size, bool only_chosen, bool *tied)
 {
     struct candidate *first = NULL;
 
     *tied = false;
     for (struct candidate *at = list->items; at < list->items + list->count; at++) {
-        if (strncmp(at->home, path, size) != 0 || at->home[size] != '\0')
+        if ((only_chosen && !at->chosen) || strncmp(at->home, path, size) != 0 ||
+            at->home[size] != '\0')
             continue;
         if (!first || grouping_precedence(at) < grouping_precedence(first)) {
             first = at;
@@ -42,16 +43,16 @@ static struct candidate *first_of_folder(const struct candidate_list *list, cons
     return first;
 }
 
-/* A pytorch_model.bin above the others is the main model, although it has no views. Passing over it
- * would serve an earlier checkpoint as the final one. */
-static bool has_unread_model_above(const struct survey_input *in, const char *path, size_t size,
-                                   bool size_too)
+/* A pytorch_model.bin above the others is the main model, even if it cannot be read. Passing over
+ * it would serve an earlier checkpoint as the final one. */
+static bool has_pickled_model_above(const struct survey_input *in, const char *path, size_t size,
+                                    bool size_too)
 {
-    if (size_too && hf_has_unread_model(in, path, size))
+    if (size_too && hf_has_pickled_model(in, path, size))
         return true;
     while (size > 0) {
         size = path_parent_size(path, size);
-        if (hf_has_unread_model(in, path, size))
+        if (hf_has_pickled_model(in, path, size))
             return true;
     }
     return false;
@@ -81,7 +82,7 @@ static int job_comes_first(const struct survey_input *in, const struct candidate
 static bool all_aside(const struct candidate_list *list)
 {
     for (size_t i = 0; i < list->count; i++) {
-        if (!list->items[i].aside)
+        if (list->items[i].chosen && !list->items[i].aside)
             return false;
     }
     return true;
@@ -96,7 +97,7 @@ static const char *find_top(const struct candidate_list *list, size_t *size)
 
     *size = 0;
     for (const struct candidate *at = list->items; at < list->items + list->count; at++) {
-        if (at->aside && !take_all)
+        if (!at->chosen || (at->aside && !take_all))
             continue;
         *size = top ? path_common_size(at->home, top, *size) : strlen(at->home);
         top = at->home;
@@ -112,11 +113,11 @@ int main_model_choose(const struct survey_input *in, const struct candidate_list
     const char *top = find_top(list, &size);
     bool tied, job_first = job && in->expects_ranks;
 
-    first = first_of_folder(list, top, size, &tied);
+    first = first_of_folder(list, top, size, true, &tied);
     if (first && first->aside && !all_aside(list))
         first = NULL;
     *out = job_first ? job : NULL;
-    if (job_first || (!in->glob && has_unread_model_above(in, top, size, !first)))
+    if (job_first || (!in->glob && has_pickled_model_above(in, top, size, !first)))
         return 0;
     if (list->count > 1 && !in->glob && input_find_in(in, top, size, HF_PIPELINE))
         return 0;
@@ -124,6 +125,20 @@ int main_model_choose(const struct survey_input *in, const struct candidate_list
         return -1;
     *out = job_first ? job : tied ? NULL : first;
     return 0;
+}
+
+struct candidate *main_model_first_chosen(const struct survey_input *in,
+                                          const struct candidate_list *list)
+{
+    size_t size;
+    const char *top = find_top(list, &size);
+    bool tied;
+    struct candidate *first = first_of_folder(list, top, size, true, &tied);
+
+    if (tied || (!in->glob && (input_find_in(in, top, size, HF_PIPELINE) ||
+                               has_pickled_model_above(in, top, size, false))))
+        return NULL;
+    return first;
 }
 
 /* The model that the candidate may be a module of, or NULL. */
@@ -138,10 +153,11 @@ static const struct candidate *find_owner(const struct candidate_list *list,
 
     if (candidate->ranked || path_is_hidden(candidate_path(candidate)))
         return NULL;
-    owner = candidate->kind == CANDIDATE_LOOSE ? first_of_folder(list, home, size, &tied) : NULL;
+    owner =
+        candidate->kind == CANDIDATE_LOOSE ? first_of_folder(list, home, size, false, &tied) : NULL;
     while ((!owner || owner == candidate) && size > 0) {
         size = path_parent_size(home, size);
-        owner = first_of_folder(list, home, size, &tied);
+        owner = first_of_folder(list, home, size, false, &tied);
     }
     /* Meta and OpenAI publish the same weights under their own names in original/. */
     if (!owner || !owner->stem || steps_read(home + size, strlen(home + size), &step) ||
@@ -189,8 +205,13 @@ int main_model_find_modules(const struct survey_input *in, struct candidate_list
 
     for (size_t i = has_main; rc == 0 && i < list->count; i++) {
         struct candidate *candidate = &list->items[i];
-        const struct candidate *owner = find_owner(list, candidate);
+        const struct candidate *owner;
 
+        /* A pickle is passed on by its name, and hides none of the files that lie with it. */
+        candidate->module = candidate->pickled;
+        if (candidate->pickled)
+            continue;
+        owner = find_owner(list, candidate);
         if (owner && owner != last_owner) {
             tensor_names_release(&names);
             names = (struct tensor_names){.files = owner->files, .file_count = owner->file_count};

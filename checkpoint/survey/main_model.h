@@ -12,6 +12,11 @@
 int main_model_choose(const struct survey_input *in, const struct candidate_list *list,
                       struct candidate **out, struct error *err);
 
+/* The first of the top folder among the chosen candidates, pickles too. NULL if two are equal, or
+ * if that folder is a pipeline or lies below a pytorch_model.bin. */
+struct candidate *main_model_first_chosen(const struct survey_input *in,
+                                          const struct candidate_list *list);
+
 /* Sets `module` in each candidate that repeats no tensor of the model above it or beside it, and so
  * is no copy of that model. It warns of files that a user may have expected in the main model. */
 int main_model_find_modules(const struct survey_input *in, struct candidate_list *list,

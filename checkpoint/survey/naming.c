@@ -10,7 +10,9 @@ static bool leads_folder(const struct candidate_list *list, const struct candida
 {
     for (const struct candidate *other = list->items; other < list->items + list->count; other++) {
         if (other != candidate && strcmp(other->home, candidate->home) == 0 &&
-            !(other->stem && other->stem == candidate->stem) &&
+            !(other->stem && other->stem == candidate->stem &&
+              other->pickled == candidate->pickled) &&
+            (candidate->pickled || !other->pickled) &&
             grouping_precedence(other) <= grouping_precedence(candidate))
             return false;
     }
@@ -24,14 +26,22 @@ static const char *plain_name(const struct candidate_list *list, const struct ca
     const char *home = candidate->home, *stem = candidate->stem;
     int stem_size;
 
-    if (*home && leads_folder(list, candidate))
+    if (*home && !(candidate->pickled && candidate->aside) && leads_folder(list, candidate))
         return arena_format(arena, err, "%.*s%s%s", (int)strlen(home) - 1, home, dot, variant);
     if (!stem && candidate->kind == CANDIDATE_LOOSE && candidate->file_count == 1) {
         stem = text_base_name(candidate_path(candidate));
-        stem_size = (int)(strrchr(stem, '.') - stem);
+        stem_size = (int)(strchr(stem, '.') ? (size_t)(strrchr(stem, '.') - stem) : strlen(stem));
+        /* Each rank may have a pickle of that name. */
+        if (candidate->pickled)
+            return arena_copy(arena, candidate_path(candidate),
+                              (size_t)(stem - candidate_path(candidate)) + (size_t)stem_size, err);
     } else if (!stem && candidate->index && candidate->aside) {
         stem = text_base_name(candidate->index->path);
         stem_size = (int)strcspn(stem, ".");
+    } else if (candidate->pickled && stem && strcmp(stem, HF_DEFAULT_STEM) == 0 &&
+               !leads_folder(list, candidate)) {
+        stem = "pytorch_model";
+        stem_size = (int)strlen(stem);
     } else {
         stem = stem ? stem : HF_DEFAULT_STEM;
         stem_size = (int)strlen(stem);

@@ -4,6 +4,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "base/checked.h"
 #include "base/limits.h"
 #include "base/text.h"
 #include "storage/index/files.h"
@@ -117,6 +118,17 @@ bool path_promises_weights(const char *path)
 {
     return !path_is_macos_companion(path) &&
            (text_ends_with_nocase(path, ".ckpt") || text_ends_with_nocase(path, ".safetensors"));
+}
+
+bool path_names_pickle(const char *path)
+{
+    static const char *const endings[] = {".pt", ".pth", ".pth.tar", ".bin", ".ckpt", ".distcp"};
+
+    for (size_t i = 0; i < COUNT_OF(endings); i++) {
+        if (text_ends_with_nocase(path, endings[i]))
+            return true;
+    }
+    return false;
 }
 
 const char *path_take_number(const char *text, const char *prefix, uint64_t *number)

@@ -28,6 +28,8 @@ bool path_is_macos_companion(const char *path);
 bool path_is_hidden(const char *path);
 /* Named .ckpt or .safetensors in any letter case, and no macOS companion. */
 bool path_promises_weights(const char *path);
+/* Named as torch.save files usually are. */
+bool path_names_pickle(const char *path);
 
 /* Reads `prefix`, in any letter case, and a number. Returns what follows them, or NULL. */
 const char *path_take_number(const char *text, const char *prefix, uint64_t *number);

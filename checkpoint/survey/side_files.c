@@ -17,9 +17,10 @@ static enum file_use use_of(const struct survey_input *in, const struct file_row
     struct error too_large;
     int64_t rank;
 
-    if (input_is_weights(file))
+    if (input_is_weights(file) && !input_is_pytorch(file))
         return USE_WEIGHTS;
-    if (file_kind_from_name(file->format) != FILE_KIND_OTHER || mindformers_is_metadata(in, file) ||
+    if ((file_kind_from_name(file->format) != FILE_KIND_OTHER && !input_is_pytorch(file)) ||
+        mindformers_is_metadata(in, file) ||
         (text_ends_with_nocase(file->path, ".json") && strcasestr(file->path, "strategy")))
         return USE_LAYOUT;
     if (indexes_is_named(file->path))
@@ -40,6 +41,17 @@ static int record_uses(const struct survey *survey, struct arena *arena, struct 
         return -1;
     for (size_t i = 0; i < in->file_count; i++)
         uses[i] = (uint8_t)use_of(in, &in->files[i]);
+    for (size_t i = 0; i < survey->count; i++) {
+        const struct candidate *candidate = &survey->candidates[i];
+
+        /* Beside the main model, a pickle goes by its name. */
+        if (candidate->pickled && !(i == 0 && survey->has_main))
+            continue;
+        for (size_t k = 0; k < candidate->file_count; k++) {
+            if (input_is_pytorch(candidate->files[k].row))
+                uses[candidate->files[k].row - in->files] = USE_WEIGHTS;
+        }
+    }
     for (size_t i = 0; i < survey->strategies.count; i++)
         uses[input_find(in, survey->strategies.files[i].path) - in->files] = USE_LAYOUT;
     *out = (struct bytes){uses, in->file_count};
@@ -129,12 +141,16 @@ static int record_folders(const struct survey_input *in, const struct candidate 
 {
     struct table model_folders = {0};
     struct model_folder spare;
+    size_t owners = 0; /* Models that a config may describe. */
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < record->model_count; i++) {
         struct model_folder *folder = &record->models[i].folder;
 
         rc = record_folder(in, candidates[i], arena, folder, err);
+        if (candidates[i]->pickled && !candidates[i]->stem && !(i == 0 && record->has_main))
+            continue;
+        owners++;
         if (rc == 0 && folder->config)
             rc = table_put_text(&model_folders, folder->path, i, err);
     }
@@ -145,7 +161,7 @@ static int record_folders(const struct survey_input *in, const struct candidate 
         struct model_folder *folder = &record->models[i].folder;
 
         if (!folder->config && strcmp(folder->stem, HF_DEFAULT_STEM) == 0 &&
-            (record->model_count == 1 || !candidates[i]->stem)) {
+            (owners == 1 || !candidates[i]->stem)) {
             folder->config = spare.config;
             folder->rival_config = spare.rival_config;
         }

@@ -11,6 +11,7 @@
 #include "checkpoint/survey/naming.h"
 #include "checkpoint/survey/paths.h"
 #include "checkpoint/survey/peft.h"
+#include "checkpoint/survey/pickles.h"
 #include "checkpoint/survey/steps.h"
 #include "checkpoint/survey/vllm.h"
 
@@ -22,7 +23,8 @@ static size_t list_weights(const struct survey_input *in, bool by_base_name,
     for (const struct file_row *row = in->files; row < in->files + in->file_count; row++) {
         const char *text = by_base_name ? text_base_name(row->path) : row->path;
 
-        if (input_is_weights(row) && (!in->glob || glob_match(in->glob, text)))
+        if (input_is_weights(row) && !input_is_pytorch(row) &&
+            (!in->glob || glob_match(in->glob, text)))
             files[count++] = (struct candidate_file){.row = row, .rank = row->rank};
     }
     return count;
@@ -39,7 +41,7 @@ static int find_candidates(struct survey *survey, const struct survey_input *in,
     count = list_weights(in, false, files);
     if (in->glob && count == 0)
         count = list_weights(in, true, files);
-    if (in->glob && count == 0)
+    if (in->glob && count == 0 && !pickles_match(in))
         return error_set_code(err, CODE_NO_FILES_MATCH,
                               "files=%s matches no weights file; the manifest lists the paths, "
                               "and * also matches slashes",
@@ -92,7 +94,35 @@ static int add_unchosen(struct survey *survey, struct candidate_list *list, stru
 
 static int compare_candidates(const void *a, const void *b)
 {
+    const struct candidate *left = a, *right = b;
+
+    if (left->pickled != right->pickled)
+        return left->pickled ? 1 : -1;
     return strcmp(candidate_path(a), candidate_path(b));
+}
+
+static void put_first(struct candidate_list *list, struct candidate *main)
+{
+    struct candidate first = list->items[0];
+
+    list->items[0] = *main;
+    *main = first;
+}
+
+/* Only a main model of training state gives way to a pickle. */
+static int add_pickles(struct survey *survey, struct candidate_list *list,
+                       struct warnings *warnings, struct error *err)
+{
+    struct candidate *main;
+
+    if (pickles_add(survey->in, &survey->pickle_indexes, &survey->arena, list, warnings, err) < 0)
+        return -1;
+    if ((survey->has_main && !list->items->aside) ||
+        !(main = pickles_choose_main(survey->in, list)))
+        return 0;
+    put_first(list, main);
+    survey->has_main = true;
+    return 0;
 }
 
 int survey_run(const struct survey_input *in, struct survey *out, struct warnings *warnings,
@@ -103,22 +133,20 @@ int survey_run(const struct survey_input *in, struct survey *out, struct warning
 
     *out = (struct survey){.in = in};
     if (indexes_load(in, &out->arena, &out->indexes, err) < 0 ||
-        find_candidates(out, in, &list, warnings, err) < 0 ||
-        main_model_choose(in, &list, &main, err) < 0)
+        find_candidates(out, in, &list, warnings, err) < 0)
         return -1;
     for (size_t i = 0; i < list.count; i++)
         list.items[i].chosen = true;
-    if (main) {
-        struct candidate first = list.items[0];
-
-        list.items[0] = *main;
-        *main = first;
-    }
-    if (in->glob && add_unchosen(out, &list, err) < 0)
+    if (main_model_choose(in, &list, &main, err) < 0)
+        return -1;
+    if (main)
+        put_first(&list, main);
+    out->has_main = main != NULL;
+    if ((in->glob && add_unchosen(out, &list, err) < 0) ||
+        add_pickles(out, &list, warnings, err) < 0)
         return -1;
     out->candidates = list.items;
     out->count = list.count;
-    out->has_main = main != NULL;
     if (list.count == 0)
         return 0;
     qsort(list.items + out->has_main, list.count - out->has_main, sizeof *list.items,
@@ -187,6 +215,7 @@ int survey_recall(const struct survey_input *in, const struct model_record *mode
 void survey_release(struct survey *survey)
 {
     indexes_release(&survey->indexes);
+    indexes_release(&survey->pickle_indexes);
     arena_release(&survey->arena);
     *survey = (struct survey){0};
 }

@@ -13,12 +13,12 @@
 /* A zeroed survey is safe to release. */
 struct survey {
     const struct survey_input *in;
-    struct candidate *candidates; /* The main one first; then the others, by path. */
+    struct candidate *candidates; /* The main one first; then the others by path, pickles last. */
     size_t count;
     bool has_main;
 
     /* The rest is this folder's own. */
-    struct index_list indexes;
+    struct index_list indexes, pickle_indexes;
     struct strategy_list strategies; /* Read when first needed; `files` is NULL until then. */
     struct arena arena;
 };

@@ -11,7 +11,7 @@
 #include "checkpoint/survey/paths.h"
 
 /* Only a whole word counts: "optimized_model.pt" holds weights. */
-static bool is_training_state(const char *name)
+bool unread_names_training_state(const char *name)
 {
     static const char *const words[] = {
         "optim",        "optimizer", "optimiser",     "sched", "scheduler",  "lr_sched",
@@ -39,12 +39,12 @@ const char *unread_kind(const struct file_row *file)
 
     if (file->state != FILE_WHOLE || file->bytes == 0 || path_is_hidden(file->path))
         return NULL;
-    if (kind != FILE_KIND_OTHER)
+    if (kind != FILE_KIND_OTHER && !file_kind_is_pytorch(kind))
         return kind == FILE_KIND_UNVERIFIED ? "encrypted" : NULL;
     /* Under DeepSpeed's ZeRO stage 3, these files hold the only copy of the weights. */
     if (strstr(name, "zero_pp_rank_") && text_ends_with(name, "_optim_states.pt"))
         return "zero";
-    if (is_training_state(name) || indexes_is_named(name))
+    if (unread_names_training_state(name) || indexes_is_named(name))
         return NULL;
     for (size_t i = 0; i < COUNT_OF(kinds); i++) {
         if (text_ends_with_nocase(name, kinds[i][0]))

@@ -13,7 +13,10 @@ struct unread_weights {
 
 enum { UNREAD_KINDS = 12 };
 
-/* NULL if the file is no unread weights. */
+/* Whether a base name is that of an optimizer's state or the like. */
+bool unread_names_training_state(const char *name);
+/* NULL if the file is no unread weights. A PyTorch file counts by its name even if it was read, so
+ * that it can stand in for one of an earlier version that was not. */
 const char *unread_kind(const struct file_row *file);
 /* Fills a zeroed array. */
 int unread_list(const struct survey_input *in, struct unread_weights out[UNREAD_KINDS],

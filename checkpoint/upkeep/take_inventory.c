@@ -11,6 +11,7 @@
 #include "checkpoint/record/file_reader.h"
 #include "checkpoint/report/model_stats.h"
 #include "checkpoint/survey/paths.h"
+#include "checkpoint/survey/pickles.h"
 #include "checkpoint/survey/steps.h"
 #include "checkpoint/survey/stored_input.h"
 #include "checkpoint/survey/unread.h"
@@ -234,6 +235,15 @@ static int add_unread(struct taking *taking, struct error *err)
     return 0;
 }
 
+/* A trainer's own pickles, such as rng_state.pth, come and go with its settings. */
+static bool is_side_pickle(const struct contents *contents, const struct model_record *model)
+{
+    const struct file_row *file =
+        file_rows_find(contents->files, contents->file_count, model->sources[0].path);
+
+    return model->module && file && pickles_is_aside(file);
+}
+
 static int take(struct taking *taking, struct buffer *body, struct error *err)
 {
     if (contents_open(taking->version, &taking->contents, err) < 0)
@@ -245,6 +255,7 @@ static int take(struct taking *taking, struct buffer *body, struct error *err)
     taking->common_size = common_folder_size(record);
     for (size_t i = 0; i < record->model_count; i++) {
         if (record->models[i].readiness != MODEL_UNVERIFIED &&
+            !is_side_pickle(taking->contents, &record->models[i]) &&
             add_model(taking, &record->models[i], i == 0 && record->has_main, err) < 0)
             return -1;
     }

@@ -21,12 +21,13 @@ enum { HEADER_COST = 4, DOCUMENT_COST = 8 };
 
 struct file_parser {
     const struct upload_request *request;
-    const char *path;
-    struct blob_writer *writer, *weights_writer;
+    struct index *index;
+    struct file_target target;
     struct head head;
     struct budget_hold memory;
     uint64_t taken;
     /* The rest is set once the head was looked at. */
+    struct blob_writer *writer;
     struct record_builder *builder;
     enum file_type content;
     enum file_kind kind;
@@ -34,19 +35,17 @@ struct file_parser {
     struct buffer document; /* What may be a strategy is told from the whole of it. */
 };
 
-int file_parser_new(struct budget *budget, const struct upload_request *request, const char *path,
-                    struct blob_writer *writer, struct blob_writer *weights_writer,
-                    struct file_parser **out, struct error *err)
+int file_parser_new(struct store *store, const struct upload_request *request,
+                    struct file_target target, struct file_parser **out, struct error *err)
 {
     struct file_parser *file_parser = mem_alloc(1, sizeof *file_parser, err);
 
     if (!file_parser)
         return -1;
-    file_parser->memory.budget = budget;
+    file_parser->memory.budget = store->budget;
     file_parser->request = request;
-    file_parser->path = path;
-    file_parser->writer = writer;
-    file_parser->weights_writer = weights_writer;
+    file_parser->index = store->index;
+    file_parser->target = target;
     *out = file_parser;
     return 0;
 }
@@ -64,7 +63,7 @@ void file_parser_free(struct file_parser *file_parser)
 
 static int name_file(const struct file_parser *file_parser, struct error *err)
 {
-    return error_wrap(err, "%.300s", file_parser->path);
+    return error_wrap(err, "%.300s", file_parser->target.path);
 }
 
 /* What a file that is named like weights will be if it turns out sound; FILE_KIND_OTHER if it
@@ -78,6 +77,9 @@ static enum file_kind expected_kind(enum file_type content, bool has_key)
         return FILE_KIND_SAFETENSORS;
     case FILE_TYPE_ENCRYPTED:
         return has_key ? FILE_KIND_CKPT : FILE_KIND_UNVERIFIED;
+    case FILE_TYPE_TORCH:
+    case FILE_TYPE_TORCH_LEGACY:
+        return FILE_KIND_TORCH;
     case FILE_TYPE_STRATEGY:
     case FILE_TYPE_GROUP:
     case FILE_TYPE_JSON:
@@ -107,7 +109,7 @@ static int charge_memory(struct file_parser *file_parser, struct error *err)
         size += HEADER_COST *
                 min_u64(file_parser->taken, endian_load_u64le(head_bytes(&file_parser->head).data));
     else
-        size += size / 2;
+        size += size / 2 + (file_parser->parser ? parser_weight(file_parser->parser) : 0);
     return budget_hold_raise(&file_parser->memory,
                              size + DOCUMENT_COST * file_parser->document.size, err);
 }
@@ -137,7 +139,7 @@ static int refuse_content(const struct file_parser *file_parser, struct error *e
         head.size == CKPT_TRAILER_SIZE && memcmp(head.data, "crc_num", strlen("crc_num")) == 0;
     int64_t rank;
 
-    if (file_parser_rank(file_parser->request, file_parser->path, &rank, err) < 0)
+    if (file_parser_rank(file_parser->request, file_parser->target.path, &rank, err) < 0)
         return -1;
     if (rank == RANK_NONE || (head.size > 0 && !only_trailer))
         return file_type_refuse(file_parser->content, err);
@@ -148,9 +150,9 @@ static int refuse_content(const struct file_parser *file_parser, struct error *e
 }
 
 /* Lightning and Stable Diffusion name their torch.save files .ckpt too. */
-static bool is_pytorch_ckpt(const struct file_parser *file_parser)
+static bool is_unread_pickle(const struct file_parser *file_parser)
 {
-    return text_ends_with_nocase(file_parser->path, ".ckpt") &&
+    return path_names_pickle(file_parser->target.path) &&
            (file_parser->content == FILE_TYPE_ZIP || file_parser->content == FILE_TYPE_PICKLE);
 }
 
@@ -159,32 +161,70 @@ static int warn_if_unread(struct file_parser *file_parser, enum file_kind kind, 
 {
     const char *why = NULL;
 
-    if (file_kind_holds_weights(kind))
+    if (kind == FILE_KIND_TORCH)
+        why = "it repeats a file that an earlier release stored unread, so it is merely kept";
+    else if (file_kind_holds_weights(kind))
         why = "it looks like weights, but is merely kept, since its name ends in neither .ckpt "
               "nor .safetensors";
-    else if (is_pytorch_ckpt(file_parser))
-        why = "it is a PyTorch file, not MindSpore's, so it is merely kept";
+    else if (is_unread_pickle(file_parser))
+        why = "it is a zip or a pickle, but does not begin as torch.save's do, so it is merely "
+              "kept; if PyTorch loads it, save it again with torch.save";
     return why ? record_builder_warn(file_parser->builder, "not_read_as_weights", why, err) : 0;
+}
+
+static int repeats_verbatim(const struct file_parser *file_parser, bool *out, struct error *err)
+{
+    const struct file_target *target = &file_parser->target;
+    struct file_record *record = NULL;
+    struct arena arena = {0};
+    struct file_row row;
+    int rc;
+
+    *out = false;
+    if (!target->repeats)
+        return 0;
+    rc = index_file_find(file_parser->index, target->repeats, target->path, &arena, &row, err);
+    if (rc == 0 && file_kind_from_name(row.format) == FILE_KIND_OTHER)
+        rc = file_record_load(file_parser->index, row.seq, &record, err);
+    *out = record && file_record_is_verbatim(record);
+    file_record_free(record);
+    arena_release(&arena);
+    return rc < 0 && err->kind != ERROR_NOT_FOUND ? -1 : 0;
+}
+
+const struct blob_writer *file_parser_writer(const struct file_parser *file_parser)
+{
+    return file_parser->writer;
 }
 
 static int start(struct file_parser *file_parser, struct error *err)
 {
-    struct blob_writer *writer;
     struct bytes key = {0};
+    bool verbatim;
     enum file_kind kind;
 
     file_parser->content = sniff(head_bytes(&file_parser->head));
     kind = expected_kind(file_parser->content, file_parser->request->key.size > 0);
-    if (path_promises_weights(file_parser->path) && !is_pytorch_ckpt(file_parser)) {
+    file_parser->writer = file_parser->target.writer;
+    if (kind == FILE_KIND_TORCH) {
+        /* Loaders go by that name, and would fail on it. */
+        if (path_promises_weights(file_parser->target.path) &&
+            !path_names_pickle(file_parser->target.path))
+            return file_type_refuse(file_parser->content, err);
+        if (repeats_verbatim(file_parser, &verbatim, err) < 0)
+            return -1;
+        file_parser->kind = verbatim ? FILE_KIND_OTHER : kind;
+    } else if (path_promises_weights(file_parser->target.path) && !is_unread_pickle(file_parser)) {
         if (kind == FILE_KIND_OTHER)
             return refuse_content(file_parser, err);
         file_parser->kind = kind;
         if (file_parser->content == FILE_TYPE_ENCRYPTED)
             key = file_parser->request->key;
+        if (file_kind_holds_weights(kind))
+            file_parser->writer = file_parser->target.weights_writer;
     }
-    writer = file_kind_holds_weights(file_parser->kind) ? file_parser->weights_writer
-                                                        : file_parser->writer;
-    if (record_builder_new(writer, file_parser->path, key, &file_parser->builder, err) < 0)
+    if (record_builder_new(file_parser->writer, file_parser->target.path, key,
+                           &file_parser->builder, err) < 0)
         return -1;
     if (file_kind_holds_weights(file_parser->kind)) {
         struct parser_sink sink = record_builder_sink(file_parser->builder);
@@ -251,7 +291,7 @@ static int judge_crc(struct file_parser *file_parser, const struct parser_summar
         return 0;
     /* MindSpore copies a source file's sum into the parts that it merges. */
     if (!file_parser->request->ignore_crc &&
-        (summary->crc_marked || !mindspore_is_unified_part(file_parser->path)))
+        (summary->crc_marked || !mindspore_is_unified_part(file_parser->target.path)))
         return error_set_code(err, CODE_CRC_MISMATCH,
                               "%s; copy or save the file again, or pass ignore_crc=true if it is "
                               "intact, as files from MindSpore's converters can be",
@@ -259,6 +299,29 @@ static int judge_crc(struct file_parser *file_parser, const struct parser_summar
     snprintf(text, sizeof text, "%s; it is kept because %s", detail,
              file_parser->request->ignore_crc ? "of ignore_crc" : "unified parts carry stale sums");
     return record_builder_warn(file_parser->builder, "crc_mismatch", text, err);
+}
+
+/* What a PyTorch file proved to be. One with no tensors, such as scheduler.pt, holds no weights. */
+static int judge_torch(struct file_parser *file_parser, struct parser_summary *summary,
+                       struct error *err)
+{
+    const struct torch_summary *torch = &summary->torch;
+    char text[sizeof torch->unread + 80];
+    const char *why = torch->unread;
+
+    if (!*why && summary->crc == CRC_MISMATCH && !file_parser->request->ignore_crc)
+        why = "one of its entries fails its CRC; if it is intact, upload it with ignore_crc=true";
+    if (*why) {
+        file_parser->kind = FILE_KIND_OTHER;
+        summary->crc = CRC_ABSENT;
+        snprintf(text, sizeof text, "it is kept, but none of its tensors is read: %s", why);
+        return record_builder_warn(file_parser->builder, "not_read_as_weights", text, err);
+    }
+    if (torch->is_run)
+        file_parser->kind = FILE_KIND_DISTCP;
+    else if (torch->first_tensor_count == 0 && !text_ends_with(file_parser->target.path, ".distcp"))
+        file_parser->kind = FILE_KIND_OTHER;
+    return 0;
 }
 
 static int identify_document(struct file_parser *file_parser, struct error *err)
@@ -284,8 +347,10 @@ static int prove(struct file_parser *file_parser, struct error *err)
 
     if (!file_parser->builder && start(file_parser, err) < 0)
         return -1;
-    if (file_parser->parser && (parser_finish(file_parser->parser, &summary, err) < 0 ||
-                                judge_crc(file_parser, &summary, err) < 0))
+    if (file_parser->parser &&
+        (parser_finish(file_parser->parser, &summary, err) < 0 ||
+         (file_parser->kind == FILE_KIND_TORCH && judge_torch(file_parser, &summary, err) < 0) ||
+         judge_crc(file_parser, &summary, err) < 0))
         return -1;
     if (file_parser->kind == FILE_KIND_STRATEGY && identify_document(file_parser, err) < 0)
         return -1;
@@ -295,7 +360,7 @@ static int prove(struct file_parser *file_parser, struct error *err)
                             "unread and has no views",
                             err) < 0)
         return -1;
-    return record_builder_end(file_parser->builder, file_parser->kind, summary.cipher, err);
+    return record_builder_end(file_parser->builder, file_parser->kind, &summary, err);
 }
 
 int file_parser_end(struct file_parser *file_parser, struct record_builder **out, struct error *err)
@@ -305,11 +370,6 @@ int file_parser_end(struct file_parser *file_parser, struct record_builder **out
     *out = file_parser->builder;
     file_parser->builder = NULL;
     return 0;
-}
-
-enum file_kind file_parser_kind(const struct file_parser *file_parser)
-{
-    return file_parser->kind;
 }
 
 int file_parser_rank(const struct upload_request *request, const char *path, int64_t *out,
@@ -331,9 +391,13 @@ int file_parser_entry(const struct upload_request *request, const char *path,
     int64_t rank = RANK_NONE;
 
     buffer_clear(encoded);
-    if ((file_kind_holds_weights(record->kind) &&
-         file_parser_rank(request, path, &rank, err) < 0) ||
-        file_record_encode(record, encoded, err) < 0)
+    /* Ranks save pickles of all sorts, so only the survey can tell whether a path gives a rank. */
+    if (file_kind_is_pytorch(record->kind))
+        rank = request->has_rank ? (int64_t)request->rank : RANK_NONE;
+    else if (file_kind_holds_weights(record->kind) &&
+             file_parser_rank(request, path, &rank, err) < 0)
+        return -1;
+    if (file_record_encode(record, encoded, err) < 0)
         return -1;
     *out = (struct upload_entry){
         .path = path,

@@ -1,6 +1,7 @@
 /* Takes in the bytes of one file: tells what it is, checks it, and builds its record.
  *
- * The name decides whether a file must hold weights, and the content decides their format. Any
+ * The name decides whether a file must hold weights, and the content decides their format. A
+ * torch.save file is read under any name but .safetensors, and is kept even if that fails. Any
  * other file is kept unread, so a leftover "net.tmp" or "model.safetensors.bak" neither spoils an
  * upload nor joins the model. Errors about the content name the file. */
 #ifndef CHECKPOINT_UPLOAD_FILE_PARSER_H
@@ -13,12 +14,21 @@
 
 struct file_parser;
 
-/* Everything is borrowed. The request gives the key and ignore_crc. Weights go to `weights_writer`
- * and any other file to `writer`; they may be the same. Its tables are charged to the budget until
- * file_parser_free, which accepts NULL. */
-int file_parser_new(struct budget *budget, const struct upload_request *request, const char *path,
-                    struct blob_writer *writer, struct blob_writer *weights_writer,
-                    struct file_parser **out, struct error *err);
+/* Where a file goes. */
+struct file_target {
+    const char *path;
+    /* The first is for .ckpt and safetensors files, of which commit needs only the record, and the
+     * second for the rest. They may be the same. */
+    struct blob_writer *weights_writer, *writer;
+    /* The version whose file of that path this one may repeat, or 0. If that file was stored
+     * verbatim, so is this one: only then do equal bytes have equal digests. */
+    int64_t repeats;
+};
+
+/* Everything is borrowed. The request gives the key and ignore_crc. Its tables are charged to the
+ * store's budget until file_parser_free, which accepts NULL. */
+int file_parser_new(struct store *store, const struct upload_request *request,
+                    struct file_target target, struct file_parser **out, struct error *err);
 void file_parser_free(struct file_parser *file_parser);
 
 /* After a failure only file_parser_free is allowed. */
@@ -33,8 +43,8 @@ int file_parser_snapshot(struct file_parser *file_parser, bool last, struct file
 /* The file ends here and is proven. The caller owns *out, which has ended. */
 int file_parser_end(struct file_parser *file_parser, struct record_builder **out,
                     struct error *err);
-/* What the file proved to be. */
-enum file_kind file_parser_kind(const struct file_parser *file_parser);
+/* The writer that took the file's bytes. */
+const struct blob_writer *file_parser_writer(const struct file_parser *file_parser);
 
 /* The rank that a weights file at this path gets from the request. */
 int file_parser_rank(const struct upload_request *request, const char *path, int64_t *out,

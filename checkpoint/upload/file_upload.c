@@ -157,8 +157,10 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
     /* A whole file is compared in the end, where other bytes contest its path. */
     upload->overlap_end = upload->rows.repeat ? 0 : stored;
     if (blob_writer_open(upload->store->storage, upload->rows.file, &upload->writer, err) < 0 ||
-        file_parser_new(upload->store->budget, request, request->path, upload->writer,
-                        upload->writer, &upload->file_parser, err) < 0)
+        file_parser_new(upload->store, request,
+                        (struct file_target){request->path, upload->writer, upload->writer,
+                                             upload->rows.repeat ? upload->rows.version : 0},
+                        &upload->file_parser, err) < 0)
         return -1;
     if (upload->position == 0 || replay_start(upload, start, start_hasher, err) == 0)
         return 0;

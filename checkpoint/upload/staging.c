@@ -1,10 +1,14 @@
 #include "checkpoint/upload/staging.h"
 
+#include <string.h>
+
 #include "base/mem.h"
 #include "checkpoint/catalog/cleanup_queue.h"
+#include "checkpoint/commit/commit.h"
 #include "checkpoint/survey/paths.h"
 #include "checkpoint/upload/file_parser.h"
 #include "checkpoint/upload/members.h"
+#include "storage/index/commits.h"
 
 /* A batch is one transaction, during which other writers wait. */
 enum { BATCH_FILES = 512, BATCH_MEMORY = 8 << 20 };
@@ -22,7 +26,8 @@ struct staging {
     const struct upload_request *request;
     struct upload_rows rows;
     struct blob_writer *writer;
-    struct blob_writer *dry_writer; /* For weights in a dry run; commit reads the other files. */
+    struct blob_writer *dry_writer; /* In a dry run, for the files that commit does not read. */
+    int64_t repeats;                /* See struct file_target. */
     struct members members;
     struct upload_member *current;
     struct file_parser *file_parser;
@@ -30,6 +35,24 @@ struct staging {
     size_t waiting_count, waiting_memory;
     struct budget_hold memory; /* For the members and the waiting files. */
 };
+
+/* The version that these files would be compared with: the committed one, unless they may replace
+ * it or wait to, and else the open attempt. */
+static int find_repeated(struct staging *staging, const struct upload_target *target,
+                         struct error *err)
+{
+    struct name_status status;
+    bool may_replace;
+
+    if (index_commit_status(staging->store->index, target->run, target->name, target->attempt, NULL,
+                            &status, err) < 0)
+        return -1;
+    may_replace = staging->request->commit->replace ||
+                  (*target->attempt && strcmp(target->attempt, status.committed.attempt) != 0);
+    staging->repeats =
+        status.committed.seq && !may_replace ? status.committed.seq : status.open.seq;
+    return 0;
+}
 
 int staging_open(struct store *store, const struct upload_request *request, struct staging **out,
                  struct error *err)
@@ -47,7 +70,8 @@ int staging_open(struct store *store, const struct upload_request *request, stru
     staging->store = store;
     staging->memory.budget = store->budget;
     staging->request = request;
-    if (index_upload_stage(store->index, &target, &staging->rows, err) < 0 ||
+    if (find_repeated(staging, &target, err) < 0 ||
+        index_upload_stage(store->index, &target, &staging->rows, err) < 0 ||
         blob_writer_open(store->storage, staging->rows.file, &staging->writer, err) < 0 ||
         (request->dry_run && blob_writer_open(store->storage, 0, &staging->dry_writer, err) < 0)) {
         staging_close(staging);
@@ -157,10 +181,15 @@ static int add_waiting(struct staging *staging, struct waiting_file file, struct
 
 static int begin_member(struct staging *staging, struct upload_member *member, struct error *err)
 {
+    struct file_target target = {
+        .path = member->path,
+        .weights_writer = staging->dry_writer ? staging->dry_writer : staging->writer,
+        .writer = staging->writer,
+        .repeats = staging->repeats,
+    };
+
     staging->current = member;
-    return file_parser_new(staging->store->budget, staging->request, member->path, staging->writer,
-                           staging->dry_writer ? staging->dry_writer : staging->writer,
-                           &staging->file_parser, err);
+    return file_parser_new(staging->store, staging->request, target, &staging->file_parser, err);
 }
 
 int staging_begin_file(struct staging *staging, const char *path, struct error *err)
@@ -183,8 +212,7 @@ int staging_end_file(struct staging *staging, struct error *err)
 
     if (file_parser_end(staging->file_parser, &file.builder, err) < 0)
         return -1;
-    file.member->stored =
-        !staging->dry_writer || !file_kind_holds_weights(file_parser_kind(staging->file_parser));
+    file.member->stored = file_parser_writer(staging->file_parser) == staging->writer;
     file_parser_free(staging->file_parser);
     staging->file_parser = NULL;
     return add_waiting(staging, file, err);
@@ -245,7 +273,8 @@ int staging_link(struct staging *staging, const char *path, const char *target, 
         return rc < 0 ? -1 : staging_end_file(staging, err);
     }
     file.member->stored = source->stored;
-    if (!as_weights && path_promises_weights(source->path)) {
+    if (!as_weights && path_promises_weights(source->path) &&
+        !file_kind_is_pytorch(file.record->kind)) {
         file.member->as_weights = source;
         forget_content(file.record);
     }

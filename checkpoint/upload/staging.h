@@ -10,7 +10,7 @@
 
 struct staging;
 
-/* The request is borrowed. In a dry run weights are checked and hashed, but not stored.
+/* The request is borrowed. In a dry run .ckpt and safetensors files are checked, but not stored.
  * staging_close accepts NULL, and deletes the version if it is still staged. */
 int staging_open(struct store *store, const struct upload_request *request, struct staging **out,
                  struct error *err);

@@ -115,6 +115,9 @@ static int choose_reader(struct version_upload *upload, enum file_type content, 
     case FILE_TYPE_CKPT:
     case FILE_TYPE_ENCRYPTED:
         return staging_begin_file(upload->staging, "model.ckpt", err);
+    case FILE_TYPE_TORCH:
+    case FILE_TYPE_TORCH_LEGACY:
+        return staging_begin_file(upload->staging, "model.pt", err);
     default:
         file_type_refuse(content, err);
         return error_wrap(err, "the body");

@@ -217,7 +217,7 @@ static void release(struct parser *base)
 struct parser *encrypted_parser_new(const struct parser_sink *sink, struct bytes key,
                                     struct error *err)
 {
-    static const struct parser_kind KIND = {push, finish, release};
+    static const struct parser_kind KIND = {push, finish, release, NULL};
     struct encrypted_parser *parser = mem_alloc(1, sizeof *parser, err);
 
     if (!parser)

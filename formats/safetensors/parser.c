@@ -230,7 +230,7 @@ static void release(struct parser *base)
 
 struct parser *safetensors_parser_new(struct error *err)
 {
-    static const struct parser_kind KIND = {push, finish, release};
+    static const struct parser_kind KIND = {push, finish, release, NULL};
     struct safetensors_parser *parser = mem_alloc(1, sizeof *parser, err);
 
     if (!parser)

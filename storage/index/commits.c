@@ -219,6 +219,9 @@ struct reopening_call {
     struct reopen_result result;
 };
 
+/* Beside files of these formats, PyTorch's hold no more than training state. */
+#define SQL_WEIGHTS "('ckpt', 'safetensors', 'encrypted')"
+
 /* Decides whether the staged files may join the open attempt. Only an attempt's name says that two
  * sets of weights come from one save. */
 static int judge_joining(struct db *db, const struct version_row *staged, int64_t open,
@@ -241,8 +244,10 @@ static int judge_joining(struct db *db, const struct version_row *staged, int64_
     if (db_query_int(db, "SELECT COUNT(*)" SQL_ONLY_IN_FIRST, staged_first, 0, &brought, err) < 0 ||
         db_query_int(db, "SELECT COUNT(*)" SQL_ONLY_IN_FIRST, open_first, 0, &gained, err) < 0 ||
         query_text(db,
-                   "SELECT f.path" SQL_ONLY_IN_FIRST
-                   " AND f.format IN ('ckpt', 'safetensors', 'encrypted') LIMIT 1",
+                   "SELECT f.path" SQL_ONLY_IN_FIRST " AND (f.format IN " SQL_WEIGHTS
+                   " OR (f.format IN ('torch', 'distcp')"
+                   " AND NOT EXISTS (SELECT 1 FROM files h WHERE h.version = $2"
+                   " AND h.format IN " SQL_WEIGHTS "))) LIMIT 1",
                    open_first, path, err) < 0)
         return -1;
     if (out->path[0] && !staged->attempt[0]) {

@@ -54,7 +54,7 @@ IMPOSTORS = {
         "Git LFS pointer.*git lfs pull",
     ),
     "html": (b"\n<!doctype html>\n<title>Sign in</title>", "HTML page.*check its address"),
-    "zip": (pytorch_zip(), "PyTorch.*save_file"),
+    "zip": (pytorch_zip(), "PyTorch.*model.pt"),
     "pickle": (pickle.dumps({"w": [1.0]}), "pickle.*save_file"),
     "gguf": (b"GGUF\3\0\0\0" + bytes(16), "GGUF file.*safetensors"),
     "gzip": (gzip.compress(st.dumps(MODEL), mtime=0), "gzip -dc"),
