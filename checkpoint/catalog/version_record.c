@@ -60,6 +60,8 @@ static Committed__Model *encode_model(const struct model_record *model, struct a
     message.name = (char *)model->name;
     message.readiness = model->readiness;
     message.layout = binary_of(model->layout);
+    message.has_described = model->described.data != NULL;
+    message.described = binary_of(model->described);
     message.job_ranks = model->job_ranks;
     message.allow_missing_tensors = model->allow_missing_tensors;
     message.fingerprint = model->fingerprint;
@@ -159,6 +161,7 @@ static int decode_model(const Committed__Model *from, struct arena *arena, struc
         .ranked = from->ranked,
         .module = from->module,
         .layout = bytes_of(from->layout),
+        .described = bytes_of(from->described),
         .job_ranks = from->job_ranks,
         .allow_missing_tensors = from->allow_missing_tensors,
         .allow_equal_slices = from->allow_equal_slices,
@@ -166,6 +169,9 @@ static int decode_model(const Committed__Model *from, struct arena *arena, struc
         .fingerprint = from->fingerprint,
         .tensor_count = from->tensor_count,
     };
+    /* A description of no tensors has no bytes. */
+    if (from->has_described && !out->described.data)
+        out->described.data = (const uint8_t *)"";
     return 0;
 }
 

@@ -61,6 +61,7 @@ struct model_record {
     /* The model in the folder above needs it, as a sentence transformer needs its Dense layer. */
     bool module;
     struct bytes layout;
+    struct bytes described; /* If its data is not NULL: a description, in place of the layout. */
     uint32_t job_ranks;
     bool allow_missing_tensors, allow_equal_slices;
     bool examined; /* Its pieces need not be read again when the model is built. */

@@ -56,6 +56,9 @@ static int check_piece(struct counters *counters, const char *path,
     size_t first;
     int rc = 0;
 
+    /* The digest of a view also covers the rest of its storage. */
+    if (piece->value)
+        counter.digest = digest_of(piece->value, piece->tensor.bytes);
     if (record->map.encryption)
         counter.key_check = record->map.encryption->key_check;
     if (values_read(piece, &counter.value, err) < 0)

@@ -79,12 +79,14 @@ int values_read(const struct piece *piece, json_t **out, struct error *err)
     }
 }
 
-static int collect_value(struct values *values, const char *name, const struct piece *piece,
-                         struct error *err)
+int values_add(struct values *values, const char *name, const struct piece *piece,
+               struct error *err)
 {
     size_t bytes = strlen(name) + piece->tensor.bytes;
     json_t *value;
 
+    if (!values->by_name && json_take(json_object(), &values->by_name, err) < 0)
+        return -1;
     if (json_object_get(values->by_name, name))
         return 0;
     if (json_object_size(values->by_name) == VALUES_MAX ||
@@ -109,8 +111,6 @@ int values_collect(struct values *values, const struct layout *layout,
     size_t skipped = 0;
     int rc = 0;
 
-    if (!values->by_name && json_take(json_object(), &values->by_name, err) < 0)
-        return -1;
     for (size_t i = 0; rc == 0 && !record->map.encryption && i < record->piece_count; i++) {
         const struct piece *piece = &record->pieces[i];
         const char *name = piece->tensor.name;
@@ -124,7 +124,7 @@ int values_collect(struct values *values, const struct layout *layout,
         if (renames)
             rc = layout_global_name(layout, (uint32_t)source->rank, name, &names, &name, err);
         if (rc == 0)
-            rc = collect_value(values, name, piece, err);
+            rc = values_add(values, name, piece, err);
     }
     arena_release(&names);
     return rc;
@@ -138,8 +138,7 @@ int values_finish(const struct values *values, struct warnings *warnings, json_t
                      "some scalars or strings are too many or too long for the manifest; "
                      "they can be read as tensors") < 0)
         return -1;
-    *out = json_incref(values->by_name);
-    return 0;
+    return json_take(values->by_name ? json_incref(values->by_name) : json_object(), out, err);
 }
 
 void values_release(struct values *values)

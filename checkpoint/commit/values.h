@@ -14,6 +14,9 @@ struct values {
     bool left_out;
 };
 
+/* Notes one piece, unless an earlier one had that name. */
+int values_add(struct values *values, const char *name, const struct piece *piece,
+               struct error *err);
 /* Notes the file's scalars and strings, unless an earlier file had them. */
 int values_collect(struct values *values, const struct layout *layout,
                    const struct model_source *source, const struct file_record *record,

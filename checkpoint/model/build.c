@@ -6,7 +6,7 @@
 
 #include "base/checked.h"
 #include "base/mem.h"
-#include "checkpoint/model/place.h"
+#include "checkpoint/model/described.h"
 #include "checkpoint/model/unmerged.h"
 #include "layouts/source.h"
 
@@ -85,7 +85,8 @@ static int place_tensors(struct model_builder *builder, const struct model_order
     if (builder->tensor_count > 0)
         qsort(builder->tensors, builder->tensor_count, sizeof *builder->tensors, compare_names);
     for (size_t i = 0; i < builder->tensor_count; i++) {
-        if (place_tensor(&placer, &builder->tensors[i], &tensors[i], err) < 0)
+        if ((builder->description ? described_place : place_tensor)(&placer, &builder->tensors[i],
+                                                                    &tensors[i], err) < 0)
             goto out;
         findings->fingerprint += fingerprint_of(&tensors[i]);
         /* The model grows into the room that the builder gives up. */
@@ -150,6 +151,7 @@ int model_build(struct model_builder *builder, const struct model_order *order,
     own->arena = builder->kept;
     builder->kept = (struct arena){0};
     own->model.own = own;
+    own->model.described = builder->description != NULL;
     own->model.identity = order->identity;
     own->model.rank_count = layout_rank_count(builder->layout);
     if (take_files(builder, own, err) < 0 ||

@@ -31,8 +31,8 @@ static bool has_form(const struct tensor *tensor, const struct tensor *form)
            tensor->bytes == form->bytes && shape_equal(tensor->shape, form->shape);
 }
 
-static int find_form(struct model_builder *builder, const struct tensor *tensor, uint32_t *out,
-                     struct error *err)
+int model_builder_form(struct model_builder *builder, const struct tensor *tensor, uint32_t *out,
+                       struct error *err)
 {
     enum { HEAD = 3 };
     uint64_t key[HEAD + LIMIT_DIMS] = {tensor->dtype, form_flags(tensor), tensor->bytes};
@@ -76,8 +76,8 @@ static int add_tensor(struct model_builder *builder, const char *name, struct er
     return 0;
 }
 
-static struct builder_tensor *find_tensor(struct model_builder *builder, const char *name,
-                                          struct error *err)
+struct builder_tensor *model_builder_tensor(struct model_builder *builder, const char *name,
+                                            struct error *err)
 {
     size_t index = builder->next_tensor;
 
@@ -123,15 +123,16 @@ static int check_repeat(const struct model_builder *builder, const char *name,
                           "choose the files with files=GLOB or, if they are different ranks', "
                           "upload them into rank_N folders",
                           name, builder->files[first->file].path, builder->files[second->file].path,
-                          equal ? "" : " with other values");
+                          equal || first->is_view || second->is_view ? "" : " with other values");
 }
 
 static int add_piece(struct model_builder *builder, const char *name, const struct piece *from,
                      struct error *err)
 {
     struct builder_piece piece = {.location = from->location,
+                                  .is_view = from->is_view,
                                   .file = (uint32_t)builder->file_count - 1};
-    struct builder_tensor *tensor = find_tensor(builder, name, err);
+    struct builder_tensor *tensor = model_builder_tensor(builder, name, err);
     const struct builder_piece *last;
 
     if (!tensor)
@@ -140,13 +141,17 @@ static int add_piece(struct model_builder *builder, const char *name, const stru
     last = tensor->count ? &tensor->pieces[tensor->count - 1] : NULL;
     if (last && has_form(&from->tensor, &builder->forms[last->form]))
         piece.form = last->form;
-    else if (find_form(builder, &from->tensor, &piece.form, err) < 0)
+    else if (model_builder_form(builder, &from->tensor, &piece.form, err) < 0)
         return -1;
     if (last && builder->files[last->file].rank == builder->files[piece.file].rank)
         return check_repeat(builder, name, last, &piece, err);
     /* A value that the ranks have too; theirs count. */
     if (last && builder->files[piece.file].rank == RANK_NONE)
         return 0;
+    if (from->strides &&
+        !(piece.strides = arena_copy(&builder->kept, from->strides,
+                                     from->tensor.shape.ndim * sizeof *from->strides, err)))
+        return -1;
     tensor->incremental |= (from->tensor.flags & TENSOR_INCREMENTAL) != 0;
     return append_piece(tensor, &piece, err);
 }
@@ -182,8 +187,8 @@ static int add_metadata(struct model_builder *builder, const struct file_pair *p
     return 0;
 }
 
-static int add_file(struct model_builder *builder, const struct model_source *source, int64_t seq,
-                    const struct file_record *record, struct error *err)
+int model_builder_file(struct model_builder *builder, const struct model_source *source,
+                       int64_t seq, const struct file_record *record, struct error *err)
 {
     struct model_file file = {.seq = seq, .rank = source->rank, .kind = record->kind};
     size_t count = builder->file_count;
@@ -204,7 +209,7 @@ int model_builder_add(struct model_builder *builder, const struct model_source *
     bool renames = source->rank != RANK_NONE && layout_renames(builder->layout);
     struct arena names = {0};
     size_t skipped = 0;
-    int rc = add_file(builder, source, seq, record, err);
+    int rc = model_builder_file(builder, source, seq, record, err);
 
     builder->next_tensor = 0;
     for (size_t i = 0; rc == 0 && i < record->piece_count; i++) {

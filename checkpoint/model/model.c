@@ -74,10 +74,11 @@ int model_check_key(const struct model *model, struct bytes key, struct error *e
     return 0;
 }
 
-static struct model_piece piece_of(const struct model *model, const struct model_tensor *tensor,
-                                   uint32_t copy)
+struct model_piece model_copy_piece(const struct model_file *files,
+                                    const struct model_tensor *tensor, uint32_t copy)
 {
-    return (struct model_piece){&model->files[tensor->files[copy]], tensor->locations[copy]};
+    return (struct model_piece){&files[tensor->files[copy]], tensor->locations[copy],
+                                tensor->strides ? tensor->strides[copy] : NULL};
 }
 
 struct held_copy {
@@ -90,7 +91,8 @@ static bool find_in_form(const struct model *model, const struct model_tensor *f
                          struct held_copy *out)
 {
     const struct model_placement *cut = form->placement;
-    size_t low = 0, high = rank == RANK_NONE ? 0 : cut->copy_count;
+    /* The one rank of a described model holds whole tensors, not their pieces. */
+    size_t low = 0, high = rank == RANK_NONE || model->described ? 0 : cut->copy_count;
 
     while (low < high) {
         size_t middle = low + (high - low) / 2;
@@ -138,9 +140,10 @@ struct model_piece model_slice_piece(const struct model *model, const struct mod
     struct held_copy own;
 
     assert(slice < tensor->slice_count);
-    if (!tensor->differs && find_in_form(model, tensor, rank, &own) && own.slice == slice)
-        return piece_of(model, tensor, own.copy);
-    return piece_of(model, tensor, tensor->slices[slice].first_copy);
+    if (!tensor->differs && !tensor->strides && find_in_form(model, tensor, rank, &own) &&
+        own.slice == slice)
+        return model_copy_piece(model->files, tensor, own.copy);
+    return model_copy_piece(model->files, tensor, tensor->slices[slice].first_copy);
 }
 
 static bool holds_the_value(const struct held_copy *holding)
@@ -169,7 +172,7 @@ struct model_piece model_value(const struct model *model, const struct model_ten
         }
     }
     *stored = holding.form->tensor;
-    return piece_of(model, holding.form, holding.copy);
+    return model_copy_piece(model->files, holding.form, holding.copy);
 }
 
 /* Describes the dense piece that holds `selection` of a tensor. */
@@ -227,7 +230,7 @@ int model_share(const struct model *model, const struct model_tensor *tensor, ui
     }
     share.selection = stored ? holding.form->slices[holding.slice].selection : expected.selection;
     if (stored)
-        share.piece = piece_of(model, holding.form, holding.copy);
+        share.piece = model_copy_piece(model->files, holding.form, holding.copy);
     if (describe_share(&holding.form->tensor, share.selection, arena, &share.tensor, err) < 0)
         return -1;
     if (expected.held)

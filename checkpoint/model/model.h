@@ -4,7 +4,7 @@
  *    Slices may also hold padding, and may be empty. Only where a layout repeats heads inside a
  *    fused tensor do slices overlap; the earlier one counts.
  * 2. Every slice has at least one copy. A copy is a piece of one file: the slice's elements,
- *    densely, in row-major order.
+ *    densely and in row-major order unless it has strides.
  * 3. A model never changes, so threads may share it. It holds no lease: its reader does.
  *
  * Tensors that are cut alike share their `slices` and `files`, so a piece costs eight bytes, and
@@ -44,13 +44,15 @@ struct model_slice {
 };
 
 struct model_tensor {
-    /* The whole tensor. `bytes` counts as stored: four an element under TENSOR_WIDE_BF16. Strings
+    /* The whole tensor. `bytes` counts four an element under TENSOR_WIDE_BF16. Strings
      * and opaque tensors are never cut; this describes their lowest rank's copy. */
     struct tensor tensor;
+    enum dtype stored_dtype; /* Of its pieces, if they are cast as they are read; else 0. */
     uint32_t slice_count;
     const struct model_slice *slices;
     const uint32_t *files; /* For each copy, an index into the model's files. */
     const uint64_t *locations;
+    const uint64_t *const *strides; /* NULL, or for each copy what struct piece has. */
     /* Copies that should be equal are not known to be, so a reader needs replicas= to take the
      * first of each slice. Values may differ freely, so this is set for one only if another
      * rank's copy is no value. */
@@ -61,7 +63,8 @@ struct model_tensor {
     bool encrypted; /* Some copy is in an encrypted file. */
     /* For comparing tensors of one dtype, flags and shape, as their first copies give them. Equal
      * `content` means equal bytes. Unequal `content` means other bytes only if `placement_id` is
-     * equal and not zero; it is zero where padding or encryption could hide equal values. */
+     * equal and not zero; it is zero where padding, encryption, a cast or a piece that is a view
+     * could hide equal values. */
     struct digest content;
     uint64_t placement_id;
 
@@ -91,6 +94,7 @@ struct model {
     /* Some question about it needs bytes that are encrypted, and it was built without their key.
      * Its names and shapes may be listed, but values come from model_open_with_key. */
     bool needs_key;
+    bool described; /* See description.h. */
     struct model_private *own;
 };
 
@@ -124,10 +128,11 @@ int model_check_key(const struct model *model, struct bytes key, struct error *e
 struct model_piece {
     const struct model_file *file;
     uint64_t location;
+    const uint64_t *strides; /* As in struct piece. */
 };
 
-/* The slice's copy on `rank` if it has one there and the tensor's copies do not differ, else its
- * first. `rank` may be RANK_NONE. */
+/* The slice's copy on `rank` if it has one there and the tensor's copies neither differ nor have
+ * strides, else its first. `rank` may be RANK_NONE. */
 struct model_piece model_slice_piece(const struct model *model, const struct model_tensor *tensor,
                                      size_t slice, int64_t rank);
 

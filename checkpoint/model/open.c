@@ -4,6 +4,7 @@
 #include "checkpoint/catalog/documents.h"
 #include "checkpoint/model/build.h"
 #include "checkpoint/model/contents.h"
+#include "checkpoint/model/described.h"
 #include "checkpoint/model/judge.h"
 #include "checkpoint/model/private.h"
 #include "layouts/layout.h"
@@ -49,12 +50,27 @@ static int add_sources(const struct loading *loading, struct model_builder *buil
                              source->path);
         if (file_record_load(loading->version->store->index, row->seq, &record, err) < 0)
             return error_wrap(err, "%s", source->path);
-        rc = model_builder_add(builder, source, row->seq, record, err);
+        rc = (builder->description ? described_add : model_builder_add)(builder, source, row->seq,
+                                                                        record, err);
         file_record_free(record);
         if (rc < 0)
             return -1;
     }
     return 0;
+}
+
+static int start_as_committed(const struct model_record *record, struct model_builder *builder,
+                              struct error *err)
+{
+    struct description *description;
+
+    if (!record->described.data)
+        return layout_deserialize(record->layout, &builder->layout, err);
+    description = arena_alloc(&builder->arena, 1, sizeof *description, err);
+    if (!description ||
+        description_decode(record->described, &builder->arena, description, err) < 0)
+        return -1;
+    return described_start(builder, description, record->source_count, err);
 }
 
 static int build_as_committed(const struct loading *loading, struct model_builder *builder,
@@ -64,7 +80,7 @@ static int build_as_committed(const struct loading *loading, struct model_builde
     struct model_findings findings;
     const struct model *model;
 
-    if (layout_deserialize(loading->record->layout, &builder->layout, err) < 0 ||
+    if (start_as_committed(loading->record, builder, err) < 0 ||
         add_sources(loading, builder, err) < 0 ||
         model_build(builder, &order, &model, &findings, err) < 0)
         return -1;
@@ -86,6 +102,11 @@ static int build_from(const struct loading *loading, struct model_builder *build
     struct model_order order = order_of(loading);
     struct model_findings findings;
 
+    if (loading->record->described.data)
+        return error_set_code(err, CODE_LAYOUT_MISMATCH,
+                              "the files of version '%s' say themselves how their tensors are cut, "
+                              "so leave out from=",
+                              loading->version->row.name);
     if (documents_load_layout(loading->version->store, loading->version->row.run, loading->from,
                               &loading->layout, &builder->layout, err) < 0 ||
         add_sources(loading, builder, err) < 0)

@@ -3,10 +3,16 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "checkpoint/model/private.h"
+#include "reshard/gather.h"
 #include "storage/blobs/reader.h"
+
+/* A whole number of elements of any type, those of six bits included. */
+enum { BLOCK_SIZE = 3 * (64 << 10) };
 
 void piece_bytes_init(struct piece_bytes *bytes, struct store *store, struct bytes key)
 {
+    *bytes = (struct piece_bytes){0};
     for (size_t i = 0; i < COUNT_OF(bytes->readers); i++)
         file_reader_init(&bytes->readers[i], store, key);
 }
@@ -15,47 +21,64 @@ void piece_bytes_release(struct piece_bytes *bytes)
 {
     for (size_t i = 0; i < COUNT_OF(bytes->readers); i++)
         file_reader_release(&bytes->readers[i]);
+    arena_release(&bytes->arena);
 }
 
-/* Two runs of stored bytes, of one size. */
-struct run_pair {
-    struct file_reader *readers;
-    struct model_piece starts[2];
-    uint64_t size;
-    bool same;
+/* Some elements of a piece, and a block of them. */
+struct piece_part {
+    struct file_reader *reader;
+    struct model_piece piece;
+    const struct gather *gather;
+    uint8_t *block;
+    uint64_t offset;
+    size_t size; /* Of the block in hand; 0 at the end. */
 };
 
-static int compare_windows(void *context, struct error *err)
+/* The piece holds the slice `held` of the tensor. */
+static int open_cursor(struct piece_bytes *bytes, size_t side, const struct tensor *tensor,
+                       struct model_piece piece, struct selection held, struct selection wanted,
+                       struct piece_part *out, struct error *err)
 {
-    struct run_pair *runs = context;
+    struct gather_spec spec = {
+        .whole = tensor->shape,
+        .dtype = tensor->dtype,
+        .flags = tensor->flags,
+        .wanted = wanted,
+        .sources = &held,
+        .source_count = 1,
+        .strides = &piece.strides,
+    };
 
-    runs->same = true;
-    for (uint64_t done = 0, step; runs->same && done < runs->size; done += step) {
-        struct bytes windows[2];
-
-        step = runs->size - done;
-        for (size_t i = 0; i < 2; i++) {
-            if (file_reader_window(&runs->readers[i], &runs->starts[i].file->map,
-                                   runs->starts[i].location + done, step, &windows[i], err) < 0)
-                return -1;
-            step = windows[i].size;
-        }
-        runs->same = memcmp(windows[0].data, windows[1].data, step) == 0;
-    }
-    return 0;
-}
-
-static int compare_runs(struct run_pair runs, bool *same, struct error *err)
-{
-    if (blob_guard(compare_windows, &runs, err) < 0)
+    *out = (struct piece_part){.reader = &bytes->readers[side], .piece = piece};
+    if (gather_compile(&spec, &bytes->arena, &out->gather, err) < 0)
         return -1;
-    *same = runs.same;
-    return 0;
+    out->block = arena_alloc(&bytes->arena, min_u64(gather_size(out->gather), BLOCK_SIZE), 1, err);
+    return out->block ? 0 : -1;
 }
 
-static uint64_t element_bits(const struct tensor *tensor)
+static int open_window(void *context, size_t source, uint64_t offset, uint64_t reach,
+                       struct bytes *out, struct error *err)
 {
-    return dtype_bits(tensor->flags & TENSOR_WIDE_BF16 ? DTYPE_F32 : tensor->dtype);
+    struct piece_part *cursor = context;
+
+    (void)source;
+    return file_reader_window(cursor->reader, &cursor->piece.file->map,
+                              cursor->piece.location + offset, reach, out, err);
+}
+
+static int fill_block(void *context, struct error *err)
+{
+    struct piece_part *cursor = context;
+
+    return gather_read(cursor->gather, cursor->offset, cursor->block, cursor->size, open_window,
+                       cursor, err);
+}
+
+static int next_block(struct piece_part *cursor, struct error *err)
+{
+    cursor->offset += cursor->size;
+    cursor->size = min_u64(gather_size(cursor->gather) - cursor->offset, BLOCK_SIZE);
+    return blob_guard(fill_block, cursor, err);
 }
 
 /* A piece is constant if it equals itself moved by one element. Elements that do not fill whole
@@ -63,141 +86,108 @@ static uint64_t element_bits(const struct tensor *tensor)
 int piece_bytes_constant(struct piece_bytes *bytes, struct model_piece piece,
                          const struct tensor *form, bool *out, struct error *err)
 {
-    uint64_t bits = element_bits(form);
-    struct run_pair runs = {.readers = bytes->readers, .starts = {piece, piece}};
+    size_t bits = dtype_bits(form->dtype);
+    uint8_t first[2 * sizeof(double)];
+    struct piece_part cursor;
+    struct selection all;
 
     while (bits % 8 != 0)
         bits *= 2;
-    runs.starts[1].location += bits / 8;
-    runs.size = form->bytes - min_u64(form->bytes, bits / 8);
-    return compare_runs(runs, out, err);
+    arena_reset(&bytes->arena);
+    if (selection_whole(form->shape, &bytes->arena, &all, err) < 0 ||
+        open_cursor(bytes, 0, form, piece, all, all, &cursor, err) < 0)
+        return -1;
+    do {
+        if (next_block(&cursor, err) < 0)
+            return -1;
+
+        size_t period = min_u64(bits / 8, cursor.size);
+
+        if (cursor.offset == 0)
+            memcpy(first, cursor.block, period);
+        *out = memcmp(cursor.block, first, period) == 0 &&
+               memcmp(cursor.block, cursor.block + period, cursor.size - period) == 0;
+    } while (*out && cursor.size == BLOCK_SIZE);
+    return 0;
 }
 
-/* Indices of one dimension that two slices share: where they start in each piece, and how many. */
-struct shared_range {
-    uint64_t starts[2], length;
-};
-
-struct shared_axis {
-    struct shared_range *ranges;
-    size_t count, capacity;
-    uint64_t strides[2]; /* The bits from one index to the next, in each piece. */
-};
-
-/* The elements that two slices share. Dimensions from `ndim` on are shared in full. */
-struct overlap {
-    struct file_reader *readers;
-    struct model_piece pieces[2];
-    uint32_t ndim;
-    struct shared_axis axes[LIMIT_DIMS];
-};
-
-static int share_axis(struct selection_axis a, struct selection_axis b, uint64_t length,
-                      struct arena *arena, struct shared_axis *out, struct error *err)
+/* Whether two pieces, which hold these slices, agree on the `shared` elements. A cut inside a byte
+ * cannot be shown to be equal, so it counts as different. */
+static int compare_pieces(struct piece_bytes *bytes, const struct tensor *tensor,
+                          const struct model_piece pieces[2], const struct selection held[2],
+                          struct selection shared, bool *same, struct error *err)
 {
-    uint64_t in_a = 0;
+    struct piece_part sides[2];
+
+    *same = false;
+    for (size_t i = 0; i < 2; i++) {
+        if (open_cursor(bytes, i, tensor, pieces[i], held[i], shared, &sides[i], err) < 0)
+            return err->kind == ERROR_IMPOSSIBLE ? 0 : -1;
+    }
+    do {
+        if (next_block(&sides[0], err) < 0 || next_block(&sides[1], err) < 0)
+            return -1;
+        *same = memcmp(sides[0].block, sides[1].block, sides[0].size) == 0;
+    } while (*same && sides[0].size == BLOCK_SIZE);
+    return 0;
+}
+
+int piece_bytes_equal(struct piece_bytes *bytes, struct model_piece a, struct model_piece b,
+                      const struct tensor *form, bool *out, struct error *err)
+{
+    struct selection all;
+
+    arena_reset(&bytes->arena);
+    if (selection_whole(form->shape, &bytes->arena, &all, err) < 0)
+        return -1;
+    return compare_pieces(bytes, form, (struct model_piece[]){a, b}, (struct selection[]){all, all},
+                          all, out, err);
+}
+
+/* The indices below `length` that both list, in the order of `a`. */
+static int share_axis(struct selection_axis a, struct selection_axis b, uint64_t length,
+                      struct arena *arena, struct selection_axis *out, struct error *err)
+{
+    struct interval *list = NULL;
+    size_t count = 0, capacity = 0;
 
     for (const struct interval *x = a.intervals; x < a.intervals + a.count; x++) {
-        uint64_t in_b = 0;
-
         for (const struct interval *y = b.intervals; y < b.intervals + b.count; y++) {
-            uint64_t start = max_u64(x->start, y->start);
-            uint64_t end = min_u64(min_u64(x->end, y->end), length);
+            struct interval both = {max_u64(x->start, y->start),
+                                    min_u64(min_u64(x->end, y->end), length)};
 
-            if (start < end) {
-                if (arena_reserve(arena, &out->ranges, &out->capacity, out->count + 1,
-                                  sizeof *out->ranges, err) < 0)
-                    return -1;
-                out->ranges[out->count++] = (struct shared_range){
-                    {in_a + start - x->start, in_b + start - y->start}, end - start};
-            }
-            in_b += y->end - y->start;
+            if (both.start >= both.end)
+                continue;
+            if (arena_reserve(arena, &list, &capacity, count + 1, sizeof both, err) < 0)
+                return -1;
+            count = selection_append(list, count, both);
         }
-        in_a += x->end - x->start;
     }
+    *out = (struct selection_axis){count, list};
     return 0;
 }
 
-static int find_overlap(const struct tensor *tensor, struct selection a, struct selection b,
-                        struct arena *arena, struct overlap *out, struct error *err)
+static int find_overlap(struct shape whole, const struct selection slices[2], struct arena *arena,
+                        struct selection *out, struct error *err)
 {
-    uint64_t strides[2] = {element_bits(tensor), element_bits(tensor)};
+    struct selection_axis *axes = arena_alloc(arena, whole.ndim, sizeof *axes, err);
 
-    out->ndim = a.ndim;
-    for (uint32_t dim = a.ndim; dim-- > 0;) {
-        uint64_t length = tensor->shape.dims[dim];
-
-        out->axes[dim] = (struct shared_axis){.strides = {strides[0], strides[1]}};
-        if (dim > 0 && dim + 1 == out->ndim && selection_axis_equal(a.axes[dim], b.axes[dim]) &&
-            !selection_axis_is_padded(a.axes[dim], length))
-            out->ndim--;
-        else if (share_axis(a.axes[dim], b.axes[dim], length, arena, &out->axes[dim], err) < 0)
-            return -1;
-        strides[0] *= selection_axis_length(a.axes[dim]);
-        strides[1] *= selection_axis_length(b.axes[dim]);
-    }
-    return 0;
-}
-
-/* `a` and `b` are offsets into the two pieces, in bits. A run that ends inside a byte cannot be
- * shown to be equal, so it counts as different. */
-static int compare_overlap(const struct overlap *overlap, uint32_t dim, uint64_t a, uint64_t b,
-                           bool *same, struct error *err)
-{
-    const struct shared_axis *axis = &overlap->axes[dim];
-
-    for (size_t i = 0; *same && i < axis->count; i++) {
-        const struct shared_range *range = &axis->ranges[i];
-        uint64_t in_a = a + range->starts[0] * axis->strides[0];
-        uint64_t in_b = b + range->starts[1] * axis->strides[1];
-        uint64_t bits = range->length * axis->strides[0];
-        struct run_pair runs = {.readers = overlap->readers, .size = bits / 8};
-
-        if (dim + 1 < overlap->ndim) {
-            for (uint64_t k = 0; *same && k < range->length; k++) {
-                if (compare_overlap(overlap, dim + 1, in_a + k * axis->strides[0],
-                                    in_b + k * axis->strides[1], same, err) < 0)
-                    return -1;
-            }
-            continue;
-        }
-        memcpy(runs.starts, overlap->pieces, sizeof runs.starts);
-        runs.starts[0].location += in_a / 8;
-        runs.starts[1].location += in_b / 8;
-        *same = (in_a | in_b | bits) % 8 == 0;
-        if (*same && compare_runs(runs, same, err) < 0)
+    for (uint32_t dim = 0; axes && dim < whole.ndim; dim++) {
+        if (share_axis(slices[0].axes[dim], slices[1].axes[dim], whole.dims[dim], arena, &axes[dim],
+                       err) < 0)
             return -1;
     }
-    return 0;
-}
-
-/* Equal for overlaps that take the same elements of their first piece. */
-static struct digest overlap_digest(const struct overlap *overlap)
-{
-    struct hasher hasher;
-
-    hasher_init(&hasher);
-    for (const struct shared_axis *axis = overlap->axes; axis < overlap->axes + overlap->ndim;
-         axis++) {
-        hasher_add_u64(&hasher, axis->count);
-        for (size_t i = 0; i < axis->count; i++) {
-            hasher_add_u64(&hasher, axis->ranges[i].starts[0]);
-            hasher_add_u64(&hasher, axis->ranges[i].length);
-        }
-    }
-    return hasher_finish(&hasher);
+    *out = (struct selection){whole.ndim, axes};
+    return axes ? 0 : -1;
 }
 
 /* The slices of the tensor's other cut are numbered after its own. */
 static struct selection slice_at(const struct model_file *files, const struct model_tensor *tensor,
                                  size_t index, struct model_piece *piece)
 {
-    uint32_t copy;
-
     for (; index >= tensor->slice_count; tensor = tensor->other)
         index -= tensor->slice_count;
-    copy = tensor->slices[index].first_copy;
-    *piece = (struct model_piece){&files[tensor->files[copy]], tensor->locations[copy]};
+    *piece = model_copy_piece(files, tensor, tensor->slices[index].first_copy);
     return tensor->slices[index].selection;
 }
 
@@ -207,22 +197,23 @@ static int compare_with_earlier(struct piece_bytes *bytes, const struct model_fi
                                 const struct model_tensor *tensor, size_t index,
                                 struct arena *arena, bool *same, struct error *err)
 {
-    struct overlap overlap = {.readers = bytes->readers};
-    struct selection own = slice_at(files, tensor, index, &overlap.pieces[0]);
-    struct digest compared = {0}, next;
+    const struct shape whole = tensor->tensor.shape;
+    struct model_piece pieces[2];
+    struct selection slices[2], shared, compared = {0};
 
+    slices[0] = slice_at(files, tensor, index, &pieces[0]);
     for (size_t i = 0; *same && i < index; i++) {
-        struct selection earlier = slice_at(files, tensor, i, &overlap.pieces[1]);
-
-        if (!selection_intersects(own, earlier, tensor->tensor.shape))
+        slices[1] = slice_at(files, tensor, i, &pieces[1]);
+        if (!selection_intersects(slices[0], slices[1], whole))
             continue;
-        arena_reset(arena);
-        if (find_overlap(&tensor->tensor, own, earlier, arena, &overlap, err) < 0)
+        if (find_overlap(whole, slices, arena, &shared, err) < 0)
             return -1;
-        next = overlap_digest(&overlap);
-        if (!digest_equal(&next, &compared) && compare_overlap(&overlap, 0, 0, 0, same, err) < 0)
+        if (compared.axes && selection_equal(shared, compared))
+            continue;
+        arena_reset(&bytes->arena);
+        if (compare_pieces(bytes, &tensor->tensor, pieces, slices, shared, same, err) < 0)
             return -1;
-        compared = next;
+        compared = shared;
     }
     return 0;
 }
@@ -235,8 +226,10 @@ int piece_bytes_agree(struct piece_bytes *bytes, const struct model_file *files,
     bool same = true;
     int rc = 0;
 
-    for (size_t i = 1; rc == 0 && same && i < count; i++)
+    for (size_t i = 1; rc == 0 && same && i < count; i++) {
+        arena_reset(&arena);
         rc = compare_with_earlier(bytes, files, tensor, i, &arena, &same, err);
+    }
     arena_release(&arena);
     if (rc == 0)
         *out = same;

@@ -1,4 +1,4 @@
-/* The two questions about a model's pieces that their digests cannot answer. */
+/* The questions about a model's pieces that their digests cannot answer. */
 #ifndef CHECKPOINT_MODEL_PIECE_BYTES_H
 #define CHECKPOINT_MODEL_PIECE_BYTES_H
 
@@ -8,6 +8,7 @@
 /* The fields are the module's own. */
 struct piece_bytes {
     struct file_reader readers[2];
+    struct arena arena;
 };
 
 /* Borrows the key, which may be empty. */
@@ -18,6 +19,11 @@ void piece_bytes_release(struct piece_bytes *bytes);
  * first difference. */
 int piece_bytes_constant(struct piece_bytes *bytes, struct model_piece piece,
                          const struct tensor *form, bool *out, struct error *err);
+
+/* Whether two pieces of that form have the same elements. They are read up to their first
+ * difference. */
+int piece_bytes_equal(struct piece_bytes *bytes, struct model_piece a, struct model_piece b,
+                      const struct tensor *form, bool *out, struct error *err);
 
 /* Whether the slices of a tensor, and those of its other cut, agree wherever they share elements.
  * Only the shared elements are read, from each slice's first copy. */

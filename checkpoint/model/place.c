@@ -4,7 +4,7 @@
 
 #include "base/endian.h"
 #include "base/mem.h"
-#include "layouts/source.h"
+#include "checkpoint/model/examine.h"
 
 static const struct tensor *form_of(const struct placer *placer, const struct builder_piece *piece)
 {
@@ -17,54 +17,7 @@ static const struct model_file *file_of(const struct placer *placer,
     return &placer->builder->files[piece->file];
 }
 
-static bool same_bytes(const struct builder_piece *a, const struct builder_piece *b)
-{
-    return a->form == b->form && memcmp(a->digest, b->digest, BUILDER_DIGEST_SIZE) == 0;
-}
-
-/* Some of a tensor's pieces, and the cut that they form: piece i is holder i. */
-struct group {
-    const char *name;
-    const struct builder_piece *pieces;
-    struct placement_spec spec;
-};
-
-/* Hashes each slice's first copy, and notes the slices whose other copies differ from it. */
-static int compare_copies(struct placer *placer, const struct group *group,
-                          struct model_tensor *out, struct error *err)
-{
-    const struct model_placement *cut = out->placement;
-    uint8_t *digests = arena_alloc(&placer->scratch, cut->slice_count, BUILDER_DIGEST_SIZE, err);
-    bool *differs = NULL, exempt = tensor_is_value(&out->tensor);
-    struct hasher hasher;
-
-    if (!digests)
-        return -1;
-    for (uint32_t i = 0; i < cut->copy_count; i++) {
-        uint32_t slice = cut->holder_slices[i];
-        uint8_t *first = digests + (size_t)slice * BUILDER_DIGEST_SIZE;
-
-        if (cut->holder_copies[i] == cut->slices[slice].first_copy) {
-            memcpy(first, group->pieces[i].digest, BUILDER_DIGEST_SIZE);
-        } else if (!exempt && form_of(placer, &group->pieces[i])->bytes > 0 &&
-                   memcmp(first, group->pieces[i].digest, BUILDER_DIGEST_SIZE) != 0) {
-            if (!differs)
-                differs = arena_alloc(placer->home, cut->slice_count, sizeof *differs, err);
-            if (!differs)
-                return -1;
-            differs[slice] = true;
-        }
-    }
-    hasher_init(&hasher);
-    hasher_add(&hasher, cut->digest.bytes, DIGEST_SIZE);
-    hasher_add(&hasher, digests, (size_t)cut->slice_count * BUILDER_DIGEST_SIZE);
-    out->content = hasher_finish(&hasher);
-    out->slice_differs = differs;
-    out->differs = differs != NULL;
-    return 0;
-}
-
-static int describe_whole(const struct placer *placer, const struct group *group,
+static int describe_whole(const struct placer *placer, const struct piece_group *group,
                           const struct model_placement *cut, struct tensor *out, struct error *err)
 {
     char shape[SHAPE_TEXT_SIZE];
@@ -81,11 +34,13 @@ static int describe_whole(const struct placer *placer, const struct group *group
                           out->name, shape_text(out->shape, shape), dtype_name(out->dtype));
 }
 
-static int store_group(struct placer *placer, const struct group *group, struct model_tensor *out,
-                       struct error *err)
+int place_group(struct placer *placer, const struct piece_group *group, struct model_tensor *out,
+                struct error *err)
 {
     const struct model_placement *cut;
+    const uint64_t **strides = NULL;
     uint64_t *locations;
+    bool has_view = false;
 
     if (placement_table_get(&placer->placements, &group->spec, group->name, placer->builder->files,
                             &cut, err) < 0 ||
@@ -95,17 +50,27 @@ static int store_group(struct placer *placer, const struct group *group, struct 
     if (!locations)
         return -1;
     for (uint32_t i = 0; i < cut->copy_count; i++) {
-        locations[cut->holder_copies[i]] = group->pieces[i].location;
-        out->encrypted |= file_of(placer, &group->pieces[i])->map.encryption != NULL;
+        const struct builder_piece *piece = &group->pieces[i];
+
+        if (piece->strides && !strides &&
+            !(strides = arena_alloc(placer->home, cut->copy_count, sizeof *strides, err)))
+            return -1;
+        if (strides)
+            strides[cut->holder_copies[i]] = piece->strides;
+        locations[cut->holder_copies[i]] = piece->location;
+        has_view |= piece->is_view;
+        out->encrypted |= file_of(placer, piece)->map.encryption != NULL;
     }
     out->placement = cut;
     out->slice_count = cut->slice_count;
     out->slices = cut->slices;
     out->files = cut->files;
     out->locations = locations;
-    out->placement_id =
-        cut->has_unread || out->encrypted ? 0 : endian_load_u64le(cut->digest.bytes) | 1;
-    return compare_copies(placer, group, out, err);
+    out->strides = strides;
+    out->placement_id = cut->has_unread || has_view || out->encrypted
+                            ? 0
+                            : endian_load_u64le(cut->digest.bytes) | 1;
+    return examine_copies(placer, group, out, err);
 }
 
 /* Stores pieces of one form, each of which is the whole tensor. */
@@ -115,13 +80,13 @@ static int store_whole(struct placer *placer, const char *name, const struct bui
     struct placement_holder *holders = arena_alloc(&placer->scratch, count, sizeof *holders, err);
     struct shape whole = form_of(placer, pieces)->shape;
     struct selection all;
-    struct group group = {name, pieces, {whole, &all, 1, holders, count, false, false}};
+    struct piece_group group = {name, pieces, {whole, &all, 1, holders, .holder_count = count}};
 
     if (!holders || selection_whole(whole, &placer->scratch, &all, err) < 0)
         return -1;
     for (size_t i = 0; i < count; i++)
         holders[i].file = pieces[i].file;
-    return store_group(placer, &group, out, err);
+    return place_group(placer, &group, out, err);
 }
 
 /* The form of the lowest rank's piece comes first. */
@@ -184,11 +149,11 @@ static int store_slices(struct placer *placer, const struct builder_tensor *from
     struct placement_holder *holders =
         arena_alloc(&placer->scratch, from->count, sizeof *holders, err);
     struct builder_piece *pieces = arena_alloc(&placer->scratch, from->count, sizeof *pieces, err);
-    struct group group = {
+    struct piece_group group = {
         from->name,
         pieces,
         {placement->whole, placement->slices + first, end - first, holders, 0,
-         placement->overlapping, first > 0},
+         placement->overlapping, .spare = first > 0},
     };
 
     if (!holders || !pieces)
@@ -202,11 +167,11 @@ static int store_slices(struct placer *placer, const struct builder_tensor *from
         holders[at] = (struct placement_holder){pieces[at].file, (uint32_t)(slice - first)};
         group.spec.holder_count++;
     }
-    return store_group(placer, &group, out, err);
+    return place_group(placer, &group, out, err);
 }
 
-static int check_one_type(const struct placer *placer, const struct builder_tensor *from,
-                          struct error *err)
+int place_check_one_type(const struct placer *placer, const struct builder_tensor *from,
+                         struct error *err)
 {
     const struct tensor *first = form_of(placer, from->pieces);
 
@@ -225,111 +190,11 @@ static int check_one_type(const struct placer *placer, const struct builder_tens
     return 0;
 }
 
-static bool recurs_in_another_slice(const struct builder_tensor *from, const uint32_t *slice_of,
-                                    size_t piece)
-{
-    for (size_t i = 0; i < from->count; i++) {
-        if (slice_of[i] != slice_of[piece] && same_bytes(&from->pieces[piece], &from->pieces[i]))
-            return true;
-    }
-    return false;
-}
-
-/* If the pieces look like copies of a whole tensor, one that recurs; else NULL. Ranks may also have
- * gathered only within groups. Where replicas differ, the first rank or the last may be the odd
- * one. */
-static const struct builder_piece *find_repeat(const struct builder_tensor *from,
-                                               const uint32_t *slice_of, bool differs)
-{
-    const struct builder_piece *first = from->pieces, *last = &from->pieces[from->count - 1];
-    bool first_recurs = recurs_in_another_slice(from, slice_of, 0);
-
-    if (first->form != last->form || (!first_recurs && !differs))
-        return NULL;
-    if (recurs_in_another_slice(from, slice_of, from->count - 1))
-        return last;
-    return first_recurs && differs ? first : NULL;
-}
-
-/* Whether to read the tensor's pieces now. One that should be read and cannot is noted. */
-static bool should_read(struct placer *placer, const struct model_tensor *tensor)
-{
-    const struct model_order *order = placer->order;
-
-    if (order->reading == MODEL_READ && (!tensor->encrypted || order->key.size > 0))
-        return true;
-    if (order->reading != MODEL_READ_BEFORE)
-        name_sample_add(&placer->findings->unread, tensor->tensor.name);
-    return false;
-}
-
-static int is_constant(struct placer *placer, const struct builder_piece *piece, bool *out,
-                       struct error *err)
-{
-    uint8_t key[BUILDER_DIGEST_SIZE + sizeof piece->form];
-    struct model_piece stored = {file_of(placer, piece), piece->location};
-    const void *kept;
-
-    memcpy(key, piece->digest, BUILDER_DIGEST_SIZE);
-    memcpy(key + BUILDER_DIGEST_SIZE, &piece->form, sizeof piece->form);
-    *out = table_get(&placer->constants, key, sizeof key, NULL);
-    if (*out)
-        return 0;
-    if (piece_bytes_constant(&placer->bytes, stored, form_of(placer, piece), out, err) < 0)
-        return -1;
-    if (!*out)
-        return 0;
-    kept = arena_copy(&placer->constant_keys, key, sizeof key, err);
-    return kept ? table_put(&placer->constants, kept, sizeof key, 0, err) : -1;
-}
-
-/* Nothing marks a file whose tensors were gathered before they were saved. But real slices repeat
- * each other only while they hold one constant, as a fresh moment or norm weight does. */
-static int examine_slices(struct placer *placer, const struct builder_tensor *from,
-                          const struct layout_placement *placement,
-                          const struct model_tensor *tensor, struct error *err)
-{
-    enum layout_kind kind = layout_kind(placer->builder->layout);
-    const struct builder_piece *repeat;
-    bool constant;
-
-    /* These two state each slice's place beside the slice itself. */
-    if (kind == LAYOUT_DCP || kind == LAYOUT_MINDFORMERS || placer->order->allow_equal_slices ||
-        placement->slice_count < 2 || tensor->tensor.bytes == 0)
-        return 0;
-    name_sample_add(&placer->findings->split, from->name);
-    repeat = placement->sized ? NULL : find_repeat(from, placement->slice_of, tensor->differs);
-    if (!repeat)
-        return 0;
-    name_sample_add(&placer->findings->repeating, from->name);
-    if (!should_read(placer, tensor))
-        return 0;
-    if (is_constant(placer, repeat, &constant, err) < 0)
-        return error_wrap(err, "tensor '%s'", from->name);
-    if (!constant)
-        name_sample_add(&placer->findings->unsplit, from->name);
-    return 0;
-}
-
-/* For slices that share some of their elements, which their digests cannot compare. */
-static int examine_overlaps(struct placer *placer, struct model_tensor *tensor, struct error *err)
-{
-    bool same;
-
-    if (tensor->differs || tensor_is_value(&tensor->tensor) || !should_read(placer, tensor))
-        return 0;
-    if (piece_bytes_agree(&placer->bytes, placer->builder->files, tensor, &same, err) < 0)
-        return error_wrap(err, "tensor '%s'", tensor->tensor.name);
-    tensor->differs = !same;
-    placer->findings->bytes_differ |= !same;
-    return 0;
-}
-
 static int store_cut(struct placer *placer, const struct builder_tensor *from,
                      const struct layout_placement *placement, struct model_tensor *out,
                      struct error *err)
 {
-    if (check_one_type(placer, from, err) < 0 ||
+    if (place_check_one_type(placer, from, err) < 0 ||
         store_slices(placer, from, placement, 0, placement->cover_count, out, err) < 0)
         return -1;
     if (placement->cover_count < placement->slice_count) {

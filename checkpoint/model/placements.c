@@ -82,11 +82,12 @@ static int prove_cover(const struct placement_spec *spec, const char *name,
     if (rc < 0)
         error_prefix(err, "tensor '%s'", name);
     else if (coverage.verdict == COVERAGE_HOLE)
-        rc = error_set_code(err, CODE_INCOMPLETE,
-                            "no file holds %s of tensor '%s', whose shape is %s; upload a rank "
-                            "that does or, if the files hold whole tensors, say layout=replicated",
-                            selection_text(coverage.region, region), name,
-                            shape_text(spec->whole, shape));
+        rc = error_set_code(
+            err, CODE_INCOMPLETE, "no file holds %s of tensor '%s', whose shape is %s; %s",
+            selection_text(coverage.region, region), name, shape_text(spec->whole, shape),
+            spec->described ? "the save is not complete, so upload another"
+                            : "upload a rank that does or, if the files hold whole tensors, say "
+                              "layout=replicated");
     else if (coverage.verdict == COVERAGE_OVERLAP)
         rc = error_set_code(err, CODE_LAYOUT_MISMATCH,
                             "%s and %s hold different slices of tensor '%s' that overlap at %s; "

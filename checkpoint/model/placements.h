@@ -18,6 +18,7 @@ struct placement_spec {
     size_t holder_count;
     bool overlapping; /* Slices share elements on purpose. */
     bool spare;       /* Another cut makes up the tensor, so this one need not cover it. */
+    bool described;   /* No layout made it. The holders are in any order. */
 };
 
 /* A zeroed table is ready once `home` is set. */

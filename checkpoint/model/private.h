@@ -16,6 +16,10 @@ struct model_private {
 /* The `destroy` of a model's `cached`. */
 void model_destroy(struct cached *cached);
 
+/* `files` are those of the tensor's model. */
+struct model_piece model_copy_piece(const struct model_file *files,
+                                    const struct model_tensor *tensor, uint32_t copy);
+
 /* Which files hold which slices of a tensor of some shape. Tensors share it. */
 struct model_placement {
     struct shape whole;

@@ -32,7 +32,7 @@ static int add_names(struct version_names *all, struct index *index, const struc
     struct file_record *record = NULL;
     int rc;
 
-    if (kind != FILE_KIND_CKPT && kind != FILE_KIND_SAFETENSORS)
+    if (!file_kind_holds_weights(kind))
         return 0;
     rc = file_record_load(index, file->seq, &record, err);
     for (size_t i = 0; rc == 0 && i < record->piece_count; i++) {
@@ -99,7 +99,8 @@ static int list_pieces(const struct file_row *file, const struct file_record *re
     *holder = (struct model_file){.path = path, .seq = file->seq, .map = record->map};
     for (size_t i = 0; i < record->piece_count; i++) {
         const struct piece *piece = &record->pieces[i];
-        struct leaf leaf = {.piece = {holder, piece->location}};
+        struct leaf leaf = {.piece = {holder, piece->location, piece->strides},
+                            .name = piece->tensor.name};
 
         tensors[i].name = piece->tensor.name;
         if (step_replace(&tensors[i], leaf_expr(leaf, &piece->tensor, &set->arena, err), err) < 0)

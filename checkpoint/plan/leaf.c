@@ -54,20 +54,35 @@ bool leaf_is_one_piece(const struct leaf *leaf)
             selection_is_whole(source->slices[0].selection, source->tensor.shape));
 }
 
-int leaf_slices(const void *leaf, struct arena *arena, struct program_storage *out,
+int leaf_slices(const void *handle, struct arena *arena, struct program_storage *out,
                 struct error *err)
 {
-    const struct model_tensor *source = ((const struct leaf *)leaf)->source;
-    struct selection *list;
+    const struct leaf *leaf = handle;
+    const struct model_tensor *source = leaf->source;
+    struct selection *slices;
 
+    out->dtype = source ? source->stored_dtype : DTYPE_NONE;
+    if (leaf->piece.file || !source) {
+        out->strides = leaf->piece.strides ? &leaf->piece.strides : NULL;
+        return 0;
+    }
+    if (source->strides) {
+        const uint64_t **strides = arena_alloc(arena, source->slice_count, sizeof *strides, err);
+
+        if (!strides)
+            return -1;
+        for (size_t i = 0; i < source->slice_count; i++)
+            strides[i] = leaf_piece(leaf, i, RANK_NONE).strides;
+        out->strides = strides;
+    }
     if (leaf_is_one_piece(leaf))
         return 0;
-    list = arena_alloc(arena, source->slice_count, sizeof *list, err);
-    if (!list)
+    slices = arena_alloc(arena, source->slice_count, sizeof *slices, err);
+    if (!slices)
         return -1;
     for (size_t i = 0; i < source->slice_count; i++)
-        list[i] = source->slices[i].selection;
-    out->slices = list;
+        slices[i] = source->slices[i].selection;
+    out->slices = slices;
     out->count = source->slice_count;
     return 0;
 }
@@ -79,4 +94,7 @@ void leaf_hash(const void *leaf, struct hasher *hasher)
     hasher_add_text(hasher, own->source ? own->source->tensor.name : NULL);
     hasher_add_text(hasher, own->piece.file ? own->piece.file->path : NULL);
     hasher_add_u64(hasher, own->piece.file ? own->piece.location : 0);
+    /* A square matrix and its transpose start at one location, and have one shape. */
+    if (!own->source && own->piece.strides)
+        hasher_add_text(hasher, own->name);
 }

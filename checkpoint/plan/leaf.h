@@ -12,6 +12,7 @@ struct leaf {
     /* If piece.file is set, the leaf is that one piece. Otherwise it is the source's whole tensor.
      */
     struct model_piece piece;
+    const char *name; /* The piece's, when a file is converted on its own. */
     /* For a piece that is one rank's slice, where it lies in the source; else NULL. */
     const struct selection *place;
     bool unsettled; /* Its copies differ, and no replicas= says which to take. */
@@ -33,7 +34,7 @@ struct model_piece leaf_piece(const struct leaf *leaf, size_t slice, int64_t ran
 bool leaf_is_one_piece(const struct leaf *leaf);
 
 /* A program_slices, and an expr_leaf_hash that tells apart the leaves of one model or file. */
-int leaf_slices(const void *leaf, struct arena *arena, struct program_storage *out,
+int leaf_slices(const void *handle, struct arena *arena, struct program_storage *out,
                 struct error *err);
 void leaf_hash(const void *leaf, struct hasher *hasher);
 

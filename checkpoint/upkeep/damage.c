@@ -120,7 +120,7 @@ static bool is_hit(const struct naming *naming, const struct file_map *map,
     size_t first = 0, end = 0;
 
     if (piece->tensor.bytes > 0)
-        file_map_blob_range(map, piece->location, piece->tensor.bytes, &first, &end);
+        file_map_blob_range(map, piece->location, piece_reach(piece), &first, &end);
     while (first < end &&
            !table_get(&naming->digests, &map->blobs[first].digest, DIGEST_SIZE, NULL))
         first++;
