@@ -37,6 +37,7 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "follow-patch": following.patches,
     "follow-wait": following.waiters,
     "upload": uploads.uploads,
+    "torch-upload": uploads.torch_upload,
     "mindspore-ckpt": conversions.reshard_ckpt,
     "mindspore-safetensors": conversions.reshard_safetensors,
     "mindspore-merge": conversions.merge,

@@ -96,7 +96,7 @@ def _noise() -> NDArray[np.uint64]:
     return np.random.default_rng(0).integers(0, 1 << 64, BLOCK // 8, np.uint64)
 
 
-def _blocks(tensor: Tensor, seed: str) -> Iterator[bytes]:
+def blocks_of(tensor: Tensor, seed: str) -> Iterator[bytes]:
     """Finite values. No two blocks are equal, so none is stored for free."""
     finite = np.uint64(0xBFFF_BFFF_BFFF_BFFF)
     first = zlib.crc32(f"{seed}/{tensor.name}".encode()) << 20
@@ -117,7 +117,7 @@ def share(model: Model, ranks: int) -> Model:
 
 def elements(tensor: Tensor) -> NDArray[np.unsignedinteger[Any]]:
     """The bits of a tensor written with the default seed."""
-    whole = np.frombuffer(b"".join(_blocks(tensor, "")), f"u{WIDTHS[tensor.dtype]}")
+    whole = np.frombuffer(b"".join(blocks_of(tensor, "")), f"u{WIDTHS[tensor.dtype]}")
     return whole.reshape(tensor.shape)
 
 
@@ -135,7 +135,7 @@ def safetensors_header(model: Model) -> bytes:
 def safetensors(model: Model, seed: str = "") -> Iterator[bytes]:
     yield safetensors_header(model)
     for tensor in model:
-        yield from _blocks(tensor, seed)
+        yield from blocks_of(tensor, seed)
 
 
 def stamped(model: Model) -> Iterator[Block]:

@@ -4,8 +4,9 @@ import os
 import resource
 from collections.abc import Iterator
 from dataclasses import replace
+from pathlib import Path
 
-from bench import measure, models
+from bench import measure, models, torch_file
 from bench.measure import Comparison, Result, Sample, stated
 from bench.stage import LLAMA, Stage
 
@@ -28,6 +29,26 @@ def _dd(stage: Stage) -> Sample:
     target.unlink()
     os.sync()
     return sample
+
+
+def torch_upload(stage: Stage) -> Iterator[Result]:
+    archive = torch_file.write(stage.folder / "model.pt", stage.model)
+
+    with stage.empty_ckptd() as server:
+
+        def upload(source: Path) -> Sample:
+            stage.prepare(source)
+            sample = server.upload({f"{RUN}/v1": source})
+            if server.call("GET", f"{RUN}/v1")["tensor_count"] != len(stage.model):
+                raise RuntimeError(f"the tensors of {source.name} were not read")
+            server.forget("up")
+            return sample
+
+        ours, plain = measure.interleave(
+            stage.rounds * 3, lambda: upload(archive), lambda: upload(stage.original)
+        )
+    archive.unlink()
+    yield Comparison("uploading a `.pt`", "a safetensors upload", 0.9, ours, plain)
 
 
 def uploads(stage: Stage) -> Iterator[Result]:

@@ -7,6 +7,7 @@
 #include "base/glob.h"
 #include "base/name_sample.h"
 #include "base/text.h"
+#include "checkpoint/record/file_record.h"
 #include "checkpoint/survey/mindspore.h"
 #include "checkpoint/survey/paths.h"
 
@@ -152,7 +153,7 @@ int indexes_check(const struct survey_input *in, const struct shard_index *index
         const char *name = index->map.files[i];
         const struct file_row *file = input_find(in, path_beside(index, name, path));
 
-        if (index->of_pickles && file && !input_is_pytorch(file))
+        if (index->of_pickles && file && file_kind_from_name(file->format) != FILE_KIND_TORCH)
             return error_set(err, ERROR_BAD_FORMAT, "%s names %s, whose tensors were not read",
                              index->path, name);
         if ((index->of_pickles || path_promises_weights(name)) && !file && input_admits(in, path))

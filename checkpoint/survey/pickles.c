@@ -1,5 +1,6 @@
 #include "checkpoint/survey/pickles.h"
 
+#include <inttypes.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -257,4 +258,16 @@ struct candidate *pickles_choose_main(const struct survey_input *in,
     if (first->stem && !first->variant[0])
         return first;
     return has_others || has_unread_rival(in, first) ? NULL : first;
+}
+
+int pickles_check_shards(const struct candidate *candidate, struct error *err)
+{
+    struct shard_number shard;
+
+    if (!candidate->pickled || candidate->index || candidate->ranked ||
+        !hf_read_shard_number(candidate_path(candidate), &shard) ||
+        candidate->file_count >= shard.total)
+        return 0;
+    return error_set(err, ERROR_BAD_FORMAT, "only %zu of its %" PRIu64 " shards were read",
+                     candidate->file_count, shard.total);
 }

@@ -22,6 +22,9 @@ int pickles_add(const struct survey_input *in, struct index_list *indexes, struc
 struct candidate *pickles_choose_main(const struct survey_input *in,
                                       const struct candidate_list *list);
 
+/* Refuses, as ERROR_BAD_FORMAT, numbered shards of which one was not read. */
+int pickles_check_shards(const struct candidate *candidate, struct error *err);
+
 /* Whether the file is PyTorch's, and is hidden, a leftover or named as training state. */
 bool pickles_is_aside(const struct file_row *file);
 

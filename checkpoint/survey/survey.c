@@ -242,6 +242,8 @@ int survey_check_names(const struct survey *survey, const struct candidate *cand
              mindspore_check_part(&in, file->row->path, err) < 0))
             return -1;
     }
+    if (!in.glob && !in.allows_missing && pickles_check_shards(candidate, err) < 0)
+        return -1;
     return steps_check(candidate, err);
 }
 

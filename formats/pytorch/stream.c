@@ -186,8 +186,6 @@ static int check_tensors(const struct torch_tensors *found, struct error *err)
     for (const struct torch_tensor *at = found->tensors; at < found->tensors + found->count; at++) {
         if (at->refusal)
             return error_set(err, ERROR_BAD_FORMAT, "'%.200s' %s", at->tensor.name, at->refusal);
-        if (!at->contiguous && at->tensor.bytes > 0)
-            return error_set(err, ERROR_BAD_FORMAT, "'%.200s' has strides", at->tensor.name);
         if (at->tensor.bytes > room)
             return error_set(err, ERROR_TOO_LARGE,
                              "with '%.200s', its tensors are more than %d times as large as their "

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from support import cipher, ckpt, records, st
+from support import cipher, ckpt, records, st, torch_files
 from support.server import Server
 from support.tensors import patterned
 
@@ -77,6 +77,18 @@ def tar_seeds():
     return {label: archive(form, "./" + "folder/" * 15 + "file") for label, form in forms.items()}
 
 
+def torch_seeds():
+    grid = patterned("grid", (3, 4))
+    state = TENSORS | {"views": [grid.T, grid[1:, ::2], grid[2, 1:2]], "epoch": 3}
+    return {
+        "zip": torch_files.dumps(state),
+        "sized": torch_files.dumps(state, sized=True),
+        "zip64": torch_files.dumps(state, zip64=True),
+        "run": b"".join(torch_files.dumps(item) for item in (grid.T, "text", grid)),
+        "legacy": torch_files.dumps_legacy(state),
+    }
+
+
 def config_seeds():
     sizes = {"hidden_size": 8, "intermediate_size": 8, "vocab_size": 12, "num_hidden_layers": 2}
     base = sizes | {"num_attention_heads": 4, "num_key_value_heads": 2, "dtype": "bfloat16"}
@@ -102,6 +114,7 @@ def record_seeds():
         try:
             server.put("r/ckpt", ckpt_seeds()["plain"])
             server.put("r/safetensors", st.dumps(TENSORS | large, {"format": "pt"}))
+            server.put("r/torch", torch_seeds()["zip"])
             server.put("r/sealed", encrypted_seeds()["aes-cbc"], headers=cipher.KEY_HEADER)
         finally:
             server.stop()
@@ -116,7 +129,7 @@ def record_seeds():
 
 
 def main():
-    containers = (ckpt_seeds, safetensors_seeds, encrypted_seeds, tar_seeds)
+    containers = (ckpt_seeds, safetensors_seeds, encrypted_seeds, tar_seeds, torch_seeds)
     for make in (*containers, config_seeds, record_seeds):
         folder = Path(__file__).parent / "corpus" / make.__name__.removesuffix("_seeds")
         folder.mkdir(parents=True, exist_ok=True)

@@ -45,6 +45,8 @@ static int on_data(void *context, struct bytes bytes, struct error *err)
     struct transcript *out = context;
 
     assert(out->is_open);
+    if (out->storage_count > 0)
+        return on_stream(context, bytes, err);
     if (buffer_append(&out->tensors[out->tensor_count - 1].content, bytes.data, bytes.size, err) <
         0)
         return -1;
@@ -73,6 +75,59 @@ static int on_end(void *context, const struct tensor *tensor, struct error *err)
     return buffer_printf(&out->log, err, "tensor %s %s %s flags=%u bytes=%" PRIu64 "\n",
                          tensor->name, dtype_name(tensor->dtype), shape_text(tensor->shape, shape),
                          tensor->flags, tensor->bytes);
+}
+
+static void check_view(const struct parser_view *view, uint64_t size)
+{
+    const struct tensor *tensor = &view->tensor;
+    uint64_t bytes = 0, reach = tensor->bytes, width = dtype_bits(tensor->dtype) / 8;
+    bool fits = shape_bytes(tensor->shape, tensor->dtype, &bytes);
+
+    assert(fits && bytes == tensor->bytes && width > 0 && tensor->shape.ndim <= LIMIT_DIMS);
+    assert(text_is_utf8(tensor->name, strlen(tensor->name)));
+    if (view->strides) {
+        assert(bytes > 0);
+        reach = width;
+        for (uint32_t dim = 0; dim < tensor->shape.ndim; dim++) {
+            fits = checked_mul(tensor->shape.dims[dim] - 1, view->strides[dim], &bytes) &&
+                   checked_mul(bytes, width, &bytes) && checked_add(reach, bytes, &reach);
+            assert(fits);
+        }
+    }
+    assert(view->offset <= size && reach <= size - view->offset);
+}
+
+static int on_storage(void *context, uint64_t size, const struct parser_view *views, size_t count,
+                      struct error *err)
+{
+    struct transcript *out = context;
+    char shape[SHAPE_TEXT_SIZE];
+
+    assert(!out->is_open);
+    out->is_open = true;
+    out->storage_count++;
+    for (size_t i = 0; i < count; i++) {
+        const struct tensor *tensor = &views[i].tensor;
+
+        check_view(&views[i], size);
+        assert(i == 0 || views[i - 1].offset <= views[i].offset);
+        if (buffer_printf(&out->log, err, "view %s %s %s at %" PRIu64 "\n", tensor->name,
+                          dtype_name(tensor->dtype), shape_text(tensor->shape, shape),
+                          views[i].offset) < 0)
+            return -1;
+    }
+    out->member_end = count ? out->stream.size + size : 0;
+    return buffer_printf(&out->log, err, "storage from %zu\n", out->stream.size);
+}
+
+static int on_storage_end(void *context, struct error *err)
+{
+    struct transcript *out = context;
+
+    assert(out->is_open);
+    out->is_open = false;
+    out->has_short_storage |= out->member_end && out->member_end != out->stream.size;
+    return buffer_printf(&out->log, err, "storage to %zu\n", out->stream.size);
 }
 
 static int on_metadata(void *context, struct bytes key, struct bytes value, struct error *err)
@@ -124,8 +179,8 @@ static uint8_t *next_push(struct bytes *input, struct cutting *cutting, size_t *
 int transcript_parse(struct transcript *out, enum file_type content, struct bytes key,
                      struct bytes input, struct cutting cutting, struct error *err)
 {
-    struct parser_sink sink = {out,    on_stream,   on_begin, on_data,
-                               on_end, on_metadata, on_frame, on_warning};
+    struct parser_sink sink = {out,        on_stream,      on_begin,    on_data,  on_end,
+                               on_storage, on_storage_end, on_metadata, on_frame, on_warning};
     struct parser *parser = NULL;
     int rc = parser_new(content, key, &sink, &parser, err);
 
@@ -139,6 +194,10 @@ int transcript_parse(struct transcript *out, enum file_type content, struct byte
     if (rc == 0)
         rc = parser_finish(parser, &out->summary, err);
     parser_free(parser);
+    if (rc == 0 && out->summary.torch.unread[0])
+        rc = buffer_printf(&out->log, err, "unread: %s\n", out->summary.torch.unread);
+    else
+        assert(rc < 0 || !out->has_short_storage);
     assert(rc < 0 || !out->is_open);
     assert(rc < 0 || content == FILE_TYPE_ENCRYPTED || bytes_equal(bytes_in(&out->stream), input));
     return rc;

@@ -31,7 +31,8 @@ struct transcript {
     size_t frame_count, frame_capacity;
     struct parser_summary summary;
     struct arena arena;
-    bool is_open;
+    size_t storage_count;
+    bool is_open, has_short_storage;
     uint64_t member_end;
 };
 
