@@ -39,3 +39,10 @@ def test_a_clean_install_pushes_and_pulls(server, tmp_path, origin):
     run("env/bin/ckptctl", "pull", "r/latest", "out", **options)
     assert (tmp_path / "out/model.safetensors").read_bytes() == model
     assert list((tmp_path / "env").rglob("ckptd/py.typed"))
+
+    # vLLM does not catch what a plug-in raises, and other releases lack the modules that it needs.
+    (tmp_path / "vllm.py").touch()
+    script = "import importlib.metadata as m; [p] = m.entry_points(group='vllm.general_plugins')"
+    with (tmp_path / "log").open("w") as log:
+        run("env/bin/python", "-c", f"{script}; p.load()()", stderr=log, **options)
+    assert "load format ckptd is not available" in (tmp_path / "log").read_text()
