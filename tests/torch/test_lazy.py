@@ -186,6 +186,8 @@ def test_a_write_into_a_copy_reaches_its_views_and_nothing_else(lazy):
         "t.numpy().tolist()",
         "t[1, 2].item()",
         "t.sum(0).tolist()",
+        "f'{t[1, 2]:.1f}'",
+        "t.as_strided((3, 5), (2, 7)).tolist()",
         "pickle.loads(pickle.dumps(t)).tolist()",
         "copy.deepcopy(t).tolist()",
         "torch.from_dlpack(t).tolist()",

@@ -7,6 +7,7 @@ A write into a stored tensor raises. A write into a copy of one, or taking its a
 whole copy, which is from then on ordinary memory for every view of it.
 """
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -141,6 +142,9 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
     def __reduce_ex__(self, protocol: Any) -> Any:
         return self.fetch().clone().__reduce_ex__(protocol)
 
+    def __format__(self, spec: str) -> str:
+        return repr(self) if self.dim() else format(self.fetch(), spec)
+
     def __repr__(self) -> str:
         return f"LazyTensor({self.stored_name!r}, shape={list(self.shape)}, dtype={self.dtype})"
 
@@ -160,6 +164,12 @@ class LazyTensor(torch.Tensor):  # type: ignore[misc]
         return _run_on_values(func, args, kwargs)
 
 
+def _mode_of(base: torch.Tensor) -> contextlib.AbstractContextManager[None]:
+    """PyTorch wants a view to be an inference tensor exactly if its base is one."""
+    differs = base.is_inference() != torch.is_inference_mode_enabled()
+    return torch.inference_mode(base.is_inference()) if differs else contextlib.nullcontext()
+
+
 def _run_on_values(func: Operation, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     written = [arg for arg in written_arguments(func, args, kwargs) if isinstance(arg, LazyTensor)]
     for tensor in written:
@@ -168,9 +178,11 @@ def _run_on_values(func: Operation, args: Sequence[Any], kwargs: dict[str, Any])
                 f"{func} would change the stored tensor {tensor.stored_name!r}; clone it first"
             )
         tensor.in_memory()
-    # The result of a view must go on sharing its argument's memory.
-    values = LazyTensor.in_memory if func.is_view else LazyTensor.fetch
-    args, kwargs = tree_map_only(LazyTensor, values, (args, kwargs))
+    if func.is_view:
+        # The result must go on sharing its argument's memory.
+        with _mode_of(args[0]):
+            return func(*tree_map_only(LazyTensor, LazyTensor.in_memory, args), **kwargs)
+    args, kwargs = tree_map_only(LazyTensor, LazyTensor.fetch, (args, kwargs))
     result = func(*args, **kwargs)
     return written[0] if len(written) == 1 and isinstance(result, torch.Tensor) else result
 
@@ -181,9 +193,7 @@ def _is_lazy(value: object) -> bool:
 
 def _view(func: Operation, tensor: LazyTensor, *args: Any, **kwargs: Any) -> Any:
     def wrap(meta: torch.Tensor) -> LazyTensor:
-        if tensor.is_inference() == torch.is_inference_mode_enabled():
-            return LazyTensor(tensor._shared, meta, tensor.device)
-        with torch.inference_mode(tensor.is_inference()):
+        with _mode_of(tensor):
             return LazyTensor(tensor._shared, meta, tensor.device)
 
     result = func(tensor._meta, *args, **kwargs)
