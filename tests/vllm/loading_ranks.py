@@ -12,11 +12,16 @@ from ckptd.transport import Transport
 
 def start(rank, job):
     """The config is made once and sent to the ranks, as in an engine."""
-    configs = [pickle.dumps(engine.plugin_config(job)) if rank == 0 else None]
+    try:
+        configs = [pickle.dumps(engine.plugin_config(job)) if rank == 0 else None]
+    except ckptd.Error as error:
+        configs = [error]
     if rank == 0 and "then_tag" in job:
         for reference, tag in job["then_tag"]:
             ckptd.Client().tag(reference, tag)
     torch.distributed.broadcast_object_list(configs)
+    if isinstance(configs[0], ckptd.Error):
+        raise configs[0]
     return pickle.loads(configs[0])
 
 

@@ -88,6 +88,13 @@ def results(client, run_ranks, home):
     jobs["moving"] = {"folder": str(home / "qwen3"), "run": "moving", "revision": "prod", "tp": 2}
     jobs["moving"]["then_tag"] = [("moving/v2", "prod")]
 
+    several = shutil.copytree(home / "qwen3", home / "several")
+    for name, changes in {"same": {}, "other": {"rms_norm_eps": 0.5}}.items():
+        model_types.write(several / name, "qwen3", step=name, **changes)
+        jobs[name] = {"folder": str(several / name), "run": "several", "tp": 2}
+        jobs[name]["extra"] = {"model": name}
+    client.push(several, "several/v1")
+
     trained = model_types.write(home / "trained", "qwen3", step="trained")
     upload_as_training_ranks(client, trained)
     extra = {"config": "moving/base", "name_map": "to-hf", "dtype": "bf16", "include": "net.*"}
@@ -134,6 +141,12 @@ def test_a_tag_that_moves_during_the_start_changes_nothing(results, client):
     names, first = results["moving"][1]["names"], client.manifest("moving/v1")["id"]
     assert client.manifest("moving/prod")["version"] == "v2"
     assert (names["revision"], names["tokenizer_revision"]) == (first, first)
+
+
+def test_one_of_several_models_is_never_served_with_the_config_of_another(results):
+    assert_loaded(results["same"])
+    for rank in results["other"]:
+        assert rank["error"].startswith("DoesNotFit") and "rms_norm_eps" in rank["error"]
 
 
 def test_a_sharded_training_checkpoint_is_served_with_a_borrowed_config(results, client):

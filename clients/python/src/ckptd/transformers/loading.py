@@ -4,18 +4,19 @@ import copy
 import tempfile
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from ckptd.client import Client
+from ckptd.configs import CONFIG, files_beside_config
 from ckptd.errors import DoesNotFit, Error
 from ckptd.lazy import LazyTensor, Source, lazy_tensors
 from ckptd.output import brief
 
-_CONFIG, _GENERATION_CONFIG = "config.json", "generation_config.json"
+_GENERATION_CONFIG = "generation_config.json"
 
 
 class _Sliceable:
@@ -41,19 +42,15 @@ def _read_configs(source: Source) -> tuple[Any, Any]:
     """Those beside the model's weights, or nearest above. There may be none for generation."""
     reference = source.view.get("config") or source.reference
     chosen = None if source.view.get("config") else source.view.get("model")
-    manifest = source.client.manifest(reference)
-    paths = {file["path"] for file in manifest["files"]}
-    models = [m for m in manifest["models"] if (m["name"] == chosen if chosen else m["main"])]
-    above = PurePosixPath(models[0]["files"][0] if models else _CONFIG).parents
-    folder = next((folder for folder in above if str(folder / _CONFIG) in paths), None)
-    if folder is None:
-        raise Error(f'{reference} has no {_CONFIG}; borrow one with config="RUN/VERSION"')
+    if not (files := files_beside_config(source.client, reference, chosen)):
+        raise Error(f'{reference} has no {CONFIG}; borrow one with config="RUN/VERSION"')
     with tempfile.TemporaryDirectory() as home:
-        names = [name for name in (_CONFIG, _GENERATION_CONFIG) if str(folder / name) in paths]
-        for name in names:
-            Path(home, name).write_bytes(source.client.read_file(reference, str(folder / name)))
+        for name in files.keys() & {CONFIG, _GENERATION_CONFIG}:
+            Path(home, name).write_bytes(source.client.read_file(reference, files[name]))
         config = transformers.AutoConfig.from_pretrained(home, trust_remote_code=False)
-        return config, transformers.GenerationConfig.from_pretrained(home) if names[1:] else None
+        if _GENERATION_CONFIG not in files:
+            return config, None
+        return config, transformers.GenerationConfig.from_pretrained(home)
 
 
 def _chosen_class(auto_class: Any, config: Any) -> tuple[Any, Any]:

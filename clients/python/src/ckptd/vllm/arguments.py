@@ -12,7 +12,8 @@ from vllm.engine.arg_utils import EngineArgs
 
 from ckptd import names
 from ckptd.client import Client
-from ckptd.errors import Error, NotCommitted
+from ckptd.configs import changed_setting, read_settings
+from ckptd.errors import DoesNotFit, Error, NotCommitted
 from ckptd.vllm import NAME
 from ckptd.vllm.options import Options
 
@@ -28,6 +29,16 @@ def _committed(client: Client, reference: str) -> str:
     if not manifest["id"]:
         raise NotCommitted(f"{reference} is still open; commit it before serving it")
     return f"{names.split(reference)[0]}/{manifest['id']}"
+
+
+def _check_config(client: Client, reference: str, model: str) -> None:
+    """The hub gives vLLM the main model's config, whichever model the weights come from."""
+    own, main = (read_settings(client, reference, name) for name in (model, None))
+    if key := changed_setting(own, main):
+        raise DoesNotFit(
+            f"the model {model} of {reference} has another {key} than the config.json that vLLM "
+            "reads; push that model's folder as a version of its own"
+        )
 
 
 def _pin(args: Any) -> None:
@@ -46,6 +57,8 @@ def _pin(args: Any) -> None:
         extra = {**args.model_loader_extra_config, "weights": weights}
         if "config" in options.view:
             extra["config"] = served = _committed(client, options.view["config"])
+        elif "model" in options.view:
+            _check_config(client, weights, options.view["model"])
     run, version = names.split(served)
     if args.tokenizer in (None, args.model) and args.tokenizer_revision in (None, args.revision):
         args.tokenizer, args.tokenizer_revision = run, version

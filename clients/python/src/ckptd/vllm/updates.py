@@ -9,7 +9,6 @@ replies that it leaves unread would answer later calls. So the ranks tell each o
 and only the last one raises.
 """
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,13 +21,10 @@ from vllm.distributed.weight_transfer.base import (
     WeightTransferUpdateInfo,
 )
 
-from ckptd.client import Client
-from ckptd.errors import DoesNotFit, Error, ServerError
+from ckptd.configs import Settings, changed_setting, read_settings
+from ckptd.errors import DoesNotFit, Error
 from ckptd.lazy import Source
 from ckptd.vllm.loader import Loader, Sources, logger
-
-# Saving a model again changes these, and nothing that the engine computes.
-_INERT_SETTINGS = {"transformers_version", "_name_or_path", "use_cache"}
 
 
 @dataclass
@@ -61,16 +57,6 @@ def _failure_of(work: Callable[[], object]) -> str | None:
     return None
 
 
-def _settings(client: Client, reference: str) -> dict[str, Any] | None:
-    try:
-        settings = json.loads(client.read_file(reference, "config.json"))
-    except ServerError as error:
-        if error.status != 404:
-            raise
-        return None
-    return {key: value for key, value in settings.items() if key not in _INERT_SETTINGS}
-
-
 def _form(entry: dict[str, Any] | None) -> str:
     return f"{entry['dtype']} {entry['shape']}" if entry else "absent"
 
@@ -95,9 +81,9 @@ class UpdateEngine(WeightTransferEngine):  # type: ignore[misc]
         self._loader.options = replace(self._loader.options, weights=reference)
         return self._loader.open_sources(self.model, self.model_config)
 
-    def _settings_of(self, reference: str) -> dict[str, Any] | None:
-        borrowed = "config" in self._loader.options.view
-        return None if borrowed else _settings(self._loader.client, reference)
+    def _settings_of(self, reference: str) -> Settings | None:
+        client, view = self._loader.client, self._loader.options.view
+        return None if "config" in view else read_settings(client, reference, view.get("model"))
 
     def _check_fit(self, source: Source) -> None:
         for name in sorted(self._tensors.keys() | source.tensors.keys()):
@@ -107,11 +93,7 @@ class UpdateEngine(WeightTransferEngine):  # type: ignore[misc]
                     f"the tensor {name} is {new} in {source.reference}, but {old} in the version "
                     "that the engine started from; start a new engine for it"
                 )
-        first, settings = self._settings, self._settings_of(source.reference)
-        if first is not None and settings is not None and first != settings:
-            key = min(
-                key for key in first | settings if first.get(key, ()) != settings.get(key, ())
-            )
+        if key := changed_setting(self._settings, self._settings_of(source.reference)):
             raise DoesNotFit(
                 f"the config.json of {source.reference} changes {key}; start a new engine for it"
             )
