@@ -3,6 +3,7 @@
 import importlib
 import json
 import os
+import statistics
 import subprocess
 import sys
 from collections.abc import Iterator
@@ -26,8 +27,15 @@ ON_A_CPU = {
     "GLOO_SOCKET_IFNAME": "lo",
     "OMP_NUM_THREADS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+}
+# By default the streamer opens more connections than MinIO can feed on a few cores. It drops those
+# that stall for three seconds, and then waits to try again or fails.
+STREAMER = {
     "AWS_EC2_METADATA_DISABLED": "true",
     "RUNAI_STREAMER_S3_USE_VIRTUAL_ADDRESSING": "0",
+    "RUNAI_STREAMER_CONCURRENCY": "1",
+    "RUNAI_STREAMER_S3_MAX_CONNECTIONS": "4",
+    "RUNAI_STREAMER_S3_REQUEST_TIMEOUT_MS": "120000",
 }
 
 
@@ -58,16 +66,21 @@ def start_up(stage: Stage) -> Iterator[Result]:
             files = {f"{VERSION}/files/{file.name}": file for file in (stage.original, config)}
             server.upload(files, f"{VERSION}/commit")
             env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-            env |= ON_A_CPU | objects.keys
+            env |= ON_A_CPU | STREAMER | objects.keys
             env |= {"AWS_ENDPOINT_URL": objects.url, "AWS_REGION": services.REGION}
             env |= {"CKPTD_URL": server.url(""), "HF_ENDPOINT": server.url("/hub")}
             env |= {"HF_HOME": str(folder / "hf"), "PYTHONPATH": f"{SOURCE}:{ROOT}"}
             arguments = [str(folder), "served", f"s3://{BUCKET}/served", str(stage.rounds)]
+            arguments += map(str, [*server.pids(), objects.process.pid])
             command = [str(stage.vllm), "-m", "bench.vllm_ranks", *arguments]
             printed = subprocess.check_output(command, env=env, text=True)
     finally:
         objects.stop()
     seconds = json.loads(printed.splitlines()[-1])
-    samples = {side: [Sample(taken, 1, 0) for taken in seconds[side]] for side in seconds}
+    samples = {side: [Sample(taken, 1, cpu) for taken, cpu in seconds[side]] for side in seconds}
+    cpu = {side: statistics.median(sample.cpu for sample in samples[side]) for side in samples}
     for side, peer in PEERS.items():
-        yield Comparison("vLLM's ranks loaded, TP 2", peer, 1.5, samples["ckptd"], samples[side])
+        note = f"CPU of the ranks and the server: {cpu['ckptd']:.1f} s / {cpu[side]:.1f} s"
+        yield Comparison(
+            "vLLM's ranks loaded, TP 2", peer, 1.5, samples["ckptd"], samples[side], note
+        )

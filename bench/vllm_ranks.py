@@ -1,7 +1,8 @@
-"""Run by a Python that has vLLM: vllm_ranks.py FOLDER RUN S3_URL ROUNDS
+"""Run by a Python that has vLLM: vllm_ranks.py FOLDER RUN S3_URL ROUNDS SERVER_PID...
 
-Two ranks load one model in three ways. Prints, as JSON, the seconds until both ranks have loaded.
-FOLDER holds the config. The engine's start and the building of its model are not timed.
+Two ranks load one model in three ways. Prints, as JSON, the seconds until both ranks have loaded,
+and the CPU seconds of the ranks and the servers. FOLDER holds the config. The engine's start and
+the building of its model are not timed.
 """
 
 import json
@@ -28,7 +29,7 @@ from vllm.model_executor.models.llama import LlamaForCausalLM
 from vllm.utils.torch_utils import set_default_torch_dtype
 
 import ckptd.vllm
-from bench import machine
+from bench import machine, measure
 
 RANKS = 2
 
@@ -44,7 +45,9 @@ def _config(model: str, load_format: str) -> Any:
     ).create_engine_config()
 
 
-def _rank_main(rank: int, home: str, folder: str, run: str, s3: str, rounds: int) -> None:
+def _rank_main(
+    rank: int, home: str, folder: str, run: str, s3: str, rounds: int, servers: list[int]
+) -> None:
     configs = {
         "ckptd": _config(run, "ckptd"),
         "hub": _config(folder, "safetensors"),
@@ -57,7 +60,8 @@ def _rank_main(rank: int, home: str, folder: str, run: str, s3: str, rounds: int
         initialize_model_parallel(RANKS)
         model = initialize_model(vllm_config=configs["hub"])
     size = RANKS * sum(parameter.nbytes for parameter in model.parameters())
-    seconds: dict[str, list[float]] = {side: [] for side in configs}
+    pids = [*servers, *measure.family(os.getppid())]
+    seconds: dict[str, list[tuple[float, float]]] = {side: [] for side in configs}
     sums = set()
     for number in range(rounds + 1):
         for turn in range(len(configs)):
@@ -69,7 +73,7 @@ def _rank_main(rank: int, home: str, folder: str, run: str, s3: str, rounds: int
                 os.sync()
                 machine.prime_memory(size)
             torch.distributed.barrier()
-            start = time.perf_counter()
+            start, cpu = time.perf_counter(), measure.cpu_seconds(pids)
             if side == "hub":
                 if rank == 0:
                     huggingface_hub.snapshot_download(run, local_dir=pulled)
@@ -77,8 +81,9 @@ def _rank_main(rank: int, home: str, folder: str, run: str, s3: str, rounds: int
             with set_current_vllm_config(config := configs[side]):
                 get_model_loader(config.load_config).load_weights(model, config.model_config)
             torch.distributed.barrier()
+            taken = time.perf_counter() - start, measure.cpu_seconds(pids) - cpu
             # The first round fills every server's page cache.
-            seconds[side] += [time.perf_counter() - start] if number else []
+            seconds[side] += [taken] if number else []
             sums.add(
                 tuple(zlib.crc32(p.data.view(torch.uint8).numpy()) for p in model.parameters())
             )
@@ -88,18 +93,20 @@ def _rank_main(rank: int, home: str, folder: str, run: str, s3: str, rounds: int
         Path(home, "seconds").write_text(json.dumps(seconds))
 
 
-def main(folder: str, run: str, s3: str, rounds: int) -> None:
+def main(folder: str, run: str, s3: str, rounds: int, servers: list[int]) -> None:
     ckptd.vllm.register()
     ModelRegistry.register_model("LlamaForCausalLM", LlamaForCausalLM)
     with (
         tempfile.TemporaryDirectory(dir=folder) as home,
         multiprocessing.get_context("fork").Pool(RANKS) as pool,
     ):
-        work = partial(_rank_main, home=home, folder=folder, run=run, s3=s3, rounds=rounds)
+        work = partial(
+            _rank_main, home=home, folder=folder, run=run, s3=s3, rounds=rounds, servers=servers
+        )
         # The first failure ends the pool, since the other rank would wait for ever.
         list(pool.imap_unordered(work, range(RANKS)))
         print(Path(home, "seconds").read_text())
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]))
+    main(sys.argv[1], sys.argv[2], sys.argv[3], int(sys.argv[4]), [*map(int, sys.argv[5:])])
