@@ -6,10 +6,9 @@
 
 #include "base/checked.h"
 #include "reshard/cast.h"
-#include "reshard/gather.h"
+#include "reshard/expr_node.h"
 
-/* Allocates a copy of `node`, with the size that follows from its shape and dtype. */
-static const struct expr *make(struct expr node, struct arena *arena, struct error *err)
+const struct expr *expr_node_make(struct expr node, struct arena *arena, struct error *err)
 {
     struct expr *expr;
 
@@ -27,13 +26,13 @@ static const struct expr *make(struct expr node, struct arena *arena, struct err
     return expr;
 }
 
-static const struct expr *refuse(const char *reason, struct error *err)
+const struct expr *expr_node_refuse(const char *reason, struct error *err)
 {
     error_record(err, CODE_IMPOSSIBLE, "%s", reason);
     return NULL;
 }
 
-static bool is_array(const struct expr *expr)
+bool expr_node_is_array(const struct expr *expr)
 {
     return expr->type.dtype != DTYPE_STR && !tensor_is_opaque(&expr->type);
 }
@@ -45,26 +44,25 @@ const struct expr *expr_stored(const struct tensor *stored, const void *leaf, st
 
     node.type.name = NULL;
     node.type.flags &= ~(uint32_t)TENSOR_WIDE_BF16;
-    return make(node, arena, err);
+    return expr_node_make(node, arena, err);
 }
 
-/* A constant with the dtype and flags of `like`. */
-static const struct expr *make_constant(struct tensor like, struct shape shape, const void *data,
-                                        struct arena *arena, struct error *err)
+const struct expr *expr_node_constant(struct tensor like, struct shape shape, const void *data,
+                                      struct arena *arena, struct error *err)
 {
     struct expr node = {.op = EXPR_CONSTANT, .type = like, .constant = data};
 
-    return shape_copy(shape, arena, &node.type.shape, err) < 0 ? NULL : make(node, arena, err);
+    return shape_copy(shape, arena, &node.type.shape, err) < 0 ? NULL
+                                                               : expr_node_make(node, arena, err);
 }
 
 const struct expr *expr_constant(enum dtype dtype, struct shape shape, const void *data,
                                  struct arena *arena, struct error *err)
 {
-    return make_constant((struct tensor){.dtype = dtype}, shape, data, arena, err);
+    return expr_node_constant((struct tensor){.dtype = dtype}, shape, data, arena, err);
 }
 
-/* The first dimension from `dim` on whose length is not 1, or ndim. */
-static uint32_t next_long(struct shape shape, uint32_t dim)
+uint32_t expr_node_next_long(struct shape shape, uint32_t dim)
 {
     while (dim < shape.ndim && shape.dims[dim] == 1)
         dim++;
@@ -83,15 +81,16 @@ const struct expr *expr_reshape(const struct expr *in, struct shape shape, struc
 
     struct expr node = {.op = EXPR_RESHAPE, .type = in->type, .input = in};
     struct shape old = in->type.shape;
-    uint32_t from = next_long(old, 0), to = next_long(shape, 0);
+    uint32_t from = expr_node_next_long(old, 0), to = expr_node_next_long(shape, 0);
 
     while (from < old.ndim && to < shape.ndim && old.dims[from] == shape.dims[to]) {
-        from = next_long(old, from + 1);
-        to = next_long(shape, to + 1);
+        from = expr_node_next_long(old, from + 1);
+        to = expr_node_next_long(shape, to + 1);
     }
-    if (from < old.ndim || to < shape.ndim || !is_array(in))
-        return refuse("a reshape can only add or drop dimensions of length 1", err);
-    return shape_copy(shape, arena, &node.type.shape, err) < 0 ? NULL : make(node, arena, err);
+    if (from < old.ndim || to < shape.ndim || !expr_node_is_array(in))
+        return expr_node_refuse("a reshape can only add or drop dimensions of length 1", err);
+    return shape_copy(shape, arena, &node.type.shape, err) < 0 ? NULL
+                                                               : expr_node_make(node, arena, err);
 }
 
 static const struct expr *skip_reshape(const struct expr *expr)
@@ -99,16 +98,29 @@ static const struct expr *skip_reshape(const struct expr *expr)
     return expr->op == EXPR_RESHAPE ? expr->input : expr;
 }
 
+static bool moves_elements(const struct expr *expr)
+{
+    return expr->op == EXPR_STRIDE || expr->op == EXPR_TRANSPOSE;
+}
+
+/* The first concatenation, part or constant on the way down. */
+static const struct expr *skip_to_parts(const struct expr *expr)
+{
+    while (expr->op == EXPR_RESHAPE || moves_elements(expr))
+        expr = expr->input;
+    return expr;
+}
+
 size_t expr_part_count(const struct expr *expr)
 {
-    expr = skip_reshape(expr);
+    expr = skip_to_parts(expr);
     return expr->op == EXPR_CONCAT ? expr->part_count : expr->op != EXPR_CONSTANT;
 }
 
 static const struct expr *part_expr(const struct expr *expr, size_t index)
 {
     assert(index < expr_part_count(expr));
-    expr = skip_reshape(expr);
+    expr = skip_to_parts(expr);
     return expr->op == EXPR_CONCAT ? expr->parts[index] : expr;
 }
 
@@ -133,15 +145,17 @@ uint64_t expr_concat_rounds(const struct expr *concat)
     uint64_t rounds = 1;
 
     /* The product may overflow only in a tensor that a later dimension makes empty. */
-    if (concat->type.bytes > 0)
-        shape_elements((struct shape){concat->axis, concat->type.shape.dims}, &rounds);
-    return rounds;
+    if (concat->type.bytes == 0)
+        return 1;
+    shape_elements((struct shape){concat->axis, concat->type.shape.dims}, &rounds);
+    return rounds * concat->groups;
 }
 
 static bool can_join(const struct expr *a, const struct expr *b, uint32_t axis)
 {
-    bool alike = is_array(b) && a->type.dtype == b->type.dtype && a->type.flags == b->type.flags &&
-                 a->type.shape.ndim == b->type.shape.ndim && axis < b->type.shape.ndim;
+    bool alike = expr_node_is_array(b) && a->type.dtype == b->type.dtype &&
+                 a->type.flags == b->type.flags && a->type.shape.ndim == b->type.shape.ndim &&
+                 axis < b->type.shape.ndim;
 
     for (uint32_t dim = 0; alike && dim < a->type.shape.ndim; dim++)
         alike = dim == axis || a->type.shape.dims[dim] == b->type.shape.dims[dim];
@@ -169,33 +183,107 @@ static int list_parts(struct expr *concat, struct arena *arena, struct error *er
 const struct expr *expr_concat(const struct expr *const *inputs, size_t count, uint32_t axis,
                                struct arena *arena, struct error *err)
 {
+    return expr_interleave(inputs, count, axis, 1, arena, err);
+}
+
+const struct expr *expr_interleave(const struct expr *const *inputs, size_t count, uint32_t axis,
+                                   uint64_t groups, struct arena *arena, struct error *err)
+{
     struct expr node = {.op = EXPR_CONCAT, .axis = axis, .input_count = count};
     uint64_t dims[LIMIT_DIMS], length = 0;
     const struct expr *joined;
 
-    assert(count > 0);
+    assert(count > 0 && groups > 0);
     for (size_t i = 0; i < count; i++) {
         if (!inputs[i])
             return NULL;
         if (!can_join(inputs[0], inputs[i], axis) ||
             !checked_add(length, inputs[i]->type.shape.dims[axis], &length))
-            return refuse("its parts differ in type or shape, so they cannot be joined", err);
+            return expr_node_refuse("its parts differ in type or shape, so they cannot be joined",
+                                    err);
+        if (inputs[i]->type.shape.dims[axis] % groups != 0)
+            return expr_node_refuse("its parts cannot be cut into that many equal groups", err);
     }
     if (count == 1)
         return inputs[0];
     node.type = inputs[0]->type;
+    node.groups = length > 0 ? groups : 1;
     memcpy(dims, node.type.shape.dims, node.type.shape.ndim * sizeof *dims);
     dims[axis] = length;
     node.inputs = arena_copy(arena, (const void *)inputs, count * sizeof(const struct expr *), err);
     if (!node.inputs || list_parts(&node, arena, err) < 0 ||
         shape_copy((struct shape){node.type.shape.ndim, dims}, arena, &node.type.shape, err) < 0)
         return NULL;
-    joined = make(node, arena, err);
+    joined = expr_node_make(node, arena, err);
     for (size_t i = 0; joined && i < count; i++) {
         if (inputs[i]->type.bytes % expr_concat_rounds(joined) != 0)
-            return refuse("its parts would meet inside a byte", err);
+            return expr_node_refuse("its parts would meet inside a byte", err);
     }
     return joined;
+}
+
+const struct expr *expr_node_stride(const struct expr *in, uint32_t axis, uint64_t groups,
+                                    uint64_t run, uint64_t period, struct arena *arena,
+                                    struct error *err)
+{
+    if (!in || groups == 1 || run == period)
+        return in;
+
+    struct expr node = {.op = EXPR_STRIDE, .axis = axis, .type = in->type, .groups = groups};
+    uint64_t dims[LIMIT_DIMS], bytes;
+    struct shape shape = {in->type.shape.ndim, dims}, row = {shape.ndim - axis, dims + axis};
+
+    node.input = in;
+    node.period = period;
+    memcpy(dims, in->type.shape.dims, shape.ndim * sizeof *dims);
+    for (int i = 0; i < 2; i++) {
+        dims[axis] = i == 0 ? run : period;
+        if (!shape_bytes(row, in->type.dtype, &bytes))
+            return expr_node_refuse("its groups would be cut inside a byte", err);
+    }
+    dims[axis] = groups * run;
+    if (shape_copy(shape, arena, &node.type.shape, err) < 0)
+        return NULL;
+    return expr_node_make(node, arena, err);
+}
+
+const struct expr *expr_stride(const struct expr *in, uint32_t axis, uint64_t groups,
+                               struct interval share, struct arena *arena, struct error *err)
+{
+    if (!in)
+        return NULL;
+
+    uint64_t period = in->type.shape.dims[axis] / groups, run = share.end - share.start;
+
+    assert(period * groups == in->type.shape.dims[axis] && share.end <= period);
+    if (run == 0)
+        return expr_range(in, axis, share, arena, err);
+    share.end += (groups - 1) * period;
+    return expr_node_stride(expr_range(in, axis, share, arena, err), axis, groups, run, period,
+                            arena, err);
+}
+
+const struct expr *expr_transpose(const struct expr *in, struct arena *arena, struct error *err)
+{
+    if (!in)
+        return NULL;
+
+    struct expr node = {.op = EXPR_TRANSPOSE, .type = in->type, .input = in};
+    const uint32_t ndim = in->type.shape.ndim;
+    uint64_t dims[LIMIT_DIMS];
+
+    if (!expr_node_is_array(in) || ndim < 2)
+        return expr_node_refuse("it is no matrix, so it cannot be transposed", err);
+    if (dtype_bits(in->type.dtype) % 8 != 0 || in->type.flags & TENSOR_INT4)
+        return expr_node_refuse("its elements share bytes, so it cannot be transposed", err);
+    if (in->op == EXPR_TRANSPOSE)
+        return in->input;
+    memcpy(dims, in->type.shape.dims, ndim * sizeof *dims);
+    dims[ndim - 2] = in->type.shape.dims[ndim - 1];
+    dims[ndim - 1] = in->type.shape.dims[ndim - 2];
+    if (shape_copy((struct shape){ndim, dims}, arena, &node.type.shape, err) < 0)
+        return NULL;
+    return expr_node_make(node, arena, err);
 }
 
 static const struct expr *cast_constant(const struct expr *in, enum dtype dtype,
@@ -225,7 +313,8 @@ static const struct expr *cast_concat(const struct expr *in, enum dtype dtype, s
         if (!inputs[i])
             return NULL;
     }
-    return inputs ? expr_concat(inputs, in->input_count, in->axis, arena, err) : NULL;
+    return inputs ? expr_interleave(inputs, in->input_count, in->axis, in->groups, arena, err)
+                  : NULL;
 }
 
 const struct expr *expr_cast(const struct expr *in, enum dtype dtype, struct arena *arena,
@@ -233,7 +322,7 @@ const struct expr *expr_cast(const struct expr *in, enum dtype dtype, struct are
 {
     if (!in || in->type.dtype == dtype)
         return in;
-    assert(is_array(in) && dtype_is_castable(in->type.dtype) && dtype_is_castable(dtype));
+    assert(expr_node_is_array(in) && dtype_is_castable(in->type.dtype) && dtype_is_castable(dtype));
 
     struct expr node = {.op = EXPR_CAST, .type = in->type, .input = in};
 
@@ -241,181 +330,24 @@ const struct expr *expr_cast(const struct expr *in, enum dtype dtype, struct are
     case EXPR_CONSTANT:
         return cast_constant(in, dtype, arena, err);
     case EXPR_CAST:
-        return refuse("it would be cast twice", err);
+        return expr_node_refuse("it would be cast twice", err);
     case EXPR_RESHAPE:
         return expr_reshape(expr_cast(in->input, dtype, arena, err), in->type.shape, arena, err);
     case EXPR_CONCAT:
         return cast_concat(in, dtype, arena, err);
+    case EXPR_STRIDE:
+    case EXPR_TRANSPOSE:
+        node = *in;
+        node.input = expr_cast(in->input, dtype, arena, err);
+        if (!node.input)
+            return NULL;
+        break;
     case EXPR_STORED:
     case EXPR_SELECT:
         break;
     }
     node.type.dtype = dtype;
-    return make(node, arena, err);
-}
-
-static const struct expr *select_stored(const struct expr *in, struct selection wanted,
-                                        struct arena *arena, struct error *err)
-{
-    struct expr node = {.op = EXPR_SELECT, .type = in->type, .input = in};
-
-    if (selection_copy(wanted, arena, &node.selection, err) < 0 ||
-        selection_shape(wanted, arena, &node.type.shape, err) < 0)
-        return NULL;
-    return make(node, arena, err);
-}
-
-static const struct expr *select_again(const struct expr *in, struct selection wanted,
-                                       struct arena *arena, struct error *err)
-{
-    struct selection both;
-
-    if (selection_compose(in->selection, in->input->type.shape, wanted, arena, &both, err) < 0)
-        return NULL;
-    return expr_select(in->input, both, arena, err);
-}
-
-static int constant_window(void *context, size_t source, uint64_t offset, uint64_t reach,
-                           struct bytes *out, struct error *err)
-{
-    const struct expr *in = context;
-
-    (void)source, (void)reach, (void)err;
-    *out = (struct bytes){(const uint8_t *)in->constant + offset, in->type.bytes - offset};
-    return 0;
-}
-
-static const struct expr *select_constant(const struct expr *in, struct selection wanted,
-                                          struct arena *arena, struct error *err)
-{
-    struct selection whole;
-    struct gather_spec spec = {in->type.shape, in->type.dtype,   0, DTYPE_NONE, wanted,
-                               &whole,         .source_count = 1};
-    const struct gather *gather;
-    struct shape shape;
-    void *data = NULL;
-
-    if (selection_shape(wanted, arena, &shape, err) < 0)
-        return NULL;
-    if (in->constant) {
-        if (selection_whole(in->type.shape, arena, &whole, err) < 0 ||
-            gather_compile(&spec, arena, &gather, err) < 0)
-            return NULL;
-        data = arena_alloc(arena, gather_size(gather), 1, err);
-        if (!data ||
-            gather_read(gather, 0, data, gather_size(gather), constant_window, (void *)in, err) < 0)
-            return NULL;
-    }
-    return make_constant(in->type, shape, data, arena, err);
-}
-
-/* A selection of inputs that lie end to end along one axis, while it is dealt out to them. */
-struct dealing {
-    struct selection wanted;
-    uint32_t axis;
-    struct arena *arena;
-    const struct expr **results;
-    size_t count, capacity;
-};
-
-/* Adds `range` of the input along the axis, or zeros of that length if `zeros` is set. */
-static int deal(struct dealing *dealing, const struct expr *input, struct interval range,
-                bool zeros, struct error *err)
-{
-    struct selection_axis axes[LIMIT_DIMS];
-    struct selection own = {dealing->wanted.ndim, axes};
-    const struct expr *result = NULL;
-    struct shape shape;
-
-    memcpy(axes, dealing->wanted.axes, own.ndim * sizeof *axes);
-    axes[dealing->axis] = (struct selection_axis){1, &range};
-    if (!zeros)
-        result = expr_select(input, own, dealing->arena, err);
-    else if (selection_shape(own, dealing->arena, &shape, err) == 0)
-        result = make_constant(input->type, shape, NULL, dealing->arena, err);
-    if (!result || arena_reserve(dealing->arena, &dealing->results, &dealing->capacity,
-                                 dealing->count + 1, sizeof(const struct expr *), err) < 0)
-        return -1;
-    dealing->results[dealing->count++] = result;
-    return 0;
-}
-
-static const struct expr *select_joined(const struct expr *const *inputs, size_t count,
-                                        uint32_t axis, struct selection wanted, struct arena *arena,
-                                        struct error *err)
-{
-    struct dealing dealing = {.wanted = wanted, .axis = axis, .arena = arena};
-
-    for (size_t i = 0; i < wanted.axes[axis].count; i++) {
-        struct interval run = wanted.axes[axis].intervals[i];
-        uint64_t start = 0;
-
-        for (size_t j = 0; j < count && start < run.end; j++) {
-            uint64_t end = start + inputs[j]->type.shape.dims[axis];
-            struct interval own = {max_u64(run.start, start) - start,
-                                   min_u64(run.end, end) - start};
-
-            if (own.start < own.end && deal(&dealing, inputs[j], own, false, err) < 0)
-                return NULL;
-            start = end;
-        }
-        run.start = max_u64(run.start, start);
-        if (run.start < run.end && deal(&dealing, inputs[0], run, true, err) < 0)
-            return NULL;
-    }
-    if (dealing.count == 0 && deal(&dealing, inputs[0], (struct interval){0, 0}, true, err) < 0)
-        return NULL;
-    return expr_concat(dealing.results, dealing.count, axis, arena, err);
-}
-
-static const struct expr *select_reshaped(const struct expr *in, struct selection wanted,
-                                          struct arena *arena, struct error *err)
-{
-    static const struct interval first = {0, 1};
-    const struct selection_axis only = {1, &first};
-    struct shape outer = in->type.shape, inner = in->input->type.shape, shape;
-    struct selection_axis axes[LIMIT_DIMS];
-
-    /* A dimension of length 1 that is padded, repeated or left empty is a join of one input. */
-    for (uint32_t dim = 0; dim < outer.ndim; dim++) {
-        if (outer.dims[dim] == 1 && !selection_axis_equal(wanted.axes[dim], only))
-            return select_joined(&in, 1, dim, wanted, arena, err);
-    }
-    for (uint32_t dim = 0, from = 0; dim < inner.ndim; dim++) {
-        from = next_long(outer, from);
-        axes[dim] = inner.dims[dim] == 1 ? only : wanted.axes[from++];
-    }
-    if (selection_shape(wanted, arena, &shape, err) < 0)
-        return NULL;
-    return expr_reshape(expr_select(in->input, (struct selection){inner.ndim, axes}, arena, err),
-                        shape, arena, err);
-}
-
-const struct expr *expr_select(const struct expr *in, struct selection wanted, struct arena *arena,
-                               struct error *err)
-{
-    if (!in)
-        return NULL;
-    if (!is_array(in))
-        return refuse("it is no array, so it cannot be cut", err);
-    assert(wanted.ndim == in->type.shape.ndim);
-    if (selection_is_whole(wanted, in->type.shape))
-        return in;
-    switch (in->op) {
-    case EXPR_STORED:
-        return select_stored(in, wanted, arena, err);
-    case EXPR_CONSTANT:
-        return select_constant(in, wanted, arena, err);
-    case EXPR_SELECT:
-        return select_again(in, wanted, arena, err);
-    case EXPR_CAST:
-        return expr_cast(expr_select(in->input, wanted, arena, err), in->type.dtype, arena, err);
-    case EXPR_RESHAPE:
-        return select_reshaped(in, wanted, arena, err);
-    case EXPR_CONCAT:
-        break;
-    }
-    return select_joined(in->inputs, in->input_count, in->axis, wanted, arena, err);
+    return expr_node_make(node, arena, err);
 }
 
 /* Whether the bytes are those of its parts, one whole part after another. */
@@ -423,7 +355,7 @@ static bool is_sequence(const struct expr *expr)
 {
     expr = skip_reshape(expr);
     if (expr->op != EXPR_CONCAT)
-        return expr->op != EXPR_CONSTANT;
+        return expr->op != EXPR_CONSTANT && !moves_elements(expr);
     for (size_t i = 0; i < expr->input_count; i++) {
         if (!is_sequence(expr->inputs[i]))
             return false;
@@ -435,9 +367,9 @@ static bool is_sequence(const struct expr *expr)
 static bool is_flat(const struct expr *concat)
 {
     for (size_t i = 0; i < concat->input_count; i++) {
-        enum expr_op op = skip_reshape(concat->inputs[i])->op;
+        const struct expr *input = skip_reshape(concat->inputs[i]);
 
-        if (op == EXPR_CONCAT || op == EXPR_CONSTANT)
+        if (input->op == EXPR_CONCAT || input->op == EXPR_CONSTANT || moves_elements(input))
             return is_sequence(concat);
     }
     return true;
@@ -459,12 +391,22 @@ void expr_hash(const struct expr *expr, expr_leaf_hash *hash_leaf, struct hasher
 {
     /* These stand where a count of parts would. */
     const uint64_t zeros_mark = UINT64_MAX, tree_mark = UINT64_MAX - 1;
+    const uint64_t stride_mark = UINT64_MAX - 2, transpose_mark = UINT64_MAX - 3;
     const struct expr *at = skip_reshape(expr);
     bool is_zeros = at->op == EXPR_CONSTANT && !at->constant && at->type.bytes > 0;
     bool is_tree = at->op == EXPR_CONCAT && !is_flat(at);
 
     hasher_add_u64(hasher, at->type.dtype);
     hasher_add_u64(hasher, at->type.bytes);
+    if (moves_elements(at)) {
+        const uint64_t move[] = {at->op == EXPR_STRIDE ? stride_mark : transpose_mark, at->axis,
+                                 at->groups, at->period, at->type.shape.ndim};
+
+        hasher_add(hasher, move, sizeof move);
+        hasher_add(hasher, at->type.shape.dims, at->type.shape.ndim * sizeof(uint64_t));
+        expr_hash(at->input, hash_leaf, hasher);
+        return;
+    }
     hasher_add_u64(hasher, is_zeros ? zeros_mark : is_tree ? tree_mark : expr_part_count(at));
     hasher_add_u64(hasher, at->op == EXPR_CONCAT ? expr_concat_rounds(at) : 1);
     if (is_tree) {

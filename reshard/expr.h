@@ -2,8 +2,9 @@
  * changes, so threads and other expressions may share it.
  *
  * The functions that make one push selections and casts down to the leaves, so every expression
- * is a tree of concatenations and reshapes whose ends are constants and parts. A part is
- * cast(select(stored)), where the cast and the selection may be absent, and one gather reads it.
+ * is a tree of concatenations, reshapes, strides and transposes whose ends are constants and parts.
+ * A part is cast(select(stored)), where the cast and the selection may be absent, and one gather
+ * reads it.
  * A new operation needs a rule here for how a selection passes through it, and one in program.c.
  *
  * Each of those functions returns an expression in the arena, which borrows its arguments, or NULL
@@ -16,11 +17,20 @@
 #include "base/digest.h"
 #include "reshard/selection.h"
 
-enum expr_op { EXPR_STORED, EXPR_CONSTANT, EXPR_SELECT, EXPR_CAST, EXPR_RESHAPE, EXPR_CONCAT };
+enum expr_op {
+    EXPR_STORED,
+    EXPR_CONSTANT,
+    EXPR_SELECT,
+    EXPR_CAST,
+    EXPR_RESHAPE,
+    EXPR_CONCAT,
+    EXPR_STRIDE,
+    EXPR_TRANSPOSE,
+};
 
 struct expr {
     enum expr_op op;
-    uint32_t axis;      /* Of EXPR_CONCAT. */
+    uint32_t axis;      /* Of EXPR_CONCAT and EXPR_STRIDE. */
     struct tensor type; /* Of the result. It has no name, and never TENSOR_WIDE_BF16. */
     union {
         struct { /* EXPR_STORED */
@@ -28,9 +38,10 @@ struct expr {
             const void *leaf;
         };
         const void *constant; /* NULL for zeros. */
-        struct {              /* EXPR_SELECT, EXPR_CAST and EXPR_RESHAPE */
+        struct {              /* The operations with one input. */
             const struct expr *input;
             struct selection selection; /* Of EXPR_SELECT. */
+            uint64_t period;            /* Of EXPR_STRIDE. */
         };
         struct { /* EXPR_CONCAT */
             const struct expr *const *inputs;
@@ -39,6 +50,7 @@ struct expr {
             size_t part_count;
         };
     };
+    uint64_t groups; /* Of EXPR_CONCAT and EXPR_STRIDE: how many lie along the axis. */
 };
 
 /* `leaf` is whatever the caller needs to find the bytes, so leaves may come from any model. */
@@ -62,8 +74,22 @@ const struct expr *expr_reshape(const struct expr *in, struct shape shape, struc
  * equal. The list is copied. */
 const struct expr *expr_concat(const struct expr *const *inputs, size_t count, uint32_t axis,
                                struct arena *arena, struct error *err);
+/* The same in `groups` turns, each of which takes the next equal share of every input. With as many
+ * groups as each input has rows, their rows alternate. Its size does not grow with the groups. */
+const struct expr *expr_interleave(const struct expr *const *inputs, size_t count, uint32_t axis,
+                                   uint64_t groups, struct arena *arena, struct error *err);
+/* A selection of one range of `axis`, and all of the other dimensions. */
+const struct expr *expr_range(const struct expr *in, uint32_t axis, struct interval range,
+                              struct arena *arena, struct error *err);
+/* Undoes expr_interleave for one input: `axis` is `groups` equal groups, and this takes `share` of
+ * each. The share lies inside a group. */
+const struct expr *expr_stride(const struct expr *in, uint32_t axis, uint64_t groups,
+                               struct interval share, struct arena *arena, struct error *err);
+/* Swaps the last two dimensions. Elements of less than a byte are refused. */
+const struct expr *expr_transpose(const struct expr *in, struct arena *arena, struct error *err);
 
-/* How many times a concatenation goes round its inputs in row-major order; at least 1. */
+/* How many times a concatenation goes round its inputs in row-major order, or how many runs a
+ * stride takes; at least 1. */
 uint64_t expr_concat_rounds(const struct expr *concat);
 
 struct expr_part {

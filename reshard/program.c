@@ -4,17 +4,21 @@
 
 #include "base/checked.h"
 #include "reshard/gather.h"
+#include "reshard/transposed_read.h"
 
 struct program {
-    const struct expr *expr; /* A constant, a part or a concatenation. */
+    const struct expr *expr; /* Anything but a reshape. */
     /* As an input of a concatenation: where it starts in each round, and its bytes there. */
     uint64_t start, run;
     /* Of a part. With no gather, it is slice 0 as that is stored. */
     struct program_source source;
     const struct gather *gather;
-    /* Of a concatenation. */
+    /* Of a concatenation, a stride, and a transpose of more than one part. */
     const struct program *inputs;
-    uint64_t round_size;
+    uint64_t round_size; /* Of a stride, the bytes of one run. */
+    /* Of a stride: in the input, the bytes from run to run, and those of all runs along the axis.
+     */
+    uint64_t period, line;
 };
 
 struct program_compiler {
@@ -30,6 +34,7 @@ static int compile_part(struct program_compiler *compiler, struct program *progr
     const struct tensor *stored = part.stored;
     struct selection whole;
     struct program_storage storage = {0};
+    uint32_t order[LIMIT_DIMS];
 
     program->source.leaf = part.leaf;
     if (compiler->list_slices(part.leaf, compiler->arena, &storage, err) < 0)
@@ -56,7 +61,41 @@ static int compile_part(struct program_compiler *compiler, struct program *progr
         spec.sources = &whole;
         spec.source_count = 1;
     }
+    if (program->expr->op == EXPR_TRANSPOSE) {
+        const uint32_t ndim = stored->shape.ndim;
+
+        for (uint32_t dim = 0; dim < ndim; dim++)
+            order[dim] = dim + 2 < ndim ? dim : 2 * ndim - 3 - dim;
+        spec.order = order;
+    }
     return gather_compile(&spec, compiler->arena, &program->gather, err);
+}
+
+static int compile(struct program_compiler *compiler, const struct expr *expr, size_t lane,
+                   struct program *program, struct error *err);
+
+static bool is_part(const struct expr *expr)
+{
+    return expr->op == EXPR_STORED || expr->op == EXPR_SELECT || expr->op == EXPR_CAST;
+}
+
+static int compile_move(struct program_compiler *compiler, struct program *program,
+                        struct error *err)
+{
+    const struct expr *expr = program->expr;
+    struct program *input = arena_alloc(compiler->arena, 1, sizeof *input, err);
+
+    if (!input)
+        return -1;
+    program->inputs = input;
+    if (expr->op == EXPR_STRIDE && expr->type.bytes > 0) {
+        uint64_t rounds = expr_concat_rounds(expr);
+
+        program->round_size = expr->type.bytes / rounds;
+        program->line = expr->input->type.bytes / (rounds / expr->groups);
+        program->period = (program->line - program->round_size) / (expr->groups - 1);
+    }
+    return compile(compiler, expr->input, program->source.lane, input, err);
 }
 
 static int compile(struct program_compiler *compiler, const struct expr *expr, size_t lane,
@@ -66,8 +105,10 @@ static int compile(struct program_compiler *compiler, const struct expr *expr, s
     program->source.lane = lane;
     if (expr->op == EXPR_CONSTANT)
         return 0;
-    if (expr->op != EXPR_CONCAT)
+    if (is_part(expr) || (expr->op == EXPR_TRANSPOSE && is_part(expr->input)))
         return compile_part(compiler, program, err);
+    if (expr->op != EXPR_CONCAT)
+        return compile_move(compiler, program, err);
 
     struct program *inputs = arena_alloc(compiler->arena, expr->input_count, sizeof *inputs, err);
     uint64_t rounds = expr_concat_rounds(expr);
@@ -100,6 +141,8 @@ int program_compile(const struct expr *expr, program_slices *list_slices, struct
 
 bool program_transposes(const struct program *program)
 {
+    if (program->expr->op == EXPR_TRANSPOSE || program->expr->op == EXPR_STRIDE)
+        return program->expr->op == EXPR_TRANSPOSE || program_transposes(program->inputs);
     for (size_t i = 0; program->inputs && i < program->expr->input_count; i++) {
         if (program_transposes(&program->inputs[i]))
             return true;
@@ -159,6 +202,42 @@ static size_t find_input(const struct program *concat, uint64_t position)
 }
 
 static int read_range(const struct program *program, uint64_t offset, uint8_t *out, size_t size,
+                      struct program_call *call, struct error *err);
+
+/* Where a byte of a stride lies in its input. */
+static uint64_t stride_source(const struct program *stride, uint64_t offset)
+{
+    uint64_t round = offset / stride->round_size, groups = stride->expr->groups;
+
+    return round / groups * stride->line + round % groups * stride->period +
+           offset % stride->round_size;
+}
+
+static int read_stride(const struct program *stride, uint64_t offset, uint8_t *out, size_t size,
+                       struct program_call *call, struct error *err)
+{
+    for (size_t done = 0, step; done < size; done += step) {
+        step = min_u64(size - done, stride->round_size - (offset + done) % stride->round_size);
+        if (read_range(stride->inputs, stride_source(stride, offset + done), out + done, step, call,
+                       err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+struct input_read {
+    const struct program *input;
+    struct program_call *call;
+};
+
+static int read_input(void *context, uint64_t offset, uint8_t *out, size_t size, struct error *err)
+{
+    const struct input_read *read = context;
+
+    return read_range(read->input, offset, out, size, read->call, err);
+}
+
+static int read_range(const struct program *program, uint64_t offset, uint8_t *out, size_t size,
                       struct program_call *call, struct error *err)
 {
     const struct expr *expr = program->expr;
@@ -172,8 +251,16 @@ static int read_range(const struct program *program, uint64_t offset, uint8_t *o
             memset(out, 0, size);
         return 0;
     }
-    if (expr->op != EXPR_CONCAT)
+    if (!program->inputs)
         return read_part(program, offset, out, size, call, err);
+    if (expr->op == EXPR_STRIDE)
+        return read_stride(program, offset, out, size, call, err);
+    if (expr->op == EXPR_TRANSPOSE) {
+        struct input_read read = {program->inputs, call};
+
+        return transposed_read(&(struct transposed_source){&expr->type, read_input, &read}, offset,
+                               out, size, err);
+    }
 
     uint64_t round = offset / program->round_size;
     size_t index = find_input(program, offset % program->round_size);
@@ -224,6 +311,17 @@ static void visit_range(const struct program *program, uint64_t start, uint64_t 
 {
     if (start == end || program->expr->op == EXPR_CONSTANT)
         return;
+    if (program->expr->op == EXPR_STRIDE) {
+        visit_range(program->inputs, stride_source(program, start),
+                    stride_source(program, end - 1) + 1, call);
+        return;
+    }
+    if (program->expr->op == EXPR_TRANSPOSE && program->inputs) {
+        uint64_t size = transposed_matrix_size(&program->expr->type);
+
+        visit_range(program->inputs, start - start % size, div_ceil_u64(end, size) * size, call);
+        return;
+    }
     if (program->expr->op == EXPR_CONCAT) {
         for (size_t i = 0; i < program->expr->input_count; i++) {
             const struct program *input = &program->inputs[i];

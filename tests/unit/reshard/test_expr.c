@@ -5,7 +5,7 @@
 #include "reshard/program.h"
 #include "tests/unit/check.h"
 
-enum { SEEDS = 3000, DEPTH = 4, MOST_DIMS = 4, LONGEST = 4 };
+enum { SEEDS = 3000, DEPTH = 4, MOST_DIMS = 4, LONGEST = 6 };
 
 /* Every array is F32 until it is cast, and BF16 after. */
 struct array {
@@ -208,10 +208,98 @@ static struct pair make_reshape(struct maker *m, struct array like, unsigned dep
     return (struct pair){expr_reshape(in.expr, shape_of(&like), m->arena, &m->err), like};
 }
 
+/* Where element `i` of `like` lies in an array that has `length` indices along the axis, if its own
+ * index there becomes `index`. */
+static size_t moved_to(const struct array *like, size_t i, uint32_t axis, size_t length,
+                       size_t index)
+{
+    size_t inner = count_from(like, axis + 1);
+
+    return (i / inner / like->dims[axis] * length + index) * inner + i % inner;
+}
+
+static uint64_t choose_groups(struct maker *m, uint64_t length)
+{
+    uint64_t groups = 1 + below(m, LONGEST);
+
+    return length % groups == 0 ? groups : length;
+}
+
+static struct pair make_interleave(struct maker *m, struct array like, unsigned depth)
+{
+    uint32_t axis = (uint32_t)below(m, like.ndim);
+    uint64_t groups = choose_groups(m, like.dims[axis]), size = like.dims[axis] / groups;
+    uint64_t first = size > 1 ? 1 + below(m, size - 1) : size, runs[] = {first, size - first};
+    struct pair in[2];
+
+    for (size_t i = 0; i < 2; i++) {
+        struct array own = like;
+
+        own.dims[axis] = groups * runs[i];
+        in[i] = make(m, own, depth);
+    }
+    like.data = take(m, size_of(&like));
+    for (size_t i = 0; i < count_from(&like, 0); i++) {
+        size_t index = i / count_from(&like, axis + 1) % like.dims[axis];
+        size_t which = index % size >= first;
+        size_t from = moved_to(&like, i, axis, groups * runs[which],
+                               index / size * runs[which] + index % size - which * first);
+
+        memcpy(like.data + i * width(&like), in[which].array.data + from * width(&like),
+               width(&like));
+    }
+    return (struct pair){expr_interleave((const struct expr *[]){in[0].expr, in[1].expr}, 2, axis,
+                                         groups, m->arena, &m->err),
+                         like};
+}
+
+static struct pair make_stride(struct maker *m, struct array like, unsigned depth)
+{
+    uint32_t axis = (uint32_t)below(m, like.ndim);
+    uint64_t groups = choose_groups(m, like.dims[axis]), run = like.dims[axis] / groups;
+    uint64_t start = below(m, 2), period = start + run + below(m, 2);
+    struct array from = like;
+    struct pair in;
+
+    from.dims[axis] = groups * period;
+    if (from.dims[axis] > LONGEST)
+        return make_leaf(m, like);
+    in = make(m, from, depth);
+    like.data = take(m, size_of(&like));
+    for (size_t i = 0; i < count_from(&like, 0); i++) {
+        size_t index = i / count_from(&like, axis + 1) % like.dims[axis];
+        size_t at =
+            moved_to(&like, i, axis, from.dims[axis], index / run * period + start + index % run);
+
+        memcpy(like.data + i * width(&like), in.array.data + at * width(&like), width(&like));
+    }
+    return (struct pair){expr_stride(in.expr, axis, groups, (struct interval){start, start + run},
+                                     m->arena, &m->err),
+                         like};
+}
+
+static struct pair make_transpose(struct maker *m, struct array like, unsigned depth)
+{
+    const uint64_t rows = like.dims[like.ndim - 2], columns = like.dims[like.ndim - 1];
+    struct array from = like;
+    struct pair in;
+
+    from.dims[like.ndim - 2] = columns;
+    from.dims[like.ndim - 1] = rows;
+    in = make(m, from, depth);
+    like.data = take(m, size_of(&like));
+    for (size_t i = 0; i < count_from(&like, 0); i++) {
+        size_t at = i - i % (rows * columns) + i % columns * rows + i / columns % rows;
+
+        memcpy(like.data + i * width(&like), in.array.data + at * width(&like), width(&like));
+    }
+    return (struct pair){expr_transpose(in.expr, m->arena, &m->err), like};
+}
+
 /* A random expression with the shape and dtype of `like`. */
 static struct pair make(struct maker *m, struct array like, unsigned depth)
 {
-    uint64_t choice = depth == 0 ? 0 : below(m, 8);
+    uint64_t choice = depth == 0 ? 0 : below(m, 12);
 
     if (choice == 0)
         return make_leaf(m, like);
@@ -219,6 +307,12 @@ static struct pair make(struct maker *m, struct array like, unsigned depth)
         return make_reshape(m, like, depth - 1);
     if (choice == 2 && like.dtype == DTYPE_BF16)
         return make_cast(m, like, depth - 1);
+    if (choice == 8 && like.ndim > 0)
+        return make_interleave(m, like, depth - 1);
+    if (choice == 9 && like.ndim > 0)
+        return make_stride(m, like, depth - 1);
+    if (choice > 9 && like.ndim > 1)
+        return make_transpose(m, like, depth - 1);
     return choice < 5 && like.ndim > 0 ? make_concat(m, like, depth - 1)
                                        : make_select(m, like, depth - 1);
 }
@@ -363,6 +457,35 @@ static void test_the_hash_tells_how_parts_are_joined(void **state)
     arena_release(&arena);
 }
 
+static void test_the_hash_tells_how_elements_move(void **state)
+{
+    static const uint64_t dims[] = {4, 4};
+    static const struct tensor tensor = {"t", {2, dims}, 64, DTYPE_F32, 0};
+    struct test_leaf leaf = {.id = 0};
+    struct arena arena = {0};
+    struct error err;
+    const struct expr *t = expr_stored(&tensor, &leaf, &arena, &err);
+    const struct expr *pair[] = {t, t}, *turned[] = {t, expr_transpose(t, &arena, &err)};
+    const struct digest hashes[] = {
+        hash_of(t),
+        hash_of(turned[1]),
+        hash_of(expr_concat(pair, 2, 0, &arena, &err)),
+        hash_of(expr_concat(turned, 2, 0, &arena, &err)),
+        hash_of(expr_interleave(pair, 2, 0, 2, &arena, &err)),
+        hash_of(expr_interleave(pair, 2, 0, 4, &arena, &err)),
+        hash_of(expr_stride(t, 0, 2, (struct interval){0, 1}, &arena, &err)),
+        hash_of(expr_stride(t, 0, 2, (struct interval){1, 2}, &arena, &err)),
+        hash_of(expr_stride(t, 1, 2, (struct interval){0, 1}, &arena, &err)),
+    };
+
+    (void)state;
+    for (size_t i = 0; i < COUNT_OF(hashes); i++) {
+        for (size_t j = 0; j < i; j++)
+            assert_false(digest_equal(&hashes[i], &hashes[j]));
+    }
+    arena_release(&arena);
+}
+
 static int outcome(const struct expr *expr)
 {
     return expr ? 0 : -1;
@@ -417,6 +540,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_range_has_the_elements_of_the_plain_array),
         cmocka_unit_test(test_the_hash_tells_how_parts_are_joined),
+        cmocka_unit_test(test_the_hash_tells_how_elements_move),
         cmocka_unit_test(test_what_no_gather_could_read_is_refused),
         cmocka_unit_test(test_each_failed_allocation_is_reported),
     };
