@@ -10,6 +10,7 @@
 #include "base/table.h"
 #include "base/text.h"
 #include "layouts/kind.h"
+#include "layouts/maps/rules.h"
 
 enum { LIMIT_PATTERNS = 100000 };
 
@@ -18,6 +19,7 @@ struct name_rule {
 };
 
 struct name_map {
+    struct map_rules *with_rules; /* If it is set, nothing else is. */
     struct arena arena;
     struct name_rule *rules;
     size_t count;
@@ -34,7 +36,9 @@ static int add_rule(struct name_map *map, const char *from, const json_t *value,
     size_t stars = glob_star_count(from);
 
     if (!to || !*to)
-        return error_set(err, ERROR_BAD_FORMAT, "the new name must be a string that is not empty");
+        return error_set(err, ERROR_BAD_FORMAT,
+                         "the new name must be a string that is not empty; to move rows, write the "
+                         "map as {\"rules\": [...]}");
     if (layout_check_name(to, err) < 0 || (stars > 0 && glob_check(from, err) < 0))
         return -1;
     if (glob_star_count(to) > stars)
@@ -75,6 +79,8 @@ static int read_rules(struct name_map *map, json_t *document, struct error *err)
     if (!json_is_object(document))
         return error_set(err, ERROR_BAD_FORMAT,
                          "a name map is a JSON object from stored names to new names");
+    if (json_is_array(json_object_get(document, "rules")))
+        return map_rules_parse(document, &map->with_rules, err);
     map->rules = arena_alloc(&map->arena, count, sizeof *map->rules, err);
     map->patterns = arena_alloc(&map->arena, count, sizeof *map->patterns, err);
     if (!map->rules || !map->patterns)
@@ -107,6 +113,7 @@ void name_map_free(struct name_map *map)
 {
     if (!map)
         return;
+    map_rules_free(map->with_rules);
     table_release(&map->exact);
     arena_release(&map->arena);
     mem_free(map);
@@ -114,7 +121,12 @@ void name_map_free(struct name_map *map)
 
 size_t name_map_rule_count(const struct name_map *map)
 {
-    return map->count;
+    return map->with_rules ? map->with_rules->rule_count : map->count;
+}
+
+const struct map_rules *name_map_rules(const struct name_map *map)
+{
+    return map->with_rules;
 }
 
 /* The rule's index, or the number of rules. */
@@ -191,14 +203,19 @@ static bool numbers_its_weight(const char *name, struct role role, struct role_l
              model.exists(model.context, name + role.weight_start, role.weight_size));
 }
 
+const char *name_map_weight_of(const char *name, struct role role, struct role_lookup model,
+                               char text[ROLE_NAME_SIZE])
+{
+    return numbers_its_weight(name, role, model) ? NULL : role_weight_name(role, name, text);
+}
+
 /* Sets *rule as find_rule does. */
 static int rename_one(const struct name_map *map, const char *name, struct role_lookup model,
                       struct arena *arena, const char **out, size_t *rule, struct error *err)
 {
     struct role role = role_of(name, model);
     char text[ROLE_NAME_SIZE];
-    const char *weight =
-        numbers_its_weight(name, role, model) ? NULL : role_weight_name(role, name, text);
+    const char *weight = name_map_weight_of(name, role, model, text);
     struct glob_captures stars;
     const char *renamed = weight;
 

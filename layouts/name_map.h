@@ -1,4 +1,6 @@
-/* A name map renames tensors. Each `*` in a key fills the same-numbered `*` in its value.
+/* A name map is either "rules", which maps/rules.h describes, or plain, as described here.
+ *
+ * A plain map renames tensors. Each `*` in a key fills the same-numbered `*` in its value.
  *
  * A key with no `*` wins over patterns; among patterns the first in the document wins. A name that
  * no rule matches stays. Optimizer state with no key of its own is renamed with its weight; a key
@@ -10,12 +12,19 @@
 #include "base/buffer.h"
 #include "base/role.h"
 
+struct map_rules;
 struct name_map;
 
 /* The caller ends *out with name_map_free, which accepts NULL. */
 int name_map_parse(struct bytes body, struct name_map **out, struct error *err);
 void name_map_free(struct name_map *map);
 size_t name_map_rule_count(const struct name_map *map);
+/* NULL for a plain map. The functions below that take a map are for plain ones only. */
+const struct map_rules *name_map_rules(const struct name_map *map);
+
+/* The weight whose new name a tensor with that role follows, written to `text`; NULL if none. */
+const char *name_map_weight_of(const char *name, struct role role, struct role_lookup model,
+                               char text[ROLE_NAME_SIZE]);
 
 /* Everything here lives in the arena or is borrowed from the given names. */
 struct renaming {

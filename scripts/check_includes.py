@@ -28,6 +28,7 @@ OWNERS = {
     "libpq-fe.h": "storage",
     "curl/curl.h": "storage",
     "expat.h": "storage",
+    "yaml.h": "formats",
     "storage/index/db.h": "storage",
     "storage/index/rows.h": "storage",
 }

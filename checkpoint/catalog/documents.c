@@ -9,13 +9,15 @@
 #include "checkpoint/catalog/layout_archive.h"
 #include "checkpoint/names.h"
 #include "formats/sniff.h"
+#include "layouts/maps/builtin.h"
+#include "layouts/maps/rules.h"
 #include "layouts/mindspore/strategy.h"
 #include "layouts/name_map.h"
 
 /* Bytes of memory that parsing takes for each byte of a document, apart from that byte. */
 enum { PARSE_COST = 7 };
 /* Bytes of memory that a parsed name map keeps for each byte of its document. */
-enum { NAME_MAP_COST = 3 };
+enum { NAME_MAP_COST = 3, JSON_COST = 16 /* A map with rules keeps its parsed JSON. */ };
 
 static struct bytes bytes_of(const struct buffer *buf)
 {
@@ -218,10 +220,16 @@ static int load_document(void *context, struct cached **out, struct error *err)
                                    &document->layout, err);
         document->cached.bytes = rc == 0 ? layout_memory(document->layout) : 0;
     } else {
-        rc = load_body(load->store, load->kind, load->run, load->name, &load->digest, &body, err);
+        rc = builtin_map_is_meant(load->name) ? builtin_map_write(load->name, &body, err)
+                                              : load_body(load->store, load->kind, load->run,
+                                                          load->name, &load->digest, &body, err);
         if (rc == 0)
             rc = name_map_parse(bytes_of(&body), &document->name_map, err);
-        document->cached.bytes = NAME_MAP_COST * body.size;
+        if (rc == 0 && name_map_rules(document->name_map))
+            document->cached.bytes =
+                name_map_rules(document->name_map)->arena.bytes + JSON_COST * body.size;
+        else
+            document->cached.bytes = NAME_MAP_COST * body.size;
     }
     buffer_release(&body);
     if (rc == 0)
@@ -238,7 +246,10 @@ int documents_open(struct store *store, enum document_kind kind, const char *run
     struct cached *cached;
     struct digest key;
 
-    if (documents_digest(store, kind, run, name, &load.digest, err) < 0)
+    /* A built-in map cannot change while the process runs, so its name stands for its body. */
+    if (kind == DOCUMENT_NAME_MAP && builtin_map_is_meant(name))
+        load.digest = digest_of(name, strlen(name));
+    else if (documents_digest(store, kind, run, name, &load.digest, err) < 0)
         return -1;
     key = cache_key(document_kind_name(kind), &load.digest);
     if (cache_get(store->cache, &key, load_document, &load, &cached, err) < 0)
@@ -324,8 +335,9 @@ int documents_get(struct store *store, struct document_request request, const ch
         return error_set(err, ERROR_BAD_REQUEST,
                          "format=%.80s is unknown; a layout comes as ckpt or strategy-json",
                          format);
-    rc = choose(store, request, true, &arena, &key, err);
-    if (rc == 0)
+    if (request.kind == DOCUMENT_NAME_MAP && builtin_map_is_meant(request.name))
+        rc = builtin_map_write(request.name, out, err);
+    else if ((rc = choose(store, request, true, &arena, &key, err)) == 0)
         rc = index_document_get(store->index, key, out, err);
     arena_release(&arena);
     if (rc < 0 || (format && write_strategy(out, json, err) < 0))

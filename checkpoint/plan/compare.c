@@ -27,6 +27,12 @@ static int open_side(const struct view_inputs *inputs, const struct model_tensor
     return 0;
 }
 
+static void close_side(struct side *side)
+{
+    byte_plan_reader_release(&side->reader);
+    byte_plan_release(&side->plan);
+}
+
 static int compare_bytes(struct budget *budget, struct side *a, struct side *b, bool *same,
                          struct error *err)
 {
@@ -93,10 +99,26 @@ int compare_tensors(const struct view_inputs *a_inputs, const struct model_tenso
         goto out;
     rc = 0;
 out:
-    byte_plan_reader_release(&first.reader);
-    byte_plan_reader_release(&second.reader);
-    byte_plan_release(&first.plan);
-    byte_plan_release(&second.plan);
+    close_side(&first);
+    close_side(&second);
     arena_release(&arena);
+    return rc;
+}
+
+int compare_computed(const struct view_inputs *inputs, const struct named_expr *a,
+                     const struct named_expr *b, bool *same, struct error *err)
+{
+    struct side first = {.tensor = *a}, second = {.tensor = *b};
+    int rc = 0;
+
+    *same = false;
+    byte_plan_reader_init(&first.reader, &first.plan, inputs, RANK_NONE);
+    byte_plan_reader_init(&second.reader, &second.plan, inputs, RANK_NONE);
+    if (tensor_reader_check(a, err) < 0 || tensor_reader_check(b, err) < 0)
+        rc = -1;
+    else if (described_alike(&a->expr->type, &b->expr->type))
+        rc = compare_bytes(inputs->store->budget, &first, &second, same, err);
+    close_side(&first);
+    close_side(&second);
     return rc;
 }

@@ -3,26 +3,7 @@
 
 #include "base/mem.h"
 #include "checkpoint/plan/steps.h"
-#include "checkpoint/record/file_reader.h"
 #include "layouts/layout.h"
-
-static int load_config(const struct view_inputs *inputs, struct buffer *out, struct error *err)
-{
-    const struct version *owner = inputs->config_version ? inputs->config_version : inputs->version;
-    const struct contents *contents;
-    const struct model_folder *folder;
-    const struct file_row *config;
-
-    if (inputs_config_folder(inputs, &contents, &folder, err) < 0 ||
-        contents_config(contents, folder, &config, err) < 0)
-        return -1;
-    if (!config)
-        return error_set_code(err, CODE_CONFIG_REQUIRED,
-                              "engine= reads the model's config.json, and %s/%s has none; borrow "
-                              "one with config=RUN/VERSION",
-                              owner->row.run, owner->row.name);
-    return file_read_whole(inputs->store, config->seq, LIMIT_DOCUMENT, out, err);
-}
 
 static struct engine_source describe_source(const struct named_expr *tensor)
 {
@@ -34,7 +15,9 @@ static struct engine_source describe_source(const struct named_expr *tensor)
     };
     struct layout_parts parts;
 
-    if (leaf->model->layout && layout_parts(leaf->model->layout, source.stored_name, &parts)) {
+    /* The parts describe the stored tensor, and not what a name map has made of its rows. */
+    if (tensor->expr->op == EXPR_STORED && leaf->model->layout &&
+        layout_parts(leaf->model->layout, source.stored_name, &parts)) {
         source.parts = parts.lengths;
         source.part_count = parts.count;
         source.parts_axis = parts.dim;
@@ -56,6 +39,8 @@ static int same_values(void *context, size_t a, size_t b, bool *same, struct err
 {
     const struct engine_step *step = context;
 
+    if (step->tensors[a].expr->op != EXPR_STORED || step->tensors[b].expr->op != EXPR_STORED)
+        return compare_computed(step->inputs, &step->tensors[a], &step->tensors[b], same, err);
     return compare_tensors(step->inputs, stored_tensor(step, a), step->inputs,
                            stored_tensor(step, b), same, err);
 }
@@ -97,7 +82,7 @@ int step_engine(const struct view_inputs *inputs, struct tensor_set *set, struct
 
     if (!inputs->request.engine)
         return 0;
-    if (load_config(inputs, &config, err) == 0 &&
+    if (inputs_read_config(inputs, "engine=", &config, err) == 0 &&
         make_plan(&step, (struct bytes){config.data, config.size}, set, &plan, err) == 0)
         dropped = arena_alloc(&set->arena, plan.dropped_count, sizeof *dropped, err);
     buffer_release(&config);

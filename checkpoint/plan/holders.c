@@ -33,7 +33,8 @@ static int find_groups(const struct view_inputs *inputs, const struct named_expr
                        uint32_t *groups, struct arena *scratch, struct error *err)
 {
     const struct model_tensor *source = leaf_first(chosen->expr)->source;
-    const struct tensor *whole = &source->tensor, *weight = NULL;
+    const struct tensor *whole = inputs->map_rules ? &chosen->expr->type : &source->tensor;
+    const struct tensor *weight = NULL;
     bool uncut = tensor_is_opaque(whole) || (inputs->source_layout && whole->dtype == DTYPE_STR);
     struct shape shape = uncut ? (struct shape){0} : whole->shape;
     uint32_t ranks = (uint32_t)inputs_rank_count(inputs);
@@ -42,7 +43,7 @@ static int find_groups(const struct view_inputs *inputs, const struct named_expr
     if (inputs->source_layout)
         rc = layout_replica_groups(inputs->model->layout, whole->name, shape, NULL, ranks, groups,
                                    err);
-    else if (inputs_weight_of(inputs, source, scratch, &weight, err) < 0)
+    else if (inputs_weight_of(inputs, chosen, scratch, &weight, err) < 0)
         return -1;
     else
         rc = layout_replica_groups(inputs->layout, chosen->name, shape, weight, ranks, groups, err);

@@ -8,7 +8,9 @@
 #include "base/mem.h"
 #include "checkpoint/catalog/documents.h"
 #include "checkpoint/model/judge.h"
+#include "checkpoint/plan/mapping.h"
 #include "checkpoint/plan/tensor_set.h"
+#include "checkpoint/record/file_reader.h"
 #include "layouts/source.h"
 
 static int own_text(struct arena *arena, const char **text, struct error *err)
@@ -21,9 +23,9 @@ static int own_text(struct arena *arena, const char **text, struct error *err)
 
 static int own_request(struct view_request *request, struct arena *arena, struct error *err)
 {
-    const char **texts[] = {&request->name,  &request->layout,   &request->engine,
-                            &request->from,  &request->name_map, &request->prefix,
-                            &request->slice, &request->cipher,   &request->model};
+    const char **texts[] = {
+        &request->name,   &request->layout, &request->engine, &request->from,  &request->name_map,
+        &request->prefix, &request->slice,  &request->cipher, &request->model, &request->switches};
     struct view_globs *lists[] = {&request->include, &request->exclude, &request->files,
                                   &request->first_replica};
 
@@ -40,6 +42,24 @@ static int own_request(struct view_request *request, struct arena *arena, struct
     return 0;
 }
 
+/* These three go by stored tensors, of which a map with rules may leave none as it is. */
+static int check_rules_apply(const struct view_request *request, struct error *err)
+{
+    if (request->subject == VIEW_FILES_TAR)
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "files.tar converts each file on its own, so it takes no name map with "
+                         "rules; fetch weights.tar?pack=hf or pack=ranks");
+    if (request->subject == VIEW_STATS)
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "statistics are those of the stored tensors, so they take no name map "
+                         "with rules; leave out name_map=");
+    if (request->layout && strcmp(request->layout, "source") == 0)
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "layout=source cuts the stored tensors, so it takes no name map with "
+                         "rules; store a layout for the new names");
+    return 0;
+}
+
 int inputs_init(struct view_inputs *inputs, struct version *version,
                 const struct view_request *request, struct error *err)
 {
@@ -53,8 +73,13 @@ int inputs_init(struct view_inputs *inputs, struct version *version,
         if (documents_open(store, DOCUMENT_NAME_MAP, version->row.run, request->name_map,
                            &inputs->name_map_document, err) < 0)
             return -1;
-        inputs->name_map = inputs->name_map_document->name_map;
+        inputs->map_rules = name_map_rules(inputs->name_map_document->name_map);
+        inputs->name_map = inputs->map_rules ? NULL : inputs->name_map_document->name_map;
     }
+    if (inputs->map_rules && check_rules_apply(request, err) < 0)
+        return -1;
+    if (request->switches && !inputs->map_rules)
+        return error_set(err, ERROR_BAD_REQUEST, "switches= needs a name_map= that has switches");
     if (request->subject == VIEW_DIFF || !request->other.run[0])
         return 0;
     if (version_open_for_reader(store, request->other.run, request->other.reference, NULL,
@@ -104,6 +129,25 @@ int inputs_config_folder(const struct view_inputs *inputs, const struct contents
     return 0;
 }
 
+int inputs_read_config(const struct view_inputs *inputs, const char *reader, struct buffer *out,
+                       struct error *err)
+{
+    const struct version *owner = inputs->config_version ? inputs->config_version : inputs->version;
+    const struct contents *contents;
+    const struct model_folder *folder;
+    const struct file_row *config;
+
+    if (inputs_config_folder(inputs, &contents, &folder, err) < 0 ||
+        contents_config(contents, folder, &config, err) < 0)
+        return -1;
+    if (!config)
+        return error_set_code(err, CODE_CONFIG_REQUIRED,
+                              "%s reads the model's config.json, and %s/%s has none; borrow "
+                              "one with config=RUN/VERSION",
+                              reader, owner->row.run, owner->row.name);
+    return file_read_whole(inputs->store, config->seq, LIMIT_DOCUMENT, out, err);
+}
+
 int inputs_load_model(struct view_inputs *inputs, struct error *err)
 {
     const struct view_request *request = &inputs->request;
@@ -148,8 +192,9 @@ static int load_verdict(void *context, struct cached **out, struct error *err)
     if (!verdict)
         return -1;
     cached_init(&verdict->cached, destroy_verdict);
-    if (model_judge(inputs->model, inputs->name_map, inputs->layout, &verdict->arena,
-                    &verdict->found, err) < 0) {
+    if ((inputs->map_rules ? mapping_judge(inputs, verdict, err)
+                           : model_judge(inputs->model, inputs->name_map, inputs->layout,
+                                         &verdict->arena, &verdict->found, err)) < 0) {
         cached_release(&verdict->cached);
         return -1;
     }
@@ -163,6 +208,14 @@ static void hash_digest(const struct digest *digest, struct hasher *hasher)
     hasher_add(hasher, digest ? digest : &(struct digest){0}, sizeof *digest);
 }
 
+static void hash_version(const struct version *version, struct hasher *hasher)
+{
+    hasher_add_text(hasher, version ? version->row.id : NULL);
+    /* A folder names the version's files by row, and a tar has the time of its commit. */
+    hasher_add_u64(hasher, version ? (uint64_t)version->row.seq : 0);
+    hasher_add_u64(hasher, version ? (uint64_t)version->row.committed_at : 0);
+}
+
 /* Neither the filters nor the rank bear on the verdict, so they are no part of its key. */
 static int open_verdict(struct view_inputs *inputs, struct error *err)
 {
@@ -173,7 +226,13 @@ static int open_verdict(struct view_inputs *inputs, struct error *err)
     hasher_init(&hasher);
     hasher_add_text(&hasher, "verdict");
     hash_digest(&inputs->model->identity, &hasher);
-    hash_digest(inputs->name_map ? &inputs->name_map_document->digest : NULL, &hasher);
+    hash_digest(inputs->name_map_document ? &inputs->name_map_document->digest : NULL, &hasher);
+    if (inputs->map_rules) {
+        hash_version(inputs->version, &hasher);
+        hash_version(inputs->config_version, &hasher);
+        hasher_add_text(&hasher, inputs->request.model);
+        hasher_add_text(&hasher, inputs->request.switches);
+    }
     hash_digest(inputs->layout ? &inputs->layout_document->digest : NULL, &hasher);
     key = hasher_finish(&hasher);
     if (cache_get(inputs->store->cache, &key, load_verdict, inputs, &cached, err) < 0)
@@ -242,10 +301,16 @@ bool inputs_settles(const struct view_inputs *inputs, const char *name)
     return view_globs_match(&inputs->request.first_replica, name);
 }
 
-int inputs_weight_of(const struct view_inputs *inputs, const struct model_tensor *tensor,
+int inputs_weight_of(const struct view_inputs *inputs, const struct named_expr *chosen,
                      struct arena *arena, const struct tensor **out, struct error *err)
 {
-    const struct model_tensor *stored = model_weight_of(inputs->model, tensor);
+    if (inputs->map_rules) {
+        *out = mapping_weight_of(inputs->verdict, chosen->name);
+        return 0;
+    }
+
+    const struct model_tensor *stored =
+        model_weight_of(inputs->model, leaf_first(chosen->expr)->source);
     struct tensor *renamed;
 
     *out = stored ? &stored->tensor : NULL;
@@ -272,14 +337,6 @@ bool inputs_are_cacheable(const struct view_inputs *inputs)
     return inputs->version->row.id[0] != '\0';
 }
 
-static void hash_version(const struct version *version, struct hasher *hasher)
-{
-    hasher_add_text(hasher, version ? version->row.id : NULL);
-    /* A folder names the version's files by row, and a tar has the time of its commit. */
-    hasher_add_u64(hasher, version ? (uint64_t)version->row.seq : 0);
-    hasher_add_u64(hasher, version ? (uint64_t)version->row.committed_at : 0);
-}
-
 struct digest inputs_cache_key(const struct view_inputs *inputs, const char *kind,
                                enum view_stage stage, int64_t rank)
 {
@@ -294,8 +351,9 @@ struct digest inputs_cache_key(const struct view_inputs *inputs, const char *kin
     hash_digest(inputs->model ? &inputs->model->identity : NULL, &hasher);
     hasher_add_u64(&hasher, inputs->model && inputs->model->needs_key);
     hash_digest(name_map ? &name_map->digest : NULL, &hasher);
-    if (stage >= VIEW_STAGE_RANK) {
+    if (stage >= VIEW_STAGE_RANK || inputs->map_rules)
         hash_version(inputs->config_version, &hasher);
+    if (stage >= VIEW_STAGE_RANK) {
         hash_digest(layout ? &layout->digest : NULL, &hasher);
         hasher_add_u64(&hasher, (uint64_t)rank);
     }

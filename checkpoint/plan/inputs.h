@@ -8,6 +8,7 @@
 #include "checkpoint/model/contents.h"
 #include "checkpoint/model/model.h"
 #include "checkpoint/plan/request.h"
+#include "layouts/maps/rules.h"
 #include "layouts/name_map.h"
 #include "layouts/verdict.h"
 #include "reshard/expr.h"
@@ -15,6 +16,9 @@
 /* Whether a request's name map and layout apply to its model, from the cache. */
 struct view_verdict {
     struct layout_verdict found;
+    /* Under a name map with rules: all that it makes of the model, sorted by name. */
+    struct layout_tensor *mapped;
+    size_t mapped_count;
     struct arena arena;
     struct cached cached;
 };
@@ -22,9 +26,11 @@ struct view_verdict {
 struct view_inputs {
     struct store *store;
     struct version *version;
-    struct version *config_version;  /* That of config=, else NULL. */
-    struct view_request request;     /* With strings of its own. */
-    const struct name_map *name_map; /* NULL if there is none. */
+    struct version *config_version; /* That of config=, else NULL. */
+    struct view_request request;    /* With strings of its own. */
+    /* What name_map= names, by its kind. At least one is NULL. */
+    const struct name_map *name_map;
+    const struct map_rules *map_rules;
 
     /* Set by inputs_load_contents. */
     const struct contents *contents;
@@ -37,7 +43,7 @@ struct view_inputs {
 
     /* Set by inputs_choose; see tensor_set_open_chosen. */
     const struct tensor_set *chosen;
-    struct view_verdict *verdict; /* NULL with neither a name map nor a stored layout. */
+    struct view_verdict *verdict; /* NULL with neither a plain name map nor a stored layout. */
 
     struct parsed_document *name_map_document, *layout_document;
     struct arena arena;
@@ -55,6 +61,9 @@ int inputs_load_contents(struct view_inputs *inputs, struct error *err);
  * model of the same name or its main one. It needs the contents, and borrows from them. */
 int inputs_config_folder(const struct view_inputs *inputs, const struct contents **contents,
                          const struct model_folder **folder, struct error *err);
+/* Appends the text of the config.json there. `reader` names who needs it, for "config_required". */
+int inputs_read_config(const struct view_inputs *inputs, const char *reader, struct buffer *out,
+                       struct error *err);
 /* Loads the contents too. */
 int inputs_load_model(struct view_inputs *inputs, struct error *err);
 /* Needs the model. It refuses a name map or layout that does not apply, except for a plan, which
@@ -86,8 +95,9 @@ bool inputs_settles(const struct view_inputs *inputs, const char *name);
 const struct expr *inputs_stored_expr(const struct view_inputs *inputs,
                                       const struct model_tensor *source, struct arena *arena,
                                       struct error *err);
-/* For the target layout: the weight that a tensor is optimizer state of, renamed; or NULL. */
-int inputs_weight_of(const struct view_inputs *inputs, const struct model_tensor *tensor,
+/* For the target layout: the weight that a chosen tensor is optimizer state of, as the name map
+ * leaves it; or NULL. */
+int inputs_weight_of(const struct view_inputs *inputs, const struct named_expr *chosen,
                      struct arena *arena, const struct tensor **out, struct error *err);
 /* The ranks of the layout or the engine. */
 uint64_t inputs_rank_count(const struct view_inputs *inputs);

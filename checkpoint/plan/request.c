@@ -12,6 +12,7 @@
 #include "base/glob.h"
 #include "base/text.h"
 #include "checkpoint/names.h"
+#include "layouts/maps/builtin.h"
 
 #define refuse(err, ...) error_set(err, ERROR_BAD_REQUEST, __VA_ARGS__)
 
@@ -72,7 +73,16 @@ static int parse_from(struct view_request *request, const char *value, struct er
 static int parse_name_map(struct view_request *request, const char *value, struct error *err)
 {
     request->name_map = value;
+    if (builtin_map_is_meant(value))
+        return builtin_map_check(value, err);
     return names_check("name map", value, err);
+}
+
+static int parse_switches(struct view_request *request, const char *value, struct error *err)
+{
+    (void)err; /* They are read against the name map's. */
+    request->switches = value;
+    return 0;
 }
 
 static int parse_engine(struct view_request *request, const char *value, struct error *err)
@@ -264,6 +274,7 @@ static const struct parameter {
     {"include", parse_include, MODEL | STATS | FILES_TAR | DIFF, true},
     {"exclude", parse_exclude, MODEL | STATS | FILES_TAR | DIFF, true},
     {"name_map", parse_name_map, MODEL | STATS | FILES_TAR, false},
+    {"switches", parse_switches, MODEL, false},
     {"dtype", parse_dtype, MODEL | FILES_TAR, false},
     {"crc", parse_crc, WEIGHTS | WEIGHTS_TAR | FILES_TAR | PLAN | LIST, false},
     {"replicas", parse_replicas, MODEL | STATS | DIFF, true},
@@ -469,6 +480,7 @@ void view_request_hash(const struct view_request *request, enum view_stage stage
 
     hasher_add_text(hasher, request->model);
     hasher_add_text(hasher, request->from);
+    hasher_add_text(hasher, request->switches);
     hash_globs(&request->include, hasher);
     hash_globs(&request->exclude, hasher);
     hash_globs(&request->first_replica, hasher);

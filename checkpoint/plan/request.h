@@ -78,7 +78,7 @@ struct view_request {
     struct view_other other;
     enum view_format format;
     enum view_pack pack;
-    const char *model, *layout, *engine, *from, *name_map, *prefix, *slice, *cipher;
+    const char *model, *layout, *engine, *from, *name_map, *switches, *prefix, *slice, *cipher;
     int64_t rank;
     uint32_t tp, pp;
     uint64_t shard_bytes; /* shard_size=, for pack=hf and pack=unified; 0 for the default. */

@@ -137,7 +137,7 @@ static int cut_share(const struct view_inputs *inputs, struct tensor_set *set,
     const struct tensor *weight;
     struct layout_share share;
 
-    if (inputs_weight_of(inputs, leaf_first(tensor->expr)->source, scratch, &weight, err) < 0 ||
+    if (inputs_weight_of(inputs, tensor, scratch, &weight, err) < 0 ||
         layout_share(inputs->layout, (uint32_t)set->rank, tensor->name, shape, weight, scratch,
                      &share, err) < 0)
         return -1;

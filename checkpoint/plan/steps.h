@@ -10,8 +10,11 @@ typedef int plan_step(const struct view_inputs *inputs, struct tensor_set *set, 
 
 /* include= and exclude=. */
 plan_step step_filter;
-/* name_map=. */
+/* name_map=, with a plain map. */
 plan_step step_rename;
+/* name_map=, with a map that has rules. It starts anew from the model's tensors, since those that
+ * the filters leave out still count for its checks. */
+plan_step step_map_rules;
 /* layout=source: each whole stored tensor becomes what the set's rank uploaded of it. */
 plan_step step_source_layout;
 /* layout=NAME: each tensor becomes the share of the set's rank. */

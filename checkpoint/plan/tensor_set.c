@@ -9,7 +9,7 @@
 #include "checkpoint/plan/steps.h"
 
 /* A view is these two lists of steps, one after the other. Only the second depends on the rank. */
-static plan_step *const choosing_steps[] = {step_filter, step_rename, NULL};
+static plan_step *const choosing_steps[] = {step_filter, step_rename, step_map_rules, NULL};
 static plan_step *const rank_steps[] = {step_source_layout, step_layout, step_choose_copies,
                                         step_engine,        step_cast,   NULL};
 

@@ -12,6 +12,7 @@
 #include "checkpoint/plan/inputs.h"
 #include "checkpoint/plan/leaf.h"
 #include "layouts/changes.h"
+#include "layouts/maps/apply.h"
 
 struct tensor_set_dropped {
     const char *name, *reason;
@@ -30,6 +31,10 @@ struct tensor_set {
 
     const char *const *unused_rules; /* The keys of the name map that renamed nothing. */
     size_t unused_rule_count;
+    /* From a name map with rules. */
+    const char *switches; /* As the JSON of a plan. */
+    const struct map_order *orders;
+    size_t order_count;
 
     /* From an engine's plan. */
     const char *file_name;
@@ -100,5 +105,8 @@ struct role tensor_set_role(const struct tensor_set *set, const struct named_exp
 int compare_tensors(const struct view_inputs *a_inputs, const struct model_tensor *a,
                     const struct view_inputs *b_inputs, const struct model_tensor *b, bool *same,
                     struct error *err);
+/* The same for two tensors of one view, which are always read. */
+int compare_computed(const struct view_inputs *inputs, const struct named_expr *a,
+                     const struct named_expr *b, bool *same, struct error *err);
 
 #endif

@@ -88,7 +88,7 @@ int report_chosen(struct view_inputs *inputs, struct report_chosen *out, struct 
 
     if (!tensors)
         return -1;
-    if (inputs->name_map)
+    if (inputs->name_map_document)
         qsort(tensors, count, sizeof *tensors, compare_sources);
     *out = (struct report_chosen){tensors, count};
     return 0;

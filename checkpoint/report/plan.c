@@ -91,26 +91,46 @@ static void put_renamed(struct report_chosen chosen, size_t room, json_t **reply
     for (size_t i = 0; i < chosen.count; i++) {
         const char *stored = report_source(&chosen.tensors[i])->tensor.name;
 
-        if (strcmp(stored, chosen.tensors[i].name) != 0)
+        if (chosen.tensors[i].expr->op == EXPR_STORED &&
+            strcmp(stored, chosen.tensors[i].name) != 0)
             name_list_add(&renamed, stored, chosen.tensors[i].name);
     }
     name_list_put(&renamed, "renamed", reply);
 }
 
-static void put_dropped(const struct view_inputs *inputs, struct report_chosen chosen,
-                        const struct tensor_set *set, size_t room, json_t **reply)
+/* For each stored tensor, whether some chosen tensor reads it. */
+static bool *find_used(struct view_inputs *inputs, struct error *err)
+{
+    const struct tensor_set *chosen = inputs->chosen;
+    bool *used = arena_alloc(&inputs->arena, inputs->model->tensor_count, sizeof *used, err);
+
+    for (size_t i = 0; used && i < chosen->count; i++) {
+        for (size_t j = 0; j < expr_part_count(chosen->tensors[i].expr); j++) {
+            const struct leaf *leaf = expr_part_at(chosen->tensors[i].expr, j).leaf;
+
+            used[leaf->source - inputs->model->tensors] = true;
+        }
+    }
+    return used;
+}
+
+static void put_dropped(const struct view_inputs *inputs, bool *used, const struct tensor_set *set,
+                        size_t room, json_t **reply)
 {
     struct name_list dropped = name_list_array(room), reasons = name_list_object(room);
 
-    for (size_t i = 0, next = 0; i < inputs->model->tensor_count; i++) {
-        const struct model_tensor *tensor = &inputs->model->tensors[i];
-
-        if (next < chosen.count && report_source(&chosen.tensors[next]) == tensor)
-            next++;
-        else
-            name_list_add(&dropped, tensor->tensor.name, NULL);
+    for (size_t i = 0; i < inputs->model->tensor_count; i++) {
+        if (!used[i])
+            name_list_add(&dropped, inputs->model->tensors[i].tensor.name, NULL);
     }
     for (size_t i = 0; i < set->dropped_count; i++) {
+        /* A name map may have split one stored tensor into several that are dropped. */
+        const struct model_tensor *source = model_find(inputs->model, set->dropped[i].name);
+
+        if (source && !used[source - inputs->model->tensors])
+            continue;
+        if (source)
+            used[source - inputs->model->tensors] = false;
         name_list_add(&dropped, set->dropped[i].name, NULL);
         name_list_add(&reasons, set->dropped[i].name, set->dropped[i].reason);
     }
@@ -210,6 +230,23 @@ static void put_verdict(const struct view_inputs *inputs, json_t **reply)
     json_put(reply, "refusal", refusal ? json_lossy_string(refusal->message) : json_null());
 }
 
+static int put_orders(const struct tensor_set *chosen, json_t **reply, struct error *err)
+{
+    json_t *switches, *orders;
+
+    if (!chosen->switches)
+        return 0;
+    if (json_parse((struct bytes){(const uint8_t *)chosen->switches, strlen(chosen->switches)},
+                   &switches, err) < 0)
+        return -1;
+    orders = json_object();
+    for (size_t i = 0; i < chosen->order_count; i++)
+        json_put(&orders, chosen->orders[i].name, json_string(chosen->orders[i].order));
+    json_put(reply, "switches", switches);
+    json_put(reply, "orders", orders);
+    return 0;
+}
+
 static int describe(struct view *view, const struct tensor_set *set, struct page page,
                     json_t **reply, struct error *err)
 {
@@ -218,8 +255,10 @@ static int describe(struct view *view, const struct tensor_set *set, struct page
     size_t room = page.limited ? LIMITED_LIST_MAX : SIZE_MAX;
     json_t *ranks = NULL, *groups = NULL;
     struct report_chosen chosen;
+    bool *used = find_used(inputs, err);
 
-    if (report_chosen(inputs, &chosen, err) < 0)
+    if (!used || report_chosen(inputs, &chosen, err) < 0 ||
+        put_orders(inputs->chosen, reply, err) < 0)
         return -1;
     put_download(view, reply);
     json_put(reply, "ranks", json_integer(is_cut ? (json_int_t)inputs_rank_count(inputs) : 1));
@@ -230,7 +269,7 @@ static int describe(struct view *view, const struct tensor_set *set, struct page
         put_treatments(set, room, reply);
     }
     put_renamed(chosen, room, reply);
-    put_dropped(inputs, chosen, set, room, reply);
+    put_dropped(inputs, used, set, room, reply);
     json_put(reply, "unmatched_patterns", list_unmatched_patterns(inputs));
     json_put(reply, "unmatched_rename_rules",
              report_names(inputs->chosen->unused_rules, inputs->chosen->unused_rule_count));

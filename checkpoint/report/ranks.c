@@ -161,11 +161,11 @@ static int find_leaders(struct groupings *all, const struct named_expr *chosen, 
 {
     const struct view_inputs *inputs = all->inputs;
     const struct model_tensor *tensor = report_source(chosen);
-    struct shape shape =
-        tensor_is_opaque(&tensor->tensor) ? (struct shape){0} : tensor->tensor.shape;
+    const struct tensor *whole = inputs->layout ? &chosen->expr->type : &tensor->tensor;
+    struct shape shape = tensor_is_opaque(whole) ? (struct shape){0} : whole->shape;
     const struct tensor *weight = NULL;
 
-    if (inputs->layout && inputs_weight_of(inputs, tensor, &all->arena, &weight, err) < 0)
+    if (inputs->layout && inputs_weight_of(inputs, chosen, &all->arena, &weight, err) < 0)
         return -1;
     if (inputs->layout)
         return layout_replica_groups(inputs->layout, chosen->name, shape, weight, all->ranks,

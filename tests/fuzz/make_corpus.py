@@ -128,9 +128,30 @@ def record_seeds():
             }
 
 
+def name_map_seeds():
+    fused = {"name": "a", "groups": "n or 2 * (1 + 2) % 7", "transposed": False}
+    stack = {"name": "s", "stacked": "rows", "transposed": True}
+    rules = [
+        {"from": fused, "to": ["x", "y"], "shape": [[6, "12 / 2"], None], "when": "not on"},
+        {"from": "(b|d).{i}", "to": stack},
+        {"from": {"name": "*.weight", "padded": 4}, "to": "*.{i}", "shape": [10, 4]},
+    ]
+    document = {"counts": {"i": "two"}, "sizes": {"two": 2}, "switches": {"on": False}}
+    return {
+        "rules": json.dumps(document | {"rules": rules}).encode(),
+        "reverse": json.dumps(
+            {
+                "reverse": True,
+                "rules": [{"from": "z", "to": fused | {"name": "a"}, "shape": [[6, 6], 4]}],
+            }
+        ).encode(),
+        "yaml": b"base: &b {a: 'x'}\nmodel:\n  <<: [*b]\n  list: [1, ~, yes]\n",
+    }
+
+
 def main():
     containers = (ckpt_seeds, safetensors_seeds, encrypted_seeds, tar_seeds, torch_seeds)
-    for make in (*containers, config_seeds, record_seeds):
+    for make in (*containers, config_seeds, name_map_seeds, record_seeds):
         folder = Path(__file__).parent / "corpus" / make.__name__.removesuffix("_seeds")
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in make().items():

@@ -33,8 +33,11 @@ static const struct request {
     {VIEW_TENSOR, "t1", {{"slice", "0,7:"}, {"layout", "three"}, {"rank", "1"}}},
     {VIEW_SLICES, NULL, {{"layout", "three"}, {"rank", "1"}}},
     {VIEW_PATCH, NULL, {{"name_map", "map"}}},
+    {VIEW_WEIGHTS, "safetensors", {{"name_map", "rules"}, {"switches", "stated:2"}}},
+    {VIEW_WEIGHTS_TAR, NULL, {{"name_map", "rules"}, {"layout", "three"}}},
     {VIEW_TENSOR_LIST, NULL, {{"name_map", "map"}}},
     {VIEW_PLAN, NULL, {{"layout", "three"}, {"rank", "0"}, {"exclude", "t2"}, {"name_map", "map"}}},
+    {VIEW_PLAN, NULL, {{"name_map", "rules"}}},
     {VIEW_DIFF, NULL, {{"against", "run/whole"}}},
 };
 
@@ -92,6 +95,14 @@ static struct version *fill_store(struct store *store)
     put_layout(store, "two", 2);
     put_layout(store, "three", 3);
     put_document(store, DOCUMENT_NAME_MAP, "map", "{\"t*\": \"u*\"}");
+    put_document(
+        store, DOCUMENT_NAME_MAP, "rules",
+        "{\"settings\": \"mindformers\", \"switches\": {\"stated\": 1, \"groups\": 0},"
+        " \"counts\": {\"i\": \"count or 1\"}, \"rules\": [{\"shape\": [1, [4500, 4500]],"
+        " \"from\": {\"name\": \"(t1|t0)\", \"groups\": \"groups\", \"stacked\": \"rows\"},"
+        " \"to\": {\"name\": \"u{i}\", \"groups\": \"stated\"}}]}");
+    assert_ok(buffer_append_text(&file, "model: {model_config: {groups: 45}}", &err));
+    put_file(store, "v", "job.yaml", &file);
     sample_ckpt(&file, halves, COUNT_OF(halves), 1000);
     put_file(store, "v", "rank_0/m.ckpt", &file);
     sample_ckpt(&file, halves, COUNT_OF(halves), 5000);

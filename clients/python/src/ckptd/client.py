@@ -374,7 +374,7 @@ class Client:
         body = layout if isinstance(layout, dict | bytes) else Path(layout).read_bytes()
         return self._http.json("PUT", f"/v1/layouts/{segment(name)}", body=body)
 
-    def put_name_map(self, name: str, renames: Mapping[str, str]) -> Json:
+    def put_name_map(self, name: str, renames: Mapping[str, Any]) -> Json:
         return self._http.json("PUT", f"/v1/name-maps/{segment(name)}", body=dict(renames))
 
 

@@ -19,7 +19,7 @@ Result = tuple[Any, Callable[[], None]]
 
 VIEW_OPTIONS = (
     *("model", "layout", "rank", "engine", "tp", "pp", "config", "from_", "name_map", "dtype"),
-    *("include", "exclude", "replicas", "format", "crc", "pack"),
+    *("include", "exclude", "replicas", "format", "crc", "pack", "switches"),
 )
 COMMIT_OPTIONS = (
     *("layout", "ranks", "allow_missing", "allow"),

@@ -3,7 +3,17 @@
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-_VIEW_KEYS = ("model", "from", "include", "exclude", "replicas", "name_map", "config", "dtype")
+_VIEW_KEYS = (
+    "model",
+    "from",
+    "include",
+    "exclude",
+    "replicas",
+    "name_map",
+    "switches",
+    "config",
+    "dtype",
+)
 _MOST_CONNECTIONS = 16  # That the client keeps open.
 
 
