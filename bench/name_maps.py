@@ -1,0 +1,71 @@
+"""Views through the built-in name maps, beside plain views of the same versions."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bench import measure, models, values
+from bench.measure import Comparison, Result
+from bench.stage import QUICK_ROUNDS, Stage
+
+HEAD, EXPERTS = 128, 4
+HF, MINDFORMERS = "/v1/checkpoints/mapped/hf", "/v1/checkpoints/mapped/mindformers"
+
+
+def _config(model: models.Model, model_type: str) -> bytes:
+    config = {
+        "model_type": model_type,
+        "hidden_size": models.HIDDEN,
+        "intermediate_size": models.INNER,
+        "moe_intermediate_size": models.INNER // EXPERTS,
+        "num_experts": EXPERTS,
+        "head_dim": HEAD,
+        "num_attention_heads": models.HIDDEN // HEAD,
+        "num_hidden_layers": sum(tensor.name.endswith("q_proj.weight") for tensor in model),
+        "vocab_size": model[0].shape[0],
+    }
+    return json.dumps(config).encode()
+
+
+def _with_experts(model: models.Model) -> models.Model:
+    """Each MLP becomes experts that are as large together."""
+    experts = [
+        replace(tensor, name=tensor.name.replace(".mlp.", f".mlp.experts.{number}."))
+        for tensor in models.share([t for t in model if ".mlp." in t.name], EXPERTS)
+        for number in range(EXPERTS)
+    ]
+    return [tensor for tensor in model if ".mlp." not in tensor.name] + experts
+
+
+def _both_ways(
+    stage: Stage, model: models.Model, model_type: str, what: str, reach: float | None
+) -> Iterator[Result]:
+    there = f"{HF}/weights.safetensors?name_map=builtin:hf-to-mindformers"
+    back = f"{MINDFORMERS}/weights.safetensors?name_map=builtin:mindformers-to-hf&config=mapped/hf"
+    with stage.empty_ckptd() as server:
+        server.call("PUT", f"{HF}/files/config.json", _config(model, model_type))
+        server.call("PUT", f"{HF}/files/model.safetensors", models.safetensors(model))
+        server.call("POST", f"{HF}/commit")
+        file = models.write(stage.folder / "mapped.safetensors", server.stream(there))
+        server.upload({MINDFORMERS: file})
+        values.check(models.write(file, server.stream(back)), back, model, values.share(1, 0))
+        file.unlink()
+        stage.prepare()
+        for view, way in ((there, "to"), (back, "from")):
+            sides = [
+                lambda path=path: server.download([path]) for path in (view, view.partition("?")[0])
+            ]
+            measure.interleave(1, *sides)
+            ours, plain = measure.interleave(stage.rounds * QUICK_ROUNDS, *sides)
+            yield Comparison(f"{what} {way} MindFormers", "a plain view", reach, ours, plain)
+
+
+def dense(stage: Stage) -> Iterator[Result]:
+    """MindFormers' rows of gate and up alternate, which is the finest cut of any built-in map."""
+    yield from _both_ways(stage, stage.model, "qwen3", "a Qwen3", 0.8)
+
+
+def transposed(stage: Stage) -> Iterator[Result]:
+    yield from _both_ways(
+        stage, _with_experts(stage.model), "qwen3_moe", "transposed experts", None
+    )
