@@ -100,6 +100,21 @@ static int load_saved(struct store *store, const struct file_row *file, struct a
     return rc;
 }
 
+/* A torch.save file with no tensor is merely kept, so no record says where its pickle lies. */
+static int load_kept(struct store *store, const struct file_row *file, struct arena *arena,
+                     const struct pickle_value **out, struct error *err)
+{
+    struct buffer bytes = {0};
+    struct pickle pickle = {0};
+    int rc = file_read_whole(store, file->seq, LIMIT_DOCUMENT, &bytes, err);
+
+    if (rc == 0)
+        rc = distcp_value_read((struct bytes){bytes.data, bytes.size}, arena, &pickle, err);
+    *out = pickle.root;
+    buffer_release(&bytes);
+    return rc;
+}
+
 /* Every rank saves the same `args`, in a folder such as mp_rank_01_003. */
 static bool is_of_later_rank(const char *path)
 {
@@ -127,7 +142,7 @@ static int read_megatron(const struct view_inputs *inputs, const struct file_row
         if (!is_of_later_rank(file->path))
             rc = load_saved(inputs->store, file, &arena, &state, err);
     } else if (strcmp(name, "common.pt") == 0) {
-        rc = error_set(err, ERROR_BAD_FORMAT, "it was kept unread");
+        rc = load_kept(inputs->store, file, &arena, &state, err);
     }
     if (rc == 0)
         rc = list_arguments(state, inputs->map_rules->scope.switches, out, err);
