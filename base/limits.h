@@ -23,6 +23,9 @@ enum {
     LIMIT_PICKLE_VALUES = 50000000, /* In one pickle. */
     LIMIT_PICKLE_DEPTH = 200,       /* Nested containers and objects. */
     LIMIT_PICKLE_REPEATS = 64, /* How many times its size a pickle may grow by repeating values. */
+    /* The pickle of a torch.save file is read during its upload, within the default budget. */
+    LIMIT_TORCH_PICKLE = 128 << 20,
+    LIMIT_TORCH_OPCODES = 8000000,
     /* A torch.save file's tensors may take this many times its storages' bytes, and this more. */
     LIMIT_TORCH_GROWTH = 256,
     LIMIT_TORCH_FREE_BYTES = 1 << 30,

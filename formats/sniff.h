@@ -12,10 +12,10 @@ enum file_type {
     FILE_TYPE_CKPT,
     FILE_TYPE_SAFETENSORS,
     FILE_TYPE_ENCRYPTED, /* MindSpore's cipher frames. */
-    FILE_TYPE_STRATEGY,  /* MindSpore's, in protobuf. */
-    FILE_TYPE_GROUP,     /* MindSpore's group-info file. */
     FILE_TYPE_TORCH,     /* A zip that begins as torch.save's do. */
     FILE_TYPE_TORCH_LEGACY,
+    FILE_TYPE_STRATEGY, /* MindSpore's, in protobuf. */
+    FILE_TYPE_GROUP,    /* MindSpore's group-info file. */
     FILE_TYPE_TAR,
     /* The rest are what people send in place of weights. */
     FILE_TYPE_EMPTY,

@@ -67,7 +67,7 @@ static int check_without_models(struct proving *proving, struct proof *out, stru
     if (request->row_count == 0 || request->options->layout)
         return error_set_code(err, CODE_INCOMPLETE,
                               "the version has no %sfiles yet; upload them and commit again",
-                              request->row_count ? ".ckpt or .safetensors " : "");
+                              request->row_count ? "weights " : "");
     return 0;
 }
 

@@ -89,7 +89,7 @@ int ranks_check(const struct job *job, uint32_t count, json_t **missing, struct 
                           files->ranked ? files->home : "", text,
                           files->ranked ? "commit again when all have uploaded, or say "
                                           "allow_missing=ranks if replicas hold their slices"
-                                        : "only .ckpt and .safetensors files count, and their rank "
+                                        : "only the files of the model count, and their rank "
                                           "comes from a rank_N folder or ?rank=N");
 }
 

@@ -130,7 +130,7 @@ int contents_choose(const struct contents *contents, const char *name,
 
     if (record->model_count == 0)
         return error_set_code(err, CODE_NO_WEIGHTS,
-                              "version '%s' has no .ckpt or safetensors weights; "
+                              "version '%s' has no weights that ckptd can read; "
                               "fetch its files from files/ or files.tar",
                               contents->row.name);
     if (!name && !record->has_main)

@@ -74,8 +74,9 @@ int pickle_read(struct bytes input, struct arena *arena, struct pickle *out, str
 
 /* Finds where a pickle ends in a stream, and keeps none of it. A zeroed scan is ready. */
 struct pickle_scan {
-    uint64_t size; /* Bytes of the pickle so far. */
-    bool done;     /* Its STOP has passed. */
+    uint64_t size;    /* Bytes of the pickle so far. */
+    uint64_t opcodes; /* Each makes at most one value. */
+    bool done;        /* Its STOP has passed. */
     /* The rest is private. */
     uint8_t lines, length_size, length_seen;
     uint64_t length, skip;

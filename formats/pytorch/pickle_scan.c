@@ -25,6 +25,7 @@ static int scan_opcode(struct pickle_scan *scan, uint8_t opcode, struct error *e
 
     if (pickle_syntax_of(opcode, scan->size, &syntax, err) < 0)
         return -1;
+    scan->opcodes++;
     scan->done = opcode == OPCODE_STOP;
     scan->skip = syntax.form == PICKLE_FORM_FIXED ? syntax.size : 0;
     scan->lines = syntax.form == PICKLE_FORM_LINES ? syntax.size : 0;

@@ -1,11 +1,13 @@
 #include "formats/pytorch/stream.h"
 
-#include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/limits.h"
 #include "formats/input.h"
+
+/* About how many bytes of memory an opcode will take, once its pickle is read. */
+enum { OPCODE_COST = 40 };
 
 /* The tensors that lie in one storage. */
 struct viewed_storage {
@@ -101,7 +103,8 @@ size_t torch_stream_weight(const struct parser *parser)
 {
     const struct torch_stream *stream = (const struct torch_stream *)parser;
 
-    return stream->pickle.capacity + stream->pickle.size + stream->arena.bytes;
+    return stream->pickle.capacity + stream->pickle.size + OPCODE_COST * stream->scan.opcodes +
+           stream->arena.bytes;
 }
 
 void torch_stream_forget(struct torch_stream *stream)
@@ -110,6 +113,7 @@ void torch_stream_forget(struct torch_stream *stream)
     arena_reset(&stream->arena);
     buffer_release(&stream->pickle);
     stream->by_key = (struct table){0};
+    stream->scan = (struct pickle_scan){0};
     stream->found = (struct torch_tensors){0};
 }
 
@@ -137,16 +141,29 @@ int torch_stream_fill(struct torch_stream *stream, struct bytes *input, struct b
     return torch_stream_skip(stream, taken, err);
 }
 
-/* How many bytes a scan takes before the one at which it fails. */
-static size_t count_sound_bytes(struct pickle_scan scan, struct bytes input)
+static int scan_push(struct pickle_scan *scan, struct bytes input, size_t *used, struct error *err)
 {
-    struct error ignored;
+    if (pickle_scan_push(scan, input, used, err) < 0)
+        return -1;
+    if (scan->size > LIMIT_TORCH_PICKLE || scan->opcodes > LIMIT_TORCH_OPCODES)
+        return error_set(err, ERROR_TOO_LARGE,
+                         "its pickle has more than %d bytes or %d opcodes; save large lists and "
+                         "numpy arrays as tensors",
+                         LIMIT_TORCH_PICKLE, LIMIT_TORCH_OPCODES);
+    return 0;
+}
+
+/* The scan fails somewhere in this input. The bytes before that very one are still skeleton. */
+static int fail_scan(struct torch_stream *stream, struct pickle_scan scan, struct bytes *input,
+                     struct error *err)
+{
     size_t count = 0, used;
 
-    while (count < input.size &&
-           pickle_scan_push(&scan, (struct bytes){input.data + count, 1}, &used, &ignored) == 0)
+    while (count < input->size &&
+           scan_push(&scan, (struct bytes){input->data + count, 1}, &used, err) == 0)
         count++;
-    return count;
+    (void)torch_stream_skip(stream, input_take(input, count), err);
+    return -1;
 }
 
 int torch_stream_take_pickle(struct torch_stream *stream, struct bytes *input, struct pickle *out,
@@ -158,10 +175,8 @@ int torch_stream_take_pickle(struct torch_stream *stream, struct bytes *input, s
     int rc;
 
     *out = (struct pickle){0};
-    if (pickle_scan_push(&stream->scan, *input, &used, err) < 0) {
-        (void)torch_stream_skip(stream, input_take(input, count_sound_bytes(before, *input)), err);
-        return -1;
-    }
+    if (scan_push(&stream->scan, *input, &used, err) < 0)
+        return fail_scan(stream, before, input, err);
     if (torch_stream_fill(stream, input, bytes, bytes->size + used, err) < 0)
         return -1;
     if (!stream->scan.done)

@@ -113,6 +113,7 @@ UNREAD = {
     "other directory": (with_swapped_directory(), "directory disagrees"),
     "meta tensor": (torch_files.dumps(MODEL | {"ghost": META}), "'ghost'"),
     "clash": (torch_files.dumps(MODEL | {"fc": {"bias": OTHER["fc.bias"]}}), "'fc.bias'"),
+    "long pickle": (changed(**{"data.pkl": b"\x80\2" + b"N0" * 4_000_000 + b"N."}), "opcodes"),
     "endless": (
         torch_files.dumps({"w": np.broadcast_to(MODEL["fc.bias"], (1 << 30, 40))}),
         "times as large",

@@ -22,3 +22,6 @@ foreach(folder base reshard formats layouts engines storage checkpoint api serve
 endforeach()
 
 ckptd_embed(api_error_table docs_api_md ${PROJECT_SOURCE_DIR}/docs/api.md)
+foreach(seed zip zip64 run legacy)
+    ckptd_embed(formats_torch_parser torch_${seed} ../fuzz/corpus/torch/${seed})
+endforeach()
