@@ -1,7 +1,8 @@
-"""A gloo rank that saves to ckptd or loads from it: storage_ranks.py save|load"""
+"""A gloo rank that saves to ckptd or loads from it: storage_ranks.py FUNCTION"""
 
 import sys
 
+import pytest
 import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
@@ -11,6 +12,7 @@ from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
+import ckptd
 from ckptd.torch import StorageReader, StorageWriter
 
 
@@ -49,6 +51,36 @@ def save():
     saving = dcp.async_save(state, checkpoint_id="r/async", storage_writer=StorageWriter())
     state["columns"].zero_()
     saving.result()
+
+
+def save_files():
+    state = trained_state(seed=1, steps=3)
+    tensors = whole_tensors(state)
+    if dist.get_rank() == 0:
+        save_file(tensors, "expected.safetensors")
+    dcp.save(state, checkpoint_id="folder")
+
+
+class FailingOnce(ckptd.Client):
+    failed = False
+
+    def pin(self, reference):
+        if not self.failed:
+            self.failed = True
+            raise ckptd.Unreachable("the network is away")
+        return super().pin(reference)
+
+
+def mishaps():
+    """In the last save, only one rank's plan changes."""
+    rank = dist.get_rank()
+    for step in range(3):
+        state = {f"rank{rank}": torch.full((3 if (step, rank) == (2, 1) else 2,), step)}
+        planner = dcp.DefaultSavePlanner(enable_plan_caching=True)
+        dcp.save(state, storage_writer=StorageWriter(f"r/{step}"), planner=planner)
+    reader = StorageReader("r/2", client=FailingOnce() if rank == 1 else None)
+    with pytest.raises(dcp.CheckpointException, match="the network is away"):
+        dcp.load(state, storage_reader=reader)
 
 
 def load():

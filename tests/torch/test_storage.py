@@ -3,11 +3,13 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import safetensors.torch
 import torch
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.planner import TensorWriteData, WriteItemType
 
 import ckptd
+from ckptd.arrays import RawTensor
 from ckptd.torch import StorageReader, StorageWriter
 from support import ckpt, programs, st
 from support.relay import Relay
@@ -95,3 +97,48 @@ def test_the_example_goes_on_with_another_number_of_ranks(server, tmp_path):
     [output] = programs.run_gloo_ranks(server, tmp_path, 1, example, "demo", 15)
     assert "step 15" in output and "step 10" not in output
     assert server.committed("demo") == ["step-15", "step-10", "step-5"]
+
+
+class CachingPlanner(dcp.DefaultSavePlanner):
+    """PyTorch keeps one cache for each class of planner."""
+
+
+def test_saves_with_cached_plans_each_keep_their_own_values(server):
+    client = ckptd.Client(server.url)
+    for step, (name, size) in enumerate([("a", 2), ("b", 2), ("b", 2), ("c", 3), ("d", 3)]):
+        writer = StorageWriter(f"r/{name}", replace=True, client=client)
+        state = {"w": torch.full((size,), step), "step": step}
+        dcp.save(state, storage_writer=writer, planner=CachingPlanner(enable_plan_caching=True))
+        loaded = {"w": torch.zeros(size, dtype=torch.int64), "step": None}
+        dcp.load(loaded, storage_reader=StorageReader(f"r/{name}", client=client))
+        assert (loaded["w"].tolist(), loaded["step"]) == ([step] * size, step)
+
+
+def test_cached_plans_and_a_failed_read_on_two_ranks(server, tmp_path):
+    programs.run_gloo_ranks(server, tmp_path, 2, RANKS, "mishaps")
+    for step in range(3):
+        weights = server.weights(f"r/{step}")
+        assert weights["rank0"].tolist() == [step] * 2
+        assert weights["rank1"].tolist() == [step] * (3 if step == 2 else 2)
+
+
+def test_pairs_of_four_bit_floats_are_saved_and_loaded(server, tmp_path):
+    client = ckptd.Client(server.url)
+    codes = torch.arange(12, dtype=torch.uint8).reshape(3, 4) * 21
+    state = {"w": codes.view(torch.float4_e2m1fn_x2)}
+    dcp.save(state, storage_writer=StorageWriter("r/v", client=client))
+    (tmp_path / "served").write_bytes(server.get("r/v/weights.safetensors").content)
+    served = safetensors.torch.load_file(tmp_path / "served")["w"]
+    loaded = {"w": torch.zeros_like(codes).view(torch.float4_e2m1fn_x2)}
+    dcp.load(loaded, storage_reader=StorageReader("r/v", client=client))
+    for tensor in (served, loaded["w"]):
+        assert tensor.dtype == torch.float4_e2m1fn_x2
+        assert torch.equal(tensor.view(torch.uint8), codes)
+
+
+def test_a_type_that_pytorch_lacks_does_not_hinder_the_other_tensors(server):
+    client = ckptd.Client(server.url)
+    client.push({"w": torch.ones(2), "six": RawTensor("F6_E2M3", (4,), memoryview(b"abc"))}, "r/v")
+    state = {"w": torch.zeros(2)}
+    dcp.load(state, storage_reader=StorageReader("r/v", client=client))
+    assert state["w"].tolist() == [1, 1]

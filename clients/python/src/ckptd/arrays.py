@@ -1,6 +1,7 @@
 """Arrays of numpy, PyTorch and MindSpore as plain bytes and back, imported on first use."""
 
 import importlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -21,6 +22,8 @@ _TYPE_NAMES = {
     **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
 }
 _DTYPES = {name: dtype for dtype, name in _TYPE_NAMES.items()}
+# One element of this PyTorch type is two F4 values, which are neighbours in the last dimension.
+F4_PAIR = "float4_e2m1fn_x2"
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,24 @@ def _dtype(name: str) -> str:
     return _DTYPES[name]
 
 
+def torch_form(dtype: str, shape: Sequence[int]) -> tuple[Any, tuple[int, ...]] | None:
+    """The PyTorch type and shape that hold such a tensor, or None if there are none."""
+    torch = importlib.import_module("torch")
+    name = {"F4": F4_PAIR, "C128": "complex128"}.get(dtype, _TYPE_NAMES.get(dtype))
+    if not name or not hasattr(torch, name) or (dtype == "F4" and (not shape or shape[-1] % 2)):
+        return None
+    return getattr(torch, name), (*shape[:-1], shape[-1] // 2) if dtype == "F4" else tuple(shape)
+
+
+def in_stored_elements(torch_type: Any, numbers: Sequence[int]) -> list[int]:
+    """The shape or offsets of a PyTorch tensor, as a checkpoint counts them."""
+    if str(torch_type) != f"torch.{F4_PAIR}":
+        return list(numbers)
+    if not numbers:
+        raise TypeError(f"a checkpoint cannot hold a {F4_PAIR} without dimensions")
+    return [*numbers[:-1], 2 * numbers[-1]]
+
+
 def _from_numpy(value: Any, copy: bool) -> RawTensor:
     numpy = importlib.import_module("numpy")
     array = numpy.asarray(value)
@@ -54,11 +75,14 @@ def _from_numpy(value: Any, copy: bool) -> RawTensor:
 
 def _from_torch(tensor: Any, copy: bool) -> RawTensor:
     torch = importlib.import_module("torch")
-    dtype = _dtype(str(tensor.dtype).removeprefix("torch."))
-    flat = tensor.detach().to("cpu", copy=copy).resolve_conj().resolve_neg().contiguous().view(-1)
+    name = str(tensor.dtype).removeprefix("torch.")
+    dtype = "F4" if name == F4_PAIR else _dtype(name)
+    shape = tuple(in_stored_elements(tensor.dtype, tensor.shape))
+    tensor = tensor.detach().view(torch.uint8) if name == F4_PAIR else tensor.detach()
+    flat = tensor.to("cpu", copy=copy).resolve_conj().resolve_neg().contiguous().view(-1)
     # A tensor of no elements or one counts as contiguous whatever its stride.
     flat = flat.as_strided(flat.shape, (1,))
-    return RawTensor(dtype, tuple(tensor.shape), memoryview(flat.view(torch.uint8).numpy()))
+    return RawTensor(dtype, shape, memoryview(flat.view(torch.uint8).numpy()))
 
 
 def _from_mindspore(tensor: Any, copy: bool) -> RawTensor:
@@ -95,10 +119,15 @@ def _to_numpy(raw: RawTensor) -> Any:
 
 def _to_torch(raw: RawTensor) -> Any:
     torch = importlib.import_module("torch")
-    kind = getattr(torch, type_name(raw.dtype))
+    if not (form := torch_form(raw.dtype, raw.shape)):
+        raise TypeError(
+            f"no PyTorch type holds {raw.dtype} of shape {list(raw.shape)}; download the file, or "
+            "exclude the tensor"
+        )
+    kind, shape = form
     if not raw.data.nbytes:
-        return torch.empty(raw.shape, dtype=kind)
-    return torch.frombuffer(raw.data, dtype=kind).reshape(raw.shape)
+        return torch.empty(shape, dtype=kind)
+    return torch.frombuffer(raw.data, dtype=kind).reshape(shape)
 
 
 def _to_mindspore(raw: RawTensor) -> Any:

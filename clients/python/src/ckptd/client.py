@@ -230,6 +230,17 @@ class Client:
         with Download(self._http, path, {"attempt": attempt}, {}, self.verify) as download:
             return bytes(download.read(download.size))
 
+    def read_spans(
+        self, reference: str, path: str, spans: Iterable[tuple[int, int]]
+    ) -> list[bytes]:
+        """Parts of a file, each given as (offset, size). They ascend and do not overlap."""
+        parts, path = [], names.file_path(reference, path)
+        with Download(self._http, path, {}, {}, self.verify) as download:
+            for offset, size in spans:
+                download.skip_to(offset)
+                parts.append(bytes(download.read(size)))
+        return parts
+
     def pull(
         self,
         reference: str,

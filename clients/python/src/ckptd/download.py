@@ -169,6 +169,14 @@ class Download:
         self._settle()
         return room
 
+    def skip_to(self, offset: int) -> None:
+        """Moves on to a later byte, without fetching the blocks between."""
+        if offset // BLOCK_SIZE > self._next:
+            self._hang_up()
+            self._next, self._unread = offset // BLOCK_SIZE, memoryview(b"")
+            self._offset = self._next * BLOCK_SIZE
+        self.read(offset - self._offset)
+
     def _take_over(self, file: BinaryIO, sums: BinaryIO) -> None:
         """Keeps the blocks of an earlier try for as long as they match their sums."""
         file.seek(0)

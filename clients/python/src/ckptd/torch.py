@@ -8,8 +8,9 @@ import dataclasses
 import io
 import json
 import os
+import posixpath
 import uuid
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Any
 
 import torch
@@ -18,8 +19,8 @@ from torch.distributed.checkpoint.metadata import TensorProperties
 from torch.distributed.checkpoint.planner import LoadItemType, WriteItemType
 from torch.distributed.checkpoint.storage import WriteResult
 
-from ckptd import folders, launch, names
-from ckptd.arrays import type_name
+from ckptd import distcp, folders, launch, names
+from ckptd.arrays import in_stored_elements, torch_form
 from ckptd.client import Client, Json
 from ckptd.errors import Error, ServerError
 from ckptd.payload import tensors_payload
@@ -27,6 +28,52 @@ from ckptd.payload import tensors_payload
 __all__ = ["StorageReader", "StorageWriter"]
 
 _CONTENTS = "dcp/contents.json"
+_FOREIGN_PLAN = (
+    "the planner's cached plans were made for another save; give each kind of save a planner "
+    "class of its own, or save without enable_plan_caching"
+)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Share:
+    """What the coordinator tells a rank. A planner that caches plans gives the rank the same share
+    again in later saves, so it holds nothing of one save."""
+
+    series: str  # With the number of saves made under it, this names the attempt.
+    # The server takes one slice of a tensor from a rank, so a rank's further chunks are stored as
+    # those of further ranks.
+    holders: list[int]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Written:
+    attempt: str
+    holder: int
+    span: tuple[str, int, int] | None = None  # Of a value that is no tensor: file, offset, size.
+
+
+class _Planning:
+    """What the coordinator has handed out since it last saw the plans of all ranks."""
+
+    def __init__(self) -> None:
+        self.start()
+
+    def start(self) -> None:
+        self._series = f"{launch.shared_attempt() or 'dcp'}-{uuid.uuid4().hex}"
+        self._further: dict[tuple[int, int], int] = {}
+
+    def share(self, rank: int, ranks: int, plan: Any) -> _Share:
+        chunks = max(Counter(item.index.fqn for item in plan.items).values(), default=1)
+        further = [
+            self._further.setdefault((rank, chunk), ranks + len(self._further))
+            for chunk in range(1, chunks)
+        ]
+        return _Share(self._series, [rank, *further])
+
+
+# PyTorch caches plans for the whole process, and each save may have a new writer.
+_planning = _Planning()
+_saves: Counter[str] = Counter()
 
 
 def _done(result: Any) -> Any:
@@ -65,60 +112,71 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc]
     ) -> None:
         super().__init__(reference, client)
         self._metadata, self._replace, self._attempt = metadata, replace, ""
-        self._ranks = 0
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):
             raise ValueError("ckptd commits a version as a whole, so it needs use_collectives=True")
+        self._attempt = ""
 
     def prepare_global_plan(self, plans: list[Any]) -> list[Any]:
-        self._attempt = launch.as_name(f"{launch.shared_attempt() or 'dcp'}-{uuid.uuid4().hex}")
-        self._ranks, numbered = len(plans), []
-        for rank, plan in enumerate(plans):
-            # The server takes one slice of a tensor from a rank, so a rank's further chunks are
-            # stored as those of further ranks.
-            further = max(Counter(item.index.fqn for item in plan.items).values(), default=1) - 1
-            ranks = [rank, *range(self._ranks, self._ranks + further)]
-            self._ranks += further
-            numbered.append(dataclasses.replace(plan, storage_data=(ranks, self._attempt)))
-        return numbered
+        if all(getattr(plan, "usable", True) for plan in plans):
+            _planning.start()
+        return [
+            dataclasses.replace(plan, storage_data=_planning.share(rank, len(plans), plan))
+            for rank, plan in enumerate(plans)
+        ]
 
     def write_data(self, plan: Any, planner: Any) -> Any:
-        ranks, attempt = plan.storage_data
-        rank, objects, results = ranks[0], io.BytesIO(), []
-        files: list[list[Any]] = [[] for _ in ranks]
+        if not isinstance(share := plan.storage_data, _Share):
+            raise Error(_FOREIGN_PLAN)
+        if not self._attempt:
+            _saves[share.series] += 1
+            self._attempt = launch.as_name(f"{share.series}-{_saves[share.series]}")
+        attempt, objects, results = self._attempt, io.BytesIO(), []
+        objects_path = f"dcp/objects-{share.holders[0]}.bin"
+        files: list[list[Any]] = [[] for _ in share.holders]
         seen: Counter[str] = Counter()
         for item in plan.items:
             if item.type == WriteItemType.BYTE_IO:
                 start = objects.tell()
                 size = objects.write(planner.resolve_data(item).getbuffer())
-                results.append(WriteResult(item.index, size, (f"dcp/objects-{rank}.bin", start)))
+                written = _Written(attempt, share.holders[0], (objects_path, start, size))
             else:
+                size = item.tensor_storage_size()
+                written = _Written(attempt, share.holders[seen[item.index.fqn]])
                 files[seen[item.index.fqn]].append(item)
                 seen[item.index.fqn] += 1
-                results.append(WriteResult(item.index, item.tensor_storage_size(), None))
-        for holder, items in zip(ranks, files, strict=True):
-            path = f"shard-{holder + 1:05}-model-00001-of-00001.safetensors"
-            places = {
-                i.index.fqn: {"saved_offsets": list(i.tensor_data.chunk.offsets)} for i in items
-            }
-            payload = tensors_payload(
-                {item.index.fqn: planner.resolve_data(item) for item in items},
-                {"format": "pt", "DCP_VERSION": "1.0", "DCP_SHARDING_INFO": json.dumps(places)},
-            )
-            self._client.upload_file(payload, self._reference, path, attempt=attempt)
+            results.append(WriteResult(item.index, size, written))
+        for holder, items in zip(share.holders, files, strict=True):
+            self._upload_shard(holder, items, planner)
         if objects.tell():
-            path = f"dcp/objects-{rank}.bin"
-            self._client.upload_file(objects.getvalue(), self._reference, path, attempt=attempt)
+            self._client.upload_file(
+                objects.getvalue(), self._reference, objects_path, attempt=attempt
+            )
         return _done(results)
 
+    def _upload_shard(self, holder: int, items: list[Any], planner: Any) -> None:
+        places = {}
+        for item in items:
+            data = item.tensor_data
+            offsets = in_stored_elements(data.properties.dtype, data.chunk.offsets)
+            places[item.index.fqn] = {"saved_offsets": offsets}
+        payload = tensors_payload(
+            {item.index.fqn: planner.resolve_data(item) for item in items},
+            {"format": "pt", "DCP_VERSION": "1.0", "DCP_SHARDING_INFO": json.dumps(places)},
+        )
+        path = f"shard-{holder + 1:05}-model-00001-of-00001.safetensors"
+        self._client.upload_file(payload, self._reference, path, attempt=self._attempt)
+
     def finish(self, metadata: Any, results: list[list[Any]]) -> None:
-        objects = {
-            result.index.fqn: (*result.storage_data, result.size_in_bytes)
-            for of_rank in results
-            for result in of_rank
-            if result.storage_data
-        }
+        written = [(result.index.fqn, result.storage_data) for each in results for result in each]
+        if any(place.attempt != self._attempt for _, place in written):
+            raise Error(_FOREIGN_PLAN)
+        holders = {*range(len(results)), *(place.holder for _, place in written)}
+        # A rank whose plan has changed may no longer need a number that it had.
+        for unused in set(range(max(holders))) - holders:
+            self._upload_shard(unused, [], None)
+        objects = {name: place.span for name, place in written if place.span}
         contents = json.dumps({"format": 1, "objects": objects, "paths": metadata.planner_data})
         self._client.upload_file(
             contents.encode(), self._reference, _CONTENTS, attempt=self._attempt
@@ -127,13 +185,13 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc]
             self._reference,
             metadata=self._metadata,
             attempt=self._attempt,
-            ranks=self._ranks,
+            ranks=max(holders) + 1,
             replace=self._replace or None,
         )
 
 
 class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc]
-    """Loads any version, however it was saved and cut: each rank asks for just its slices.
+    """Loads any version, even an uploaded .distcp folder: each rank asks for just its slices.
     `view` takes parameters such as name_map= and replicas=. PyTorch unpickles the values that are
     no tensors, so load those only from runs whose writers you trust."""
 
@@ -143,8 +201,15 @@ class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc]
         super().__init__(reference, client)
         self._view, self._pinned = view, ""
         self._objects: Json = {}
+        self._types: dict[str, Any] = {}
 
     def _read_contents(self) -> Json:
+        wanted = self._view.get("model")
+        for model in self._client.models(self._pinned):
+            meant = model["name"] == wanted if wanted else model["main"]
+            if meant and model["files"][0].endswith(".distcp"):
+                path = posixpath.join(posixpath.dirname(model["files"][0]), ".metadata")
+                return distcp.read_contents(path, self._client.read_file(self._pinned, path))
         try:
             return dict(json.loads(self._client.read_file(self._pinned, _CONTENTS)))
         except ServerError as error:
@@ -152,16 +217,19 @@ class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc]
                 raise
             return {"objects": {}, "paths": None}
 
-    def read_metadata(self, *args: Any, **kwargs: Any) -> Any:
+    # With **kwargs, PyTorch would ask again after a failure, and this rank alone would then leave
+    # the collectives in which the others wait.
+    def read_metadata(self) -> Any:
         self._pinned = self._client.pin(self._reference)
         contents = self._read_contents()
         self._objects = contents["objects"]
         entries = {name: dcp.BytesStorageMetadata() for name in self._objects}
         for tensor in self._client.tensors(self._pinned, **self._view):
-            if tensor["dtype"] != "STR":
-                size = torch.Size(tensor["shape"])
+            if form := torch_form(tensor["dtype"], tensor["shape"]):
+                size = torch.Size(form[1])
+                self._types[tensor["name"]] = form[0]
                 whole = dcp.ChunkStorageMetadata(torch.Size([0] * len(size)), size)
-                properties = TensorProperties(dtype=getattr(torch, type_name(tensor["dtype"])))
+                properties = TensorProperties(dtype=form[0])
                 entries[tensor["name"]] = dcp.TensorStorageMetadata(properties, size, [whole])
         paths = contents["paths"] and {name: tuple(p) for name, p in contents["paths"].items()}
         return dcp.Metadata(entries, planner_data=paths)
@@ -180,20 +248,29 @@ class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc]
         return plans
 
     def read_data(self, plan: Any, planner: Any) -> Any:
-        pickles = [item for item in plan.items if item.type == LoadItemType.BYTE_IO]
-        paths = {self._objects[item.storage_index.fqn][0] for item in pickles}
-        files = {path: self._client.read_file(self._pinned, path) for path in paths}
-        for item in pickles:
-            path, start, size = self._objects[item.storage_index.fqn]
-            planner.load_bytes(item, io.BytesIO(files[path][start : start + size]))
+        self._read_values([i for i in plan.items if i.type == LoadItemType.BYTE_IO], planner)
         tensors = [item for item in plan.items if item.type != LoadItemType.BYTE_IO]
         folders.side_by_side(
             lambda item: self._read_slice(item, planner), tensors, self._client.jobs
         )
         return _done(None)
 
+    def _read_values(self, items: list[Any], planner: Any) -> None:
+        places = [tuple(self._objects[item.storage_index.fqn]) for item in items]
+        by_file = defaultdict(list)
+        found: dict[tuple[Any, ...], bytes] = {}
+        for path, start, size in sorted(set(places)):
+            by_file[path].append((start, size))
+        for path, spans in by_file.items():
+            parts = self._client.read_spans(self._pinned, path, spans)
+            found |= {(path, *span): part for span, part in zip(spans, parts, strict=True)}
+        for item, place in zip(items, places, strict=True):
+            planner.load_bytes(item, io.BytesIO(found[place]))
+
     def _read_slice(self, item: Any, planner: Any) -> None:
-        spans = zip(item.storage_offsets, item.lengths, strict=True)
+        kind = self._types[item.storage_index.fqn]
+        starts = in_stored_elements(kind, item.storage_offsets)
+        spans = zip(starts, in_stored_elements(kind, item.lengths), strict=True)
         cut = ",".join(f"{start}:{start + length}" for start, length in spans)
         found = self._client.load_tensor(
             self._pinned, item.storage_index.fqn, "torch", slice=cut or None, **self._view
