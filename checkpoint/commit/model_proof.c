@@ -2,6 +2,7 @@
 
 #include "checkpoint/commit/arrival.h"
 #include "checkpoint/commit/counters.h"
+#include "checkpoint/commit/distcp_proof.h"
 #include "checkpoint/commit/findings.h"
 #include "checkpoint/commit/ranks.h"
 #include "checkpoint/commit/shards.h"
@@ -206,8 +207,11 @@ int model_proof_run(const struct model_task *task, struct arena *arena, struct m
                     struct error *err)
 {
     struct source_layout layout = {0};
-    int rc = survey_check_names(task->survey, task->candidate, task->warnings, err);
+    int rc;
 
+    if (task->candidate->kind == CANDIDATE_DISTCP)
+        return distcp_proof_run(task, arena, out, err);
+    rc = survey_check_names(task->survey, task->candidate, task->warnings, err);
     if (rc < 0 || task->candidate->file_count == 0)
         return rc;
     rc = prove(task, &layout, arena, out, err);

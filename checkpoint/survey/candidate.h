@@ -26,6 +26,7 @@ enum candidate_kind {
     CANDIDATE_INDEXED, /* An index names them. */
     CANDIDATE_NAMED,   /* They have a name that loaders know, such as adapter_model.safetensors. */
     CANDIDATE_LOOSE,   /* They merely share a folder. */
+    CANDIDATE_DISTCP,  /* They are the parts of a PyTorch distributed checkpoint. */
 };
 
 struct candidate {

@@ -9,10 +9,14 @@
 /* What a save without collectives writes in its place, one for each rank. */
 #define DISTCP_FIRST_RANK_METADATA "__0.metadata"
 
-/* Moves such files out of `files` into candidates, which it adds to *out. files= takes a folder
- * whole or not at all. A folder that has its metadata but no file that could be read is a candidate
- * too, whose only file is the metadata. */
-int distcp_take(const struct survey_input *in, struct candidate_file *files, size_t *count,
-                struct arena *arena, struct candidate_list *out, struct error *err);
+/* Appends their candidates. files= takes a folder whole or not at all. A folder that has its
+ * metadata but no file that could be read is a candidate too, whose only file is the metadata. */
+int distcp_add(const struct survey_input *in, struct arena *arena, struct candidate_list *list,
+               struct error *err);
+
+/* The checkpoint that a view means by default, or NULL. It is the only one, or lies above all
+ * others, in a version whose other weights are all pickles. */
+struct candidate *distcp_choose_main(const struct survey_input *in,
+                                     const struct candidate_list *list);
 
 #endif

@@ -200,8 +200,10 @@ static bool is_indexed(const struct candidate_file *file)
 
 static unsigned precedence_by_kind(const struct candidate *candidate)
 {
-    enum { KNOWN_INDEX, OTHER_INDEX, NO_INDEX, PER_NAME, JOB = 1000, LOOSE };
+    enum { KNOWN_INDEX, OTHER_INDEX, NO_INDEX, PER_NAME, JOB = 1000, LOOSE, DISTCP };
 
+    if (candidate->kind == CANDIDATE_DISTCP)
+        return DISTCP;
     if (candidate->stem)
         return PER_NAME * hf_precedence(candidate->stem, candidate->variant) +
                (candidate->index ? KNOWN_INDEX : NO_INDEX);

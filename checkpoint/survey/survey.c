@@ -5,6 +5,7 @@
 
 #include "base/glob.h"
 #include "base/text.h"
+#include "checkpoint/survey/distcp.h"
 #include "checkpoint/survey/hugging_face.h"
 #include "checkpoint/survey/main_model.h"
 #include "checkpoint/survey/mindformers.h"
@@ -109,16 +110,18 @@ static void put_first(struct candidate_list *list, struct candidate *main)
     *main = first;
 }
 
-/* Only a main model of training state gives way to a pickle. */
+/* Only a main model of training state gives way to PyTorch's files. */
 static int add_pickles(struct survey *survey, struct candidate_list *list,
                        struct warnings *warnings, struct error *err)
 {
     struct candidate *main;
 
-    if (pickles_add(survey->in, &survey->pickle_indexes, &survey->arena, list, warnings, err) < 0)
+    if (distcp_add(survey->in, &survey->arena, list, err) < 0 ||
+        pickles_add(survey->in, &survey->pickle_indexes, &survey->arena, list, warnings, err) < 0)
         return -1;
     if ((survey->has_main && !list->items->aside) ||
-        !(main = pickles_choose_main(survey->in, list)))
+        (!(main = pickles_choose_main(survey->in, list)) &&
+         !(main = distcp_choose_main(survey->in, list))))
         return 0;
     put_first(list, main);
     survey->has_main = true;
