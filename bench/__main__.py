@@ -45,6 +45,7 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "mindspore-safetensors": conversions.reshard_safetensors,
     "mindspore-merge": conversions.merge,
     "mindspore-formats": conversions.formats,
+    "torch-distcp": conversions.distcp,
     "client": clients.transfers,
     "stall": clients.stall,
     "vllm": engines.start_up,
@@ -76,6 +77,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--mindspore", type=Path, default=Path(sys.executable), help="a Python with MindSpore")
     add("--vllm", type=Path, default=Path(sys.executable), help="a Python with vLLM")
+    add("--torch", type=Path, default=Path(sys.executable), help="a Python with PyTorch")
     add("--chart", type=Path, help="where to write the SVG chart")
     arguments = parser.parse_args()
     for wanted in arguments.rows:
@@ -117,6 +119,7 @@ def main() -> None:
             options.rounds,
             options.mindspore,
             options.vllm,
+            options.torch,
             cleanup,
         )
         for name, row in ROWS.items():

@@ -1,9 +1,9 @@
-"""Resharding, merging and converting, beside MindSpore's own function for each."""
+"""Resharding, merging and converting, beside the framework's own function for each."""
 
 import json
 import shutil
 import statistics
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from subprocess import PIPE, Popen
@@ -18,7 +18,7 @@ VERSION = "/v1/checkpoints/job/v1"
 
 @dataclass
 class Job:
-    name: str  # As mindspore_peer.py knows it.
+    name: str  # As the peer's script knows it.
     work: str
     function: str
     reach: float
@@ -26,23 +26,24 @@ class Job:
     memory_reach: float = 0  # How many times less memory ckptd should need.
 
 
-def _mindspore(stage: Stage, job: Job, source: Path, target: Path) -> Sample:
-    """The import is left out of the time, but not of the memory."""
+def _mindspore(stage: Stage, job: Job, source: Path, target: Path) -> measure.Command:
     strategies = [
         models.write(stage.folder / f"tp{ranks}.json", [models.strategy(stage.model, ranks)])
         for ranks in (4, 2)
     ]
     script = Path(__file__).with_name("mindspore_peer.py")
-    command: measure.Command = [
-        stage.mindspore,
-        "-I",
-        script,
-        job.name,
-        source,
-        target,
-        *strategies,
-    ]
-    with (stage.folder / "mindspore.log").open("w+") as log:
+    return [stage.mindspore, "-I", script, job.name, source, target, *strategies]
+
+
+def _distcp(stage: Stage, job: Job, source: Path, target: Path) -> measure.Command:
+    return [stage.torch, "-I", Path(__file__).with_name("distcp_peer.py"), job.name, source, target]
+
+
+def _run_peer(
+    stage: Stage, job: Job, command: measure.Command, source: Path, target: Path
+) -> Sample:
+    """The import is left out of the time, but not of the memory."""
+    with (stage.folder / "peer.log").open("w+") as log:
         process = Popen(command, stdin=PIPE, stdout=PIPE, stderr=log, text=True)
         assert process.stdout
         if "ready\n" in process.stdout:
@@ -52,7 +53,9 @@ def _mindspore(stage: Stage, job: Job, source: Path, target: Path) -> Sample:
         made = sum(path.stat().st_size for path in target.rglob("*") if path.is_file())
         if process.returncode or made < models.size_of(stage.model):
             log.seek(0)
-            raise RuntimeError(f"{job.function} failed; see --mindspore\n{log.read()[-3000:]}")
+            raise RuntimeError(
+                f"{job.function} failed; see --mindspore and --torch\n{log.read()[-3000:]}"
+            )
     figures = json.loads(output.splitlines()[-1])
     return Sample(figures["seconds"], models.size_of(stage.model), figures["cpu"], watch.peak)
 
@@ -65,7 +68,7 @@ def _largest_process(pid: int) -> int:
 
 @dataclass
 class Source:
-    """The input of a job: as MindSpore is given it, and as ckptd is."""
+    """The input of a job: as the peer is given it, and as ckptd is."""
 
     path: Path
     files: dict[str, Path]
@@ -98,21 +101,27 @@ def _ckptd(stage: Stage, job: Job, source: Source, target: Path) -> Round:
     return Round(*(replace(sample, size=size) for sample in (upload, first, repeated, filed)))
 
 
-def _compare(stage: Stage, job: Job, source: Source) -> Iterator[Result]:
+def _compare(
+    stage: Stage,
+    job: Job,
+    source: Source,
+    peer: Callable[[Stage, Job, Path, Path], measure.Command] = _mindspore,
+) -> Iterator[Result]:
     rounds, theirs = list[Round](), list[Sample]()
 
     def ckptd() -> None:
         with TemporaryDirectory(dir=stage.folder) as target:
             rounds.append(_ckptd(stage, job, source, Path(target)))
 
-    def mindspore() -> None:
+    def framework() -> None:
         with TemporaryDirectory(dir=stage.folder) as target:
-            theirs.append(_mindspore(stage, job, source.path, Path(target)))
+            command = peer(stage, job, source.path, Path(target))
+            theirs.append(_run_peer(stage, job, command, source.path, Path(target)))
 
     def ratio(ours: list[Sample]) -> str:
         return f"{statistics.median(measure.ratios(ours, theirs)):.1f}x"
 
-    measure.interleave(stage.rounds, ckptd, mindspore)
+    measure.interleave(stage.rounds, ckptd, framework)
     first = [r.first for r in rounds]
     memory = max(sample.memory for sample in theirs) / max(sample.memory for sample in first)
     note = stated(f"in 1/{memory:.0f} of its memory", memory >= job.memory_reach)
@@ -162,3 +171,12 @@ def formats(stage: Stage) -> Iterator[Result]:
         views = [f"{VERSION}/weights.{form}"]
         job = Job(f"to-{form}", f"{old} to {form}", f"{old}_to_{form}", 4, views)
         yield from _compare(stage, job, Source(file, {VERSION: file}))
+
+
+def distcp(stage: Stage) -> Iterator[Result]:
+    views, folder = [f"{VERSION}/weights.safetensors"], stage.folder / "distcp"
+    job = Job("convert", "DCP of 4 ranks to safetensors", "dcp_to_torch_save", 4, views, 20)
+    measure.run_all([_distcp(stage, replace(job, name="save"), stage.original, folder)])
+    files = {f"{VERSION}/files/{file.name}": file for file in folder.iterdir()}
+    yield from _compare(stage, job, Source(folder, files, f"{VERSION}/commit"), _distcp)
+    shutil.rmtree(folder)
