@@ -266,6 +266,10 @@ static const struct role_word groups[] = {
 static const struct name_part group_rate = WORD("learning_rate_group_");
 static const struct name_part per_weight = WORD("state.");
 static const struct name_part settings = WORD("param_groups.");
+/* Megatron's master weights, its flat buffers, and the number of one of several optimizers. */
+static const struct name_part master = WORD("param.");
+static const struct name_part buffers = WORD("distributed.dp_group_idx_");
+static const struct name_part chained = WORD("chained_");
 static const struct name_part outer_words[] = {WORD("app."), WORD("train_state."),
                                                WORD("trainer.")};
 
@@ -432,6 +436,9 @@ static struct role in_optimizer_state(struct name_part name)
 
     if (role.kind == ROLE_WEIGHT)
         role = by_last_word(name, role_lookup_any());
+    if (!role_is_state(role) && begins(name, master))
+        return (struct role){ROLE_OPTIMIZER_STATE, master.size,
+                             .weight_size = name.size - master.size};
     return role_is_state(role) ? role : (struct role){.kind = ROLE_OPTIMIZER_STATE};
 }
 
@@ -447,7 +454,7 @@ static struct role in_optimizer(struct name_part name, enum role_evidence eviden
     role = by_spelling(name, lookup);
     if (role_is_state(role))
         return role;
-    if (evidence == BY_NAME)
+    if (evidence == BY_NAME || begins(name, buffers))
         return (struct role){.kind = ROLE_OPTIMIZER_STATE};
     return (struct role){.resembles_state = true};
 }
@@ -481,6 +488,12 @@ static struct role by_whole_name(struct name_part whole, struct role_lookup look
             if (role_is_state(role))
                 return shifted(role, outer_words[i].size);
         }
+    }
+    if (begins(whole, chained)) {
+        size_t size = chained.size + strspn(whole.text + chained.size, "0123456789") + 1;
+
+        if (whole.text[size - 1] == '.' && begins(after(whole, size), part_of("optimizer.")))
+            return shifted(by_group(after(whole, size), lookup), size);
     }
     return by_group(whole, lookup);
 }

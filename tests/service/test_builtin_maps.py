@@ -1,5 +1,6 @@
 """The built-in name maps, compared with what MindFormers and Megatron themselves accepted."""
 
+import gzip
 import json
 import random
 import re
@@ -293,3 +294,42 @@ def test_megatrons_args_in_common_pt_are_read(store, version):
     assert "rotary_interleaved" in refusal(store, version, query("megatron-to-hf"))
     stated = store.weights(version, query("megatron-to-hf", {"rotary_interleaved": False}))
     assert_identical(stated, WEIGHTS["qwen3"])
+
+
+def test_a_torch_dist_folder_is_mapped_by_its_own_args(store, version):
+    """Its vocabulary is padded to 24, which only its args make a padding."""
+    store.put(version, gzip.decompress((FIXTURES / "torch_dist.tar.gz").read_bytes()))
+    mapping = f"{query('megatron-to-hf')}&config=hf/qwen3_moe"
+    assert_identical(store.weights(version, f"{mapping}&dtype=bf16"), WEIGHTS["qwen3_moe"])
+    switches = store.get(f"{version}/plan?{mapping}").json()["switches"]
+    assert switches["make_vocab_size_divisible_by"] == {"value": 24, "from": ".metadata"}
+    assert "128" in refusal(store, version, f"{mapping}&switches=make_vocab_size_divisible_by:128")
+
+
+def test_megatrons_optimizer_state_is_unstacked_with_its_weights(store, version):
+    saved = st.loads((FIXTURES / "qwen3_moe-dist.safetensors").read_bytes())
+    prefixes = ["optimizer.state.param.", "chained_1.optimizer.state.exp_avg."]
+    flat = {"optimizer.distributed.dp_group_idx_0.gbuf_idx_0.param": patterned("flat", [9])}
+
+    def with_state(weights):
+        return weights | flat | {p + name: -v for p in prefixes for name, v in weights.items()}
+
+    upload(store, version, CONFIGS["qwen3_moe"], with_state(saved))
+    mapping = query("megatron-to-hf")
+    assert_identical(store.weights(version, mapping), with_state(WEIGHTS["qwen3_moe"]))
+    packed = tar.loads(store.get(f"{version}/weights.tar?pack=hf&{mapping}").content)
+    assert_identical(st.loads(packed["model.safetensors"]), WEIGHTS["qwen3_moe"])
+
+
+def test_a_patch_holds_the_changes_of_the_mapped_model(store, version):
+    changed = dict(store.weights("mindformers/qwen3"))
+    changed[FC1] = changed[FC1].copy()
+    changed[FC1][3, 2] = 9
+    upload(store, version, CONFIGS["qwen3"], changed)
+    path = f"{version}/patch.safetensors?against=mindformers/qwen3&{TO_HF}"
+    patch = st.loads(store.get(path).content)
+    name = "model.layers.0.mlp.up_proj.weight"
+    assert {key: value.tolist() for key, value in patch.items()} == {
+        f"gaps/{name}": [16 + 2],
+        f"values/{name}": [9],
+    }

@@ -8,6 +8,10 @@ const options = (entries) => entries.map(([value, text]) => h("option", { value 
 // Several teams may each have a document of one name.
 const distinct = (documents) => documents.filter(({ name }, at) => name !== documents[at - 1]?.name);
 
+const BUILT_IN_MAPS = ["mindformers-to-hf", "hf-to-mindformers", "megatron-to-hf", "hf-to-megatron"].map((name) => [
+  `builtin:${name}`,
+]);
+
 function buildFields(layouts, nameMaps) {
   const select = (name, label, ...entries) => h("label", {}, label, h("select", { name }, options(entries)));
   const text = (name, label, placeholder) => h("label", {}, label, h("input", { name, placeholder }));
@@ -29,7 +33,7 @@ function buildFields(layouts, nameMaps) {
       "pack", "Pack", ["", "one file"], ["ranks", "all ranks"],
       ["unified", "MindSpore unified"], ["hf", "Hugging Face folder"],
     ),
-    select("name_map", "Name map", ["", "none"], ...nameMaps.map(({ name }) => [name])),
+    select("name_map", "Name map", ["", "none"], ...nameMaps.map(({ name }) => [name]), ...BUILT_IN_MAPS),
     text("include", "Include", "*.weight"),
     text("exclude", "Exclude", "adam_* moments.*"),
     text("config", "Config from", "run/version"),
