@@ -7,6 +7,7 @@
 #include "checkpoint/commit/ranks.h"
 #include "checkpoint/commit/shards.h"
 #include "checkpoint/commit/values.h"
+#include "checkpoint/commit/zero_proof.h"
 #include "checkpoint/model/judge.h"
 #include "checkpoint/survey/mindformers.h"
 
@@ -211,6 +212,8 @@ int model_proof_run(const struct model_task *task, struct arena *arena, struct m
 
     if (task->candidate->kind == CANDIDATE_DISTCP)
         return distcp_proof_run(task, arena, out, err);
+    if (task->candidate->kind == CANDIDATE_ZERO)
+        return zero_proof_run(task, arena, out, err);
     rc = survey_check_names(task->survey, task->candidate, task->warnings, err);
     if (rc < 0 || task->candidate->file_count == 0)
         return rc;

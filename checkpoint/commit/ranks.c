@@ -11,7 +11,7 @@
 #include "checkpoint/survey/mindformers.h"
 #include "checkpoint/survey/pytorch.h"
 
-enum { RANKS_SHOWN = 8, RANKS_TEXT_SIZE = 128 };
+enum { RANKS_SHOWN = 8 };
 
 int64_t ranks_of_file(const struct candidate *candidate, size_t file)
 {
@@ -47,7 +47,7 @@ int ranks_list_missing(const struct job *job, uint32_t count, json_t **missing, 
     return 0;
 }
 
-static const char *ranks_text(const json_t *ranks, char text[RANKS_TEXT_SIZE])
+const char *ranks_text(const json_t *ranks, char text[RANKS_TEXT_SIZE])
 {
     size_t count = json_array_size(ranks);
     int used = snprintf(text, RANKS_TEXT_SIZE, count == 1 ? "rank" : "ranks");

@@ -20,6 +20,11 @@ struct job {
 /* The rank under which a file is placed. Where no file has one, all count as rank 0. */
 int64_t ranks_of_file(const struct candidate *candidate, size_t file);
 
+enum { RANKS_TEXT_SIZE = 128 };
+
+/* Writes an array of ranks as "ranks 1, 5" for a message, shortened if need be. Returns `text`. */
+const char *ranks_text(const json_t *ranks, char text[RANKS_TEXT_SIZE]);
+
 /* Replaces *missing with an array of the ranks below `count` that have no file, or with NULL. */
 int ranks_list_missing(const struct job *job, uint32_t count, json_t **missing, struct error *err);
 /* Checks the files' ranks against a job of that size, and sets *missing as above. */

@@ -1,22 +1,35 @@
 #include "checkpoint/plan/tensor_reader.h"
 
+#include <string.h>
+
 #include "base/checked.h"
 #include "checkpoint/plan/leaf.h"
 #include "storage/blobs/reader.h"
 
 /* The most that one hint may ask for, however thin a slice of it is wanted. */
 enum { HINT_SPAN_MAX = BLOB_READ_AHEAD * FILE_BLOB_SIZE };
+/* How much of a transposed tensor is read at a time. */
+enum { AHEAD_SIZE = 8 << 20 };
 
 void tensor_reader_init(struct tensor_reader *reader, const struct view_inputs *inputs,
                         int64_t rank)
 {
-    *reader = (struct tensor_reader){.rank = rank};
+    *reader = (struct tensor_reader){.rank = rank, .budget = inputs->store->budget};
     for (size_t i = 0; i < TENSOR_READER_SLOTS; i++)
         file_reader_init(&reader->slots[i], inputs->store, inputs_key(inputs));
 }
 
+static void drop_ahead(struct tensor_reader *reader)
+{
+    if (reader->ahead)
+        budget_return(reader->budget, reader->ahead, AHEAD_SIZE);
+    reader->ahead = NULL;
+    reader->ahead_start = reader->ahead_end = 0;
+}
+
 void tensor_reader_release(struct tensor_reader *reader)
 {
+    drop_ahead(reader);
     for (size_t i = 0; i < TENSOR_READER_SLOTS; i++)
         file_reader_release(&reader->slots[i]);
     arena_release(&reader->arena);
@@ -25,6 +38,7 @@ void tensor_reader_release(struct tensor_reader *reader)
 
 void tensor_reader_start(struct tensor_reader *reader, const struct named_expr *tensor)
 {
+    drop_ahead(reader);
     reader->tensor = *tensor;
     reader->program = NULL;
 }
@@ -79,12 +93,50 @@ static int run_program(void *context, struct error *err)
                         read->reader, err);
 }
 
+/* Each read of a transposed tensor passes over all of its stored rows, so it pays to read ahead.
+ * Where the budget has no room for that, the reply is merely slower. */
+static bool reads_ahead(const struct tensor_read *read)
+{
+    struct tensor_reader *reader = read->reader;
+    struct error ignored;
+
+    if (!reader->ahead && read->offset + read->size < reader->tensor.expr->type.bytes &&
+        read->size < AHEAD_SIZE / 2 && program_transposes(reader->program))
+        reader->ahead = budget_take(reader->budget, AHEAD_SIZE, 0, &ignored);
+    return reader->ahead != NULL;
+}
+
+static int read_through_ahead(struct tensor_read read, struct error *err)
+{
+    struct tensor_reader *reader = read.reader;
+
+    for (size_t done = 0, step; done < read.size; done += step) {
+        uint64_t at = read.offset + done;
+
+        if (at < reader->ahead_start || at >= reader->ahead_end) {
+            struct tensor_read fill = {reader, at, reader->ahead,
+                                       min_u64(reader->tensor.expr->type.bytes - at, AHEAD_SIZE)};
+
+            reader->ahead_start = reader->ahead_end = at;
+            if (blob_guard(run_program, &fill, err) < 0)
+                return -1;
+            reader->ahead_end += fill.size;
+        }
+        step = min_u64(read.size - done, reader->ahead_end - at);
+        memcpy((uint8_t *)read.out + done, reader->ahead + (at - reader->ahead_start), step);
+    }
+    return 0;
+}
+
 int tensor_reader_read(struct tensor_reader *reader, uint64_t offset, void *out, size_t size,
                        struct error *err)
 {
     struct tensor_read read = {reader, offset, out, size};
 
-    if (size > 0 && (compile(reader, err) < 0 || blob_guard(run_program, &read, err) < 0))
+    if (size == 0)
+        return 0;
+    if (compile(reader, err) < 0 || (reads_ahead(&read) ? read_through_ahead(read, err)
+                                                        : blob_guard(run_program, &read, err)) < 0)
         return error_wrap(err, "tensor \"%s\"", reader->tensor.name);
     return 0;
 }

@@ -19,6 +19,10 @@ struct tensor_reader {
     struct file_reader slots[TENSOR_READER_SLOTS];
     struct program_source slot_sources[TENSOR_READER_SLOTS];
     size_t slots_taken;
+    /* Bytes [ahead_start, ahead_end) of a tensor that is transposed; NULL for any other. */
+    uint8_t *ahead;
+    uint64_t ahead_start, ahead_end;
+    struct budget *budget;
 };
 
 /* Borrows the request's key. Among equal copies, those of `rank` are read; it may be RANK_NONE. */

@@ -25,3 +25,8 @@ const char *candidate_path(const struct candidate *candidate)
 {
     return candidate->file_count ? candidate->files[0].row->path : candidate->index->path;
 }
+
+bool candidate_is_described(const struct candidate *candidate)
+{
+    return candidate->kind == CANDIDATE_DISTCP || candidate->kind == CANDIDATE_ZERO;
+}

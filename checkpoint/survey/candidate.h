@@ -25,6 +25,7 @@ enum candidate_kind {
     CANDIDATE_RANKS,   /* They are the files of a job's ranks. */
     CANDIDATE_INDEXED, /* An index names them. */
     CANDIDATE_NAMED,   /* They have a name that loaders know, such as adapter_model.safetensors. */
+    CANDIDATE_ZERO,    /* They are the files of DeepSpeed's ZeRO ranks in one folder. */
     CANDIDATE_LOOSE,   /* They merely share a folder. */
     CANDIDATE_DISTCP,  /* They are the parts of a PyTorch distributed checkpoint. */
 };
@@ -47,6 +48,8 @@ struct candidate {
 
 /* Orders the files and sets `ranked`, after ranks were given or changed. */
 void candidate_sort(struct candidate *candidate);
+/* Whether its own metadata says what lies where, so that it needs no layout. */
+bool candidate_is_described(const struct candidate *candidate);
 /* A path that stands for it in a message. */
 const char *candidate_path(const struct candidate *candidate);
 

@@ -209,7 +209,7 @@ int main_model_find_modules(const struct survey_input *in, struct candidate_list
 
         /* A pickle is passed on by its name, and hides none of the files that lie with it. */
         candidate->module = candidate->pickled;
-        if (candidate->pickled || candidate->kind == CANDIDATE_DISTCP)
+        if (candidate->pickled || candidate_is_described(candidate))
             continue;
         owner = find_owner(list, candidate);
         if (owner && owner != last_owner) {

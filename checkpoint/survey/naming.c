@@ -9,7 +9,12 @@
 static bool leads_folder(const struct candidate_list *list, const struct candidate *candidate)
 {
     for (const struct candidate *other = list->items; other < list->items + list->count; other++) {
-        if (other != candidate && strcmp(other->home, candidate->home) == 0 &&
+        if (other == candidate || strcmp(other->home, candidate->home) != 0)
+            continue;
+        /* A ZeRO folder goes by its own name, also where it is not the main model. */
+        if (candidate->pickled && other->kind == CANDIDATE_ZERO)
+            return false;
+        if (!(other->pickled && candidate->kind == CANDIDATE_ZERO) &&
             !(other->stem && other->stem == candidate->stem &&
               other->pickled == candidate->pickled) &&
             (candidate->pickled || !other->pickled) &&

@@ -231,12 +231,6 @@ static bool has_unread_rival(const struct survey_input *in, const struct candida
     return false;
 }
 
-/* These files hold one rank's share of DeepSpeed's flat groups. */
-static bool is_zero_share(const struct candidate *candidate)
-{
-    return strstr(text_base_name(candidate_path(candidate)), "zero_pp_rank_") != NULL;
-}
-
 struct candidate *pickles_choose_main(const struct survey_input *in,
                                       const struct candidate_list *list)
 {
@@ -253,7 +247,7 @@ struct candidate *pickles_choose_main(const struct survey_input *in,
         return NULL;
     if (in->glob)
         return first;
-    if (first->aside || is_zero_share(first))
+    if (first->aside)
         return NULL;
     if (first->stem && !first->variant[0])
         return first;

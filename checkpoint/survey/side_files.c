@@ -148,7 +148,7 @@ static int record_folders(const struct survey_input *in, const struct candidate 
         struct model_folder *folder = &record->models[i].folder;
 
         rc = record_folder(in, candidates[i], arena, folder, err);
-        if ((candidates[i]->pickled || candidates[i]->kind == CANDIDATE_DISTCP) &&
+        if ((candidates[i]->pickled || candidate_is_described(candidates[i])) &&
             !candidates[i]->stem && !(i == 0 && record->has_main))
             continue;
         owners++;

@@ -5,6 +5,7 @@
 
 #include "base/glob.h"
 #include "base/text.h"
+#include "checkpoint/survey/deepspeed.h"
 #include "checkpoint/survey/distcp.h"
 #include "checkpoint/survey/hugging_face.h"
 #include "checkpoint/survey/main_model.h"
@@ -140,7 +141,8 @@ int survey_run(const struct survey_input *in, struct survey *out, struct warning
         return -1;
     for (size_t i = 0; i < list.count; i++)
         list.items[i].chosen = true;
-    if (main_model_choose(in, &list, &main, err) < 0)
+    if (deepspeed_add(in, &out->arena, &list, err) < 0 ||
+        main_model_choose(in, &list, &main, err) < 0)
         return -1;
     if (main)
         put_first(&list, main);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/json.h"
 #include "base/text.h"
 #include "checkpoint/export/files/files.h"
@@ -97,13 +98,16 @@ int descriptions_add_config(struct file_set *folder, const char *path, const str
 const char *descriptions_converted_path(struct file_set *folder, const char *path,
                                         struct error *err)
 {
+    static const char *const extensions[] = {".ckpt", ".safetensors", ".pt", ".pth"};
     enum view_format format = folder->inputs->request.format;
     size_t stem = strlen(path);
 
     if (!format)
         return path;
-    if (text_ends_with_nocase(path, ".ckpt") || text_ends_with_nocase(path, ".safetensors"))
-        stem = (size_t)(strrchr(path, '.') - path);
+    for (size_t i = 0; i < COUNT_OF(extensions); i++) {
+        if (text_ends_with_nocase(path, extensions[i]))
+            stem = strlen(path) - strlen(extensions[i]);
+    }
     return arena_format(&folder->arena, err, "%.*s.%s", (int)stem, path,
                         weights_file_extension(format));
 }

@@ -87,14 +87,53 @@ static bool is_config_of_a_model(const struct version_record *record, const char
     return false;
 }
 
+/* The model that the request means, if the file is one of its PyTorch files; else NULL. */
+static const struct model_record *find_pytorch_owner(const struct view_inputs *inputs,
+                                                     const struct file_row *file)
+{
+    const struct version_record *record = &inputs->contents->record;
+    const struct model_record *model = record->has_main ? record->models : NULL;
+
+    if (!file_kind_is_pytorch(file_kind_from_name(file->format)))
+        return NULL;
+    if (inputs->request.model)
+        model = contents_find_model(inputs->contents, inputs->request.model);
+    for (size_t i = 0; model && i < model->source_count; i++) {
+        if (strcmp(model->sources[i].path, file->path) == 0)
+            return model;
+    }
+    return NULL;
+}
+
+/* ckptd writes no pickles, and none of the metadata that ties several together. */
+static int check_pytorch_converts(const struct view_request *request,
+                                  const struct model_record *model, const char *path,
+                                  struct error *err)
+{
+    if (model->described.data || (model->source_count > 1 && !model->ranked))
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "\"%s\" is only a part of a PyTorch model, and cannot be converted on its "
+                         "own; fetch weights.safetensors or weights.tar?pack=hf",
+                         path);
+    if (!request->format)
+        return error_set(
+            err, ERROR_IMPOSSIBLE,
+            "\"%s\" is a torch.save file, which ckptd does not write; add format=safetensors",
+            path);
+    return 0;
+}
+
 /* `file` lives in the folder's arena. */
 static int add_converted(struct file_set *folder, const struct file_row *file,
                          struct description_notes *notes, struct error *err)
 {
     const struct contents *contents = folder->inputs->contents;
     enum file_use use = contents_use(contents, contents_find_file(contents, file->path));
+    const struct model_record *owner = find_pytorch_owner(folder->inputs, file);
 
-    if (stored_format(file))
+    if (owner && check_pytorch_converts(&folder->inputs->request, owner, file->path, err) < 0)
+        return -1;
+    if (owner || stored_format(file))
         return file_set_add(folder, descriptions_converted_path(folder, file->path, err),
                             build_converted, file, err);
     if (use == USE_INDEX)
