@@ -46,6 +46,7 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "mindspore-merge": conversions.merge,
     "mindspore-formats": conversions.formats,
     "torch-distcp": conversions.distcp,
+    "torch-zero": conversions.zero,
     "client": clients.transfers,
     "stall": clients.stall,
     "vllm": engines.start_up,
@@ -77,7 +78,12 @@ def parse_arguments() -> argparse.Namespace:
     )
     add("--mindspore", type=Path, default=Path(sys.executable), help="a Python with MindSpore")
     add("--vllm", type=Path, default=Path(sys.executable), help="a Python with vLLM")
-    add("--torch", type=Path, default=Path(sys.executable), help="a Python with PyTorch")
+    add(
+        "--torch",
+        type=Path,
+        default=Path(sys.executable),
+        help="a Python with PyTorch and DeepSpeed",
+    )
     add("--chart", type=Path, help="where to write the SVG chart")
     arguments = parser.parse_args()
     for wanted in arguments.rows:

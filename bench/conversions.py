@@ -39,6 +39,10 @@ def _distcp(stage: Stage, job: Job, source: Path, target: Path) -> measure.Comma
     return [stage.torch, "-I", Path(__file__).with_name("distcp_peer.py"), job.name, source, target]
 
 
+def _zero(stage: Stage, job: Job, source: Path, target: Path) -> measure.Command:
+    return [stage.torch, "-I", Path(__file__).with_name("zero_peer.py"), job.name, source, target]
+
+
 def _run_peer(
     stage: Stage, job: Job, command: measure.Command, source: Path, target: Path
 ) -> Sample:
@@ -179,4 +183,17 @@ def distcp(stage: Stage) -> Iterator[Result]:
     measure.run_all([_distcp(stage, replace(job, name="save"), stage.original, folder)])
     files = {f"{VERSION}/files/{file.name}": file for file in folder.iterdir()}
     yield from _compare(stage, job, Source(folder, files, f"{VERSION}/commit"), _distcp)
+    shutil.rmtree(folder)
+
+
+def zero(stage: Stage) -> Iterator[Result]:
+    stage = replace(stage)
+    stage.model = models.llama(2 * stage.scale, "F32")  # The type that ZeRO keeps its weights in.
+    views, folder = [f"{VERSION}/weights.safetensors"], stage.folder / "zero"
+    job = Job("convert", "ZeRO-3 of 4 ranks to safetensors", "zero_to_fp32.py", 4, views, 20)
+    whole = models.write(stage.folder / "zero.safetensors", models.safetensors(stage.model))
+    measure.run_all([_zero(stage, replace(job, name="save"), whole, folder)])
+    whole.unlink()
+    files = {f"{VERSION}/files/{file.name}": file for file in folder.rglob("*.pt")}
+    yield from _compare(stage, job, Source(folder, files, f"{VERSION}/commit"), _zero)
     shutil.rmtree(folder)

@@ -24,7 +24,7 @@ class Stage:
     rounds: int
     mindspore: Path  # A Python that has MindSpore.
     vllm: Path  # A Python that has vLLM.
-    torch: Path  # A Python that has PyTorch and safetensors.
+    torch: Path  # A Python that has PyTorch, safetensors and DeepSpeed.
     cleanup: ExitStack
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 

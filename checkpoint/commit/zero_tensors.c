@@ -1,5 +1,6 @@
 #include "checkpoint/commit/zero_tensors.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
@@ -322,10 +323,11 @@ static int add_frozen(struct zero_listing *listing, struct error *err)
         rc = read_fragments(listing, rank, flats, dtypes, err);
     for (size_t i = 0; rc == 0 && state->partitions_parameters && i < count; i++) {
         const struct zero_parameter *parameter = &state->frozen.parameters[i];
-        uint64_t wanted = div_ceil_u64(parameter->elements, state->ranks) * state->ranks;
 
-        if (flats[i].left < parameter->elements || flats[i].left > wanted)
-            return refuse_size(parameter->name, flats[i].left, wanted, err);
+        /* The padding is less than one element for each rank. */
+        if (flats[i].left < parameter->elements ||
+            flats[i].left - parameter->elements >= state->ranks)
+            return refuse_size(parameter->name, flats[i].left, parameter->elements, err);
         if (take(listing, &flats[i], parameter->elements, true, err) < 0)
             return -1;
         rc = add_runs(listing, parameter, dtypes[i], err);
@@ -400,6 +402,9 @@ int zero_tensors_describe(const struct zero_state *state, const struct zero_file
     struct zero_pieces module;
     int rc = -1;
 
+    assert(state->ranks > 0);
+    if (!(listing.tensors = arena_alloc(arena, 0, sizeof *listing.tensors, err)))
+        return -1;
     if (open_pieces(files, files->models[0], ZERO_MODULE, &module, err) == 0 &&
         add_buffers(&listing, &module, err) == 0 && add_frozen(&listing, err) == 0 &&
         add_trained(&listing, err) == 0 && add_aliases(&listing, err) == 0)

@@ -92,6 +92,8 @@ def test_a_trainer_s_own_weights_stay_the_main_model(server, path):
     assert manifest["warnings"] == []
     assert_identical(server.weights("r/v"), own)
     assert_identical(server.weights("r/v", "model=global_step1"), merged("stage2"))
+    trained = server.weights("r/v", "model=global_step1/mp_rank_00_model_states&include=module.*")
+    assert trained["module.conv.weight"].dtype == ml_dtypes.bfloat16
     packed = tar.loads(server.get("r/v/weights.tar?pack=hf").content)
     assert set(packed) - {"latest"} == {"config.json", "model.safetensors"}
 
@@ -184,6 +186,14 @@ def test_any_shapes_on_any_number_of_ranks(shared_server, seed):
     assert column == tensors["large"][:, 1].astype(ml_dtypes.bfloat16).tobytes()
 
 
+def test_stage_3_needs_the_other_ranks_model_files_only_to_resume(server):
+    files = written(SMALL, 3, 2)
+    del files["zero_pp_rank_1_mp_rank_00_model_states.pt"]
+    assert put(server, files, 409)["code"] == "missing_ranks"
+    assert "ranks_missing" in warning_codes(put(server, files, version="r/v?allow_missing=ranks"))
+    assert_identical(server.weights("r/v"), SMALL)
+
+
 def test_a_step_that_is_a_plain_number_is_compared_too(server):
     files = written(SMALL, 2, 2) | {RANK_1: written(SMALL, 2, 2, step=8)[RANK_1]}
     assert put(server, files, 409)["code"] == "mixed_steps"
@@ -221,3 +231,19 @@ def test_parameters_that_stage_3_did_not_save_are_named(server):
     (warning,) = put(server, written(SMALL, 3, 2, frozen_param_shapes=None))["warnings"]
     assert warning["code"] == "tensors_missing" and "'empty'" in warning["detail"]
     assert_identical(server.weights("r/v"), SMALL)
+
+
+@pytest.mark.parametrize("beside", [{}, {"model.safetensors": st.dumps(SMALL)}])
+def test_retention_replaces_a_step_only_with_a_whole_one(server, beside):
+    def save(step, lost="\0"):
+        files = folder("stage2", without=lost) | {"latest": f"global_step{step}".encode()}
+        files = {path.replace(STEP1, f"global_step{step}/"): data for path, data in files.items()}
+        put(server, files | beside, version=f"r/{step}?allow_missing=ranks")
+
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    save(10)
+    save(20)
+    save(30, lost="rank_2")
+    assert server.committed("r") == ["30", "20"]
+    save(40)
+    assert server.committed("r") == ["40"]

@@ -22,6 +22,7 @@ foreach(folder base reshard formats layouts engines storage checkpoint api serve
 endforeach()
 
 ckptd_embed(api_error_table docs_api_md ${PROJECT_SOURCE_DIR}/docs/api.md)
+ckptd_embed(checkpoint_zero zero_saves ../fixtures/zero/saves.tar.gz)
 foreach(seed zip zip64 run legacy)
     ckptd_embed(formats_torch_parser torch_${seed} ../fuzz/corpus/torch/${seed})
 endforeach()
