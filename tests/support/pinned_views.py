@@ -168,9 +168,13 @@ def observe(server, request):
     )
     reply = server.get(request, headers=headers)
     if "ETag" not in reply.headers:
-        fields = reply.json().items()
+        report = reply.json()
+        for entry in report.get("replica_groups", []):
+            if "tensor_count" in entry:
+                assert entry.pop("tensor_count") == len(entry["tensors"])
         return {
-            key: _sha256(json.dumps(value, sort_keys=True).encode())[:16] for key, value in fields
+            key: _sha256(json.dumps(value, sort_keys=True).encode())[:16]
+            for key, value in report.items()
         }
     return {
         "etag": reply.headers["ETag"].strip('"'),
