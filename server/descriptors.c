@@ -17,7 +17,8 @@ enum {
 
 static uint64_t needed(unsigned connections)
 {
-    return OWN + PER_CONNECTION * (uint64_t)http_server_most_sockets(connections);
+    /* Under a low limit, all the spare sockets would leave room for no connection. */
+    return OWN + PER_CONNECTION * (connections + min_u64(connections / 2, HTTP_SPARE_SOCKETS));
 }
 
 static unsigned scale(unsigned places, unsigned room, unsigned wanted)

@@ -8,7 +8,6 @@
 #include "api/http/connections.h"
 #include "api/http/exchange.h"
 #include "api/http/traffic.h"
-#include "base/checked.h"
 #include "base/log.h"
 #include "base/mem.h"
 
@@ -16,7 +15,6 @@ enum {
     /* Half of this is the buffer for one recv. libmicrohttpd clears that half for every reply and
      * the whole between requests, so each connection really occupies it. */
     CONNECTION_MEMORY = 256 << 10,
-    CONNECTION_SLACK = 256,
 };
 
 static const char TLS_PRIORITIES[] = "NORMAL:-VERS-TLS1.0:-VERS-TLS1.1";
@@ -51,11 +49,6 @@ static void on_connection(void *context, struct MHD_Connection *mhd, void **conn
     }
 }
 
-unsigned http_server_most_sockets(unsigned connections)
-{
-    return connections + (unsigned)min_u64(connections / 2, CONNECTION_SLACK);
-}
-
 static struct MHD_Daemon *start_daemon(struct http_server *server, int socket)
 {
     const struct http_options *options = &server->options;
@@ -76,7 +69,7 @@ static struct MHD_Daemon *start_daemon(struct http_server *server, int socket)
     return MHD_start_daemon(flags, 0, NULL, NULL, exchange_advance, server,
         MHD_OPTION_EXTERNAL_LOGGER, on_message, NULL,
         MHD_OPTION_LISTEN_SOCKET, socket,
-        MHD_OPTION_CONNECTION_LIMIT, http_server_most_sockets(options->max_connections),
+        MHD_OPTION_CONNECTION_LIMIT, options->max_connections + HTTP_SPARE_SOCKETS,
         MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)CONNECTION_MEMORY,
         MHD_OPTION_NOTIFY_CONNECTION, on_connection, server,
         MHD_OPTION_URI_LOG_CALLBACK, exchange_begin, server,

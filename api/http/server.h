@@ -34,9 +34,9 @@ struct http_server {
     struct MHD_Daemon *daemon;
 };
 
-/* How many sockets may be open under that limit on connections. It is more, because the thread of
- * a connection that was displaced takes a moment to end. */
-unsigned http_server_most_sockets(unsigned connections);
+/* Sockets that may be open past the limit on connections, because the thread of a connection that
+ * was displaced takes a moment to end. */
+enum { HTTP_SPARE_SOCKETS = 256 };
 
 /* Takes over the listening socket, even on failure. */
 int http_server_start(const struct http_options *options, int socket, struct http_server **out,
