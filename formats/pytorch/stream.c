@@ -198,7 +198,9 @@ static int check_tensors(const struct torch_tensors *found, struct error *err)
             !checked_add(room, share, &room))
             room = UINT64_MAX;
     }
-    for (const struct torch_tensor *at = found->tensors; at < found->tensors + found->count; at++) {
+    for (size_t i = 0; i < found->count; i++) {
+        const struct torch_tensor *at = &found->tensors[i];
+
         if (at->refusal)
             return error_set(err, ERROR_BAD_FORMAT, "'%.200s' %s", at->tensor.name, at->refusal);
         if (at->tensor.bytes > room)

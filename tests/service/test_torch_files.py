@@ -220,6 +220,24 @@ def test_files_and_model_pick_a_pickle(server):
     assert_identical(server.weights("r/picked"), OTHER)
 
 
+@pytest.mark.parametrize("query", ["format=ckpt", "include=fc.bias", "dtype=f16"])
+def test_a_converted_folder_passes_its_pickles_on(server, query):
+    pickles = shards() | {"optimizer.pt": torch_files.dumps({"state": MODEL["fc.bias"]})}
+    server.put("r/v", tar.dumps(pickles | {"model.safetensors": SAFETENSORS}))
+    files = tar.loads(server.get(f"r/v/files.tar?{query}").content)
+    assert {path: files[path] for path in pickles} == pickles and len(files) == len(pickles) + 1
+    assert tar.loads(server.get("r/v/files.tar?model=pytorch_model").content) == shards()
+    server.put("r/pickles", tar.dumps(pickles))
+    assert "pack=hf" in server.get(f"r/pickles/files.tar?{query}", 422).json()["detail"]
+
+
+def test_a_built_folder_has_safetensors_in_place_of_the_shards(server):
+    server.put("r/v", tar.dumps(shards() | {"config.json": b"{}", "optimizer.pt": PICKLE}))
+    files = tar.loads(server.get("r/v/weights.tar?pack=hf").content)
+    assert set(files) == {"config.json", "model.safetensors"}
+    assert_identical(st.loads(files["model.safetensors"]), MODEL)
+
+
 def test_a_missing_shard_is_named(server):
     files = shards()
     del files["pytorch_model-00002-of-00002.bin"]

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "checkpoint/export/files/files.h"
 #include "checkpoint/record/file_reader.h"
+#include "checkpoint/survey/input.h"
 #include "formats/hf_config.h"
 #include "formats/weight_index.h"
 #include "layouts/mindspore/mindformers.h"
@@ -62,7 +63,7 @@ static int note_changes(struct rewriting *job, const char *name, struct error *e
     const struct file_row *file = path ? contents_find_file(inputs->contents, path) : NULL;
     bool emptied = false;
 
-    if (!file || contents_use(inputs->contents, file) != USE_WEIGHTS)
+    if (!file || contents_use(inputs->contents, file) != USE_WEIGHTS || input_is_pytorch(file))
         return path ? 0 : -1;
     job->weights_count++;
     if (tensor_changes_of_file(inputs, file, &job->arena, &job->changes, &emptied, err) < 0)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "checkpoint/record/file_reader.h"
+#include "checkpoint/survey/input.h"
 #include "checkpoint/survey/paths.h"
 #include "checkpoint/survey/side_files.h"
 #include "formats/weight_index.h"
@@ -27,8 +28,7 @@ static int names_marked(const struct view_inputs *inputs, const struct file_row 
 
         const struct file_row *named = contents_find_file(contents, path);
 
-        *out |= named && contents_use(contents, named) == USE_WEIGHTS &&
-                marked[named - contents->files];
+        *out |= named && input_is_weights(named) && marked[named - contents->files];
     }
     weight_index_release(&index);
     buffer_release(&text);

@@ -76,12 +76,20 @@ static int build_converted(const struct view_inputs *inputs, const void *what,
     return rc;
 }
 
-static bool is_config_of_a_model(const struct version_record *record, const char *path)
+/* PyTorch's files are never written, so they pass as they are. */
+static bool is_converted(const struct contents *contents, const struct model_record *model)
 {
+    return stored_format(contents_find_file(contents, model->sources->path)) != VIEW_FORMAT_NONE;
+}
+
+static bool is_config_of_a_model(const struct contents *contents, const char *path)
+{
+    const struct version_record *record = &contents->record;
+
     for (size_t i = 0; i < record->model_count; i++) {
         const char *config = record->models[i].folder.config;
 
-        if (config && strcmp(config, path) == 0)
+        if (config && strcmp(config, path) == 0 && is_converted(contents, &record->models[i]))
             return true;
     }
     return false;
@@ -140,7 +148,7 @@ static int add_converted(struct file_set *folder, const struct file_row *file,
         return descriptions_add_index(folder, file, notes, err);
     if (use == USE_LAYOUT)
         return descriptions_add_layout(folder, file, notes, err);
-    if (use == USE_CONFIG && is_config_of_a_model(&contents->record, file->path))
+    if (use == USE_CONFIG && is_config_of_a_model(contents, file->path))
         return descriptions_add_config(folder, file->path, file, err);
     return file_set_add_original(folder, file->path, file, err);
 }
@@ -233,7 +241,8 @@ static int check_models(const struct view_inputs *inputs, const bool *of_model, 
     bool filters = request->include.count || request->exclude.count;
     struct table folders = {0};
     struct error refusal = {0};
-    bool applies = false;
+    const char *passed = NULL;
+    bool applies = false, converted = false;
     int rc = 0;
 
     for (size_t i = 0; rc == 0 && i < record->model_count; i++) {
@@ -241,6 +250,11 @@ static int check_models(const struct view_inputs *inputs, const bool *of_model, 
 
         if (!has_wanted_file(inputs, of_model, model))
             continue;
+        if (!is_converted(inputs->contents, model)) {
+            passed = passed ? passed : model->name;
+            continue;
+        }
+        converted = true;
         if (request->format == VIEW_CKPT)
             rc = check_stays_apart(&folders, record->models, i, err);
         if (rc == 0 && model->readiness == MODEL_READY && (request->name_map || filters))
@@ -249,6 +263,11 @@ static int check_models(const struct view_inputs *inputs, const bool *of_model, 
         applies |= refusal.code == CODE_NONE || model->readiness != MODEL_READY;
     }
     table_release(&folders);
+    if (passed && !converted)
+        return error_set(err, ERROR_IMPOSSIBLE,
+                         "model '%s' is in PyTorch's files, which files.tar does not convert; "
+                         "fetch weights.safetensors or weights.tar?pack=hf",
+                         passed);
     if (rc == 0 && !applies && refusal.code != CODE_NONE) {
         *err = refusal;
         return -1;
