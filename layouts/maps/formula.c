@@ -186,14 +186,14 @@ static int calculate(const struct formula_reader *r, char sign, struct formula_v
         return 0;
     if (left->kind != VALUE_NUMBER || right.kind != VALUE_NUMBER)
         return refuse_value(r, "it needs whole numbers");
-    if ((sign == '/' || sign == '%') && (b <= 0 || (sign == '/' && a % b != 0)))
-        return error_set_code(r->err, CODE_CONFIG_MISMATCH, "%ld cannot be divided by %ld", a, b);
     if (sign == '+')
         overflows = __builtin_add_overflow(a, b, &left->number);
     else if (sign == '-')
         overflows = __builtin_sub_overflow(a, b, &left->number);
     else if (sign == '*')
         overflows = __builtin_mul_overflow(a, b, &left->number);
+    else if (b <= 0 || (sign == '/' && a % b != 0))
+        return error_set_code(r->err, CODE_CONFIG_MISMATCH, "%ld cannot be divided by %ld", a, b);
     else
         left->number = sign == '/' ? a / b : (a % b + (a % b < 0 ? b : 0));
     return overflows ? refuse_value(r, "its value is too large") : 0;

@@ -1,4 +1,6 @@
 /* Random expressions, each built beside a plain array that is worked out element by element. */
+#include <assert.h>
+
 #include "base/checked.h"
 #include "base/fault.h"
 #include "reshard/cast.h"
@@ -181,9 +183,8 @@ static struct pair make_concat(struct maker *m, struct array like, unsigned dept
         own.dims[axis] = i + 1 < count ? below(m, left + 1) : left;
         in = make(m, own, depth);
         inputs[i] = in.expr;
-        for (size_t byte = 0; byte < size_of(&own); byte++) {
-            size_t run = own.dims[axis] * inner;
-
+        for (size_t byte = 0, run = own.dims[axis] * inner; run > 0 && byte < size_of(&own);
+             byte++) {
             like.data[(byte / run * like.dims[axis] + start) * inner + byte % run] =
                 in.array.data[byte];
         }
@@ -215,7 +216,16 @@ static size_t moved_to(const struct array *like, size_t i, uint32_t axis, size_t
 {
     size_t inner = count_from(like, axis + 1);
 
+    assert(inner > 0 && like->dims[axis] > 0);
     return (i / inner / like->dims[axis] * length + index) * inner + i % inner;
+}
+
+static size_t index_along(const struct array *like, size_t i, uint32_t axis)
+{
+    size_t inner = count_from(like, axis + 1);
+
+    assert(inner > 0 && like->dims[axis] > 0);
+    return i / inner % like->dims[axis];
 }
 
 static uint64_t choose_groups(struct maker *m, uint64_t length)
@@ -239,8 +249,8 @@ static struct pair make_interleave(struct maker *m, struct array like, unsigned 
         in[i] = make(m, own, depth);
     }
     like.data = take(m, size_of(&like));
-    for (size_t i = 0; i < count_from(&like, 0); i++) {
-        size_t index = i / count_from(&like, axis + 1) % like.dims[axis];
+    for (size_t i = 0; size > 0 && i < count_from(&like, 0); i++) {
+        size_t index = index_along(&like, i, axis);
         size_t which = index % size >= first;
         size_t from = moved_to(&like, i, axis, groups * runs[which],
                                index / size * runs[which] + index % size - which * first);
@@ -266,8 +276,8 @@ static struct pair make_stride(struct maker *m, struct array like, unsigned dept
         return make_leaf(m, like);
     in = make(m, from, depth);
     like.data = take(m, size_of(&like));
-    for (size_t i = 0; i < count_from(&like, 0); i++) {
-        size_t index = i / count_from(&like, axis + 1) % like.dims[axis];
+    for (size_t i = 0; run > 0 && i < count_from(&like, 0); i++) {
+        size_t index = index_along(&like, i, axis);
         size_t at =
             moved_to(&like, i, axis, from.dims[axis], index / run * period + start + index % run);
 
