@@ -1,5 +1,6 @@
 #include "formats/pytorch/distcp.h"
 
+#include <assert.h>
 #include <string.h>
 
 #include "base/checked.h"
@@ -79,6 +80,7 @@ static int note_file(struct metadata_reader *r, const char *path, struct distcp_
             return -1;
         found->files[found->file_count++].path = path;
     }
+    assert(found->files);
     file = &found->files[span->file];
     file->bytes = max_u64(file->bytes, span->offset + span->size);
     return 0;
