@@ -197,6 +197,13 @@ static int read_flats(struct zero_listing *listing, uint32_t rank, struct flat *
     return rc;
 }
 
+/* Each rank's part of that many elements, padding included. */
+static uint64_t share_of(const struct zero_state *state, uint64_t elements)
+{
+    assert(state->ranks > 0);
+    return div_ceil_u64(elements, state->ranks);
+}
+
 static uint64_t saturated_sum(uint64_t a, uint64_t b)
 {
     return min_u64(a, UINT64_MAX - b) + b;
@@ -206,7 +213,7 @@ static uint64_t saturated_sum(uint64_t a, uint64_t b)
 static int add_group(struct zero_listing *listing, const struct zero_group *group,
                      struct flat *flat, struct error *err)
 {
-    const uint64_t unit = 2 * (uint64_t)listing->state->ranks;
+    const struct zero_state *state = listing->state;
     const struct zero_parameter *end = group->parameters + group->count;
     uint64_t wanted = 0, used = 0;
 
@@ -214,7 +221,8 @@ static int add_group(struct zero_listing *listing, const struct zero_group *grou
         used = saturated_sum(wanted, at->elements);
         wanted = saturated_sum(used, at->padding);
     }
-    if (used > flat->left || div_ceil_u64(wanted, unit) != div_ceil_u64(flat->left, unit))
+    if (used > flat->left ||
+        share_of(state, div_ceil_u64(wanted, 2)) != share_of(state, div_ceil_u64(flat->left, 2)))
         return refuse_size("a flat group", flat->left, wanted, err);
     for (const struct zero_parameter *at = group->parameters; at < end; at++) {
         if (take(listing, flat, at->elements, true, err) < 0 ||
@@ -234,8 +242,7 @@ static int check_ranks_hold(const struct zero_listing *listing, const struct fla
     for (const struct zero_group *group = state->groups; group < state->groups + state->group_count;
          group++) {
         for (size_t i = 0; i < group->count; i++)
-            wanted =
-                saturated_sum(wanted, div_ceil_u64(group->parameters[i].elements, state->ranks));
+            wanted = saturated_sum(wanted, share_of(state, group->parameters[i].elements));
     }
     for (uint32_t rank = 0; rank < state->ranks; rank++) {
         if (flats[rank].left != wanted)
@@ -248,7 +255,7 @@ static int check_ranks_hold(const struct zero_listing *listing, const struct fla
 static int add_partitioned(struct zero_listing *listing, const struct zero_parameter *parameter,
                            struct flat *flats, struct error *err)
 {
-    const uint64_t share = div_ceil_u64(parameter->elements, listing->state->ranks);
+    const uint64_t share = share_of(listing->state, parameter->elements);
     uint64_t left = parameter->elements;
 
     for (uint32_t rank = 0; share > 0 && rank < listing->state->ranks; rank++) {
@@ -402,7 +409,6 @@ int zero_tensors_describe(const struct zero_state *state, const struct zero_file
     struct zero_pieces module;
     int rc = -1;
 
-    assert(state->ranks > 0);
     if (!(listing.tensors = arena_alloc(arena, 0, sizeof *listing.tensors, err)))
         return -1;
     if (open_pieces(files, files->models[0], ZERO_MODULE, &module, err) == 0 &&
