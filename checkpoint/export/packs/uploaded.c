@@ -76,20 +76,32 @@ static int build_converted(const struct view_inputs *inputs, const void *what,
     return rc;
 }
 
-/* PyTorch's files are never written, so they pass as they are. */
-static bool is_converted(const struct contents *contents, const struct model_record *model)
+/* The one that model= names, or else the main one; NULL if there is none. */
+static const struct model_record *meant_model(const struct view_inputs *inputs)
 {
-    return stored_format(contents_find_file(contents, model->sources->path)) != VIEW_FORMAT_NONE;
+    const struct version_record *record = &inputs->contents->record;
+
+    if (inputs->request.model)
+        return contents_find_model(inputs->contents, inputs->request.model);
+    return record->has_main ? record->models : NULL;
 }
 
-static bool is_config_of_a_model(const struct contents *contents, const char *path)
+/* The PyTorch files of other models, such as optimizer.pt, pass as they are. */
+static bool is_converted(const struct view_inputs *inputs, const struct model_record *model)
 {
-    const struct version_record *record = &contents->record;
+    return model == meant_model(inputs) ||
+           stored_format(contents_find_file(inputs->contents, model->sources->path)) !=
+               VIEW_FORMAT_NONE;
+}
+
+static bool is_config_of_a_model(const struct view_inputs *inputs, const char *path)
+{
+    const struct version_record *record = &inputs->contents->record;
 
     for (size_t i = 0; i < record->model_count; i++) {
         const char *config = record->models[i].folder.config;
 
-        if (config && strcmp(config, path) == 0 && is_converted(contents, &record->models[i]))
+        if (config && strcmp(config, path) == 0 && is_converted(inputs, &record->models[i]))
             return true;
     }
     return false;
@@ -99,13 +111,10 @@ static bool is_config_of_a_model(const struct contents *contents, const char *pa
 static const struct model_record *find_pytorch_owner(const struct view_inputs *inputs,
                                                      const struct file_row *file)
 {
-    const struct version_record *record = &inputs->contents->record;
-    const struct model_record *model = record->has_main ? record->models : NULL;
+    const struct model_record *model = meant_model(inputs);
 
     if (!file_kind_is_pytorch(file_kind_from_name(file->format)))
         return NULL;
-    if (inputs->request.model)
-        model = contents_find_model(inputs->contents, inputs->request.model);
     for (size_t i = 0; model && i < model->source_count; i++) {
         if (strcmp(model->sources[i].path, file->path) == 0)
             return model;
@@ -148,7 +157,7 @@ static int add_converted(struct file_set *folder, const struct file_row *file,
         return descriptions_add_index(folder, file, notes, err);
     if (use == USE_LAYOUT)
         return descriptions_add_layout(folder, file, notes, err);
-    if (use == USE_CONFIG && is_config_of_a_model(contents, file->path))
+    if (use == USE_CONFIG && is_config_of_a_model(folder->inputs, file->path))
         return descriptions_add_config(folder, file->path, file, err);
     return file_set_add_original(folder, file->path, file, err);
 }
@@ -250,7 +259,7 @@ static int check_models(const struct view_inputs *inputs, const bool *of_model, 
 
         if (!has_wanted_file(inputs, of_model, model))
             continue;
-        if (!is_converted(inputs->contents, model)) {
+        if (!is_converted(inputs, model)) {
             passed = passed ? passed : model->name;
             continue;
         }
@@ -264,10 +273,11 @@ static int check_models(const struct view_inputs *inputs, const bool *of_model, 
     }
     table_release(&folders);
     if (passed && !converted)
-        return error_set(err, ERROR_IMPOSSIBLE,
-                         "model '%s' is in PyTorch's files, which files.tar does not convert; "
-                         "fetch weights.safetensors or weights.tar?pack=hf",
-                         passed);
+        return error_set(
+            err, ERROR_IMPOSSIBLE,
+            "model '%s' is in PyTorch's files and is not the main model; name it with model=, or "
+            "fetch weights.tar?pack=hf",
+            passed);
     if (rc == 0 && !applies && refusal.code != CODE_NONE) {
         *err = refusal;
         return -1;
