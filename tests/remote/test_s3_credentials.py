@@ -41,8 +41,10 @@ class Issuer:
         )
 
     def expire(self):
-        self.expired.add(self.current["SessionToken"])
+        # The new ones come first, or background work could be handed the expired ones again.
+        old = self.current["SessionToken"]
         self.rotate()
+        self.expired.add(old)
 
     def _replace(self, name, text):
         (self.folder / "new").write_text(text)

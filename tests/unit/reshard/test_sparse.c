@@ -19,7 +19,7 @@ static void check_scan(unsigned width, uint64_t *seed)
 
     for (size_t i = 0; i < size; i++) {
         before[i] = (uint8_t)check_random(seed);
-        now[i] = before[i] ^ (check_random_below(seed, rarity) ? 0 : (uint8_t)(1u << i % 8));
+        now[i] = (uint8_t)(before[i] ^ (check_random_below(seed, rarity) ? 0 : 1u << i % 8));
     }
     for (size_t at = 0, step; at < size; at += step) {
         step = min_u64(size - at, (1 + check_random_below(seed, longest)) * width);
