@@ -80,3 +80,12 @@ bool glob_overlaps(const char *a, const char *b)
     return strncmp(a, b, a_head < b_head ? a_head : b_head) == 0 &&
            (text_ends_with(a, b_star + 1) || text_ends_with(b, a_star + 1));
 }
+
+bool glob_match_any(const char *const *patterns, size_t count, const char *text)
+{
+    for (size_t i = 0; i < count; i++) {
+        if (glob_match(patterns[i], text))
+            return true;
+    }
+    return false;
+}

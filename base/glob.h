@@ -21,6 +21,7 @@ struct glob_captures {
 int glob_check(const char *pattern, struct error *err);
 size_t glob_star_count(const char *pattern);
 bool glob_match(const char *pattern, const char *text);
+bool glob_match_any(const char *const *patterns, size_t count, const char *text);
 /* The pattern must have passed glob_check. */
 bool glob_capture(const char *pattern, const char *text, struct glob_captures *out);
 /* Whether `outer` matches every text that `inner` does, and whether any text matches both. */

@@ -27,6 +27,21 @@ def _config(model: models.Model, model_type: str) -> bytes:
     return json.dumps(config).encode()
 
 
+def _with_more(model: models.Model, shapes: dict[str, tuple[int, ...]]) -> models.Model:
+    """Gives each layer some small tensors that a Llama lacks."""
+    end = "self_attn.q_proj.weight"
+    layers = [tensor for tensor in model if tensor.name.endswith(end)]
+    return model + [
+        replace(tensor, name=tensor.name.replace(end, name), shape=shape, axis=None)
+        for tensor in layers
+        for name, shape in shapes.items()
+    ]
+
+
+def _qwen3(model: models.Model) -> models.Model:
+    return _with_more(model, {f"self_attn.{x}_norm.weight": (HEAD,) for x in "qk"})
+
+
 def _with_experts(model: models.Model) -> models.Model:
     """Each MLP becomes experts that are as large together."""
     experts = [
@@ -34,7 +49,8 @@ def _with_experts(model: models.Model) -> models.Model:
         for tensor in models.share([t for t in model if ".mlp." in t.name], EXPERTS)
         for number in range(EXPERTS)
     ]
-    return [tensor for tensor in model if ".mlp." not in tensor.name] + experts
+    rest = [tensor for tensor in model if ".mlp." not in tensor.name]
+    return _with_more(rest, {"mlp.gate.weight": (EXPERTS, models.HIDDEN)}) + experts
 
 
 def _both_ways(
@@ -62,10 +78,10 @@ def _both_ways(
 
 def dense(stage: Stage) -> Iterator[Result]:
     """MindFormers' rows of gate and up alternate, which is the finest cut of any built-in map."""
-    yield from _both_ways(stage, stage.model, "qwen3", "a Qwen3", 0.8)
+    yield from _both_ways(stage, _qwen3(stage.model), "qwen3", "a Qwen3", 0.8)
 
 
 def transposed(stage: Stage) -> Iterator[Result]:
     yield from _both_ways(
-        stage, _with_experts(stage.model), "qwen3_moe", "transposed experts", None
+        stage, _with_experts(_qwen3(stage.model)), "qwen3_moe", "transposed experts", None
     )

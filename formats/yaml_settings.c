@@ -9,7 +9,7 @@
 #include "base/text.h"
 
 /* libyaml takes time that grows with the square of the depth, and of the anchors. */
-enum { ANCHORS_MAX = 1000, EVENTS_MAX = 100000, MERGES_MAX = 64 };
+enum { ANCHORS_MAX = 1000, EVENTS_MAX = 100000, MERGES_MAX = 64, ITEMS_MAX = 16 };
 
 json_t *yaml_settings_value(const char *text)
 {
@@ -112,6 +112,38 @@ static int get(struct yaml_search *search, const yaml_node_t *node, const char *
     return 0;
 }
 
+static json_t *scalar_of(const yaml_node_t *node)
+{
+    if (node->type != YAML_SCALAR_NODE)
+        return json_string("(no single value)");
+    if (node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE)
+        return yaml_settings_value((char *)node->data.scalar.value);
+    return json_lossy_string((char *)node->data.scalar.value);
+}
+
+/* Aliases could repeat one long text many times, so only a short list is read. */
+static json_t *value_of(yaml_document_t *document, const yaml_node_t *node)
+{
+    if (node->type != YAML_SEQUENCE_NODE)
+        return scalar_of(node);
+
+    const yaml_node_item_t *items = node->data.sequence.items.start;
+    const ptrdiff_t count = node->data.sequence.items.top - items;
+    json_t *list;
+
+    if (count > ITEMS_MAX)
+        return json_string("(a list that is too long)");
+    list = json_array();
+    for (ptrdiff_t i = 0; i < count; i++) {
+        if (json_array_append_new(list, scalar_of(yaml_document_get_node(document, items[i]))) <
+            0) {
+            json_decref(list);
+            return NULL;
+        }
+    }
+    return list;
+}
+
 static int list_values(struct yaml_search *search, const char *const *path, const json_t *wanted,
                        json_t **out, struct error *err)
 {
@@ -128,16 +160,12 @@ static int list_values(struct yaml_search *search, const char *const *path, cons
         return 0;
     values = json_object();
     json_object_foreach ((json_t *)wanted, key, ignored) {
-        if (get(search, mapping, key, &node, err) < 0 ||
-            (node && node->type != YAML_SCALAR_NODE &&
-             error_set(err, ERROR_BAD_FORMAT, "%.100s is no single value", key) < 0)) {
+        if (get(search, mapping, key, &node, err) < 0) {
             json_decref(values);
             return -1;
         }
-        if (node && node->data.scalar.style == YAML_PLAIN_SCALAR_STYLE)
-            json_put(&values, key, yaml_settings_value((char *)node->data.scalar.value));
-        else if (node)
-            json_put(&values, key, json_lossy_string((char *)node->data.scalar.value));
+        if (node)
+            json_put(&values, key, value_of(&search->document, node));
     }
     return json_take(values, out, err);
 }

@@ -1,4 +1,4 @@
-/* Single values from a YAML file of settings, read with libyaml. */
+/* Single values, and short lists of them, from a YAML file of settings, read with libyaml. */
 #ifndef FORMATS_YAML_SETTINGS_H
 #define FORMATS_YAML_SETTINGS_H
 

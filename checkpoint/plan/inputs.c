@@ -281,11 +281,7 @@ int inputs_prepare(struct view_inputs *inputs, struct error *err)
 
 bool view_globs_match(const struct view_globs *globs, const char *text)
 {
-    for (size_t i = 0; i < globs->count; i++) {
-        if (glob_match(globs->patterns[i], text))
-            return true;
-    }
-    return false;
+    return glob_match_any(globs->patterns, globs->count, text);
 }
 
 bool inputs_admits(const struct view_inputs *inputs, const char *name)

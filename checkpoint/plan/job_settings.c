@@ -3,52 +3,9 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "checkpoint/plan/mindformers_settings.h"
 #include "checkpoint/record/file_reader.h"
 #include "checkpoint/survey/distcp_values.h"
-#include "formats/yaml_settings.h"
-
-/* Sets *out as job_settings_read describes, or leaves it NULL for a file of another kind. */
-typedef int settings_reader(const struct view_inputs *inputs, const struct file_row *file,
-                            json_t **out, struct error *err);
-
-static bool mentions(const struct buffer *text, const char *word)
-{
-    return text->size > 0 && memmem(text->data, text->size, word, strlen(word));
-}
-
-/* Other programs write YAML too, so a malformed file matters only if it names a switch. */
-static int note_malformed(const struct buffer *text, const json_t *switches, json_t **out,
-                          struct error *err)
-{
-    const char *name;
-    json_t *value;
-
-    json_object_foreach ((json_t *)switches, name, value) {
-        if (mentions(text, name))
-            return json_take(json_lossy_string(err->message), out, err);
-    }
-    return 0;
-}
-
-static int read_mindformers(const struct view_inputs *inputs, const struct file_row *file,
-                            json_t **out, struct error *err)
-{
-    static const char *const path[] = {"model", "model_config", NULL};
-    const json_t *switches = inputs->map_rules->scope.switches;
-    struct buffer text = {0};
-    int rc;
-
-    if ((!text_ends_with_nocase(file->path, ".yaml") &&
-         !text_ends_with_nocase(file->path, ".yml")) ||
-        file->bytes > LIMIT_SMALL_BODY)
-        return 0;
-    rc = file_read_whole(inputs->store, file->seq, LIMIT_SMALL_BODY, &text, err);
-    if (rc == 0 && mentions(&text, path[1]) &&
-        yaml_settings_read((struct bytes){text.data, text.size}, path, switches, out, err) < 0)
-        rc = err->kind == ERROR_BAD_FORMAT ? note_malformed(&text, switches, out, err) : -1;
-    buffer_release(&text);
-    return rc;
-}
 
 static json_t *value_of(const struct pickle_value *value)
 {
@@ -91,7 +48,7 @@ static int load_saved(struct store *store, const struct file_row *file, struct a
 
     if (file_record_load(store->index, file->seq, &record, err) == 0 &&
         file_read_pickle(store, record, &bytes, err) == 0)
-        rc = mentions(&bytes, "args")
+        rc = bytes.size > 0 && memmem(bytes.data, bytes.size, "args", strlen("args"))
                  ? pickle_read((struct bytes){bytes.data, bytes.size}, arena, &pickle, err)
                  : 0;
     *out = pickle.root;
@@ -125,6 +82,7 @@ static bool is_of_later_rank(const char *path)
     return strspn(number, "0_") < strspn(number, "0123456789_");
 }
 
+/* Leaves *out NULL for a file that has no `args`. */
 static int read_megatron(const struct view_inputs *inputs, const struct file_row *file,
                          json_t **out, struct error *err)
 {
@@ -147,7 +105,8 @@ static int read_megatron(const struct view_inputs *inputs, const struct file_row
     if (rc == 0)
         rc = list_arguments(state, inputs->map_rules->scope.switches, out, err);
     else if (err->kind == ERROR_BAD_FORMAT || err->kind == ERROR_TOO_LARGE)
-        rc = json_take(json_lossy_string(err->message), out, err);
+        rc = json_take(json_pack("{so}", JOB_SETTINGS_FAULT, json_lossy_string(err->message)), out,
+                       err);
     arena_release(&arena);
     return rc;
 }
@@ -156,14 +115,15 @@ int job_settings_read(const struct view_inputs *inputs, json_t **out, struct err
 {
     const struct contents *contents = inputs->contents;
     const char *kind = inputs->map_rules->settings;
-    settings_reader *read =
-        kind && strcmp(kind, "mindformers") == 0 ? read_mindformers : read_megatron;
-    json_t *found = json_object();
+    json_t *found;
 
+    if (kind && strcmp(kind, "mindformers") == 0)
+        return mindformers_settings_read(inputs, out, err);
+    found = json_object();
     for (size_t i = 0; kind && found && i < contents->file_count; i++) {
         json_t *settings = NULL;
 
-        if (read(inputs, &contents->files[i], &settings, err) < 0) {
+        if (read_megatron(inputs, &contents->files[i], &settings, err) < 0) {
             json_decref(found);
             return error_wrap(err, "%s", contents->files[i].path);
         }

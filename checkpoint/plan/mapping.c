@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/python_json.h"
 #include "checkpoint/plan/steps.h"
 #include "checkpoint/plan/switches.h"
@@ -21,14 +22,70 @@ static int load_config(const struct view_inputs *inputs, json_t **out, struct er
     return rc;
 }
 
+static uint64_t rows_within(struct selection_axis axis, uint64_t start, uint64_t end)
+{
+    uint64_t rows = 0;
+
+    for (size_t i = 0; i < axis.count; i++) {
+        const uint64_t first = max_u64(axis.intervals[i].start, start);
+
+        rows += max_u64(min_u64(axis.intervals[i].end, end), first) - first;
+    }
+    return rows;
+}
+
+/* In Megatron's own rank files, linear_fc1 is the rank's share of gate and then its share of up. A
+ * source layout that takes it for one run of rows gives the right shape and mixes the two. */
+static int check_megatron_join(const struct model *model, const struct model_tensor *tensor,
+                               struct error *err)
+{
+    const struct shape shape = tensor->tensor.shape;
+
+    if (shape.ndim < 2 || !strstr(tensor->tensor.name, "linear_fc1.weight"))
+        return 0;
+    for (size_t i = 0; i < tensor->slice_count; i++) {
+        const struct model_file *file = model_slice_piece(model, tensor, i, RANK_NONE).file;
+        const struct selection_axis axis = tensor->slices[i].selection.axes[shape.ndim - 2];
+        const uint64_t rows = shape.dims[shape.ndim - 2];
+
+        if (strstr(file->path, "mp_rank_") &&
+            rows_within(axis, 0, rows / 2) != rows_within(axis, rows / 2, rows))
+            return error_set(err, ERROR_IMPOSSIBLE,
+                             "tensor \"%.300s\": %.300s has a share of gate and then one of up, "
+                             "but the source layout joins it as plain rows; store a layout that "
+                             "gives it \"parts\": [%lu, %lu], and name that with from=",
+                             tensor->tensor.name, file->path, rows / 2, rows / 2);
+    }
+    return 0;
+}
+
+static int check_joins(const struct view_inputs *inputs, struct error *err)
+{
+    const struct map_rules *map = inputs->map_rules;
+    const struct model *model = inputs->model;
+
+    if (!map->settings || strcmp(map->settings, "megatron") != 0 || map->scope.reverse)
+        return 0;
+    for (size_t i = 0; i < model->tensor_count; i++) {
+        if (inputs_admits(inputs, model->tensors[i].tensor.name) &&
+            check_megatron_join(model, &model->tensors[i], err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
 /* With `whole`, the filters do not count and nothing is refused for one tensor's sake. */
 static int run_map(const struct view_inputs *inputs, bool whole, const struct switches *switches,
                    struct arena *arena, struct map_result *out, struct error *err)
 {
     const struct model *model = inputs->model;
     struct named_expr *tensors = arena_alloc(arena, model->tensor_count, sizeof *tensors, err);
-    struct map_request request = {inputs->map_rules, .switches = switches->values,
-                                  .tensors = tensors, .count = model->tensor_count,
+    struct map_request request = {inputs->map_rules,
+                                  .switches = switches->values,
+                                  .tensors = tensors,
+                                  .count = model->tensor_count,
+                                  .excluded = inputs->request.exclude.patterns,
+                                  .excluded_count = inputs->request.exclude.count,
                                   .lenient = whole};
     json_t *config = NULL;
     int rc;
@@ -75,7 +132,8 @@ int step_map_rules(const struct view_inputs *inputs, struct tensor_set *set, str
 
     if (!inputs->map_rules)
         return 0;
-    if (switches_find(inputs, &switches, err) == 0 && keep_switches(&switches, set, err) == 0 &&
+    if (check_joins(inputs, err) == 0 && switches_find(inputs, &switches, err) == 0 &&
+        keep_switches(&switches, set, err) == 0 &&
         run_map(inputs, false, &switches, &set->arena, &result, err) == 0)
         tensors = arena_copy(&set->arena, result.tensors, result.count * sizeof *tensors, err);
     switches_release(&switches);

@@ -180,14 +180,17 @@ int step_choose_copies(const struct view_inputs *inputs, struct tensor_set *set,
     return step_each(inputs, set, choose_copy, err);
 }
 
-/* The whole tensor decides, so that a share of one element is cast like the other shares. */
+/* The whole tensor decides, so that a share of one element is cast like the other shares. An
+ * empty share of a fused tensor has no part left to ask. */
 static bool has_many_elements(const struct expr *expr)
 {
     const struct leaf *leaf = leaf_first(expr);
     const struct tensor *whole = &expr->type;
     uint64_t count = 0;
 
-    if (leaf && leaf->source && leaf->source->tensor.dtype == whole->dtype)
+    if (expr_part_count(expr) != 1)
+        return true;
+    if (leaf->source && leaf->source->tensor.dtype == whole->dtype)
         whole = &leaf->source->tensor;
     return shape_elements(whole->shape, &count) && count > 1;
 }

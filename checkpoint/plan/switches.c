@@ -66,6 +66,34 @@ static int read_stated(char *text, const json_t *defaults, struct switches *swit
     return 0;
 }
 
+/* Names all the switches that a file leaves open, so that one more request is enough. */
+static int check_known(const char *path, const json_t *settings, const json_t *defaults,
+                       const struct switches *switches, struct error *err)
+{
+    const char *fault = json_string_value(json_object_get(settings, JOB_SETTINGS_FAULT)), *name;
+    struct buffer open = {0};
+    json_t *fallback;
+    int rc = 0;
+
+    json_object_foreach ((json_t *)defaults, name, fallback) {
+        if (!fault || json_object_get(settings, name) || json_object_get(switches->values, name))
+            continue;
+        if (rc < 0 || buffer_printf(&open, err, "%s%s:", open.size ? "," : "", name) < 0)
+            rc = -1;
+        else if (json_is_string(fallback))
+            rc = buffer_append_text(&open, json_string_value(fallback), err);
+        else
+            rc = json_append(&open, fallback, err);
+    }
+    if (rc == 0 && open.size > 0)
+        rc = error_set(err, ERROR_IMPOSSIBLE,
+                       "%.200s cannot be read in full (%.250s); state what it leaves open, for "
+                       "which the defaults are switches=%.400s",
+                       path, fault, buffer_text(&open));
+    buffer_release(&open);
+    return rc;
+}
+
 /* `found` has the settings of each file. One that leaves a switch out ran with the default. */
 static int settle(const char *name, json_t *fallback, json_t *found, struct switches *switches,
                   struct error *err)
@@ -76,11 +104,6 @@ static int settle(const char *name, json_t *fallback, json_t *found, struct swit
     json_object_foreach (found, path, settings) {
         json_t *own = json_object_get(settings, name);
 
-        if (json_is_string(settings))
-            return error_set(err, ERROR_IMPOSSIBLE,
-                             "%.300s may set %.100s but cannot be read (%.300s); state that switch "
-                             "with switches=",
-                             path, name, json_string_value(settings));
         if (own && check_type(name, own, fallback, err) < 0) {
             error_recode(err, CODE_IMPOSSIBLE);
             return error_wrap(err, "state this switch with switches=, since in %.300s", path);
@@ -102,7 +125,7 @@ int switches_find(const struct view_inputs *inputs, struct switches *out, struct
     const json_t *defaults = inputs->map_rules->scope.switches;
     const char *stated = inputs->request.switches, *name;
     struct buffer text = {0};
-    json_t *found = NULL, *fallback;
+    json_t *found = NULL, *settings, *fallback;
     int rc = 0;
 
     *out = (struct switches){json_object(), json_object()};
@@ -113,6 +136,8 @@ int switches_find(const struct view_inputs *inputs, struct switches *out, struct
         rc = error_wrap(err, "%s", STATED);
     if (rc == 0 && json_object_size(out->values) < json_object_size(defaults))
         rc = job_settings_read(inputs, &found, err);
+    json_object_foreach (found, name, settings)
+        rc = rc < 0 ? rc : check_known(name, settings, defaults, out, err);
     json_object_foreach ((json_t *)defaults, name, fallback) {
         if (rc == 0 && !json_object_get(out->values, name))
             rc = settle(name, fallback, found, out, err);

@@ -4,7 +4,7 @@
 
 #include "base/mem.h"
 #include "base/text.h"
-#include "layouts/maps/matching.h"
+#include "layouts/maps/completeness.h"
 #include "layouts/maps/packing.h"
 
 /* Of all the tensors together. */
@@ -22,6 +22,7 @@ struct map_target {
 
 struct applier {
     struct matching matching;
+    struct completeness completeness;
     struct arena *arena, *scratch;
     struct map_target *targets;
     size_t count, capacity;
@@ -244,8 +245,11 @@ static int map_tensor(struct applier *a, size_t index, struct error *err)
     const struct named_expr *tensor = &request->tensors[index];
     struct rule_match found;
 
-    if (matching_find(&a->matching, tensor->name, &found, err) < 0)
+    if (matching_find(&a->matching, tensor->name, &found, err) < 0 ||
+        (!request->lenient && completeness_note(&a->completeness, &a->matching, &found, err) < 0))
         return -1;
+    if (found.source && found.source->rule->refusal)
+        return error_set(err, ERROR_IMPOSSIBLE, "%.600s", found.source->rule->refusal);
     if (found.source)
         a->used[found.source->rule - request->map->rules] = true;
     if (!tensor->expr || (found.source && found.source->rule->to.name_count == 0))
@@ -387,7 +391,8 @@ static int apply(struct applier *a, struct map_result *result, struct error *err
         if (check_left_behind(a, &request->tensors[i], err) < 0)
             return -1;
     }
-    if (list_unused(a, result, err) < 0 || matching_check_counts(&a->matching, err) < 0)
+    if (list_unused(a, result, err) < 0 || matching_check_counts(&a->matching, err) < 0 ||
+        completeness_check(&a->completeness, &a->matching, err) < 0)
         return -1;
     return finish_targets(a, result, err);
 }
@@ -403,6 +408,7 @@ int map_apply(const struct map_request *request, struct arena *arena, struct map
     if (rc == 0)
         *out = result;
     matching_release(&a.matching);
+    completeness_release(&a.completeness);
     mem_free(a.targets);
     table_release(&a.by_name);
     table_release(&a.moved);

@@ -17,6 +17,8 @@ struct map_request {
     /* All of the model's. One with no expression was filtered out: only its name counts. */
     const struct named_expr *tensors;
     size_t count;
+    const char *const *excluded; /* Patterns of names that the model may lack. */
+    size_t excluded_count;
     bool lenient; /* A tensor that would be refused is left out. */
 };
 

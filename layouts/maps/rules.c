@@ -203,13 +203,18 @@ static int check_spellings(const struct map_parser *parser, const struct map_rul
 static int read_rule(struct map_parser *parser, json_t *value, struct map_rule *rule,
                      struct error *err)
 {
-    static const char *const keys[] = {"from", "to", "shape", "when", NULL};
+    static const char *const keys[] = {"from", "to", "shape", "when", "optional", "refuse", NULL};
     struct map_rules *map = parser->map;
     const char *from = map->scope.reverse ? "to" : "from", *to = map->scope.reverse ? "from" : "to";
     size_t first = map->source_count, taken;
 
-    if (check_keys(value, keys, err) < 0 || read_formula(map, value, "when", &rule->when, err) < 0)
+    if (check_keys(value, keys, err) < 0 ||
+        read_formula(map, value, "when", &rule->when, err) < 0 ||
+        read_formula(map, value, "optional", &rule->optional, err) < 0)
         return -1;
+    rule->refusal = json_string_value(json_object_get(value, "refuse"));
+    if (!rule->refusal && json_object_get(value, "refuse"))
+        return refuse(err, "\"refuse\" is text that says why");
     if (read_side(parser, json_object_get(value, from), rule, &rule->from, err) < 0)
         return error_wrap(err, "\"%s\"", from);
     taken = map->source_count;
@@ -275,18 +280,20 @@ static int check_tables(struct map_rules *map, struct error *err)
 
 static int read_document(struct map_rules *map, struct error *err)
 {
-    static const char *const keys[] = {"rules",  "counts", "sizes",    "switches", "settings",
-                                       "refuse", "others", "prefixes", "reverse",  NULL};
+    static const char *const keys[] = {"rules",    "counts",  "sizes",  "switches",
+                                       "settings", "refuse",  "others", "prefixes",
+                                       "reverse",  "missing", NULL};
     json_t *document = map->document, *list = json_object_get(document, "rules");
     struct map_parser parser = {.map = map};
     struct map_rule *rules;
-    const char *others;
+    const char *others, *missing;
 
     map->refusals = json_object_get(document, "refuse");
     map->prefixes = json_object_get(document, "prefixes");
     if (check_keys(document, keys, err) < 0 ||
         read_flag(document, "reverse", &map->scope.reverse, err) < 0 ||
         read_choice(document, "others", "keep", "refuse", &others, err) < 0 ||
+        read_choice(document, "missing", "allow", "refuse", &missing, err) < 0 ||
         read_choice(document, "settings", "mindformers", "megatron", &map->settings, err) < 0 ||
         read_table(document, "counts", PATTERN_INDICES_MAX, &map->scope.counts, err) < 0 ||
         read_table(document, "sizes", MAP_NAMES_MAX, &map->scope.sizes, err) < 0 ||
@@ -294,6 +301,7 @@ static int read_document(struct map_rules *map, struct error *err)
         check_tables(map, err) < 0)
         return -1;
     map->strict = others && strcmp(others, "refuse") == 0;
+    map->complete = missing && strcmp(missing, "refuse") == 0;
     map->rule_count = json_array_size(list);
     if (map->rule_count > MAP_NAMES_MAX)
         return error_set(err, ERROR_TOO_LARGE, "a name map has at most %d rules", MAP_NAMES_MAX);

@@ -24,6 +24,8 @@ struct map_side {
 struct map_rule {
     struct map_side from, to; /* Already swapped in a map that runs in reverse. */
     const json_t *when;       /* A formula, or NULL. */
+    const json_t *optional;   /* A formula, or NULL. See completeness.h. */
+    const char *refusal;      /* NULL, or why a tensor that the rule takes is refused. */
     const json_t *shape; /* NULL, or for each dimension null, a formula, or one for each part. */
     size_t part_count;
     uint32_t axis;    /* Along which the parts lie. */
@@ -47,6 +49,7 @@ struct map_rules {
     const json_t *prefixes;     /* A list of text, or NULL. */
     const char *settings;       /* "mindformers", "megatron" or NULL. */
     bool strict;                /* A weight that no rule takes is refused. */
+    bool complete;              /* A model that lacks a rule's tensor is refused. */
     bool uses_config;
 
     json_t *document;

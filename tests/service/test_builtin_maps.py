@@ -4,11 +4,12 @@ import gzip
 import json
 import random
 import re
+import zlib
 
 import numpy as np
 import pytest
 
-from support import llms, mapped_models, st, tar
+from support import llms, mapped_models, st, tar, torch_files
 from support.mapped_models import CONFIGS, FIXTURES, query, upload
 from support.tensors import assert_identical, patterned
 
@@ -171,8 +172,11 @@ def yaml_with(line):
         yaml_with(f"{HALVES}: False"),
         yaml_with(f"{HALVES}: *off").replace(b"seed: 0", b"seed: &off no"),
         yaml_with("<<: [*base]").replace(b"seed: 0", f"base: &base {{{HALVES}: false}}".encode()),
+        b"\xef\xbb\xbf" + yaml_with(f"{HALVES}: no # halves").replace(b"\n", b"\r\n"),
+        b"base_config: ../base/a.yaml\n" + yaml_with(f"{HALVES}: False"),
+        b"base_config: [../base/a.yaml, ./b.yaml]\nrun_mode: finetune\n",
     ],
-    ids=["plain", "alias", "merge"],
+    ids=["plain", "alias", "merge", "windows", "overrides", "inherits"],
 )
 def test_the_jobs_yaml_decides_the_order(store, version, text):
     halves = store.weights("hf/qwen3", query("hf-to-mindformers", {HALVES: False}))
@@ -181,6 +185,10 @@ def test_the_jobs_yaml_decides_the_order(store, version, text):
         "data.yaml": b"files: [a, b]",
         "broken.yml": b"model_config: [",
     }
+    if b"a.yaml" in text:
+        others["base/a.yaml"] = b"run_mode: train\n" + yaml_with(f"{HALVES}: true")
+    if b"b.yaml" in text:
+        others["job/b.yaml"] = b"run_mode: predict\n" + yaml_with(f"{HALVES}: false")
     upload(store, version, CONFIGS["qwen3"], halves, others)
     assert_identical(store.weights(version, TO_HF), WEIGHTS["qwen3"])
     plan = store.get(f"{version}/plan?{TO_HF}").json()
@@ -210,8 +218,11 @@ def test_the_jobs_yaml_decides_the_order(store, version, text):
         ({"a.yaml": yaml_with(f"{HALVES}: [")}, 422, "cannot be read"),
         ({"a.yaml": yaml_with(f"{HALVES}: " + "[" * 200_000)}, 422, "levels"),
         ({"a.yaml": f"model: {{model_config: &a {{<<: *a}}}} # {HALVES}".encode()}, 422, "merges"),
+        ({"a.yaml": b"base_config: ../b.yaml\n" + yaml_with("")}, 422, "../b.yaml"),
+        ({"a.yaml": b"base_config: b.yaml"}, 422, f"switches={HALVES}:true,"),
+        ({"a.yaml": b"base_config: [b.yaml]", "b.yaml": b"base_config: a.yaml"}, 422, "too many"),
     ],
-    ids=["differ", "quoted", "malformed", "deep", "circular"],
+    ids=["differ", "quoted", "malformed", "deep", "circular", "no base", "only a base", "loop"],
 )
 def test_settings_that_leave_the_order_open_need_the_switch_stated(
     store, version, files, status, words
@@ -248,6 +259,8 @@ def test_a_request_that_the_map_cannot_honour_is_refused(store, parameters, stat
         ("qwen3", {"num_hidden_layers": 1}, "decoder.layers.1."),
         ("qwen3", {"vocab_size": 20}, "[20, 16]"),
         ("qwen3", {"intermediate_size": None}, '"intermediate_size"'),
+        ("qwen3", {"attention_bias": True}, "q_proj.bias"),
+        ("llama", {"mlp_bias": True}, "mlp_bias"),
         ("qwen3", {"model_type": "gemma"}, "model_type"),
         ("qwen3_moe", {"mlp_only_layers": [1]}, "decoder.layers.1.mlp.experts"),
         ("deepseek_v3", {"first_k_dense_replace": 0}, "decoder.layers.0.mlp"),
@@ -333,3 +346,95 @@ def test_a_patch_holds_the_changes_of_the_mapped_model(store, version):
         f"gaps/{name}": [16 + 2],
         f"values/{name}": [9],
     }
+
+
+@pytest.mark.parametrize(
+    "text",
+    [b"run_mode: 'predict'\n" + yaml_with(""), b"run_mode: predict", yaml_with("use_past: True")],
+)
+def test_what_an_inference_model_saved_is_refused_unless_no_rows_are_fused(store, version, text):
+    for family in ("qwen3", "llama"):
+        tensors = store.weights(f"mindformers/{family}")
+        upload(store, f"{version}-{family}", CONFIGS[family], tensors, {"job.yaml": text})
+    assert_identical(store.weights(f"{version}-llama", TO_HF), WEIGHTS["llama"])
+    detail = refusal(store, f"{version}-qwen3", TO_HF)
+    assert FC1 in detail and "switches=inference_model:false" in detail
+    stated = store.weights(f"{version}-qwen3", f"{TO_HF}&switches=inference_model:false")
+    assert_identical(stated, WEIGHTS["qwen3"])
+
+
+def test_names_and_shapes_that_only_an_inference_model_has_are_refused(store, version):
+    upload(store, version, CONFIGS["qwen2"], store.weights("hf/qwen2", query("hf-to-megatron")))
+    assert "inference model" in refusal(store, version, TO_HF)
+    stated = query("mindformers-to-hf", {"inference_model": False, HALVES: False})
+    assert_identical(store.weights(version, stated), WEIGHTS["qwen2"])
+    tensors, name = store.weights("mindformers/qwen3_moe"), "decoder.layers.0.mlp.experts.weight1"
+    tensors[name] = tensors[name].reshape(3, 16, -1)
+    upload(store, f"{version}-moe", CONFIGS["qwen3_moe"], tensors)
+    assert name in refusal(store, f"{version}-moe", TO_HF)
+
+
+def test_the_legacy_converters_bias_has_a_switch(store, version):
+    tensors = store.weights("hf/qwen2", query("hf-to-mindformers", {"qkv_concat": True}))
+    for layer in range(2):
+        parts = [WEIGHTS["qwen2"][f"model.layers.{layer}.self_attn.{x}_proj.bias"] for x in "qkv"]
+        tensors[f"model.layers.{layer}.attention.w_qkv.bias"] = np.concatenate(parts)
+    upload(store, version, CONFIGS["qwen2"], tensors)
+    stated = query("mindformers-to-hf", {"contiguous_qkv_bias": True})
+    assert_identical(store.weights(version, stated), WEIGHTS["qwen2"])
+
+
+def test_megatrons_rank_files_must_be_joined_by_parts(store, version):
+    for name, parts in [("plain", {}), ("halves", {"parts": [10, 10]})]:
+        rules = [{"match": "*.linear_fc1.weight", "split": ["tp"]} | parts, {"match": "*"}]
+        store.put_layout(name, {"mesh": [["tp", 2]], "rules": rules})
+    for rank in range(2):
+        share = store.weights("hf/qwen3", f"{query('hf-to-megatron')}&layout=halves&rank={rank}")
+        path = f"{version}/files/mp_rank_0{rank}/model_optim_rng.pt?rank={rank}"
+        store.put(path, torch_files.dumps({"model": share}))
+    store.post(f"{version}/commit?layout=plain")
+    mapping = f"{query('megatron-to-hf')}&config=hf/qwen3"
+    detail = refusal(store, version, mapping)
+    assert FC1 in detail and '"parts": [10, 10]' in detail
+    assert_identical(store.weights(version, f"{mapping}&from=halves"), WEIGHTS["qwen3"])
+
+
+@pytest.mark.parametrize("framework", ["mindformers", "megatron"])
+@pytest.mark.parametrize("family", ["qwen2", "deepseek_v3"])
+def test_no_tensor_that_the_config_asks_for_can_go_missing(store, version, family, framework):
+    there = store.weights(f"hf/{family}", query(f"hf-to-{framework}"))
+    for name_map, tensors in [
+        (f"hf-to-{framework}", WEIGHTS[family]),
+        (f"{framework}-to-hf", there),
+    ]:
+        for lost in (name for name in tensors if "layers.0" not in name):
+            rest = {name: value for name, value in tensors.items() if name != lost}
+            own = upload(
+                store, f"{version}-{name_map[0]}-{zlib.crc32(lost.encode())}", CONFIGS[family], rest
+            )
+            assert "has nothing for it" in refusal(store, own, query(name_map)), lost
+
+
+def test_a_missing_tensor_is_named_and_can_be_done_without(store, version):
+    tensors = store.weights("mindformers/qwen3")
+    del tensors["output_layer.weight"]
+    upload(store, version, CONFIGS["qwen3"], tensors)
+    assert "exclude=lm_head.weight" in refusal(store, version, f"{TO_HF}&include=*")
+    headless = store.weights(version, f"{TO_HF}&exclude=lm_head.weight")
+    assert set(WEIGHTS["qwen3"]) - set(headless) == {"lm_head.weight"}
+
+
+def test_two_readings_of_the_same_shapes_share_no_etag(store, version):
+    """The number of KV heads changes no shape here, but it does change which rows are k and v."""
+    tensors, tags, bodies = store.weights("mindformers/llama"), set(), set()
+    for heads in (2, 4, 8):
+        config = CONFIGS["llama"] | {
+            "num_attention_heads": heads,
+            "num_key_value_heads": heads // 2,
+        }
+        upload(store, f"{version}-{heads}", config, tensors)
+        mapping = f"{query('hf-to-megatron')}&config={version}-{heads}"
+        reply = store.get(f"hf/llama/weights.safetensors?{mapping}")
+        tags.add(reply.headers["ETag"])
+        bodies.add(reply.content)
+    assert len(tags) == len(bodies) == 3

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import random
 
 import numpy as np
 import pytest
@@ -86,6 +87,55 @@ def test_a_rule_gives_what_numpy_does_and_its_reverse_undoes_it(
     assert_identical(st.loads(shared_server.get(mapped(stored, document)).content), wanted)
     back = mapped(wanted, document | {"reverse": True})
     assert_identical(st.loads(shared_server.get(back).content), stored)
+
+
+def random_side(chance, letter, blocks):
+    """One side of a rule for two layers of parts, and the tensors that it describes."""
+    apart, turned = chance.random() < 0.3, chance.random() < 0.5
+    groups, stacked = chance.choice([1, 2, 6]), chance.choice([None, "rows", "dimensions"])
+    if not apart:
+        fused = [np.hstack([p.reshape(groups, -1) for p in parts]) for parts in blocks]
+        blocks = [[block.reshape(-1, blocks[0][0].shape[1])] for block in fused]
+    names = [f"{letter}{i}" + ("" if stacked else ".{layer}") for i in range(len(blocks[0]))]
+    tensors = {}
+    for i, name in enumerate(names):
+        layers = [parts[i].T if turned else parts[i] for parts in blocks]
+        if stacked:
+            tensors[name] = np.concatenate(layers) if stacked == "rows" else np.stack(layers)
+        else:
+            tensors |= {name.format(layer=n): value for n, value in enumerate(layers)}
+    side = {"name": names} if apart else {"name": names[0], "groups": groups}
+    return side | {"transposed": turned, "stacked": stacked or "dimensions"}, tensors
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_random_rules_and_their_slices_are_what_numpy_gives(shared_server, mapped, seed):
+    chance = random.Random(seed)
+    rows = [6 * chance.randint(1, 3) for _ in range(chance.randint(2, 3))]
+    width = chance.choice([1, 5, 6])
+    blocks = [[patterned(f"{n}.{i}", [r, width]) for i, r in enumerate(rows)] for n in range(2)]
+    while True:
+        (source, stored), (target, wanted) = (random_side(chance, x, blocks) for x in "ab")
+        if "{layer}" in f"{source}{target}":
+            break
+    rule = {"from": source, "to": target, "shape": [rows, width]}
+    path = mapped(stored, {"counts": {"layer": 2}, "rules": [rule]})
+    assert_identical(st.loads(shared_server.get(path).content), wanted)
+    items, values = [], b""
+    for name in sorted(wanted) * 10:
+        bounds = [sorted(chance.choices(range(size + 1), k=2)) for size in wanted[name].shape]
+        items.append({"tensor": name, "slice": ",".join(f"{a}:{b}" for a, b in bounds)})
+        values += wanted[name][tuple(slice(*bound) for bound in bounds)].astype("f2").tobytes()
+    path = path.replace("weights.safetensors", "slices") + "&dtype=f16"
+    assert shared_server.post(path, json={"slices": items}).content == values
+
+
+def test_an_empty_share_of_a_fused_tensor_is_cast_like_the_others(shared_server, mapped):
+    rule = {"match": "x", "split": ["tp"], "uneven": "ceil"}
+    shared_server.put_layout("three", {"mesh": [["tp", 3]], "rules": [rule]})
+    path = mapped({"a": A[:1], "b": A[1:2]}, [{"from": ["a", "b"], "to": "x"}])
+    served = shared_server.get(f"{path}&layout=three&rank=2&dtype=f16")
+    assert_identical(st.loads(served.content), {"x": A[:0].astype("f2")})
 
 
 def test_large_tensors_move_across_blobs_and_read_blocks(shared_server, mapped):

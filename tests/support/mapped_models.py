@@ -68,5 +68,7 @@ def upload(server, version, config, tensors, more_files=()):
 
 
 def query(name_map, switches=()):
-    stated = ",".join(f"{name}:{value}" for name, value in dict(switches).items())
+    stated = ",".join(
+        f"{name}:{'null' if value is None else value}" for name, value in dict(switches).items()
+    )
     return f"name_map=builtin:{name_map}" + (f"&switches={stated}" if stated else "")
