@@ -98,10 +98,13 @@ static struct version *fill_store(struct store *store)
     put_document(
         store, DOCUMENT_NAME_MAP, "rules",
         "{\"settings\": \"mindformers\", \"switches\": {\"stated\": 1, \"groups\": 0},"
+        " \"missing\": \"refuse\","
         " \"counts\": {\"i\": \"count or 1\"}, \"rules\": [{\"shape\": [1, [4500, 4500]],"
         " \"from\": {\"name\": \"(t1|t0)\", \"groups\": \"groups\", \"stacked\": \"rows\"},"
         " \"to\": {\"name\": \"u{i}\", \"groups\": \"stated\"}}]}");
     assert_ok(buffer_append_text(&file, "model: {model_config: {groups: 45}}", &err));
+    put_file(store, "v", "base.yaml", &file);
+    assert_ok(buffer_append_text(&file, "base_config: [base.yaml]", &err));
     put_file(store, "v", "job.yaml", &file);
     sample_ckpt(&file, halves, COUNT_OF(halves), 1000);
     put_file(store, "v", "rank_0/m.ckpt", &file);
