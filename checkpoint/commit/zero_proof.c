@@ -7,6 +7,7 @@
 #include "checkpoint/commit/described_proof.h"
 #include "checkpoint/commit/ranks.h"
 #include "checkpoint/commit/values.h"
+#include "checkpoint/commit/zero_module.h"
 #include "checkpoint/commit/zero_tensors.h"
 #include "checkpoint/record/file_reader.h"
 #include "checkpoint/survey/deepspeed.h"
@@ -274,6 +275,29 @@ static int read_state(struct zero_folder *folder, json_t **missing, struct error
     return check_model_files(folder, missing, err);
 }
 
+/* Neither sign is enough by itself. The counts part when a step overflows or a job resumes without
+ * its optimizer's state, and a job may clamp its weights after a step. */
+static int check_model_step(const struct zero_folder *folder, const struct model *merged,
+                            struct error *err)
+{
+    const struct zero_state *state = &folder->state;
+    const struct file_row *row = row_at(folder, folder->models[0]);
+    bool differs;
+
+    if (state->partitions_parameters || state->step < 0 || state->model_step < 0 ||
+        state->step == state->model_step)
+        return 0;
+    if (zero_module_differs(folder->task->store, merged, row, &differs, err) < 0)
+        return -1;
+    if (!differs)
+        return 0;
+    return error_set_code(err, CODE_MIXED_STEPS,
+                          "%s is of step %" PRId64
+                          ", but the optimizer's files are of step %" PRId64
+                          " and have other weights; upload the files of one save",
+                          row->path, state->model_step, state->step);
+}
+
 static int prove(struct zero_folder *folder, struct arena *arena, struct model_proof *out,
                  struct error *err)
 {
@@ -293,7 +317,8 @@ static int prove(struct zero_folder *folder, struct arena *arena, struct model_p
     task.candidate = &folder->candidate;
     if (zero_tensors_describe(&folder->state, &files, &folder->arena, &description, &absent, err) <
             0 ||
-        described_proof_run(&task, &description, arena, out, err) < 0)
+        described_proof_run(&task, &description, arena, out, err) < 0 ||
+        check_model_step(folder, out->model, err) < 0)
         return -1;
     if (absent.count == 0)
         return 0;

@@ -11,6 +11,7 @@ struct weights_summary {
     const char **names; /* Of its tensors, leaving out strings and single values. */
     size_t count;
     bool has_offsets; /* It has PyTorch's sharding metadata. */
+    bool is_share;    /* It is a pickle, and says that its job cut the model. */
 };
 
 /* Everything is borrowed for the life of the survey. */

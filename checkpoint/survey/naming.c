@@ -4,6 +4,7 @@
 
 #include "base/text.h"
 #include "checkpoint/survey/hugging_face.h"
+#include "checkpoint/survey/paths.h"
 
 /* Whether it comes before every other model of its folder, but for variants of the same stem. */
 static bool leads_folder(const struct candidate_list *list, const struct candidate *candidate)
@@ -24,6 +25,14 @@ static bool leads_folder(const struct candidate_list *list, const struct candida
     return true;
 }
 
+/* Training state, and a pickle in one rank's folder, must not pass for the folder's model. */
+static bool keeps_own_name(const struct candidate *candidate)
+{
+    return candidate->pickled && (candidate->aside || (candidate->kind == CANDIDATE_LOOSE &&
+                                                       path_folder_size(candidate_path(candidate)) >
+                                                           strlen(candidate->home)));
+}
+
 static const char *plain_name(const struct candidate_list *list, const struct candidate *candidate,
                               struct arena *arena, struct error *err)
 {
@@ -31,7 +40,7 @@ static const char *plain_name(const struct candidate_list *list, const struct ca
     const char *home = candidate->home, *stem = candidate->stem;
     int stem_size;
 
-    if (*home && !(candidate->pickled && candidate->aside) && leads_folder(list, candidate))
+    if (*home && !keeps_own_name(candidate) && leads_folder(list, candidate))
         return arena_format(arena, err, "%.*s%s%s", (int)strlen(home) - 1, home, dot, variant);
     if (!stem && candidate->kind == CANDIDATE_LOOSE && candidate->file_count == 1) {
         stem = text_base_name(candidate_path(candidate));

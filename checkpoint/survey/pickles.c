@@ -1,5 +1,6 @@
 #include "checkpoint/survey/pickles.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -231,27 +232,84 @@ static bool has_unread_rival(const struct survey_input *in, const struct candida
     return false;
 }
 
-struct candidate *pickles_choose_main(const struct survey_input *in,
-                                      const struct candidate_list *list)
+/* The largest number that follows the word anywhere, as in "rank1" or "rank_01"; 0 if none does. */
+static uint64_t number_after(const char *path, const char *word)
+{
+    uint64_t largest = 0, number;
+
+    for (const char *at = path; (at = strcasestr(at, word)); at++) {
+        const char *rest = at + strlen(word);
+
+        if ((at == path || !isalpha((unsigned char)at[-1])) &&
+            path_take_number(rest + strspn(rest, "_-="), "", &number))
+            largest = max_u64(largest, number);
+    }
+    return largest;
+}
+
+/* Whether only a job of several ranks would write a file of this path. A LoRA has a rank too. */
+static bool names_several_ranks(const char *path)
+{
+    return (number_after(path, "rank") > 0 && !strcasestr(path, "lora")) ||
+           number_after(path, "mp_rank_00") > 0 || number_after(path, "consolidated.") > 0 ||
+           number_after(path, "world_size") > 1;
+}
+
+/* The ranks' shares are of similar sizes, unless a rank died before it wrote anything. The
+ * candidate's own file counts too. */
+static bool lies_with_share(const struct survey_input *in, const struct candidate *candidate)
+{
+    for (const struct file_row *row = in->files; row < in->files + in->file_count; row++) {
+        if ((row->bytes == 0 || row->bytes >= candidate->files->row->bytes / 2) &&
+            (is_pickle(row) || path_names_pickle(row->path)) && names_several_ranks(row->path) &&
+            !unread_names_training_state(text_base_name(row->path)))
+            return true;
+    }
+    return false;
+}
+
+/* Megatron and DeepSpeed say mp_rank_00 for a whole model too, so only the pickle can tell. */
+static int is_share(const struct survey_input *in, const struct candidate *candidate, bool *out,
+                    struct error *err)
+{
+    struct weights_summary summary = {0};
+    struct arena arena = {0};
+    int rc = 0;
+
+    if (strstr(candidate_path(candidate), "mp_rank_"))
+        rc = in->summarize(in->context, candidate->files->row, &arena, &summary, err);
+    arena_release(&arena);
+    *out = summary.is_share || lies_with_share(in, candidate);
+    return rc;
+}
+
+int pickles_choose_main(const struct survey_input *in, const struct candidate_list *list,
+                        struct candidate **out, struct error *err)
 {
     struct candidate *first;
-    bool has_others = false;
+    bool has_others = false, share;
 
+    *out = NULL;
     for (struct candidate *at = list->items; at < list->items + list->count; at++) {
-        if (at->pickled && at->ranked)
-            return at;
+        if (at->pickled && at->ranked) {
+            *out = at;
+            return 0;
+        }
         has_others |= !at->pickled && at->chosen && !at->aside;
     }
     first = main_model_first_chosen(in, list);
-    if (!first || !first->pickled)
-        return NULL;
-    if (in->glob)
-        return first;
-    if (first->aside)
-        return NULL;
-    if (first->stem && !first->variant[0])
-        return first;
-    return has_others || has_unread_rival(in, first) ? NULL : first;
+    if (!first || !first->pickled || (first->aside && !in->glob))
+        return 0;
+    if (in->glob || (first->stem && !first->variant[0])) {
+        *out = first;
+        return 0;
+    }
+    if (has_others || has_unread_rival(in, first))
+        return 0;
+    if (is_share(in, first, &share, err) < 0)
+        return -1;
+    *out = share ? NULL : first;
+    return 0;
 }
 
 int pickles_check_shards(const struct candidate *candidate, struct error *err)

@@ -18,9 +18,10 @@ int pickles_add(const struct survey_input *in, struct index_list *indexes, struc
                 struct candidate_list *list, struct warnings *warnings, struct error *err);
 
 /* The pickle that a view means by default, or NULL. It is one with no other weights beside it, or
- * a pytorch_model.bin above the folders of the others. Training state is never that one. */
-struct candidate *pickles_choose_main(const struct survey_input *in,
-                                      const struct candidate_list *list);
+ * a pytorch_model.bin above the folders of the others. Training state is never that one, nor is
+ * what may be one rank's share. */
+int pickles_choose_main(const struct survey_input *in, const struct candidate_list *list,
+                        struct candidate **out, struct error *err);
 
 /* Refuses, as ERROR_BAD_FORMAT, numbered shards of which one was not read. */
 int pickles_check_shards(const struct candidate *candidate, struct error *err);

@@ -1,6 +1,7 @@
 #include "checkpoint/survey/stored_input.h"
 
 #include "checkpoint/record/file_reader.h"
+#include "formats/pytorch/parallelism.h"
 #include "layouts/pytorch/dcp.h"
 
 static int read_file(void *store, const struct file_row *file, struct buffer *out,
@@ -24,6 +25,22 @@ static int list_names(const struct file_record *record, struct arena *arena,
     return 0;
 }
 
+static int read_is_share(struct store *store, const struct file_record *record, bool *out,
+                         struct error *err)
+{
+    struct buffer body = {0};
+    struct arena arena = {0};
+    struct pickle pickle;
+    int rc = file_read_pickle(store, record, &body, err);
+
+    if (rc == 0 &&
+        (rc = pickle_read((struct bytes){body.data, body.size}, &arena, &pickle, err)) == 0)
+        *out = parallelism_stated(pickle.root) != NULL;
+    arena_release(&arena);
+    buffer_release(&body);
+    return rc;
+}
+
 static int summarize(void *store, const struct file_row *file, struct arena *arena,
                      struct weights_summary *out, struct error *err)
 {
@@ -36,6 +53,8 @@ static int summarize(void *store, const struct file_row *file, struct arena *are
         .has_offsets = file_record_metadata(record, DCP_METADATA_KEY) != NULL,
     };
     rc = list_names(record, arena, out, err);
+    if (rc == 0 && record->kind == FILE_KIND_TORCH)
+        rc = read_is_share(store, record, &out->is_share, err);
     file_record_free(record);
     return rc;
 }

@@ -120,9 +120,11 @@ static int add_pickles(struct survey *survey, struct candidate_list *list,
     if (distcp_add(survey->in, &survey->arena, list, err) < 0 ||
         pickles_add(survey->in, &survey->pickle_indexes, &survey->arena, list, warnings, err) < 0)
         return -1;
-    if ((survey->has_main && !list->items->aside) ||
-        (!(main = pickles_choose_main(survey->in, list)) &&
-         !(main = distcp_choose_main(survey->in, list))))
+    if (survey->has_main && !list->items->aside)
+        return 0;
+    if (pickles_choose_main(survey->in, list, &main, err) < 0)
+        return -1;
+    if (!main && !(main = distcp_choose_main(survey->in, list)))
         return 0;
     put_first(list, main);
     survey->has_main = true;

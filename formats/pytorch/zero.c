@@ -1,6 +1,7 @@
 #include "formats/pytorch/zero.h"
 
 #include "base/limits.h"
+#include "formats/pytorch/parallelism.h"
 
 #define OPTIMIZER "optimizer_state_dict"
 #define BASE_OPTIMIZER "base_optimizer_state"
@@ -70,32 +71,6 @@ int zero_read_optimizer(const struct pickle *optimizer, struct zero_state *out, 
                                  : OPTIMIZER "." BASE_OPTIMIZER ".state.0.step",
     };
     return read_ranks(pickle_get(dict, "partition_count"), &out->ranks, err);
-}
-
-static bool is_above_one(const struct pickle_value *value)
-{
-    uint64_t number;
-
-    return pickle_u64(value, &number) && number > 1;
-}
-
-/* mp_world_size also counts sequence parallelism, which cuts no weights. Later releases tell the
- * two apart. */
-static int check_is_whole(const struct pickle_value *model, struct error *err)
-{
-    const struct pickle_value *degrees = pickle_get(model, "checkpoint_parallel_dimensions");
-
-    if (is_above_one(pickle_get(degrees, "pp_degree")) ||
-        pickle_is_none(pickle_get(model, "module")))
-        return refuse_parallelism("pipeline", err);
-    if (is_above_one(degrees ? pickle_get(degrees, "tp_degree")
-                             : pickle_get(model, "mp_world_size")))
-        return refuse_parallelism("tensor", err);
-    if (pickle_length(pickle_get(model, "ds_autoep_layers")) > 0 ||
-        pickle_length(pickle_get(model, "autoep_layers")) > 0 ||
-        pickle_length(pickle_get(model, "num_experts")) > 0)
-        return refuse_parallelism("expert", err);
-    return 0;
 }
 
 static bool is_dict(const struct pickle_value *value)
@@ -195,10 +170,14 @@ int zero_read_model(const struct pickle *optimizer, const struct pickle *model, 
     const struct pickle_value *frozen = pickle_get(root, "frozen_param_shapes");
     const struct pickle_value *paddings =
         pickle_get(pickle_get(optimizer->root, OPTIMIZER), "param_alignment_paddings");
+    const char *parallelism = parallelism_stated(root);
 
+    if (parallelism)
+        return refuse_parallelism(parallelism, err);
     state->lists_frozen = !is_absent(frozen);
-    if (check_is_whole(root, err) < 0 ||
-        read_groups(pickle_get(root, "param_shapes"), paddings, arena, state, err) < 0 ||
+    if (!pickle_int(pickle_get(root, "global_steps"), &state->model_step))
+        state->model_step = -1;
+    if (read_groups(pickle_get(root, "param_shapes"), paddings, arena, state, err) < 0 ||
         (state->lists_frozen &&
          read_group(frozen, "frozen_param_shapes", arena, &state->frozen, err) < 0) ||
         read_buffers(pickle_get(root, "buffer_names"), arena, state, err) < 0)

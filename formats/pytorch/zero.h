@@ -37,6 +37,7 @@ struct zero_state {
      * optimizers keep it in the tensor named `step_name`. */
     int64_t step;
     const char *step_name;
+    int64_t model_step; /* The engine's own count, from the model file; -1 if that has none. */
     struct zero_group *groups; /* The trained parameters. */
     size_t group_count;
     struct zero_group frozen;

@@ -3,7 +3,9 @@
 import base64
 import hashlib
 import io
+import itertools
 import json
+import pickle
 import tarfile
 import zipfile
 
@@ -160,8 +162,20 @@ def shards():
     return files | {"pytorch_model.bin.index.json": json.dumps({"weight_map": names}).encode()}
 
 
+def megatron(**args):
+    fields = b"".join(map(torch_files.plain, itertools.chain(*args.items())))
+    state = pickle.EMPTY_DICT + pickle.MARK + fields + pickle.SETITEMS + pickle.BUILD
+    namespace = torch_files.Opcodes(torch_files.call("argparse.Namespace") + state)
+    return {"mp_rank_00/model_optim_rng.pt": torch_files.dumps(MODEL | {"args": namespace})}
+
+
 SAFETENSORS = st.dumps(MODEL)
 MAIN = {
+    "Megatron on one rank": megatron(tensor_model_parallel_size=1),
+    "Meta's one file": {"consolidated.00.pth": PICKLE},
+    "a step after rank 0": {"net_rank0_1000.pt": PICKLE},
+    "a LoRA's rank": {"lora_rank_16.pt": PICKLE},
+    "each rank's own state": {"model.pt": PICKLE, "optim_rank1.pt": OTHER_PICKLE},
     "any name": {"best": PICKLE},
     "Lightning": {"epoch=0-step=2.ckpt": PICKLE},
     "shards": shards() | {"optimizer.pt": OTHER_PICKLE},
@@ -181,6 +195,16 @@ MAIN = {
     },
 }
 NO_MAIN = {
+    "a later share": {"consolidated.01.pth": PICKLE},
+    "a later rank": {"rank_1/model.pt": PICKLE},
+    "a later stage": {"mp_rank_00_001/model_optim_rng.pt": PICKLE},
+    "the first of two": {"model_world_size_2_rank_0.pt": PICKLE},
+    "an empty share": {"ep0-ba5-rank0.pt": PICKLE, "ep0-ba5-rank1.pt": b""},
+    "an unmarked first rank": {"model.pt": PICKLE, "model_rank1.pt": OTHER_PICKLE},
+    "Megatron's first rank": megatron(tensor_model_parallel_size=2),
+    "DeepSpeed's first rank": {
+        "mp_rank_00_model_states.pt": torch_files.dumps({"module": MODEL, "mp_world_size": 2})
+    },
     "two": {"a.pt": PICKLE, "b.pt": OTHER_PICKLE},
     "shares": {"consolidated.00.pth": PICKLE, "consolidated.01.pth": OTHER_PICKLE},
     "ranks": {"rank_0/model.pt": PICKLE, "rank_1/model.pt": OTHER_PICKLE},
@@ -208,6 +232,13 @@ def test_a_folder_that_leaves_a_doubt_commits_with_no_main_model(shared_server, 
     version = f"doubt/v{list(NO_MAIN).index(case)}"
     shared_server.put(version, tar.dumps(NO_MAIN[case]), 201)
     shared_server.get(f"{version}/weights.safetensors", 409)
+
+
+def test_a_rank_s_pickle_is_not_named_after_the_whole_save(server):
+    files = {"iter_5/mp_rank_00/net.pt": PICKLE, "iter_5/mp_rank_01/net.pt": OTHER_PICKLE[:-1]}
+    assert list(models_of(server.put("r/v", tar.dumps(files)).json())) == ["iter_5/mp_rank_00/net"]
+    server.put("r/picked?files=*.pth", tar.dumps({"consolidated.01.pth": PICKLE}))
+    assert_identical(server.weights("r/picked"), MODEL)
 
 
 def test_files_and_model_pick_a_pickle(server):

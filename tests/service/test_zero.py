@@ -199,6 +199,23 @@ def test_a_step_that_is_a_plain_number_is_compared_too(server):
     assert put(server, files, 409)["code"] == "mixed_steps"
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, ml_dtypes.bfloat16])
+def test_a_model_file_of_another_step_is_refused(server, dtype):
+    def save(global_steps, weights):
+        module = {name: array.astype(dtype) for name, array in weights.items()}
+        return written(now, 2, 3, step=7, global_steps=global_steps, module=module)
+
+    now = {name: np.linspace(0, 1, 700, dtype=np.float32).reshape(100, 7) for name in "ab"}
+    now["a"][0, 0] = np.nan
+    other = now | {"b": now["b"] + 0.25}
+    for step, version in ((6, "r/v?dry_run=true"), (8, "r/v")):
+        problem = put(server, save(step, other), 409, version)
+        assert problem["code"] == "mixed_steps" and "mp_rank_00_model_states" in problem["detail"]
+    # A job that skipped two steps, and one that changes its weights after each step.
+    put(server, save(9, now), version="r/skipped")
+    put(server, save(7, other), version="r/clamped")
+
+
 SMALL = patterned_model({"w": (5, 7)})
 LARGER = written({"w": patterned("w", (9, 7))}, 3, 3)
 RANK_1, RANK_2 = (f"zero_pp_rank_{rank}_mp_rank_00_optim_states.pt" for rank in (1, 2))

@@ -21,18 +21,18 @@ def symbol(name):
     return Opcodes(pickle.GLOBAL + "{}\n{}\n".format(*name.rsplit(".", 1)).encode())
 
 
-def _plain(value):
+def plain(value):
     if isinstance(value, Opcodes):
         return value
     if isinstance(value, tuple):
-        return pickle.MARK + b"".join(map(_plain, value)) + pickle.TUPLE
+        return pickle.MARK + b"".join(map(plain, value)) + pickle.TUPLE
     if isinstance(value, str):
         return pickle.BINUNICODE + struct.pack("<I", len(value.encode())) + value.encode()
     return pickle.dumps(value, 2)[2:-1]
 
 
 def call(name, *arguments):
-    return Opcodes(symbol(name) + _plain(arguments) + pickle.REDUCE)
+    return Opcodes(symbol(name) + plain(arguments) + pickle.REDUCE)
 
 
 def _owner(array):
@@ -50,7 +50,7 @@ def _pickled(state, legacy):
         identity = ("storage", kind, key, "cpu", owner.nbytes // width) + (None,) * legacy
         return call(
             "torch._utils._rebuild_tensor_v2",
-            Opcodes(_plain(identity) + pickle.BINPERSID),
+            Opcodes(plain(identity) + pickle.BINPERSID),
             (array.ctypes.data - owner.ctypes.data) // width,
             array.shape,
             tuple(step // width for step in array.strides),
@@ -70,7 +70,7 @@ def _pickled(state, legacy):
             return pickle.EMPTY_DICT + pickle.MARK + pairs + pickle.SETITEMS
         if isinstance(value, list):
             return pickle.EMPTY_LIST + pickle.MARK + b"".join(map(walk, value)) + pickle.APPENDS
-        return _plain(value)
+        return plain(value)
 
     body = pickle.PROTO + b"\2" + walk(state) + pickle.STOP
     return body, dict(storages.values()), widths
