@@ -63,6 +63,11 @@ struct parser_sink {
 
 enum crc_state { CRC_ABSENT, CRC_GOOD, CRC_MISMATCH };
 
+/* Retention knows a damaged file by these ends of its stored warning. */
+#define TORCH_CUT_SHORT "it is cut short, so the save or the copy that made it did not finish"
+#define TORCH_FAILS_CRC                                                                            \
+    "one of its entries fails its CRC; if it is intact, upload it with ignore_crc=true"
+
 struct torch_summary {
     char unread[400]; /* Why its tensors must not be served; empty if they may be. */
     /* It is several archives end to end. Those after the first gave only a bare tensor each, named

@@ -6,6 +6,7 @@
 #include "base/account.h"
 #include "base/checked.h"
 #include "base/endian.h"
+#include "base/text.h"
 #include "checkpoint/catalog/inventory.h"
 #include "checkpoint/model/weightless.h"
 #include "checkpoint/record/file_reader.h"
@@ -15,6 +16,7 @@
 #include "checkpoint/survey/steps.h"
 #include "checkpoint/survey/stored_input.h"
 #include "checkpoint/survey/unread.h"
+#include "formats/parser.h"
 #include "storage/index/inventories.h"
 
 struct taking {
@@ -167,9 +169,20 @@ out:
     return rc;
 }
 
-/* torch.save writes a zip archive, whose last record shows that the save ran to its end. */
-static int is_cut_archive(struct store *store, const struct file_row *file, bool *out,
-                          struct error *err)
+static bool arrived_damaged(const struct file_record *record)
+{
+    for (size_t i = 0; i < record->warning_count; i++) {
+        if (text_ends_with(record->warnings[i].value, TORCH_CUT_SHORT) ||
+            text_ends_with(record->warnings[i].value, TORCH_FAILS_CRC))
+            return true;
+    }
+    return false;
+}
+
+/* An archive that was not parsed has no warning, but its last record shows that the save ran to its
+ * end. */
+static int is_damaged(struct store *store, const struct file_row *file, bool *out,
+                      struct error *err)
 {
     enum { MARK_SIZE = 4, END_SIZE = 22 };
     uint8_t first[MARK_SIZE], last[MARK_SIZE];
@@ -185,7 +198,8 @@ static int is_cut_archive(struct store *store, const struct file_row *file, bool
     if (file_reader_original(&reader, record, 0, first, MARK_SIZE, err) == 0 &&
         file_reader_original(&reader, record, record->bytes - END_SIZE, last, MARK_SIZE, err) ==
             0) {
-        *out = memcmp(first, "PK\3\4", MARK_SIZE) == 0 && memcmp(last, "PK\5\6", MARK_SIZE) != 0;
+        *out = arrived_damaged(record) ||
+               (memcmp(first, "PK\3\4", MARK_SIZE) == 0 && memcmp(last, "PK\5\6", MARK_SIZE) != 0);
         rc = 0;
     }
     file_reader_release(&reader);
@@ -193,16 +207,14 @@ static int is_cut_archive(struct store *store, const struct file_row *file, bool
     return rc;
 }
 
-static int has_cut_archive(const struct taking *taking, const char *kind, bool *out,
-                           struct error *err)
+static int has_damaged(const struct taking *taking, const char *kind, bool *out, struct error *err)
 {
     *out = false;
     for (size_t i = 0; !*out && i < taking->contents->file_count; i++) {
         const struct file_row *file = &taking->contents->files[i];
         const char *own = unread_kind(file);
 
-        if (own && strcmp(own, kind) == 0 &&
-            is_cut_archive(taking->version->store, file, out, err) < 0)
+        if (own && strcmp(own, kind) == 0 && is_damaged(taking->version->store, file, out, err) < 0)
             return -1;
     }
     return 0;
@@ -220,12 +232,12 @@ static int add_unread(struct taking *taking, struct error *err)
         struct inventory_item files = {.amount = unread->files};
         struct inventory_item bytes = {.amount = unread->largest, .flags = INVENTORY_ROUGH};
         struct hasher owner;
-        bool cut;
+        bool damaged;
 
-        if (has_cut_archive(taking, unread->kind, &cut, err) < 0)
+        if (has_damaged(taking, unread->kind, &damaged, err) < 0)
             return -1;
         /* Like a tensor with NaN, a spoilt file stands in only for another. */
-        files.flags = cut ? INVENTORY_NAN : 0;
+        files.flags = damaged ? INVENTORY_NAN : 0;
         hasher_init(&owner);
         hasher_add_text(&owner, unread->kind);
         if (add_item(taking, owner, "files", files, err) < 0 ||

@@ -310,7 +310,7 @@ static int judge_torch(struct file_parser *file_parser, struct parser_summary *s
     const char *why = torch->unread;
 
     if (!*why && summary->crc == CRC_MISMATCH && !file_parser->request->ignore_crc)
-        why = "one of its entries fails its CRC; if it is intact, upload it with ignore_crc=true";
+        why = TORCH_FAILS_CRC;
     if (*why) {
         file_parser->kind = FILE_KIND_OTHER;
         summary->crc = CRC_ABSENT;

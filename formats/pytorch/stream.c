@@ -94,7 +94,7 @@ int torch_stream_finish(struct torch_stream *stream, bool is_whole, struct parse
     if (stream->in_storage && close_storage(stream, err) < 0)
         return -1;
     if (!stream->gave_up && !is_whole)
-        set_unread(stream, "it is cut short, so the save or the copy that made it did not finish");
+        set_unread(stream, TORCH_CUT_SHORT);
     out->torch = stream->summary;
     return 0;
 }

@@ -327,6 +327,16 @@ def test_latest_passes_over_a_lone_optimizer_but_not_over_an_unread_pickle(serve
     assert server.get("r/latest").json()["version"] == "unread"
 
 
+@pytest.mark.parametrize("damage", ["flipped bit", "legacy, cut"])
+def test_a_damaged_pickle_does_not_replace_one_that_was_not_read(server, damage):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    server.put("r/good", tar.dumps({"model.pt": UNREAD["pickle last"][0]}))
+    server.put("r/damaged", tar.dumps({"model.pt": UNREAD[damage][0]}))
+    assert server.committed("r") == ["damaged", "good"]
+    server.put("r/next", PICKLE)
+    assert server.committed("r") == ["next"]
+
+
 def test_a_pickle_that_was_stored_unread_is_still_the_same_bytes(launch, tmp_path):
     archives.unpack(ROOT / "tests/fixtures/unread_pickle/store.tar.gz", tmp_path)
     server = launch("--open-ttl", "876000h", home=tmp_path, backend=backends.LOCAL)
