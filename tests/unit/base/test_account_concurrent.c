@@ -36,7 +36,7 @@ static int fill(struct arena *arena, size_t bytes, struct error *err)
     size_t own = 0;
 
     while (own < bytes && arena_alloc(arena, 1, BLOCK, err)) {
-        size_t now = allocated += BLOCK, most = most_allocated;
+        size_t now = atomic_fetch_add(&allocated, BLOCK) + BLOCK, most = most_allocated;
 
         while (now > most && !atomic_compare_exchange_weak(&most_allocated, &most, now))
             continue;
