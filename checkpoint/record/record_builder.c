@@ -19,7 +19,7 @@ struct pair_list {
 };
 
 struct record_builder {
-    struct file_record *record; /* Its arena holds every list below. */
+    struct file_record *record; /* Its arena holds every list below but `pieces`. */
     struct chunker chunker;
     const char *path;
     struct pair_list metadata, warnings;
@@ -61,6 +61,7 @@ void record_builder_free(struct record_builder *builder)
         return;
     file_record_free(builder->record);
     chunker_release(&builder->chunker);
+    mem_free(builder->pieces);
     buffer_release(&builder->value);
     buffer_release(&builder->ivs);
     cipher_wipe(&builder->plain_hasher, sizeof builder->plain_hasher);
@@ -114,9 +115,10 @@ static int on_begin(void *context, const struct tensor *tensor, size_t replaces,
 {
     struct record_builder *builder = context;
 
-    if (arena_reserve(&builder->record->arena, &builder->pieces, &builder->piece_capacity,
-                      builder->piece_count + 1, sizeof *builder->pieces, err) < 0)
+    if (mem_reserve(&builder->pieces, &builder->piece_capacity, builder->piece_count + 1,
+                    sizeof *builder->pieces, err) < 0)
         return -1;
+    builder->pieces[builder->piece_count] = (struct piece){0};
     if (replaces != PARSER_NO_TENSOR) {
         assert(replaces < builder->piece_count);
         builder->pieces[replaces].tensor.name = NULL;
@@ -320,8 +322,9 @@ static int describe_encryption(struct record_builder *builder, struct error *err
 int record_builder_take(struct record_builder *builder, struct file_record **out, struct error *err)
 {
     struct file_record *record = builder->record;
+    struct piece *pieces = arena_alloc(&record->arena, builder->piece_count, sizeof *pieces, err);
 
-    if (chunker_describe(&builder->chunker, record, err) < 0 ||
+    if (!pieces || chunker_describe(&builder->chunker, record, err) < 0 ||
         (is_encrypted(builder) && describe_encryption(builder, err) < 0))
         return -1;
     assert(record->bytes == builder->chunker.size);
@@ -334,9 +337,9 @@ int record_builder_take(struct record_builder *builder, struct file_record **out
             piece.location = chunker_address(&builder->chunker, piece.location);
         if (record_piece_owns_blobs(&record->map, &piece))
             piece.digest = record_piece_digest(&record->map, &piece);
-        builder->pieces[record->piece_count++] = piece;
+        pieces[record->piece_count++] = piece;
     }
-    record->pieces = builder->pieces;
+    record->pieces = pieces;
     if (builder->has_storages &&
         storage_views_describe(&builder->views, &builder->chunker, record, err) < 0)
         return -1;
@@ -352,5 +355,5 @@ int record_builder_take(struct record_builder *builder, struct file_record **out
 size_t record_builder_weight(const struct record_builder *builder)
 {
     return builder->record->arena.bytes + builder->chunker.run_capacity * sizeof(struct file_span) +
-           builder->value.capacity;
+           builder->piece_capacity * sizeof *builder->pieces + builder->value.capacity;
 }

@@ -37,6 +37,13 @@ def test_what_the_budget_could_never_hold_is_refused(launch, path, make):
     server.get("r/v", 404)
 
 
+def test_twenty_thousand_tensors_fit_the_smallest_budget(launch):
+    server = launch("--memory-bytes", "32M")
+    names = (f"model.layers.{i // 256}.mlp.experts.{i % 256}.w1.weight" for i in range(20_000))
+    model = {name: np.full((8, 16), i, "f4") for i, name in enumerate(names)}
+    assert server.put("r/v", st.dumps(model), 201).json()["tensor_count"] == len(model)
+
+
 def test_a_header_is_charged_as_it_arrives_and_refunded(launch):
     server = launch("--memory-bytes", "64M")
     model = long_names(1000)
