@@ -273,8 +273,8 @@ def test_a_layout_may_have_a_bom_and_crlf_but_no_unknown_key(shared_server):
     assert '"units"' in reply.json()["detail"]
 
 
-def example(heading):
-    return json.loads(re.search(r"```json\n(.*?)```", MANUAL.split(f"# {heading}\n")[1], re.S)[1])
+def example(heading, manual=MANUAL):
+    return json.loads(re.search(r"```json\n(.*?)```", manual.split(f"# {heading}\n")[1], re.S)[1])
 
 
 def test_the_manuals_table_of_rows(service):
@@ -354,7 +354,8 @@ def test_the_manuals_expert_layout(service):
 def test_the_target_layout_sees_the_names_of_the_manuals_map(service):
     stored = patterned_model({"decoder.layers.11.mlp.linear_fc2.weight": (2, 4), "norm": (2,)})
     down, norm = stored.values()
-    service.server.put("/v1/name-maps/to-hf", json.dumps(example("Name maps")))
+    name_map = example("A map that renames", (ROOT / "docs/name-maps.md").read_text())
+    service.server.put("/v1/name-maps/to-hf", json.dumps(name_map))
     rules = {"mesh": [["tp", 2]], "rules": [{"match": "*.down_proj.*", "split": [None, "tp"]}]}
     version, query = service.whole(stored), f"name_map=to-hf&layout={service.layout(rules)}&rank=1"
     expected = {"model.layers.11.mlp.down_proj.weight": down[:, 2:], "norm": norm}
