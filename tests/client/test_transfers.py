@@ -44,7 +44,13 @@ def test_bytes_changed_on_the_way_up_are_not_stored(server, relay):
     server.get("r/latest", 404)
 
 
-def test_bytes_changed_before_a_break_are_sent_again(server, relay):
+def test_bytes_changed_before_a_break_are_sent_again(server, relay, monkeypatch):
+    def pause(backoff, error):
+        """A real pause may end before a busy server has stored anything to continue from."""
+        assert isinstance(error, ckptd.Unreachable)
+        wait_until(lambda: "code=cut_off" in server.log())
+
+    monkeypatch.setattr("ckptd.transport.Backoff.pause_or_raise", pause)
     relay.faults["up"] = [(5 * MIB, "flip"), (21 * MIB, "cut")]
     ckptd.Client(relay.url).push(MODEL, "r/v")
     assert not relay.faults["up"]
