@@ -43,11 +43,6 @@ struct connections {
     bool stopping;
 };
 
-static int64_t steady_ms(void)
-{
-    return clock_steady_us() / 1000;
-}
-
 /* The connection's own thread wakes, finds the socket dead and cleans up. */
 static void cut(struct connections *set, struct connection *connection)
 {
@@ -79,7 +74,7 @@ static void *watch(void *argument)
     pthread_mutex_lock(&set->lock);
     while (!set->stopping) {
         int64_t deadline = clock_steady_ms() + WATCH_PERIOD_MS;
-        int64_t now = steady_ms();
+        int64_t now = clock_steady_ms();
 
         for (struct connection *at = LIST_FIRST(&set->all); at; at = LIST_NEXT(at, link))
             watch_one(set, at, now);
@@ -141,7 +136,7 @@ static struct connection *find_quietest(struct connections *set)
 static void make_room(struct connections *set)
 {
     struct connection *quietest = find_quietest(set);
-    int64_t wait = quietest ? quietest->advanced_at_ms + GRACE_MS - steady_ms() : 0;
+    int64_t wait = quietest ? quietest->advanced_at_ms + GRACE_MS - clock_steady_ms() : 0;
 
     if (wait > 0) {
         pthread_mutex_unlock(&set->lock);
@@ -164,7 +159,7 @@ struct connection *connections_add(struct connections *set, int socket, struct e
     pthread_mutex_lock(&set->lock);
     if (set->live >= set->limit)
         make_room(set);
-    connection->advanced_at_ms = steady_ms();
+    connection->advanced_at_ms = clock_steady_ms();
     LIST_INSERT_HEAD(&set->all, connection, link);
     set->live++;
     pthread_mutex_unlock(&set->lock);
@@ -217,7 +212,7 @@ void connection_begin_work(struct connection *connection)
 
 void connection_end_work(struct connection *connection, bool heavy)
 {
-    connection->advanced_at_ms = steady_ms();
+    connection->advanced_at_ms = clock_steady_ms();
     connection->heavy = heavy;
     connection->working = false;
     connection->set->engaged -= !heavy;
@@ -241,7 +236,7 @@ void connection_linger(struct connection *connection)
         ssize_t size = recv(connection->socket, dropped, sizeof dropped, MSG_DONTWAIT);
 
         if (size > 0)
-            connection->advanced_at_ms = steady_ms();
+            connection->advanced_at_ms = clock_steady_ms();
         else if (size == 0 || (errno != EAGAIN && errno != EINTR))
             return;
         else
