@@ -19,6 +19,7 @@ from bench import (
     name_maps,
     remote,
     report,
+    stalls,
     stats,
     uploads,
 )
@@ -48,7 +49,7 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "torch-distcp": conversions.distcp,
     "torch-zero": conversions.zero,
     "client": clients.transfers,
-    "stall": clients.stall,
+    "stall-mindspore": stalls.mindspore,
     "vllm": engines.start_up,
     "s3": remote.replica,
     "cost-ranges": costs.small_ranges,

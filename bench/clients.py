@@ -1,6 +1,5 @@
-"""The Python client beside curl, and its callback beside MindSpore's asynchronous save."""
+"""The Python client beside curl."""
 
-import json
 import os
 import subprocess
 import sys
@@ -74,17 +73,3 @@ def transfers(stage: Stage) -> Iterator[Result]:
         )
     yield Comparison("ckptctl push, unchecked", "curl", 0.7, unchecked, curl)
     yield Comparison("ckptctl push, with SHA-256", "curl, unchecked", 0.7, checked, curl)
-
-
-def stall(stage: Stage) -> Iterator[Result]:
-    with stage.empty_ckptd() as server:
-        script = Path(__file__).with_name("training_stall.py")
-        arguments = [server.url(""), str(stage.scaled(64)), str(stage.rounds)]
-        printed = subprocess.check_output(
-            [stage.mindspore, script, *arguments], cwd=server.home, env=ENV, text=True
-        )
-    stalls = json.loads(printed.splitlines()[-1])
-    ours, *peers = ([Sample(seconds, 1, 0) for seconds in side] for side in stalls.values())
-    for mode, theirs in zip(list(stalls)[1:], peers, strict=True):
-        peer = f"MindSpore's async_save='{mode}'"
-        yield Comparison("the stall of a training step that saves", peer, 1.0, ours, theirs)
