@@ -5,14 +5,15 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-LOWER = {"base", "proto", "reshard", "formats", "layouts", "engines", "storage"}
+LOWER = {"base", "proto", "reshard", "codecs", "formats", "layouts", "engines", "storage"}
 MAY_INCLUDE: dict[str, set[str]] = {
     "base": set(),
     "reshard": {"base"},
+    "codecs": {"base", "reshard"},
     "formats": {"base", "proto"},
     "layouts": {"base", "proto", "reshard"},
     "engines": {"base", "reshard"},
-    "storage": {"base", "proto"},
+    "storage": {"base", "proto", "codecs"},
     "checkpoint": LOWER,
     "api": {"base", "checkpoint"},
     "server": LOWER | {"checkpoint", "api"},
@@ -29,6 +30,7 @@ OWNERS = {
     "curl/curl.h": "storage",
     "expat.h": "storage",
     "yaml.h": "formats",
+    "zstd.h": "codecs",
     "storage/index/db.h": "storage",
     "storage/index/rows.h": "storage",
 }

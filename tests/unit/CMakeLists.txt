@@ -2,7 +2,7 @@
 # Every other C file of FOLDER is support that its tests share.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-foreach(folder base reshard formats layouts engines storage checkpoint api server)
+foreach(folder base reshard codecs formats layouts engines storage checkpoint api server)
     file(GLOB programs CONFIGURE_DEPENDS ${folder}/test_*.c)
     file(GLOB support CONFIGURE_DEPENDS ${folder}/*.c)
     list(FILTER support EXCLUDE REGEX "/test_[^/]*$")
