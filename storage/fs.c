@@ -15,6 +15,9 @@
 /* Makes the call, unless a test has chosen it to fail. */
 #define ATTEMPT(call) (fault_hit(FAULT_IO) ? (errno = EIO, -1) : (call))
 
+/* Of the memory and the length of a direct write. It suits disks with sectors of either size. */
+enum { DIRECT_ALIGNMENT = 4096 };
+
 static int fail_on_path(const char *action, const char *path, struct error *err)
 {
     if (errno == ENOENT)
@@ -58,6 +61,21 @@ int fs_write(int fd, const void *data, size_t size, uint64_t offset, struct erro
             done += (size_t)count;
     }
     return 0;
+}
+
+int fs_write_direct(int fd, const void *data, size_t size, struct error *err)
+{
+    size_t whole = size - size % DIRECT_ALIGNMENT, done = 0;
+
+    if ((uintptr_t)data % DIRECT_ALIGNMENT == 0 && fcntl(fd, F_SETFL, O_DIRECT) == 0) {
+        ssize_t count = ATTEMPT(pwrite(fd, data, whole, 0));
+
+        /* EINVAL says that this file system takes no such write. */
+        if ((count < 0 && errno != EINVAL && errno != EINTR) || fcntl(fd, F_SETFL, 0) < 0)
+            return error_set_errno(err, errno, "writing");
+        done = count < 0 ? 0 : (size_t)count;
+    }
+    return fs_write(fd, (const char *)data + done, size - done, done, err);
 }
 
 int fs_read(int fd, void *data, size_t size, uint64_t offset, size_t *got, struct error *err)

@@ -21,6 +21,9 @@ void fs_close(int *fd);
 /* An empty path means `dir` itself, which may then be any file. */
 int fs_stat(int dir, const char *path, struct stat *out, struct error *err);
 int fs_write(int fd, const void *data, size_t size, uint64_t offset, struct error *err);
+/* Fills an empty file, past the page cache as far as the file system and the alignment of `data`
+ * allow. It still needs fs_sync. */
+int fs_write_direct(int fd, const void *data, size_t size, struct error *err);
 /* Reads `size` bytes, or fewer at the end of the file. */
 int fs_read(int fd, void *data, size_t size, uint64_t offset, size_t *got, struct error *err);
 /* Maps the file's first `size` bytes, at least one, for reading. Ended with munmap. */

@@ -53,8 +53,12 @@ static uint8_t *borrow(struct blob_buffer_supply *supply)
     if (!granted)
         return NULL;
     memory = budget_take(supply->budget, BLOB_SIZE, 0, &ignored);
-    if (!memory)
+    if (!memory) {
         give_back(supply, NULL, false);
+        return NULL;
+    }
+    /* The disk reads from this memory, and takes a blob in one request if it is contiguous. */
+    (void)madvise(memory, BLOB_SIZE, MADV_HUGEPAGE);
     return memory;
 }
 

@@ -85,11 +85,11 @@ static int put(struct object_store *store, struct object_write *write, struct by
     if (data_dir_require_room(((struct disk *)store)->folder, bytes.size, err) < 0 ||
         create(root_of(store), write->key, &write->fd, err) < 0)
         return -1;
-    if (fs_write(write->fd, bytes.data, bytes.size, 0, err) < 0) {
+    if (fs_write_direct(write->fd, bytes.data, bytes.size, err) < 0) {
         fs_close(&write->fd);
         return error_wrap(err, "storing a blob");
     }
-    /* The disk works while more is received. Any failure shows at the sync. */
+    /* Starts on whatever went through the page cache. Any failure shows at the sync. */
     (void)sync_file_range(write->fd, 0, 0, SYNC_FILE_RANGE_WRITE);
     return 0;
 }
