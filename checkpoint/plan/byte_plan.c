@@ -149,8 +149,8 @@ static void read_ahead_once(struct byte_plan_reader *reader, uint64_t horizon)
 static void read_ahead(struct byte_plan_reader *reader, uint64_t offset, size_t size,
                        uint64_t horizon)
 {
-    /* A reader that has only just started, or jumped, looks one blob ahead until it reads on. */
-    unsigned blobs = offset == reader->read_end && offset > 0 ? BLOB_READ_AHEAD : 1;
+    /* A reader that has only just started, or jumped, looks no further until it reads on. */
+    unsigned blobs = offset == reader->read_end && offset > 0 ? BLOB_READ_AHEAD : 0;
 
     if (offset < reader->read_end || offset > reader->read_ahead_end)
         reader->read_ahead_end = offset;

@@ -164,8 +164,10 @@ static void prefetch(struct file_reader *reader, const struct file_map *map, siz
                      size_t end)
 {
     for (size_t i = first; i < end && i < map->blob_count; i++) {
-        if (!map->blobs[i].held)
-            blob_prefetch(reader->store->storage, &map->blobs[i].digest);
+        if (map->blobs[i].held || digest_equal(&reader->hinted, &map->blobs[i].digest))
+            continue;
+        reader->hinted = map->blobs[i].digest;
+        blob_prefetch(reader->store->storage, &reader->hinted);
     }
 }
 

@@ -19,6 +19,7 @@ struct file_reader {
     struct blob *blob;
     struct digest blob_digest;
     struct bytes blob_bytes;
+    struct digest hinted; /* The last blob that it asked for ahead. Small pieces share one. */
     struct file_plaintext *plaintext;
 };
 
