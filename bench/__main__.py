@@ -1,11 +1,16 @@
 """Measures ckptd beside nginx, MindSpore and dd, and prints the results as Markdown."""
 
 import argparse
+import math
+import os
 import sys
 import tempfile
+import time
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TextIO
 
 from bench import (
     clients,
@@ -77,6 +82,18 @@ def parse_arguments() -> argparse.Namespace:
         default=3,
         help="of the slowest rows; quicker ones take up to five times as many",
     )
+    add(
+        "--gigabytes",
+        type=float,
+        default=2.0,
+        help="of the model; unlike --scale, it leaves the counts of tensors and ranks",
+    )
+    add(
+        "--patience",
+        type=float,
+        default=math.inf,
+        help="seconds after which a conversion or growth row begins no further round",
+    )
     add("--mindspore", type=Path, default=Path(sys.executable), help="a Python with MindSpore")
     add("--vllm", type=Path, default=Path(sys.executable), help="a Python with vLLM")
     add(
@@ -90,31 +107,47 @@ def parse_arguments() -> argparse.Namespace:
     for wanted in arguments.rows:
         if not any(name.startswith(wanted) for name in ROWS):
             parser.error(f"no row begins with {wanted!r}")
-    if arguments.rounds < 1 or arguments.scale <= 0:
-        parser.error("--rounds and --scale must be above 0")
+    if arguments.rounds < 1 or arguments.scale <= 0 or arguments.gigabytes <= 0:
+        parser.error("--rounds, --scale and --gigabytes must be above 0")
     if not arguments.binary.is_file():
         parser.error(f"there is no {arguments.binary}; build it, or pass --binary")
     return arguments
 
 
-def show(results: list[Result], chart: Path | None) -> None:
+def show(results: list[Result], chart: Path | None, file: TextIO = sys.stdout) -> None:
     comparisons = [result for result in results if isinstance(result, Comparison)]
     growths = [result for result in results if isinstance(result, Growth)]
     if comparisons:
-        print(report.comparison_table(comparisons))
+        print(report.comparison_table(comparisons), file=file)
     if growths:
-        print(report.growth_table(growths))
+        print(report.growth_table(growths), file=file)
     if bounds := [result for result in results if isinstance(result, Bounded)]:
-        print(report.bound_table(bounds))
+        print(report.bound_table(bounds), file=file)
     if chart and comparisons:
         chart.write_text(report.chart(comparisons))
+
+
+def run_row(name: str, stage: Stage, results: list[Result]) -> bool:
+    """Adds the row's results, shows them at once, and returns whether the row came to its end."""
+    first, start, ended = len(results), time.monotonic(), True
+    print(f"measuring {name}", file=sys.stderr)
+    try:
+        results.extend(ROWS[name](stage))
+    except Exception:
+        traceback.print_exc()
+        ended = False
+    show(results[first:], None, sys.stderr)
+    seconds, load = time.monotonic() - start, os.getloadavg()[0]
+    outcome = "took" if ended else "failed after"
+    print(f"{name} {outcome} {seconds:.0f} s; the load average is {load:.1f}\n", file=sys.stderr)
+    return ended
 
 
 def main() -> None:
     options = parse_arguments()
     results: list[Result] = []
     with ExitStack() as cleanup:
-        # A row that fails, or an interrupt, still shows what was measured before it.
+        # An interrupt still shows what was measured before it.
         cleanup.callback(show, results, options.chart)
         folder = cleanup.enter_context(
             tempfile.TemporaryDirectory(prefix="bench-", dir=options.folder)
@@ -128,11 +161,13 @@ def main() -> None:
             options.vllm,
             options.torch,
             cleanup,
+            gigabytes=options.gigabytes * options.scale,
+            patience=options.patience,
         )
-        for name, row in ROWS.items():
-            if name.startswith(tuple(options.rows or [""])):
-                print(f"measuring {name}", file=sys.stderr)
-                results.extend(row(stage))
+        chosen = [name for name in ROWS if name.startswith(tuple(options.rows or [""]))]
+        failed = [name for name in chosen if not run_row(name, stage, results)]
+    if failed:
+        sys.exit(f"these rows failed: {' '.join(failed)}")
 
 
 if __name__ == "__main__":

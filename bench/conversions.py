@@ -9,8 +9,9 @@ from pathlib import Path
 from subprocess import PIPE, Popen
 from tempfile import TemporaryDirectory
 
-from bench import measure, models, values
+from bench import machine, measure, models, values
 from bench.measure import Comparison, Result, Sample, stated
+from bench.servers import Ckptd
 from bench.stage import LLAMA, Stage, rank_view
 
 VERSION = "/v1/checkpoints/job/v1"
@@ -81,28 +82,28 @@ class Source:
 
 @dataclass
 class Round:
-    upload: Sample
     first: Sample
     repeated: Sample
     filed: Sample
 
 
-def _ckptd(stage: Stage, job: Job, source: Source, target: Path) -> Round:
+def _ckptd(stage: Stage, server: Ckptd, job: Job, target: Path) -> Round:
     """Each first download meets a new process, so it checks every blob that it reads."""
-    with stage.empty_ckptd() as server:
-        stage.prepare(source.path)
-        upload = server.upload(source.files, source.commit)
-        server.restart()
-        first, repeated = server.download(job.views), server.download(job.views)
-        server.restart()
-        stage.prepare(server.data)
-        filed = server.download(job.views, into=target)
+    server.restart()
+    machine.cache(server.data)
+    first, repeated = server.download(job.views), server.download(job.views)
+    server.restart()
+    stage.prepare(server.data)
+    filed = server.download(job.views, into=target)
     if not first.size == repeated.size == filed.size:
         raise RuntimeError(f"{job.work}: the replies differ in size")
+    size = models.size_of(stage.model)
+    return Round(*(replace(sample, size=size) for sample in (first, repeated, filed)))
+
+
+def _check(stage: Stage, job: Job, target: Path) -> None:
     for rank, view in enumerate(job.views):
         values.check(target / str(rank), view, stage.model, values.share(len(job.views), rank))
-    size = models.size_of(stage.model)
-    return Round(*(replace(sample, size=size) for sample in (upload, first, repeated, filed)))
 
 
 def _compare(
@@ -115,7 +116,9 @@ def _compare(
 
     def ckptd() -> None:
         with TemporaryDirectory(dir=stage.folder) as target:
-            rounds.append(_ckptd(stage, job, source, Path(target)))
+            rounds.append(_ckptd(stage, server, job, Path(target)))
+            if len(rounds) == 1:
+                _check(stage, job, Path(target))
 
     def framework() -> None:
         with TemporaryDirectory(dir=stage.folder) as target:
@@ -125,15 +128,18 @@ def _compare(
     def ratio(ours: list[Sample]) -> str:
         return f"{statistics.median(measure.ratios(ours, theirs)):.1f}x"
 
-    measure.interleave(stage.rounds, ckptd, framework)
+    with stage.empty_ckptd() as server:
+        stage.prepare(source.path)
+        upload = server.upload(source.files, source.commit).seconds
+        server.settle(VERSION)
+        measure.interleave(stage.rounds, ckptd, framework, patience=stage.patience)
     first = [r.first for r in rounds]
     memory = max(sample.memory for sample in theirs) / max(sample.memory for sample in first)
     note = stated(f"in 1/{memory:.0f} of its memory", memory >= job.memory_reach)
     note += f"; a repeat is {ratio([r.repeated for r in rounds])}"
     yield Comparison(job.work, job.function, job.reach, first, theirs, note)
 
-    upload = statistics.median(r.upload.seconds for r in rounds)
-    both = [replace(r.filed, seconds=r.upload.seconds + r.filed.seconds) for r in rounds]
+    both = [replace(r.filed, seconds=upload + r.filed.seconds) for r in rounds]
     note = f"the upload before it took {upload:.1f} s; counting that too, {ratio(both)}"
     filed = [r.filed for r in rounds]
     yield Comparison("the same, into files", job.function, None, filed, theirs, note)
@@ -188,7 +194,7 @@ def distcp(stage: Stage) -> Iterator[Result]:
 
 def zero(stage: Stage) -> Iterator[Result]:
     stage = replace(stage)
-    stage.model = models.llama(2 * stage.scale, "F32")  # The type that ZeRO keeps its weights in.
+    stage.model = models.llama(stage.gigabytes, "F32")  # The type that ZeRO keeps its weights in.
     views, folder = [f"{VERSION}/weights.safetensors"], stage.folder / "zero"
     job = Job("convert", "ZeRO-3 of 4 ranks to safetensors", "zero_to_fp32.py", 4, views, 20)
     whole = models.write(stage.folder / "zero.safetensors", models.safetensors(stage.model))

@@ -8,9 +8,11 @@ from bench.measure import Comparison, Result, Sample, stated
 from bench.servers import Server
 from bench.stage import LLAMA, QUICK_ROUNDS, Stage, rank_view
 
+RUNS = 3
+
 
 def _warm(
-    stage: Stage, views: Sequence[str], files: Sequence[Path], times: int
+    stage: Stage, views: Sequence[str], files: Sequence[Path], times: int, rounds: int
 ) -> list[list[Sample]]:
     paths = [stage.static_path(file) for file in files]
     sides = (
@@ -18,36 +20,49 @@ def _warm(
         lambda: stage.nginx.download(paths, times=times),
     )
     measure.interleave(1, *sides)
-    return measure.interleave(stage.rounds * QUICK_ROUNDS, *sides)
+    return measure.interleave(rounds, *sides)
+
+
+def _in_runs(
+    stage: Stage, work: str, reach: float, views: Sequence[str], files: Sequence[Path], times: int
+) -> Comparison:
+    """Each run has a new ckptd process, and the slowest run is held to the target."""
+    result = Comparison(work, "nginx, ready-made", reach, [], [], runs=RUNS)
+    for _ in range(RUNS):
+        stage.ckptd.restart()
+        ours, theirs = _warm(stage, views, files, times, 2 * stage.rounds - 1)
+        result.ours += ours
+        result.theirs += theirs
+    result.note = "by run: " + ", ".join(f"{ratio:.2f}x" for ratio in result.run_ratios())
+    return result
 
 
 def rank_slice(stage: Stage) -> Iterator[Result]:
     file = stage.rank_files(4)[1]
     values.check(file, rank_view(4, 1), stage.model, values.share(4, 1))
-    ours, theirs = _warm(stage, [rank_view(4, 1)], [file], times=4)
-    yield Comparison("a TP 4 rank slice", "nginx, ready-made", 1.0, ours, theirs)
+    yield _in_runs(stage, "a TP 4 rank slice", 1.1, [rank_view(4, 1)], [file], times=4)
 
 
 def converted(stage: Stage) -> Iterator[Result]:
     view = f"{LLAMA}/weights.ckpt"
     values.check(stage.ready_made("model.ckpt", view), view, stage.model, values.share(1, 0))
-    ours, theirs = _warm(stage, [view], [stage.original], times=1)
+    ours, theirs = _warm(stage, [view], [stage.original], 1, stage.rounds * QUICK_ROUNDS)
     yield Comparison("the whole model as .ckpt", "nginx, the original", 1.0, ours, theirs)
 
 
 def readers(stage: Stage) -> Iterator[Result]:
     views = [rank_view(4, reader % 4) for reader in range(16)]
-    ours, theirs = _warm(stage, views, stage.rank_files(4) * 4, times=1)
-    yield Comparison("16 readers of rank slices", "nginx, ready-made", 0.8, ours, theirs)
+    yield _in_runs(stage, "16 readers of rank slices", 0.9, views, stage.rank_files(4) * 4, times=1)
 
 
 def cast(stage: Stage) -> Iterator[Result]:
-    wide = models.llama(2 * stage.scale, "F32")
+    wide = models.llama(stage.gigabytes, "F32")
     stage.ckptd.call("PUT", "/v1/checkpoints/wide/v1", models.safetensors(wide))
+    stage.ckptd.settle("/v1/checkpoints/wide/v1")
     view = "/v1/checkpoints/wide/v1/weights.safetensors?dtype=bf16"
     file = stage.ready_made("cast.safetensors", view)
     values.check(file, view, wide, values.as_bf16)
-    ours, theirs = _warm(stage, [view], [file], times=2)
+    ours, theirs = _warm(stage, [view], [file], 2, stage.rounds * QUICK_ROUNDS)
     file.unlink()
     stage.ckptd.forget("wide")
     yield Comparison("F32 cast to BF16", "nginx, ready-made", 0.8, ours, theirs)
@@ -80,7 +95,7 @@ def _cold(
 
 
 def cold(stage: Stage) -> Iterator[Result]:
-    primed = _cold(stage, stage.rounds * QUICK_ROUNDS, stage.prepare)
+    primed = _cold(stage, 2 * stage.rounds, stage.prepare)
     yield Comparison("all 8 ranks, cold page cache", "nginx, cold", 0.8, *primed)
     idle = _cold(stage, stage.rounds, machine.idle_memory)
     yield Comparison("all 8 ranks, cold, into idle memory", "nginx, cold", 0.8, *idle)
@@ -89,6 +104,7 @@ def cold(stage: Stage) -> Iterator[Result]:
 def first_byte(stage: Stage) -> Iterator[Result]:
     model, version = models.tiny(1000, 1024), "/v1/checkpoints/thousand/v1"
     stage.ckptd.call("PUT", version, models.safetensors(model))
+    stage.ckptd.settle(version)
     stage.ckptd.call("PUT", "/v1/layouts/thousand", models.strategy(model, 4))
     view = f"{version}/weights.safetensors?layout=thousand&rank=1"
     path = stage.static_path(stage.ready_made("thousand.safetensors", view))
@@ -103,4 +119,4 @@ def first_byte(stage: Stage) -> Iterator[Result]:
         lambda: sample(stage.nginx, path),
     )
     stage.ckptd.forget("thousand")
-    yield Comparison("first byte, rank of 1,000 tensors", "nginx, ready-made", 0.05, ours, theirs)
+    yield Comparison("first byte, rank of 1,000 tensors", "nginx, ready-made", 0.25, ours, theirs)

@@ -42,7 +42,7 @@ def slices(stage: Stage) -> Iterator[Result]:
     got = stage.folder / "slices.bin"
     with stage.empty_ckptd() as server:
         server.call("PUT", f"{RUN}/v1", models.safetensors(model))
-        server.call("GET", f"{RUN}/v1/stats")
+        server.settle(f"{RUN}/v1")
         post = [*CURL, "-H", "Expect:", "--data-binary", f"@{body}", server.url(f"{RUN}/v1/slices")]
         measure.run_all([[*post, "-o", got]])
         with got.open("rb") as file:
@@ -105,7 +105,7 @@ def patches(stage: Stage) -> Iterator[Result]:
     with stage.empty_ckptd() as server:
         for name, weights in (("old", before), ("new", after)):
             server.call("PUT", f"{RUN}/{name}", _file(model, weights))
-            server.call("GET", f"{RUN}/{name}/stats")
+            server.settle(f"{RUN}/{name}")
         patch = b"".join(server.stream(path))
         _check_patch(patch, model, before, after)
 

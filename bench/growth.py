@@ -9,16 +9,19 @@ from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import quote
 
 from bench import machine, measure, models
-from bench.measure import MEMORY, Figures, Growth, Result, Sample
+from bench.measure import MEMORY, Comparison, Figures, Growth, Result, Sample
 from bench.servers import Ckptd, Server
 from bench.stage import Stage, rank_view
 
 RUN = "/v1/checkpoints/grow"
 VERSION = f"{RUN}/v1"
+FIRST_VIEW_SECONDS = 0.5
 
 
 def _grow(stage: Stage, what: str, small: int, large: int, at: Callable[[int], Figures]) -> Growth:
-    few, many = measure.interleave(stage.rounds, lambda: at(small), lambda: at(large))
+    few, many = measure.interleave(
+        stage.rounds, lambda: at(small), lambda: at(large), patience=stage.patience
+    )
     return Growth(what, (small, large), few, many)
 
 
@@ -55,6 +58,7 @@ def model_size(stage: Stage) -> Iterator[Result]:
             os.sync()
             machine.idle_memory()
             upload = measure.observe(server.pids(), put)
+            server.settle(VERSION)
             cold()
             bare = measure.timed(lambda: machine.cache(server.data))
             cold()
@@ -71,7 +75,8 @@ def model_size(stage: Stage) -> Iterator[Result]:
             MEMORY: max(sample.memory for sample in (upload, whole, *slices)),
         }
 
-    yield _grow(stage, "model, MB", stage.scaled(2000), stage.scaled(20000), at)
+    small = max(1, round(stage.gigabytes * 1000))
+    yield _grow(stage, "model, MB", small, 10 * small, at)
 
 
 def reader_count(stage: Stage) -> Iterator[Result]:
@@ -174,9 +179,14 @@ def rank_count(stage: Stage) -> Iterator[Result]:
 
 def large_job(stage: Stage) -> Iterator[Result]:
     small, large = stage.scaled(410, 2), stage.scaled(4096, 2)
-    yield _grow(
+    growth = _grow(
         stage, "ranks of a large job", small, large, lambda ranks: _many_ranks(stage, ranks)
     )
+    yield growth
+    ours = [Sample(each["first byte after start-up"], 1, 0) for each in growth.large]
+    allowed = [Sample(max(FIRST_VIEW_SECONDS, each["commit"] / 4), 1, 0) for each in growth.large]
+    work = f"the first view of {large:,} ranks after a restart"
+    yield Comparison(work, f"{FIRST_VIEW_SECONDS} s, or a quarter of its commit", 1, ours, allowed)
 
 
 def version_count(stage: Stage) -> Iterator[Result]:

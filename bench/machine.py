@@ -3,6 +3,7 @@
 import mmap
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -63,14 +64,16 @@ def cache(*sources: Path) -> None:
                         pass
 
 
-def prime_memory(size: int) -> None:
+def prime_memory(size: int, meanwhile: Callable[[], None] = lambda: None) -> None:
     """Makes the next `size` bytes that anyone takes as cheap to touch as on a real machine."""
+    passed = time.monotonic() + HAND_BACK_SECONDS * 1.1
     with mmap.mmap(-1, size * 3 // 2, flags=mmap.MAP_PRIVATE) as memory:
         with suppress(OSError):  # A kernel may have no huge pages.
             memory.madvise(mmap.MADV_HUGEPAGE)
         for offset in range(0, len(memory), mmap.PAGESIZE):
             memory[offset] = 1
-        time.sleep(HAND_BACK_SECONDS * 1.25)  # So that no pass is due when these are freed.
+        meanwhile()
+        time.sleep(max(0, passed - time.monotonic()))  # So that no pass is due when these go.
 
 
 def idle_memory() -> None:

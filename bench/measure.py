@@ -1,5 +1,6 @@
 """Timing, CPU time and memory of processes, and the results that rows give."""
 
+import math
 import statistics
 import subprocess
 import threading
@@ -43,6 +44,7 @@ class Comparison:
     ours: list[Sample]
     theirs: list[Sample]
     note: str = ""
+    runs: int = 1  # The rounds fall into this many runs, and each must meet the target.
 
     def ratios(self) -> list[float]:
         return ratios(self.ours, self.theirs)
@@ -50,6 +52,10 @@ class Comparison:
     @property
     def ratio(self) -> float:
         return statistics.median(self.ratios())
+
+    def run_ratios(self) -> list[float]:
+        each, size = self.ratios(), len(self.ours) // self.runs
+        return [statistics.median(each[at : at + size]) for at in range(0, len(each), size)]
 
 
 def ratios(ours: Sequence[Sample], theirs: Sequence[Sample]) -> list[float]:
@@ -151,13 +157,19 @@ def run_all(commands: Iterable[Command]) -> list[str]:
     return outputs
 
 
-def interleave(rounds: int, *sides: Callable[[], T]) -> list[list[T]]:
-    """Samples each side once a round. The order turns, so that no side always runs first."""
+def interleave(rounds: int, *sides: Callable[[], T], patience: float = math.inf) -> list[list[T]]:
+    """Samples each side once a round. The order turns, so that no side always runs first.
+
+    No further round begins after `patience` seconds.
+    """
     samples: list[list[T]] = [[] for _ in sides]
+    deadline = time.monotonic() + patience
     for number in range(rounds):
         for turn in range(len(sides)):
             side = (number + turn) % len(sides)
             samples[side].append(sides[side]())
+        if time.monotonic() > deadline:
+            break
     return samples
 
 

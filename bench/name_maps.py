@@ -66,7 +66,8 @@ def _both_ways(
         server.upload({MINDFORMERS: file})
         values.check(models.write(file, server.stream(back)), back, model, values.share(1, 0))
         file.unlink()
-        stage.prepare()
+        server.settle(HF)
+        server.settle(MINDFORMERS)
         for view, way in ((there, "to"), (back, "from")):
             sides = [
                 lambda path=path: server.download([path]) for path in (view, view.partition("?")[0])

@@ -47,6 +47,7 @@ class _Straight:
         return self._run("put_object", "-T", self.file)
 
     def get(self) -> Sample:
+        self.stage.prepare()
         return self._run("get_object")
 
 
@@ -55,7 +56,9 @@ def _compare(stage: Stage, replica: Ckptd, straight: _Straight) -> Iterator[Resu
         if replica.call("GET", "/v1/checkpoints")["runs"]:
             replica.forget("llama")
         stage.prepare(stage.original)
-        return replica.upload({LLAMA: stage.original})
+        sample = replica.upload({LLAMA: stage.original})
+        replica.settle(LLAMA)
+        return sample
 
     def uncached() -> Sample:
         replica.stop()
@@ -65,9 +68,9 @@ def _compare(stage: Stage, replica: Ckptd, straight: _Straight) -> Iterator[Resu
         return replica.download([f"{LLAMA}/weights.safetensors"])
 
     ours, theirs = measure.interleave(stage.rounds, upload, straight.put)
-    yield Comparison("an upload to S3", STRAIGHT, 0.7, ours, theirs)
+    yield Comparison("an upload to S3", STRAIGHT, 0.8, ours, theirs)
     ours, theirs = measure.interleave(stage.rounds, uncached, straight.get)
-    yield Comparison("an uncached whole model from S3", STRAIGHT, 0.7, ours, theirs)
+    yield Comparison("an uncached whole model from S3", STRAIGHT, 0.8, ours, theirs)
     os.sync()
     sides = (
         lambda: replica.download([rank_view(4, 1)], times=4),

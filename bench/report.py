@@ -39,7 +39,8 @@ def _busy(samples: Sequence[Sample]) -> str:
 
 def _spread(ratios: Sequence[float]) -> str:
     low, middle, high = min(ratios), statistics.median(ratios), max(ratios)
-    return f"**{_number(middle)}x** ({_number(low)}-{_number(high)})"
+    extent = f"{_number(low)}-{_number(high)}" if len(ratios) > 1 else "one round"
+    return f"**{_number(middle)}x** ({extent})"
 
 
 def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
@@ -47,7 +48,7 @@ def _table(head: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _missed(result: Comparison) -> bool:
-    return result.reach is not None and result.ratio < result.reach
+    return result.reach is not None and min(result.run_ratios()) < result.reach
 
 
 def _comparison_row(result: Comparison) -> list[str]:

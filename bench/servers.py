@@ -117,6 +117,10 @@ class Ckptd(Server):
 
         return measure.observe(self.pids(), work)
 
+    def settle(self, version: str) -> None:
+        """Waits for the statistics that follow a commit, so that they slow no later sample."""
+        self.call("GET", f"{version}/stats")
+
     def metric(self, name: str) -> int:
         lines = b"".join(self.stream("/metrics")).decode().splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith(f"{name} "))

@@ -13,7 +13,7 @@ from bench import machine, models
 from bench.servers import Ckptd, Nginx
 
 LLAMA = "/v1/checkpoints/llama/v1"
-QUICK_ROUNDS = 5  # Of a download, for each round of the slowest rows.
+QUICK_ROUNDS = 3  # Of a download, for each round of the slowest rows.
 
 
 @dataclass
@@ -26,6 +26,8 @@ class Stage:
     vllm: Path  # A Python that has vLLM.
     torch: Path  # A Python that has PyTorch, safetensors and DeepSpeed.
     cleanup: ExitStack
+    gigabytes: float  # Of the model, with the scale applied.
+    patience: float  # Seconds after which a slow row begins no further round.
     _numbers: Iterator[int] = field(default_factory=itertools.count)
 
     def scaled(self, count: int, multiple: int = 1) -> int:
@@ -33,13 +35,16 @@ class Stage:
 
     @cached_property
     def model(self) -> models.Model:
-        return models.llama(2 * self.scale)
+        return models.llama(self.gigabytes)
 
     def prepare(self, *sources: Path) -> None:
         """Before a sample that fills memory with the model: nothing dirty, its input cached."""
-        os.sync()
-        machine.cache(*sources)
-        machine.prime_memory(models.size_of(self.model))
+
+        def sync_and_cache() -> None:
+            os.sync()
+            machine.cache(*sources)
+
+        machine.prime_memory(models.size_of(self.model), sync_and_cache)
 
     @cached_property
     def static(self) -> Path:
@@ -62,6 +67,7 @@ class Stage:
         """Holds the model as LLAMA, and the layouts tp2, tp4 and tp8."""
         server = self.cleanup.enter_context(self.empty_ckptd())
         server.upload({LLAMA: self.original})
+        server.settle(LLAMA)
         return server
 
     @contextmanager
@@ -79,7 +85,8 @@ class Stage:
         """A view saved under nginx's root, so that both servers send the same bytes."""
         path = self.static / name
         if not path.exists():
-            models.write(path, self.ckptd.stream(view))
+            # A row that fails here must not leave half a file to the next.
+            models.write(path.with_suffix(".part"), self.ckptd.stream(view)).rename(path)
             os.sync()
         return path
 
