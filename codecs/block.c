@@ -12,9 +12,6 @@ enum {
     SAMPLE_RUN = STREAM_SAMPLE_SIZE / SAMPLE_RUNS,
 };
 
-/* What the groups save on each symbol, which a sample this small cannot show. */
-static const float GROUPING_BITS = 0.4F;
-
 static float estimate_planes(uint8_t *const *planes, size_t plane_count, size_t count)
 {
     float bits = 0;
@@ -46,7 +43,7 @@ static int choose_dense(struct codec *codec, const struct block *block, const ui
     size_t width = block->element.width;
     uint8_t *samples[2], *planes[FORMAT_MAX_WIDTH + 2], **escapes = planes + width;
     struct block sample = {.element = block->element};
-    float alone, against_base = -GROUPING_BITS;
+    float alone, against_base = 0;
 
     if (workspace_rows(&codec->runs, 2, STREAM_SAMPLE_SIZE * width, samples, err) < 0 ||
         workspace_rows(&codec->planes, width + 2, STREAM_SAMPLE_SIZE, planes, err) < 0)

@@ -20,8 +20,10 @@
  *
  * Those headers use three terms. Plane N of some elements is byte N of each. A stream is a run of
  * bytes, stored as stream.h says. The difference of an element is its value minus its base's,
- * wrapped to a signed integer of the same width, with 0, -1, 1, -2, 2... written 0, 1, 2, 3, 4...
- */
+ * wrapped to the same width, and then rewritten so that small ones of either sign have many zeros:
+ * if it is negative, all its bits are inverted; then its top 16 bits are shifted left by one, and
+ * the bit that this frees says whether it was negative. So in one or two bytes, 0, -1, 1, -2 and 2
+ * become 0, 1, 2, 3 and 4. */
 #ifndef CODECS_FORMAT_H
 #define CODECS_FORMAT_H
 

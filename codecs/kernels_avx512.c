@@ -10,7 +10,7 @@
     __attribute__((target("avx512f,avx512bw,avx512vl,avx512vbmi,avx512vbmi2,bmi,bmi2,popcnt")))
 #include "codecs/element_loops.h"
 
-enum { LANES = 64 };
+enum { LANES = 64, PREFETCH_BYTES = 2048 };
 
 /* The lanes that hold data when `left` bytes remain. */
 LOOP static inline uint64_t lanes(size_t left)
@@ -33,30 +33,58 @@ LOOP static inline uint64_t differing(__m512i a, __m512i b, size_t width)
                         : _mm512_cmpneq_epi8_mask(a, b);
 }
 
-LOOP static size_t find_changes(const struct block *block, const uint8_t *plain, size_t most,
-                                uint32_t *positions)
+/* A bit for each of the LANES elements at `a` that differs from the one at `b`. */
+LOOP static inline uint64_t changes_among(const uint8_t *a, const uint8_t *b, size_t width)
+{
+    uint64_t changed = 0;
+
+    for (size_t part = 0; part < width; part++, a += LANES, b += LANES) {
+        __builtin_prefetch(a + PREFETCH_BYTES);
+        __builtin_prefetch(b + PREFETCH_BYTES);
+        changed |= differing(_mm512_loadu_si512(a), _mm512_loadu_si512(b), width)
+                   << part * (LANES / width);
+    }
+    return changed;
+}
+
+LOOP static inline size_t find_changes_of_width(const struct block *block, size_t width,
+                                                const uint8_t *plain, size_t most,
+                                                uint32_t *positions)
 {
     const uint8_t *base = block->base;
-    size_t width = block->element.width, size = block->count * width, step = LANES / width;
-    size_t found = 0;
+    size_t count = block->count, found = 0, at = 0;
 
-    for (size_t at = 0, first = 0; at < size && found <= most; at += LANES, first += step) {
-        uint64_t live = lanes(size - at);
-        uint64_t changed = differing(_mm512_maskz_loadu_epi8(live, plain + at),
-                                     _mm512_maskz_loadu_epi8(live, base + at), width);
+    for (; at + LANES <= count && found <= most; at += LANES) {
+        uint64_t changed = changes_among(plain + at * width, base + at * width, width);
         uint32_t *next = positions + found;
 
         found += (size_t)__builtin_popcountll(changed);
-        /* Two are written whether or not they exist, which spares a branch that nothing predicts.
-         */
+        /* Four are written whether or not they exist: nothing could predict a branch on each. */
         do {
-            *next++ = (uint32_t)(first + _tzcnt_u64(changed));
-            changed &= changed - 1;
-            *next++ = (uint32_t)(first + _tzcnt_u64(changed));
-            changed &= changed - 1;
+            for (int i = 0; i < 4; i++, changed &= changed - 1)
+                *next++ = (uint32_t)(at + _tzcnt_u64(changed));
         } while (changed);
     }
+    for (; at < count && found <= most; at++) {
+        if (memcmp(plain + at * width, base + at * width, width) != 0)
+            positions[found++] = (uint32_t)at;
+    }
     return found;
+}
+
+LOOP static size_t find_changes(const struct block *block, const uint8_t *plain, size_t most,
+                                uint32_t *positions)
+{
+    switch (block->element.width) {
+    case 1:
+        return find_changes_of_width(block, 1, plain, most, positions);
+    case 2:
+        return find_changes_of_width(block, 2, plain, most, positions);
+    case 4:
+        return find_changes_of_width(block, 4, plain, most, positions);
+    default:
+        return find_changes_of_width(block, 8, plain, most, positions);
+    }
 }
 
 LOOP static void deal(const uint8_t *bytes, const uint8_t *groups, size_t count, uint8_t **runs)

@@ -19,8 +19,8 @@ enum {
     SPARSE_PERCENT = 55,
 };
 
-/* A sample of noise shows about 7.8 bits. Above this, Huffman gains too little for its time. */
-static const float NOISE_BITS = 7.65F;
+/* Above this entropy, Huffman gains too little for its time. */
+static const float NOISE_BITS = 7.8F;
 
 struct histogram {
     uint16_t counts[256];
@@ -38,13 +38,14 @@ static struct histogram sample(const uint8_t *bytes, size_t count)
     return seen;
 }
 
+/* A sample looks more orderly than its source, by about 0.72 bits for each distinct byte in it. */
 static float entropy(const struct histogram *seen)
 {
     float sum = 0, total = (float)seen->total;
 
     for (size_t byte = 0; byte < 256; byte++) {
-        if (seen->counts[byte] > 1)
-            sum += (float)seen->counts[byte] * log2f(seen->counts[byte]);
+        if (seen->counts[byte] > 0)
+            sum += (float)seen->counts[byte] * log2f(seen->counts[byte]) - 0.72F;
     }
     return seen->total ? log2f(total) - sum / total : 0;
 }

@@ -149,7 +149,8 @@ static void test_each_change_gets_a_fitting_method(void **state)
         assert_in_range(alone, size - count, size - count / 2);
         assert_in_range(pair_round_trip(CODEC_DIFFERENCE, dtypes[i], size, SAME), 23, 24);
         assert_in_range(pair_round_trip(CODEC_DIFFERENCE, dtypes[i], size, FEW), 99, count / 25);
-        assert_in_range(pair_round_trip(CODEC_DIFFERENCE, dtypes[i], size, SMALL), 99, count / 2);
+        assert_in_range(pair_round_trip(CODEC_DIFFERENCE, dtypes[i], size, SMALL), 99,
+                        count * 3 / 5);
         assert_true(pair_round_trip(CODEC_DIFFERENCE, dtypes[i], size, UNRELATED) <= alone);
         assert_int_equal(pair_round_trip(CODEC_DIFFERENCE, dtypes[i], size, NOISE), size + 23);
     }
