@@ -38,7 +38,7 @@ include(GNUInstallDirs)
 include(cmake/Dependencies.cmake)
 include(cmake/Folders.cmake)
 
-foreach(folder base proto reshard codecs formats layouts engines storage checkpoint api server)
+foreach(folder base proto reshard codecs formats layouts engines storage checkpoint api server bench)
     add_subdirectory(${folder})
 endforeach()
 include(cmake/Packaging.cmake)

@@ -14,6 +14,7 @@ from typing import TextIO
 
 from bench import (
     clients,
+    codecs,
     conversions,
     costs,
     downloads,
@@ -28,7 +29,7 @@ from bench import (
     stats,
     uploads,
 )
-from bench.measure import Bounded, Comparison, Growth, Result
+from bench.measure import Bounded, Comparison, Growth, Result, Share
 from bench.stage import Stage
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -57,6 +58,7 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "stall-mindspore": stalls.mindspore,
     "vllm": engines.start_up,
     "s3": remote.replica,
+    "codecs": codecs.codecs,
     "cost-ranges": costs.small_ranges,
     "cost-rules": costs.rules_per_expert,
     "experts": experts.crowd,
@@ -102,6 +104,13 @@ def parse_arguments() -> argparse.Namespace:
         default=Path(sys.executable),
         help="a Python with PyTorch and DeepSpeed",
     )
+    add("--zipnn", type=Path, default=Path(sys.executable), help="a Python with ZipNN")
+    add(
+        "--series",
+        type=Path,
+        default=ROOT / "build/series",
+        help="real training saves; if the folder is missing, --torch and transformers make it",
+    )
     add("--chart", type=Path, help="where to write the SVG chart")
     arguments = parser.parse_args()
     for wanted in arguments.rows:
@@ -123,6 +132,8 @@ def show(results: list[Result], chart: Path | None, file: TextIO = sys.stdout) -
         print(report.growth_table(growths), file=file)
     if bounds := [result for result in results if isinstance(result, Bounded)]:
         print(report.bound_table(bounds), file=file)
+    if shares := [result for result in results if isinstance(result, Share)]:
+        print(report.share_table(shares), file=file)
     if chart and comparisons:
         chart.write_text(report.chart(comparisons))
 
@@ -160,6 +171,8 @@ def main() -> None:
             options.mindspore,
             options.vllm,
             options.torch,
+            options.zipnn,
+            options.series,
             cleanup,
             gigabytes=options.gigabytes * options.scale,
             patience=options.patience,

@@ -83,7 +83,19 @@ class Bounded:
     bound: int
 
 
-Result = Comparison | Growth | Bounded
+@dataclass
+class Share:
+    """Compressed bytes as a share of the plain ones, from 0 to 1."""
+
+    work: str
+    ours: float
+    most: float
+    peers: dict[str, float]
+    most_of_peers: float | None = None  # The target for our bytes over each peer's.
+    note: str = ""
+
+
+Result = Comparison | Growth | Bounded | Share
 MEMORY = "anonymous memory"
 MEMORY_LIMIT = 256 << 20
 

@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Sequence
 from html import escape
 
-from bench.measure import MEMORY, MEMORY_LIMIT, Bounded, Comparison, Growth, Sample, stated
+from bench.measure import MEMORY, MEMORY_LIMIT, Bounded, Comparison, Growth, Sample, Share, stated
 
 
 def _number(value: float) -> str:
@@ -94,6 +94,26 @@ def bound_table(results: Sequence[Bounded]) -> str:
         for result in results
     ]
     return _table(["work", "memory", "bound", "time", "CPU time"], rows)
+
+
+def _share_row(result: Share) -> list[str]:
+    def beside(peer: str, share: float) -> str:
+        ratio, most = round(result.ours / share, 2), result.most_of_peers
+        target = "" if most is None else stated(f", target {most:g}", ratio <= most)
+        return f"{peer} {_number(share * 100)}% ({ratio:.2f}{target})"
+
+    return [
+        result.work,
+        f"**{_number(result.ours * 100)}%**",
+        stated(f"{result.most * 100:g}%", result.ours <= result.most),
+        "; ".join(beside(*peer) for peer in result.peers.items()),
+        result.note,
+    ]
+
+
+def share_table(results: Sequence[Share]) -> str:
+    head = ["compressed", "size", "target", "peers (ckptd's bytes over theirs)", "note"]
+    return _table(head, [_share_row(result) for result in results])
 
 
 def _growth_rows(result: Growth) -> Iterator[list[str]]:

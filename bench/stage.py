@@ -25,6 +25,8 @@ class Stage:
     mindspore: Path  # A Python that has MindSpore.
     vllm: Path  # A Python that has vLLM.
     torch: Path  # A Python that has PyTorch, safetensors and DeepSpeed.
+    zipnn: Path  # A Python that has ZipNN.
+    series: Path  # The saves of series.py.
     cleanup: ExitStack
     gigabytes: float  # Of the model, with the scale applied.
     patience: float  # Seconds after which a slow row begins no further round.
