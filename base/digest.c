@@ -74,6 +74,49 @@ uint64_t checksum_of(const void *data, size_t size)
     return XXH3_64bits_dispatch ? XXH3_64bits_dispatch(data, size) : XXH3_64bits(data, size);
 }
 
+extern XXH_errorcode XXH3_128bits_update_dispatch(XXH3_state_t *state, const void *data,
+                                                  size_t size) __attribute__((weak));
+
+static XXH3_state_t *state_of(struct wide_hasher *hasher)
+{
+    return (XXH3_state_t *)(void *)hasher;
+}
+
+int wide_hasher_new(struct wide_hasher **out, struct error *err)
+{
+    XXH3_state_t *state = XXH3_createState();
+
+    if (!state)
+        return error_no_memory(err);
+    XXH3_128bits_reset(state);
+    *out = (struct wide_hasher *)(void *)state;
+    return 0;
+}
+
+void wide_hasher_add(struct wide_hasher *hasher, const void *data, size_t size)
+{
+    if (XXH3_128bits_update_dispatch)
+        XXH3_128bits_update_dispatch(state_of(hasher), data, size);
+    else
+        XXH3_128bits_update(state_of(hasher), data, size);
+}
+
+struct wide_checksum wide_hasher_finish(struct wide_hasher *hasher)
+{
+    XXH128_canonical_t canonical;
+    struct wide_checksum checksum;
+
+    XXH128_canonicalFromHash(&canonical, XXH3_128bits_digest(state_of(hasher)));
+    memcpy(checksum.bytes, canonical.digest, sizeof checksum.bytes);
+    return checksum;
+}
+
+void wide_hasher_free(struct wide_hasher *hasher)
+{
+    if (hasher)
+        XXH3_freeState(state_of(hasher));
+}
+
 void hex_encode(const void *data, size_t size, char *out)
 {
     static const char DIGITS[] = "0123456789abcdef";

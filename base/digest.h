@@ -32,6 +32,19 @@ void digest_to_hex(const struct digest *digest, char hex[DIGEST_HEX_SIZE]);
 
 uint64_t checksum_of(const void *data, size_t size);
 
+/* XXH3's 128 bits, in the order in which `xxh128sum` prints them. */
+struct wide_checksum {
+    uint8_t bytes[16];
+};
+
+/* A running wide checksum. The caller ends *out with wide_hasher_free, which accepts NULL. */
+struct wide_hasher;
+
+int wide_hasher_new(struct wide_hasher **out, struct error *err);
+void wide_hasher_add(struct wide_hasher *hasher, const void *data, size_t size);
+struct wide_checksum wide_hasher_finish(struct wide_hasher *hasher);
+void wide_hasher_free(struct wide_hasher *hasher);
+
 /* Writes 2 * size lower-case digits and a NUL. */
 void hex_encode(const void *data, size_t size, char *out);
 /* Reads exactly 2 * size digits of either case, which must end the string. */

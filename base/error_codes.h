@@ -27,6 +27,7 @@
     X(CONFLICT, "conflict", CONFLICT)                                   \
     X(ALREADY_COMMITTED, "already_committed", CONFLICT)                 \
     X(ATTEMPT_REQUIRED, "attempt_required", CONFLICT)                   \
+    X(BAD_BASE, "bad_base", CONFLICT)                                   \
     X(BAD_STRATEGY, "bad_strategy", CONFLICT)                           \
     X(CANNOT_RESUME, "cannot_resume", CONFLICT)                         \
     X(CONFIG_AMBIGUOUS, "config_ambiguous", CONFLICT)                   \

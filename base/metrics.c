@@ -11,6 +11,8 @@ static const struct {
                                     "Uploaded bytes that were new to the store."},
     [COUNTER_BLOB_BYTES_MATCHED] = {"ckptd_blob_deduplicated_bytes_total",
                                     "Uploaded bytes that the store already held."},
+    [COUNTER_BASE_BYTES] = {"ckptd_upload_base_bytes_total",
+                            "Bytes of uploads that were taken from a base and not sent."},
     [COUNTER_BLOBS_DAMAGED] = {"ckptd_blobs_damaged_total", "Blobs found missing or damaged."},
     [COUNTER_COMMITS] = {"ckptd_commits_total", "Versions committed."},
     [COUNTER_VERSIONS_RETIRED] = {"ckptd_versions_retired_total", "Versions deleted by retention."},

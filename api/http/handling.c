@@ -3,11 +3,6 @@
 #include "api/http/send.h"
 #include "checkpoint/store.h"
 
-static bool is_abandoned(const void *req)
-{
-    return http_request_is_abandoned(req);
-}
-
 static int handle(struct http_request *req, struct error *err)
 {
     return req->route->handle(req, err) < 0 ? -1 : send_read_first_block(req, err);
@@ -31,7 +26,7 @@ int handling_run(struct http_request *req, struct error *err)
         return handle(req, err);
     req->account = (struct account){.budget = req->store->budget,
                                     .hurries = http_request_is_hub_lookup(req),
-                                    .watch = {is_abandoned, req}};
+                                    .watch = http_request_watch(req)};
     req->account.turn.holds = req->body_charge;
     return account_run(&req->account, handle_afresh, req, err);
 }

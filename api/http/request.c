@@ -107,6 +107,16 @@ bool http_request_is_abandoned(const struct http_request *req)
     return connection_is_gone(req->connection);
 }
 
+static bool is_abandoned(const void *req)
+{
+    return http_request_is_abandoned(req);
+}
+
+struct account_watch http_request_watch(const struct http_request *req)
+{
+    return (struct account_watch){is_abandoned, req};
+}
+
 struct bytes http_request_body(const struct http_request *req)
 {
     return (struct bytes){(const uint8_t *)buffer_text(&req->body), req->body.size};

@@ -82,6 +82,8 @@ bool http_request_is_hub_lookup(const struct http_request *req);
  * request lasts, at the cost of one system call. A client that has closed only its sending side
  * counts as gone, since TCP does not tell the two apart. */
 bool http_request_is_abandoned(const struct http_request *req);
+/* The same question, for work in the layers below. */
+struct account_watch http_request_watch(const struct http_request *req);
 struct bytes http_request_body(const struct http_request *req);
 /* For a route that streams its body, in place of a reply. Takes over the sink. Returns 0. */
 int http_request_receive(struct http_request *req, struct http_sink sink);

@@ -1,10 +1,14 @@
-/* Uploading files and whole versions, taking a file out again, and commit. */
+/* Uploading files and whole versions, taking a file out again, and commit; and the digests that
+ * tell a client what it need not upload. */
 #include <string.h>
 
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
 #include "api/routes/upload_headers.h"
+#include "base/checked.h"
 #include "checkpoint/commit/commit.h"
+#include "checkpoint/names.h"
+#include "checkpoint/report/report.h"
 #include "checkpoint/upload/upload.h"
 
 /* An upload with everything that it borrows. It lives in the request's arena. */
@@ -15,7 +19,20 @@ struct receiving {
     struct commit_options commit;
     struct digest content_digest, file_digest;
     uint8_t key[VIEW_KEY_MAX];
+    struct view_other base;
 };
+
+/* Whether the parameter is about the body, and so is none of commit's. */
+static bool is_about_body(const char *name)
+{
+    static const char *const NAMES[] = {"rank", "ignore_crc", "delta", "bytes", "base"};
+
+    for (size_t i = 0; i < COUNT_OF(NAMES); i++) {
+        if (strcmp(name, NAMES[i]) == 0)
+            return true;
+    }
+    return false;
+}
 
 static int read_commit_options(const struct http_request *req, struct commit_options *options,
                                struct error *err)
@@ -23,7 +40,7 @@ static int read_commit_options(const struct http_request *req, struct commit_opt
     for (size_t i = 0; i < req->query.count; i++) {
         const struct http_pair *pair = &req->query.items[i];
 
-        if (strcmp(pair->name, "rank") != 0 && strcmp(pair->name, "ignore_crc") != 0 &&
+        if (!is_about_body(pair->name) &&
             commit_options_set(options, pair->name, pair->value, err) < 0)
             return -1;
     }
@@ -44,6 +61,30 @@ static int read_key(const struct http_request *req, struct receiving *receiving,
     return 0;
 }
 
+/* The right to the base is judged by its name alone, so a refusal tells nothing about it. */
+static int read_delta(const struct http_request *req, struct receiving *receiving,
+                      struct error *err)
+{
+    const char *base = http_request_parameter(req, "base");
+    struct upload_request *request = &receiving->request;
+    bool has_bytes = http_request_parameter(req, "bytes") != NULL;
+
+    if (http_request_flag(req, "delta", &request->is_delta, err) < 0 ||
+        http_request_number(req, "bytes", 0, INT64_MAX, &request->delta_bytes, err) < 0)
+        return -1;
+    if (request->is_delta != has_bytes || (base && !request->is_delta))
+        return error_set(err, ERROR_BAD_REQUEST,
+                         "a body that is a delta needs delta=true and bytes=, the size of the "
+                         "file; any other body takes neither those nor base=");
+    if (!base)
+        return 0;
+    if (names_parse_run_version(base, receiving->base.run, receiving->base.reference, err) < 0)
+        return error_wrap(err, "base=%.200s", base);
+    request->base_run = receiving->base.run;
+    request->base_reference = receiving->base.reference;
+    return grant_require_run(&req->grant, request->base_run, err);
+}
+
 static int read_request(const struct http_request *req, struct receiving *receiving,
                         struct error *err)
 {
@@ -62,6 +103,7 @@ static int read_request(const struct http_request *req, struct receiving *receiv
         .file_digest = file_digest ? &receiving->file_digest : NULL,
         .has_rank = http_request_parameter(req, "rank") != NULL,
         .has_range = range != NULL,
+        .watch = http_request_watch(req),
     };
     if (!request->path) {
         if (read_commit_options(req, &receiving->commit, err) < 0)
@@ -77,7 +119,7 @@ static int read_request(const struct http_request *req, struct receiving *receiv
          upload_parse_digest("Repr-Digest", file_digest, &receiving->file_digest, err) < 0) ||
         (range && upload_parse_range(range, &request->range_start, &request->range_total, err) < 0))
         return -1;
-    return read_key(req, receiving, err);
+    return read_delta(req, receiving, err) < 0 ? -1 : read_key(req, receiving, err);
 }
 
 /* Takes over `members`, which may be NULL, and fails. */
@@ -153,6 +195,22 @@ static int put_upload(struct http_request *req, struct error *err)
     return 0;
 }
 
+/* Unlike a download, this does not make retention spare the version: nobody will be back for it. */
+static int get_digests(struct http_request *req, struct error *err)
+{
+    struct version *version = NULL;
+    json_t *body = NULL;
+    int rc = -1;
+
+    if (version_open(req->store, req->run, http_request_capture(req, "version"), NULL, &version,
+                     err) == 0 &&
+        route_name_version(req, version->row.name, version->row.id, err) == 0 &&
+        report_file_digests(version, http_request_capture(req, "path"), &body, err) == 0)
+        rc = http_reply_json(req, 200, body, err);
+    version_close(version);
+    return rc;
+}
+
 static int delete_file(struct http_request *req, struct error *err)
 {
     if (upload_delete_file(req->store, req->run, http_request_capture(req, "version"),
@@ -180,12 +238,14 @@ static int post_commit(struct http_request *req, struct error *err)
 }
 
 #define COMMIT "layout ranks allow_missing* allow* files attempt replace dry_run"
+#define BODY " rank ignore_crc delta bytes base"
 
 const struct http_route upload_routes[] = {
-    {"PUT", VERSION_PATH, put_upload, COMMIT " rank ignore_crc", .scope = SCOPE_WRITE,
-     .load = LOAD_UPLOAD, .flags = ROUTE_STREAMS_BODY | ROUTE_CONDITIONAL},
-    {"PUT", VERSION_PATH "/files/{path*}", put_upload, "attempt rank ignore_crc",
-     .scope = SCOPE_WRITE, .load = LOAD_UPLOAD, .flags = ROUTE_STREAMS_BODY},
+    {"PUT", VERSION_PATH, put_upload, COMMIT BODY, .scope = SCOPE_WRITE, .load = LOAD_UPLOAD,
+     .flags = ROUTE_STREAMS_BODY | ROUTE_CONDITIONAL},
+    {"PUT", VERSION_PATH "/files/{path*}", put_upload, "attempt" BODY, .scope = SCOPE_WRITE,
+     .load = LOAD_UPLOAD, .flags = ROUTE_STREAMS_BODY},
+    {"GET", VERSION_PATH "/digests/{path*}", get_digests, .scope = SCOPE_READ, .load = LOAD_WORK},
     {"DELETE", VERSION_PATH "/files/{path*}", delete_file, "attempt", .scope = SCOPE_WRITE},
     {"POST", VERSION_PATH "/commit", post_commit, COMMIT " if_latest", .max_body = LIMIT_SMALL_BODY,
      .scope = SCOPE_WRITE, .load = LOAD_WORK, .flags = ROUTE_CONDITIONAL},

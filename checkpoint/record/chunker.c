@@ -1,5 +1,7 @@
 #include "checkpoint/record/chunker.h"
 
+#include <libdeflate.h>
+
 #include "base/checked.h"
 #include "base/mem.h"
 
@@ -11,7 +13,7 @@ enum { SHARED_BLOB_SIZE = 1 << 20, MARK_LANE_SHIFT = 60 };
 
 struct lane_blob {
     size_t number; /* The writer's. */
-    uint32_t size;
+    uint32_t size, head_crc;
 };
 
 void chunker_release(struct chunker *chunker)
@@ -42,6 +44,21 @@ static uint64_t open_mark(const struct chunker *chunker, enum lane_kind kind)
     return (uint64_t)kind << MARK_LANE_SHIFT | chunker->lanes[kind].count * FILE_BLOB_SIZE;
 }
 
+static uint32_t head_crc_of(const struct buffer *blob)
+{
+    return libdeflate_crc32(0, blob->data, min_u64(blob->size, FILE_HEAD_SIZE));
+}
+
+static int append_data(struct chunker *chunker, const uint8_t *data, size_t size, struct error *err)
+{
+    size_t used = open_size(chunker, LANE_DATA);
+
+    if (used < FILE_HEAD_SIZE)
+        chunker->head_crc = libdeflate_crc32(used > 0 ? chunker->head_crc : 0, data,
+                                             min_u64(size, FILE_HEAD_SIZE - used));
+    return blob_writer_append(chunker->writer, &chunker->buffer, data, size, err);
+}
+
 static int submit_open(struct chunker *chunker, enum lane_kind kind, struct error *err)
 {
     struct lane *lane = &chunker->lanes[kind];
@@ -49,6 +66,7 @@ static int submit_open(struct chunker *chunker, enum lane_kind kind, struct erro
 
     if (blob.size == 0)
         return 0;
+    blob.head_crc = kind == LANE_DATA ? chunker->head_crc : head_crc_of(&lane->open);
     if (mem_reserve(&lane->blobs, &lane->capacity, lane->count + 1, sizeof blob, err) < 0)
         return -1;
     if ((kind == LANE_DATA
@@ -87,7 +105,7 @@ static int add_to_lane(struct chunker *chunker, enum lane_kind kind, struct byte
         size_t used = open_size(chunker, kind), step = min_u64(bytes.size, full - used);
 
         if ((kind == LANE_DATA
-                 ? blob_writer_append(chunker->writer, &chunker->buffer, bytes.data, step, err)
+                 ? append_data(chunker, bytes.data, step, err)
                  : buffer_append(&chunker->lanes[kind].open, bytes.data, step, err)) < 0 ||
             add_run(chunker, open_mark(chunker, kind) + used, step, err) < 0)
             return -1;
@@ -127,8 +145,7 @@ static int unpack_piece(struct chunker *chunker, struct error *err)
     if (chunker->piece_size > 0) {
         size_t start = pack->size - chunker->piece_size;
 
-        if (blob_writer_append(chunker->writer, &chunker->buffer, pack->data + start,
-                               chunker->piece_size, err) < 0)
+        if (append_data(chunker, pack->data + start, chunker->piece_size, err) < 0)
             return -1;
         pack->size = start;
     }
@@ -208,15 +225,18 @@ static int describe_blobs(const struct chunker *chunker, struct file_record *rec
         return -1;
     record->map.blobs = blob;
     record->map.blob_count = count;
+    record->has_head_crcs = count > 0;
     for (const struct lane *lane = chunker->lanes; lane < chunker->lanes + LANE_COUNT; lane++) {
         for (size_t i = 0; i < lane->count; i++, blob++) {
             blob->digest = blob_writer_digest(chunker->writer, lane->blobs[i].number);
             blob->size = lane->blobs[i].size;
+            blob->head_crc = lane->blobs[i].head_crc;
         }
         if (lane->open.size == 0)
             continue;
         blob->digest = digest_of(lane->open.data, lane->open.size);
         blob->size = (uint32_t)lane->open.size;
+        blob->head_crc = head_crc_of(&lane->open);
         if (!(blob->held = arena_copy(&record->arena, lane->open.data, blob->size, err)))
             return -1;
         blob++;

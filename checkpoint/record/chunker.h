@@ -22,6 +22,7 @@ struct chunker {
     struct blob_writer *writer; /* Borrowed. */
     struct lane lanes[LANE_COUNT];
     struct blob_buffer *buffer;
+    uint32_t head_crc;      /* Of the buffer so far. */
     struct file_span *runs; /* Their targets are marks. */
     size_t run_count, run_capacity;
     uint64_t size; /* Of all bytes so far. */

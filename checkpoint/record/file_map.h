@@ -18,12 +18,14 @@
 enum {
     FILE_BLOB_SIZE = 4 << 20,  /* A piece is cut into blobs of this size from its first byte. */
     FILE_PACK_BELOW = 4 << 10, /* Smaller pieces share blobs. */
+    FILE_HEAD_SIZE = 4 << 10,  /* How much of a blob its head_crc covers. */
     FILE_IV_SIZE = 16,
 };
 
 struct file_blob {
     struct digest digest;
     uint32_t size;
+    uint32_t head_crc;   /* Lets a client rule the blob out without hashing all of its own bytes. */
     const uint8_t *held; /* The bytes, if an unfinished upload had not stored them yet. */
 };
 

@@ -61,6 +61,7 @@ struct file_record {
     enum file_kind kind;
     uint64_t bytes; /* Of the file; for an unfinished upload, of its durable start. */
     struct file_map map;
+    bool has_head_crcs; /* Whether its blobs' head_crc is known. */
     size_t piece_count;
     const struct piece *pieces; /* In file order. No two have one name. */
     size_t metadata_count;

@@ -74,13 +74,16 @@ static int decode_blobs(struct decoder *dec)
     size_t count = msg->n_blob_sizes;
     struct file_blob *blobs;
 
-    if (msg->blob_digests.len != count * DIGEST_SIZE || msg->n_held_blobs != msg->n_held_bytes)
+    dec->record->has_head_crcs = msg->n_blob_head_crcs > 0;
+    if (msg->blob_digests.len != count * DIGEST_SIZE || msg->n_held_blobs != msg->n_held_bytes ||
+        (dec->record->has_head_crcs && msg->n_blob_head_crcs != count))
         return damaged(dec, "blob list");
     if (!(blobs = decoder_array(dec, count, sizeof *blobs)))
         return -1;
     for (size_t i = 0; i < count; i++) {
         memcpy(&blobs[i].digest, msg->blob_digests.data + i * DIGEST_SIZE, DIGEST_SIZE);
         blobs[i].size = msg->blob_sizes[i];
+        blobs[i].head_crc = dec->record->has_head_crcs ? msg->blob_head_crcs[i] : 0;
         if (blobs[i].size == 0 || blobs[i].size > FILE_BLOB_SIZE)
             return damaged(dec, "blob size");
     }

@@ -18,8 +18,9 @@ static ProtobufCBinaryData borrow(const void *data, size_t size)
     return (ProtobufCBinaryData){.len = size, .data = (uint8_t *)data};
 }
 
-static int encode_blobs(struct encoder *enc, const struct file_map *map, struct error *err)
+static int encode_blobs(struct encoder *enc, const struct file_record *record, struct error *err)
 {
+    const struct file_map *map = &record->map;
     Record__FileRecord *msg = &enc->message;
     size_t count = map->blob_count, held = 0;
     struct digest *digests;
@@ -28,6 +29,7 @@ static int encode_blobs(struct encoder *enc, const struct file_map *map, struct 
         held += map->blobs[i].held != NULL;
     if (!(digests = arena_alloc(&enc->arena, count, sizeof *digests, err)) ||
         !(msg->blob_sizes = arena_alloc(&enc->arena, count, sizeof(uint32_t), err)) ||
+        !(msg->blob_head_crcs = arena_alloc(&enc->arena, count, sizeof(uint32_t), err)) ||
         !(msg->held_blobs = arena_alloc(&enc->arena, held, sizeof(uint32_t), err)) ||
         !(msg->held_bytes = arena_alloc(&enc->arena, held, sizeof *msg->held_bytes, err)))
         return -1;
@@ -36,6 +38,8 @@ static int encode_blobs(struct encoder *enc, const struct file_map *map, struct 
 
         digests[i] = blob->digest;
         msg->blob_sizes[msg->n_blob_sizes++] = blob->size;
+        if (record->has_head_crcs)
+            msg->blob_head_crcs[msg->n_blob_head_crcs++] = blob->head_crc;
         if (blob->held) {
             msg->held_blobs[msg->n_held_blobs++] = (uint32_t)i;
             msg->held_bytes[msg->n_held_bytes++] = borrow(blob->held, blob->size);
@@ -191,7 +195,7 @@ static int encode_message(struct encoder *enc, const struct file_record *record,
     msg->has_pickle_offset = msg->has_pickle_size = record->pickle_size > 0;
     msg->pickle_offset = record->pickle_offset;
     msg->pickle_size = record->pickle_size;
-    if (encode_blobs(enc, &record->map, err) < 0 || encode_pieces(enc, record, err) < 0 ||
+    if (encode_blobs(enc, record, err) < 0 || encode_pieces(enc, record, err) < 0 ||
         encode_views(enc, record, err) < 0 ||
         encode_spans(arena, record->runs, record->run_count, &msg->run_addresses, &msg->run_sizes,
                      err) < 0 ||

@@ -44,4 +44,8 @@ int report_stats(struct version *version, const struct view_request *request, st
 int report_diff(struct version *version, const struct view_request *request, json_t **out,
                 struct error *err);
 
+/* {"id", "path", "bytes", "parts": [{"offset", "bytes", "sha256", "head_crc32"}]} for a file of a
+ * committed version, from its record alone. An encrypted file has no parts. */
+int report_file_digests(struct version *version, const char *path, json_t **out, struct error *err);
+
 #endif

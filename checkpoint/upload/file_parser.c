@@ -249,8 +249,8 @@ int file_parser_feed(struct file_parser *file_parser, struct bytes input, struct
 }
 
 int file_parser_replay(struct file_parser *file_parser, struct store *store,
-                       const struct file_record *record, uint64_t size, struct hasher *hasher,
-                       struct error *err)
+                       const struct file_record *record, uint64_t size,
+                       struct replay_observer observer, struct error *err)
 {
     uint8_t *block = mem_resize(NULL, REPLAY_BLOCK, 1, err);
     struct file_reader reader;
@@ -264,8 +264,8 @@ int file_parser_replay(struct file_parser *file_parser, struct store *store,
             rc = name_file(file_parser, err);
         else
             rc = file_parser_feed(file_parser, (struct bytes){block, step}, err);
-        if (rc == 0 && hasher)
-            hasher_add(hasher, block, step);
+        if (rc == 0 && observer.see)
+            observer.see(observer.context, (struct bytes){block, step});
     }
     file_reader_release(&reader);
     free(block);

@@ -25,6 +25,12 @@ struct file_target {
     int64_t repeats;
 };
 
+/* Is shown the stored bytes that an upload continues. */
+struct replay_observer {
+    void *context;
+    void (*see)(void *context, struct bytes bytes);
+};
+
 /* Everything is borrowed. The request gives the key and ignore_crc. Its tables are charged to the
  * store's budget until file_parser_free, which accepts NULL. */
 int file_parser_new(struct store *store, const struct upload_request *request,
@@ -33,10 +39,10 @@ void file_parser_free(struct file_parser *file_parser);
 
 /* After a failure only file_parser_free is allowed. */
 int file_parser_feed(struct file_parser *file_parser, struct bytes input, struct error *err);
-/* Feeds the first `size` bytes of a stored file, and adds them to `hasher` unless it is NULL. */
+/* Feeds the first `size` bytes of a stored file. */
 int file_parser_replay(struct file_parser *file_parser, struct store *store,
-                       const struct file_record *record, uint64_t size, struct hasher *hasher,
-                       struct error *err);
+                       const struct file_record *record, uint64_t size,
+                       struct replay_observer observer, struct error *err);
 /* As record_builder_snapshot. *out is NULL while too little has arrived to be stored. */
 int file_parser_snapshot(struct file_parser *file_parser, bool last, struct file_record **out,
                          struct error *err);

@@ -9,7 +9,6 @@
 #include "base/mem.h"
 #include "checkpoint/catalog/cleanup_queue.h"
 #include "checkpoint/record/file_reader.h"
-#include "checkpoint/upload/file_parser.h"
 
 /* To be resumable, an upload records how much of it is durable, and must first wait for all its
  * blobs to be stored. So it does that seldom: each time its size has doubled, but within these
@@ -79,14 +78,14 @@ static bool save_is_due(const struct file_upload *upload)
 }
 
 static int replay_start(struct file_upload *upload, const struct buffer *encoded,
-                        struct hasher *hasher, struct error *err)
+                        struct replay_observer observer, struct error *err)
 {
     if (file_record_decode((struct bytes){encoded->data, encoded->size}, &upload->start, err) < 0)
         return -1;
     if (upload->start->bytes < upload->saved)
         return error_set(err, ERROR_DAMAGED, "its record is shorter than the index says");
     return file_parser_replay(upload->file_parser, upload->store, upload->start, upload->position,
-                              hasher, err);
+                              observer, err);
 }
 
 static int discard_start(struct file_upload *upload, const char *reason, struct error *err)
@@ -131,7 +130,8 @@ static int refuse_range(uint64_t received, struct upload_result *result, struct 
 }
 
 static int open_upload(struct file_upload *upload, struct buffer *start,
-                       struct hasher *start_hasher, struct upload_result *result, struct error *err)
+                       struct replay_observer observer, struct upload_result *result,
+                       struct error *err)
 {
     const struct upload_request *request = upload->request;
     struct upload_target target = {
@@ -142,7 +142,7 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
         .path = request->path,
         .bytes = upload->total,
         .start = upload->position,
-        .vouched = request->file_digest != NULL,
+        .vouched = request->file_digest != NULL || request->is_delta,
     };
     uint64_t stored;
     int64_t rank;
@@ -162,14 +162,14 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
                                              upload->rows.repeat ? upload->rows.version : 0},
                         &upload->file_parser, err) < 0)
         return -1;
-    if (upload->position == 0 || replay_start(upload, start, start_hasher, err) == 0)
+    if (upload->position == 0 || replay_start(upload, start, observer, err) == 0)
         return 0;
     discard_if_damaged(upload, err);
     return err->code == CODE_CANNOT_RESUME ? refuse_range(0, result, err) : -1;
 }
 
 int file_upload_begin(struct store *store, const struct upload_request *request,
-                      struct hasher *start_hasher, struct file_upload **out,
+                      struct replay_observer observer, struct file_upload **out,
                       struct upload_result *result, struct error *err)
 {
     struct file_upload *upload = mem_alloc(1, sizeof *upload, err);
@@ -185,7 +185,7 @@ int file_upload_begin(struct store *store, const struct upload_request *request,
     upload->tried = upload->position;
     file_reader_init(&upload->start_reader, store, (struct bytes){0});
     upload->tried_at = clock_steady_us();
-    rc = open_upload(upload, &start, start_hasher, result, err);
+    rc = open_upload(upload, &start, observer, result, err);
     buffer_release(&start);
     if (rc < 0) {
         file_upload_close(upload, err->kind);

@@ -3,14 +3,15 @@
 #ifndef CHECKPOINT_UPLOAD_FILE_UPLOAD_H
 #define CHECKPOINT_UPLOAD_FILE_UPLOAD_H
 
+#include "checkpoint/upload/file_parser.h"
 #include "checkpoint/upload/upload.h"
 
 struct file_upload;
 
 /* The request is borrowed, and was checked.
- * `start_hasher`, unless it is NULL, gets the stored bytes that come before the body. */
+ * The observer gets the stored bytes that come before the body. */
 int file_upload_begin(struct store *store, const struct upload_request *request,
-                      struct hasher *start_hasher, struct file_upload **out,
+                      struct replay_observer observer, struct file_upload **out,
                       struct upload_result *result, struct error *err);
 int file_upload_feed(struct file_upload *upload, struct bytes input, struct error *err);
 int file_upload_finish(struct file_upload *upload, struct upload_result *result, struct error *err);

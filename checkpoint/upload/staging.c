@@ -268,7 +268,7 @@ int staging_link(struct staging *staging, const char *path, const char *target, 
         rc = begin_member(staging, file.member, err);
         if (rc == 0)
             rc = file_parser_replay(staging->file_parser, staging->store, file.record,
-                                    file.record->bytes, NULL, err);
+                                    file.record->bytes, (struct replay_observer){0}, err);
         file_record_free(file.record);
         return rc < 0 ? -1 : staging_end_file(staging, err);
     }

@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "checkpoint/commit/commit.h"
 #include "checkpoint/names.h"
+#include "checkpoint/upload/delta_decoder.h"
 #include "checkpoint/upload/file_upload.h"
 #include "checkpoint/upload/version_upload.h"
 #include "storage/index/uploads.h"
@@ -18,7 +19,8 @@ struct upload {
     /* One of these, until the upload is over. */
     struct file_upload *file;
     struct version_upload *version;
-    uint64_t fed;
+    struct delta_decoder *delta; /* NULL unless the body is one. */
+    uint64_t fed; /* Bytes of the file, which request.length counts too once it was checked. */
     struct hasher body_hasher, file_hasher;
 };
 
@@ -43,6 +45,17 @@ static int check_range(struct upload_request *request, struct error *err)
                          "only an upload to files/PATH can be continued; send a whole version "
                          "from its first byte");
     request->length = (int64_t)size;
+    return 0;
+}
+
+/* From here on the request's length is that of the bytes which the delta stands for. */
+static int check_delta(struct upload_request *request, struct error *err)
+{
+    if (request->delta_bytes > INT64_MAX ||
+        (request->has_range && request->range_total != request->delta_bytes))
+        return error_set(err, ERROR_BAD_REQUEST,
+                         "bytes= must be the size of the whole file, as Content-Range states it");
+    request->length = request->has_range ? -1 : (int64_t)request->delta_bytes;
     return 0;
 }
 
@@ -71,9 +84,66 @@ static int check_request(struct upload *upload, struct error *err)
     if (request->has_rank && request->rank >= LIMIT_RANKS)
         return error_set(err, ERROR_TOO_LARGE, "rank=%" PRIu64 " is past the last of %d ranks",
                          request->rank, LIMIT_RANKS);
-    if (check_names(request->version, request->attempt, err) < 0)
+    if (check_names(request->version, request->attempt, err) < 0 ||
+        (request->is_delta && check_delta(request, err) < 0))
         return -1;
     return request->has_range ? check_range(request, err) : 0;
+}
+
+static void end_upload(struct upload *upload, enum error_kind failure)
+{
+    file_upload_close(upload->file, failure);
+    version_upload_close(upload->version);
+    delta_decoder_free(upload->delta);
+    upload->file = NULL;
+    upload->version = NULL;
+    upload->delta = NULL;
+}
+
+static int refuse_length(const struct upload *upload, struct error *err)
+{
+    return error_set(err, ERROR_BAD_REQUEST, "%s is %s than the %" PRId64 " bytes that its %s",
+                     upload->delta ? "what the delta describes" : "the body",
+                     upload->fed > (uint64_t)upload->request.length ? "longer" : "shorter",
+                     upload->request.length, upload->delta ? "request states" : "headers state");
+}
+
+static void see_start(void *context, struct bytes bytes)
+{
+    struct upload *upload = context;
+
+    if (upload->request.file_digest)
+        hasher_add(&upload->file_hasher, bytes.data, bytes.size);
+    if (upload->delta)
+        delta_decoder_add_start(upload->delta, bytes);
+}
+
+static int take(void *context, struct bytes input, struct error *err)
+{
+    struct upload *upload = context;
+
+    upload->fed += input.size;
+    if (upload->request.file_digest)
+        hasher_add(&upload->file_hasher, input.data, input.size);
+    if (upload->request.length >= 0 && upload->fed > (uint64_t)upload->request.length)
+        return refuse_length(upload, err);
+    return upload->file ? file_upload_feed(upload->file, input, err)
+                        : version_upload_feed(upload->version, input, err);
+}
+
+/* The base comes first, so that one that is gone leaves no open version behind. */
+static int open_upload(struct upload *upload, struct store *store, struct upload_result *result,
+                       struct error *err)
+{
+    const struct upload_request *request = &upload->request;
+
+    if (request->is_delta &&
+        delta_decoder_new(store, request, take, upload, &upload->delta, err) < 0)
+        return -1;
+    if (!request->path)
+        return version_upload_begin(store, request, &upload->version, err);
+    return file_upload_begin(store, request, (struct replay_observer){upload, see_start},
+                             &upload->file, result, err);
 }
 
 int upload_begin(struct store *store, const struct upload_request *request, struct upload **out,
@@ -86,33 +156,12 @@ int upload_begin(struct store *store, const struct upload_request *request, stru
     upload->request = *request;
     hasher_init(&upload->body_hasher);
     hasher_init(&upload->file_hasher);
-    if (check_request(upload, err) < 0 ||
-        (request->path
-             ? file_upload_begin(store, &upload->request,
-                                 request->file_digest ? &upload->file_hasher : NULL, &upload->file,
-                                 result, err)
-             : version_upload_begin(store, &upload->request, &upload->version, err)) < 0) {
-        free(upload);
+    if (check_request(upload, err) < 0 || open_upload(upload, store, result, err) < 0) {
+        upload_close(upload);
         return -1;
     }
     *out = upload;
     return 0;
-}
-
-static void end_upload(struct upload *upload, enum error_kind failure)
-{
-    file_upload_close(upload->file, failure);
-    version_upload_close(upload->version);
-    upload->file = NULL;
-    upload->version = NULL;
-}
-
-static int refuse_length(const struct upload *upload, struct error *err)
-{
-    return error_set(err, ERROR_BAD_REQUEST,
-                     "the body is %s than the %" PRId64 " bytes that its headers state",
-                     upload->fed > (uint64_t)upload->request.length ? "longer" : "shorter",
-                     upload->request.length);
 }
 
 int upload_feed(struct upload *upload, const void *data, size_t size, struct error *err)
@@ -123,17 +172,9 @@ int upload_feed(struct upload *upload, const void *data, size_t size, struct err
     assert(upload->file || upload->version);
     if (size == 0)
         return 0;
-    upload->fed += size;
     if (upload->request.content_digest)
         hasher_add(&upload->body_hasher, data, size);
-    if (upload->request.file_digest)
-        hasher_add(&upload->file_hasher, data, size);
-    if (upload->request.length >= 0 && upload->fed > (uint64_t)upload->request.length)
-        rc = refuse_length(upload, err);
-    else if (upload->file)
-        rc = file_upload_feed(upload->file, input, err);
-    else
-        rc = version_upload_feed(upload->version, input, err);
+    rc = upload->delta ? delta_decoder_feed(upload->delta, input, err) : take(upload, input, err);
     if (rc < 0)
         end_upload(upload, err->kind);
     return rc;
@@ -158,6 +199,8 @@ static int check_body(struct upload *upload, struct error *err)
 {
     const struct upload_request *request = &upload->request;
 
+    if (upload->delta && delta_decoder_finish(upload->delta, err) < 0)
+        return -1;
     if (request->length >= 0 && upload->fed != (uint64_t)request->length)
         return refuse_length(upload, err);
     if (check_digest(upload, &upload->body_hasher, request->content_digest, "Content-Digest", err) <

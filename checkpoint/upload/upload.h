@@ -5,6 +5,7 @@
  * 3. A refused upload leaves nothing behind. One that is cut off leaves its durable start, if it
  *    is a single file of known length.
  * 4. A request that continues a file must agree with every stored byte that it sends again.
+ * 5. A body that is a delta is turned into the file's bytes first, so every other check sees those.
  *
  * One thread uses an upload at a time. Every call may block on the disk. */
 #ifndef CHECKPOINT_UPLOAD_UPLOAD_H
@@ -14,6 +15,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "base/account.h"
 #include "base/buffer.h"
 #include "base/digest.h"
 #include "checkpoint/store.h"
@@ -38,6 +40,12 @@ struct upload_request {
 
     bool has_range; /* The body is bytes [range_start, range_total) of the file at `path`. */
     uint64_t range_start, range_total;
+
+    bool is_delta;
+    uint64_t delta_bytes; /* Of the whole file that the delta describes. */
+    /* The version that the delta takes bytes from, which the caller may read; or both NULL. */
+    const char *base_run, *base_reference;
+    struct account_watch watch; /* Asked while the base is read. */
 
     /* For a whole version only. */
     const struct commit_options *commit;

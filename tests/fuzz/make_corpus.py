@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from support import cipher, ckpt, records, st, torch_files
+from support import cipher, ckpt, deltas, records, st, torch_files
 from support.server import Server
 from support.tensors import patterned
 
@@ -149,9 +149,15 @@ def name_map_seeds():
     }
 
 
+def delta_seeds():
+    taken = deltas.file("model.ckpt") + deltas.copy(8, 4096)
+    changed = deltas.change(64, 2048, 2, bytes([0, 255, 7]), b"abcd")
+    return {"every_instruction": deltas.literal(b"new") + taken + changed + deltas.end(b"")}
+
+
 def main():
     containers = (ckpt_seeds, safetensors_seeds, encrypted_seeds, tar_seeds, torch_seeds)
-    for make in (*containers, config_seeds, name_map_seeds, record_seeds):
+    for make in (*containers, config_seeds, delta_seeds, name_map_seeds, record_seeds):
         folder = Path(__file__).parent / "corpus" / make.__name__.removesuffix("_seeds")
         folder.mkdir(parents=True, exist_ok=True)
         for name, content in make().items():
