@@ -35,6 +35,7 @@ def main(run: str = "example-rl", versions: str = "20") -> None:
     policy, client = make_policy(), ckptd.Client()
     optimizer = torch.optim.Adam(policy.parameters(), lr=0.01)
     client.set_retention(run, keep_last=2)
+    publisher = client.publisher(run)
 
     for version in range(1, int(versions) + 1):
         for _ in range(STEPS_PER_VERSION):
@@ -45,7 +46,7 @@ def main(run: str = "example-rl", versions: str = "20") -> None:
             optimizer.zero_grad()
         weights = {name: value.bfloat16() for name, value in policy.state_dict().items()}
         name = f"step-{version * STEPS_PER_VERSION}"
-        client.push(weights, f"{run}/{name}", metadata={"last": version == int(versions)})
+        publisher.publish(name, weights, metadata={"last": version == int(versions)})
         print(f"published {name}", flush=True)
 
 

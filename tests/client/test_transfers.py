@@ -52,7 +52,7 @@ def test_bytes_changed_before_a_break_are_sent_again(server, relay, monkeypatch)
 
     monkeypatch.setattr("ckptd.transport.Backoff.pause_or_raise", pause)
     relay.faults["up"] = [(5 * MIB, "flip"), (21 * MIB, "cut")]
-    ckptd.Client(relay.url).push(MODEL, "r/v")
+    ckptd.Client(relay.url).push(MODEL, "r/v", base=None)
     assert not relay.faults["up"]
     assert_identical(server.weights("r/v"), MODEL)
     # The server refused the joined file, so no other rank could have committed it.

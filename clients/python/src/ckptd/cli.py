@@ -82,6 +82,14 @@ def build_parser() -> argparse.ArgumentParser:
     sub = command("push", "upload a file or folder and commit it")
     sub.add_argument("path", type=Path, metavar="PATH")
     sub.add_argument("reference", metavar="RUN/VERSION")
+    base = sub.add_mutually_exclusive_group()
+    base.add_argument(
+        "--base",
+        default="latest",
+        metavar="RUN/VERSION",
+        help="leave out the tensors that this version has (the run's latest)",
+    )
+    base.add_argument("--no-base", action="store_true", help="send every byte")
     _add_commit(sub)
     sub = command("pull", "download the uploaded files or, with options, a view", "RUN/VERSION")
     sub.add_argument("folder", type=Path, metavar="DIR")

@@ -11,10 +11,13 @@ from typing import Any
 
 from ckptd import folders, names
 from ckptd.arrays import Framework, RawTensor, from_raw
+from ckptd.bases import SMALLEST_FILE, Base, open_base
+from ckptd.delta import Delta
 from ckptd.download import Download
 from ckptd.errors import NotCommitted, ServerError
 from ckptd.follow import follow
 from ckptd.payload import FilePayload, MemoryPayload, Payload, tensors_payload
+from ckptd.publisher import PATH, Publisher
 from ckptd.pulled import PulledFolder
 from ckptd.slices import Slice, read_slices
 from ckptd.transport import Params, Transport, segment
@@ -25,6 +28,8 @@ PathLike = str | os.PathLike[str]
 
 # Seconds for which one request waits. Proxies often cut a connection that is silent for 60.
 _LONGEST_WAIT = 25
+# In how many of the base's files on either side of its own path a file's tensors are looked for.
+_REACH_OF_PUSH, _REACH_OF_RANK = 64, 2
 
 
 class Client:
@@ -68,14 +73,18 @@ class Client:
         metadata: Json | None = None,
         attempt: str | None = None,
         ignore_crc: bool = False,
+        base: str | None = "latest",
         progress: Progress | None = None,
         **options: Any,
     ) -> Json:
-        """Uploads a file, a folder or a dict of arrays, commits it, and returns the manifest."""
+        """Uploads a file, a folder or a dict of arrays, commits it, and returns the manifest.
+
+        It leaves out the tensors that `base` has: RUN/VERSION, a version of the same run, or None.
+        """
         files: Mapping[str, Payload]
         manifest: Json = {"files": [], "uploads": []}
         if isinstance(source, Mapping):
-            files = {"model.safetensors": tensors_payload(source)}
+            files = {PATH: tensors_payload(source)}
             attempt = attempt or uuid.uuid4().hex
         else:
             files = folders.scan(Path(source))
@@ -87,13 +96,19 @@ class Client:
         wanted = [path for path in files if path not in whole]
         tally = folders.Tally(sum(files[path].size for path in wanted), progress)
         params = {"attempt": attempt, "ignore_crc": ignore_crc or None}
+        known = self._open_base(reference, base, {path: files[path] for path in wanted})
 
         def send(path: str) -> None:
-            upload = self._upload(reference, path, files[path], params, tally.part())
+            delta = known.delta(path, files[path]) if known else None
+            upload = self._upload(reference, path, files[path], params, tally.part(), delta)
             upload.run(upload.resume_point(manifest))
 
         folders.side_by_side(send, wanted, self.jobs)
         return self.commit(reference, metadata=metadata, attempt=attempt, **options)
+
+    def publisher(self, run: str) -> Publisher:
+        """For weights that change a little at a time, as in reinforcement learning."""
+        return Publisher(self, run)
 
     def upload_file(
         self,
@@ -101,23 +116,54 @@ class Client:
         reference: str,
         path: str,
         *,
+        base: str | None = "latest",
         progress: Progress | None = None,
         **options: Any,
     ) -> Json:
-        """Adds one file to an open version. A dict of arrays is sent as safetensors."""
+        """Adds one file to an open version. A dict of arrays is sent as safetensors, and `base` is
+        that of `push`."""
         if isinstance(source, Mapping):
             source = tensors_payload(source)
         elif isinstance(source, bytes):
             source = MemoryPayload([source])
         elif isinstance(source, str | os.PathLike):
             source = FilePayload(Path(source))
-        return self._upload(reference, path, source, options, progress).run()
+        known = self._open_base(reference, base, {path: source}, _REACH_OF_RANK)
+        delta = known.delta(path, source) if known else None
+        return self._upload(reference, path, source, options, progress, delta).run()
+
+    def _open_base(
+        self,
+        reference: str,
+        base: str | None,
+        files: Mapping[str, Payload],
+        reach: int = _REACH_OF_PUSH,
+    ) -> Base | None:
+        if base is None:
+            return None
+        base = base if "/" in base else f"{names.split(reference)[0]}/{base}"
+        paths = [path for path, payload in files.items() if payload.size >= SMALLEST_FILE]
+        return open_base(self._http, base, paths, reach, self.jobs)
 
     def _upload(
-        self, reference: str, path: str, payload: Payload, params: Params, progress: Progress | None
+        self,
+        reference: str,
+        path: str,
+        payload: Payload,
+        params: Params,
+        progress: Progress | None,
+        delta: Delta | None,
     ) -> FileUpload:
         return FileUpload(
-            self._http, reference, path, payload, params, self._headers, self.verify, progress
+            self._http,
+            reference,
+            path,
+            payload,
+            params,
+            self._headers,
+            self.verify,
+            progress,
+            delta,
         )
 
     def commit(self, reference: str, *, metadata: Json | None = None, **options: Any) -> Json:

@@ -43,6 +43,7 @@ def push(client: Client, args: Namespace) -> Result:
     metadata = json.loads(args.metadata) if args.metadata else None
     with progress_bar() as progress:
         options = _given(args, COMMIT_OPTIONS)
+        options["base"] = None if args.no_base else args.base
         manifest = client.push(
             args.path, args.reference, metadata=metadata, progress=progress, **options
         )

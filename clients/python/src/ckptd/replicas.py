@@ -11,10 +11,11 @@ import json
 import math
 import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from ckptd.payload import MemoryPayload, Payload
+from ckptd.spans import JoinedPayload, blocks_between
 
 COMPARISON = ".replicas/comparison.json"
 # Commit takes differing epoch counters for files of two saves, so those get this after their names.
@@ -31,19 +32,10 @@ def digests_path(rank: int) -> str:
     return f".replicas/digests-{rank}.json"
 
 
-def _span(payload: Payload, start: int, end: int) -> Iterator[memoryview]:
-    left = end - start
-    for block in payload.blocks(start) if left > 0 else ():
-        yield block[:left]
-        left -= block.nbytes
-        if left <= 0:
-            return
-
-
 def _read_header(weights: Payload) -> tuple[dict[str, Any], int]:
     """A safetensors file's header, and where its data begins."""
-    end = 8 + int.from_bytes(b"".join(map(bytes, _span(weights, 0, 8))), "little")
-    return json.loads(b"".join(map(bytes, _span(weights, 8, end)))), end
+    end = 8 + int.from_bytes(b"".join(map(bytes, blocks_between(weights, 0, 8))), "little")
+    return json.loads(b"".join(map(bytes, blocks_between(weights, 8, end)))), end
 
 
 def _encode(document: object) -> bytes:
@@ -60,7 +52,7 @@ def list_digests(weights: Payload, slices: Mapping[str, str], statistics: Collec
     for name, which in slices.items():
         entry = header[name]
         digest = hashlib.sha256(_encode([entry["dtype"], entry["shape"]]))
-        for block in _span(weights, *(base + offset for offset in entry["data_offsets"])):
+        for block in blocks_between(weights, *(base + offset for offset in entry["data_offsets"])):
             digest.update(block)
         is_value = math.prod(entry["shape"]) == 1
         kind = "value" if is_value else "statistic" if name in statistics else "array"
@@ -99,7 +91,7 @@ def compare(lists: Iterable[bytes]) -> bytes:
     return _encode({"senders": senders, "differ": sorted(differ)})
 
 
-class Part:
+class Part(JoinedPayload):
     """What one rank sends of its safetensors file. With no comparison, that is every tensor."""
 
     def __init__(
@@ -111,7 +103,7 @@ class Part:
         header, base = _read_header(weights)
         marks = header.pop(_METADATA)
         kept: dict[str, Any] = {_METADATA: {}}
-        self._spans: list[tuple[Payload, int, int]] = []
+        parts: list[tuple[Payload, int, int]] = []
         offset = 0
         for name, entry in header.items():
             if rank not in senders.get(name, [rank]):
@@ -121,15 +113,9 @@ class Part:
             kept[stored] = {**entry, "data_offsets": [offset, offset + end - start]}
             if name in marks:
                 kept[_METADATA][stored] = marks[name]
-            self._spans.append((weights, base + start, base + end))
+            parts.append((weights, base + start, base + end))
             offset += end - start
         text = json.dumps(kept, separators=(",", ":")).encode()
         text += b" " * (-len(text) % 8)
         head = MemoryPayload([len(text).to_bytes(8, "little") + text])
-        self._spans.insert(0, (head, 0, head.size))
-        self.size = head.size + offset
-
-    def blocks(self, start: int = 0) -> Iterator[memoryview]:
-        for payload, first, end in self._spans:
-            yield from _span(payload, first + start, end)
-            start = max(start - (end - first), 0)
+        super().__init__([(head, 0, head.size), *parts])

@@ -1,18 +1,23 @@
 """Sending one file, and continuing it where the server's durable bytes end."""
 
-import hashlib
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
 from typing import Any
 
+import xxhash
+
 from ckptd import names
+from ckptd.delta import Body, Delta
 from ckptd.errors import Error, ServerError
 from ckptd.payload import Payload
-from ckptd.transport import Backoff, Params, Transport, digest_field
+from ckptd.spans import blocks_between
+from ckptd.transport import Backoff, Params, Transport
 
 Progress = Callable[[int, int], None]
 """Gets the bytes done and the bytes in all."""
+
+# The base may not be read, its records do not fit in memory, or its bytes made another file.
+_BLAMES_BASE = {403, 413, 422}
 
 
 def open_manifest(transport: Transport, reference: str, attempt: str | None) -> dict[str, Any]:
@@ -35,32 +40,31 @@ class FileUpload:
     headers: Mapping[str, str]
     verify: bool
     progress: Progress | None = None
+    delta: Delta | None = None
     _sent: int = 0
-
-    @cached_property
-    def _digest(self) -> str:
-        digest = hashlib.sha256()
-        for block in self.payload.blocks():
-            digest.update(block)
-        return digest_field(digest.digest())
+    _hashed: tuple[xxhash.xxh3_128, int] = field(default_factory=lambda: (xxhash.xxh3_128(), 0))
 
     def resume_point(self, manifest: Mapping[str, Any]) -> int:
-        """Without the whole file's digest, the server wants some stored bytes again."""
+        """Without the whole file's checksum, the server wants some stored bytes again."""
         for upload in manifest["uploads"]:
             if upload["path"] == self.path and upload["bytes"] == self.payload.size:
                 return int(upload["stored" if self.verify else "received"])
         return 0
 
     def run(self, start: int = 0) -> dict[str, Any]:
-        """If the server's first `start` bytes turn out to be others, it sends the whole file."""
+        """If the server's first `start` bytes turn out to be others, or the base to be of no use,
+        it sends the whole file."""
         backoff = Backoff(self.transport.retries)
         while True:
             try:
                 return self._send_from(start)
             except Error as error:
-                refused = isinstance(error, ServerError) and error.status == 422
-                if start and (refused or error.code == "cannot_resume"):
+                status = error.status if isinstance(error, ServerError) else None
+                if start and (status == 422 or error.code == "cannot_resume"):
                     start = 0
+                    continue
+                if self.delta and (status in _BLAMES_BASE or error.code == "bad_base"):
+                    self.delta, start = None, 0
                     continue
                 backoff.pause_or_raise(error)
             if self._sent > start:
@@ -81,13 +85,27 @@ class FileUpload:
             if self.progress:
                 self.progress(self._sent, self.payload.size)
 
+    def _checksum_up_to(self, start: int) -> xxhash.xxh3_128:
+        """Tries that get no further read the start only once."""
+        checksum, end = self._hashed
+        if end > start:
+            checksum, end = xxhash.xxh3_128(), 0
+        for block in blocks_between(self.payload, end, start):
+            checksum.update(block)
+        self._hashed = checksum, start
+        return checksum.copy()
+
     def _send_from(self, start: int) -> dict[str, Any]:
         size, self._sent = self.payload.size, start
-        headers = {**self.headers, "Content-Length": str(size - start)}
+        params, length, blocks = self.params, size - start, self._blocks(start)
+        if self.verify or self.delta:
+            base, reuses = (self.delta.base, self.delta.reuses) if self.delta else (None, ())
+            params = {**params, "delta": True, "bytes": size, "base": base}
+            body = Body(reuses, start, size)
+            length, blocks = body.size, body.blocks(blocks, self._checksum_up_to(start))
+        headers = {**self.headers, "Content-Length": str(length)}
         if start:
             headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
-        if self.verify:
-            headers["Repr-Digest" if start else "Content-Digest"] = self._digest
         path = names.file_path(self.reference, self.path)
-        reply = self.transport.open("PUT", path, self.params, headers, self._blocks(start))
+        reply = self.transport.open("PUT", path, params, headers, blocks)
         return self.transport.decode(self.transport.read(reply))

@@ -1,0 +1,140 @@
+"""Finding the bytes of a file that a committed version already has, by the server's digests."""
+
+import bisect
+import hashlib
+import os
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import takewhile
+from typing import Any
+
+from ckptd import names
+from ckptd.delta import Delta, Reuse
+from ckptd.errors import ServerError
+from ckptd.payload import Payload
+from ckptd.spans import Read, Span, reading, safetensors_spans
+from ckptd.transport import Transport, segment
+
+Json = dict[str, Any]
+
+SMALLEST_FILE = 4 << 10
+"""Asking about a smaller file would take about as many bytes as sending it."""
+
+# The server cuts a tensor into blobs of the first size, and gives the CRC-32 of the second.
+_BLOB_SIZE, _HEAD_SIZE = 4 << 20, 4 << 10
+
+
+class Base:
+    """Some files of one version. Threads may share it."""
+
+    def __init__(self, run: str, files: Sequence[Json], jobs: int) -> None:
+        self._reference, self._jobs = f"{run}/{files[0]['id']}", jobs
+        self._files = {file["path"]: file for file in files}
+        self._heads: set[tuple[int, int | None]] = set()
+        self._places: dict[str, tuple[str, int]] = {}
+        for file in files:
+            for part in file["parts"]:
+                self._heads.add((part["bytes"], part.get("head_crc32")))
+                self._places.setdefault(part["sha256"], (file["path"], part["offset"]))
+        self._sizes = {size for size, _ in self._heads}
+
+    def delta(self, path: str, payload: Payload) -> Delta | None:
+        """None if the base has nothing of the file."""
+        if payload.size < SMALLEST_FILE:
+            return None
+        with reading(payload) as read, ThreadPoolExecutor(self._jobs) as pool:
+            spans = self._candidates(path, read, payload.size)
+            likely = sorted(span for span in spans if self._may_have(read, span))
+            shares = [likely[job :: self._jobs] for job in range(self._jobs)]
+            shared = pool.map(lambda share: list(self._look_up(read, share)), shares)
+            found = [reuse for reuses in shared for reuse in reuses]
+        # The server lets a delta take no more bytes than the base has.
+        allowance = sum(file["bytes"] for file in self._files.values())
+        reuses, end = [], 0
+        for reuse in sorted(found, key=lambda reuse: (reuse.start, -reuse.size)):
+            if reuse.start >= end and reuse.size <= allowance:
+                reuses.append(reuse)
+                end, allowance = reuse.start + reuse.size, allowance - reuse.size
+        return Delta(self._reference, reuses) if reuses else None
+
+    def _candidates(self, path: str, read: Read, size: int) -> set[Span]:
+        """A safetensors file says where its tensors are. In any other they are looked for where the
+        base's file has them, counted from its start and from its end."""
+        if tensors := safetensors_spans(read, size):
+            return {
+                Span(tensor.start + done, min(tensor.size - done, _BLOB_SIZE))
+                for tensor in tensors.values()
+                for done in range(0, tensor.size, _BLOB_SIZE)
+            }
+        twin = self._files.get(path) or max(
+            self._files.values(), key=lambda file: _likeness(path, file["path"])
+        )
+        return {
+            Span(part["offset"] + shift, part["bytes"])
+            for part in twin["parts"]
+            for shift in (0, size - twin["bytes"])
+            if 0 <= part["offset"] + shift <= size - part["bytes"]
+        }
+
+    def _may_have(self, read: Read, span: Span) -> bool:
+        """Most bytes that have changed are told by their first few, and are never hashed."""
+        if span.size not in self._sizes:
+            return False
+        if (span.size, None) in self._heads:
+            return True
+        head = b"".join(read(span.start, min(span.size, _HEAD_SIZE)))
+        return (span.size, zlib.crc32(head)) in self._heads
+
+    def _look_up(self, read: Read, spans: Iterable[Span]) -> Iterator[Reuse]:
+        for span in spans:
+            digest = hashlib.sha256()
+            for block in read(span.start, span.size):
+                digest.update(block)
+            if place := self._places.get(digest.hexdigest()):
+                yield Reuse(span.start, span.size, *place)
+
+
+def _likeness(path: str, other: str) -> tuple[bool, int]:
+    same_kind = os.path.splitext(path)[1] == os.path.splitext(other)[1]
+    pairs = zip(path, other, strict=False)
+    return same_kind, len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
+
+
+def _neighbours(paths: Iterable[str], manifest: Json, reach: int) -> list[str]:
+    """The version's files that sort within `reach` places of any of the paths. The last step's file
+    of the same rank is among them, and so are the shards that a tensor may have moved from."""
+    files = sorted(file["path"] for file in manifest["files"] if file["bytes"] >= SMALLEST_FILE)
+    places = {bisect.bisect_left(files, path) for path in paths}
+    return sorted({file for at in places for file in files[max(at - reach, 0) : at + reach]})
+
+
+def _digests(transport: Transport, reference: str, path: str) -> Json | None:
+    try:
+        return transport.json("GET", f"{names.version_path(reference)}/digests/{segment(path)}")
+    except ServerError:
+        return None
+
+
+def open_base(
+    transport: Transport, reference: str, paths: Collection[str], reach: int, jobs: int
+) -> Base | None:
+    """The files of that version that may share bytes with those at `paths`. None if there are none,
+    or if the server refuses for any reason, since the files can always be sent whole."""
+    if not paths:
+        return None
+    run, _ = names.split(reference)
+    # A rank asks for its own file first, and so spares itself the list of all ranks' files.
+    if len(paths) == 1 and (own := _digests(transport, reference, *paths)):
+        return Base(run, [own], jobs)
+    try:
+        manifest = transport.json("GET", names.version_path(reference))
+    except ServerError:
+        return None
+    if not manifest["id"]:
+        return None
+    pinned, wanted = f"{run}/{manifest['id']}", _neighbours(paths, manifest, reach)
+    with ThreadPoolExecutor(jobs) as pool:
+        listed = pool.map(lambda path: _digests(transport, pinned, path), wanted)
+        files = [file for file in listed if file]
+    return Base(run, files, jobs) if files else None

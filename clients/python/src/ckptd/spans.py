@@ -1,0 +1,105 @@
+"""Reading a payload at any place, and finding the tensors of one that is a safetensors file."""
+
+import bisect
+import contextlib
+import itertools
+import json
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from ckptd.errors import Error
+from ckptd.payload import FilePayload, MemoryPayload, Payload
+
+Read = Callable[[int, int], Sequence[bytes | memoryview]]
+"""Gets an offset and a size, and returns those bytes in blocks. Threads may share it."""
+
+_LARGEST_HEADER = 100_000_000
+
+
+class Span(NamedTuple):
+    start: int
+    size: int
+    width: int = 1  # Of its elements, as far as that is 1, 2, 4 or 8 bytes.
+
+
+def blocks_between(payload: Payload, start: int, end: int) -> Iterator[memoryview]:
+    left = end - start
+    for block in payload.blocks(start) if left > 0 else ():
+        yield block[:left]
+        left -= block.nbytes
+        if left <= 0:
+            return
+
+
+class JoinedPayload:
+    """Parts of payloads end to end. Each is given by its payload and its start and end there."""
+
+    def __init__(self, parts: Sequence[tuple[Payload, int, int]]) -> None:
+        self.parts, self.size = parts, sum(end - first for _, first, end in parts)
+
+    def blocks(self, start: int = 0) -> Iterator[memoryview]:
+        for payload, first, end in self.parts:
+            yield from blocks_between(payload, first + start, end)
+            start = max(start - (end - first), 0)
+
+
+def _joined(parts: Sequence[tuple[Read, int, int]]) -> Read:
+    starts = [0, *itertools.accumulate(end - first for _, first, end in parts)]
+
+    def read(start: int, size: int) -> list[bytes | memoryview]:
+        blocks: list[bytes | memoryview] = []
+        at, stop = bisect.bisect_right(starts, start) - 1, min(start + size, starts[-1])
+        while start < stop:
+            source, first, _ = parts[at]
+            step = min(stop, starts[at + 1]) - start
+            blocks += source(first + start - starts[at], step)
+            start, at = start + step, at + 1
+        return blocks
+
+    return read
+
+
+def _in_memory(block: memoryview) -> Read:
+    return lambda start, size: [block[start : start + size]]
+
+
+@contextlib.contextmanager
+def reading(payload: Payload) -> Iterator[Read]:
+    if isinstance(payload, FilePayload):
+        try:
+            with payload._path.open("rb", buffering=0) as file:
+                yield lambda start, size: [os.pread(file.fileno(), size, start)]
+        except OSError as cause:
+            raise Error(f"cannot read {payload._path}: {cause.strerror}") from cause
+    elif isinstance(payload, MemoryPayload):
+        yield _joined([(_in_memory(block), 0, block.nbytes) for block in payload.blocks()])
+    elif isinstance(payload, JoinedPayload):
+        with contextlib.ExitStack() as stack:
+            sources = {source for source, _, _ in payload.parts}
+            reads = {source: stack.enter_context(reading(source)) for source in sources}
+            yield _joined([(reads[source], first, end) for source, first, end in payload.parts])
+    else:
+        yield lambda start, size: list(map(bytes, blocks_between(payload, start, start + size)))
+
+
+def safetensors_spans(read: Read, size: int) -> dict[str | None, Span]:
+    """Each tensor's bytes, and under None the header's. It is empty for a file of another kind,
+    which the server judges."""
+    length = int.from_bytes(b"".join(read(0, 8)), "little")
+    if length > min(size - 8, _LARGEST_HEADER):
+        return {}
+    spans: dict[str | None, Span] = {None: Span(0, 8 + length)}
+    try:
+        for name, entry in json.loads(b"".join(read(8, length))).items():
+            if name == "__metadata__":
+                continue
+            first, end = map(int, entry["data_offsets"])
+            if not 0 <= first <= end <= size - 8 - length:
+                return {}
+            width = math.gcd((end - first) // max(math.prod(map(int, entry["shape"])), 1) or 1, 8)
+            spans[name] = Span(8 + length + first, end - first, width)
+    except (ArithmeticError, AttributeError, KeyError, RecursionError, TypeError, ValueError):
+        return {}
+    return spans
