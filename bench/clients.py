@@ -16,7 +16,7 @@ SOURCE = Path(__file__).resolve().parents[1] / "clients/python/src"
 ENV = {**os.environ, "PYTHONPATH": str(SOURCE)}
 
 
-def _process(command: measure.Command, size: int) -> Sample:
+def run_client(command: measure.Command, size: int) -> Sample:
     """CPU time and memory are the client's own."""
     machine, process = BusyWatch(), subprocess.Popen(command, stdout=subprocess.DEVNULL, env=ENV)
     with MemoryWatch(lambda: measure.proc_number(process.pid, "status", "RssAnon") << 10) as watch:
@@ -28,7 +28,7 @@ def _process(command: measure.Command, size: int) -> Sample:
     return Sample(seconds, size, usage.ru_utime + usage.ru_stime, watch.peak, machine.read())
 
 
-def _ckptctl(url: str, *words: str | Path) -> measure.Command:
+def ckptctl(url: str, *words: str | Path) -> measure.Command:
     return [sys.executable, "-m", "ckptd", "--url", url, *words]
 
 
@@ -38,13 +38,13 @@ def transfers(stage: Stage) -> Iterator[Result]:
 
     def pull(command: measure.Command) -> Sample:
         stage.prepare(stage.ckptd.data)
-        sample = _process(command, size)
+        sample = run_client(command, size)
         for path in folder.iterdir():
             path.unlink()
         return sample
 
     url, view = stage.ckptd.url(""), stage.ckptd.url(f"{LLAMA}/weights.safetensors")
-    ours = _ckptctl(url, "pull", "llama/v1", folder, "--format", "safetensors")
+    ours = ckptctl(url, "pull", "llama/v1", folder, "--format", "safetensors")
     small = pull([*ours, "--layout", "tp8", "--rank", "0"])
     checked, unchecked, curl = measure.interleave(
         stage.rounds,
@@ -55,21 +55,3 @@ def transfers(stage: Stage) -> Iterator[Result]:
     note = f"the client's memory and CPU; {small.memory >> 20} MiB for an eighth of the size"
     yield Comparison("ckptctl pull, unchecked", "curl", 0.7, unchecked, curl, note)
     yield Comparison("ckptctl pull, checked", "curl, unchecked", 0.7, checked, curl)
-
-    with stage.empty_ckptd() as server:
-
-        def push(command: measure.Command) -> Sample:
-            stage.prepare(stage.original)
-            sample = _process(command, size)
-            server.forget("up")
-            return sample
-
-        ours = _ckptctl(server.url(""), "push", stage.original, "up/v1")
-        checked, unchecked, curl = measure.interleave(
-            stage.rounds,
-            lambda: push(ours),
-            lambda: push([*ours, "--no-verify"]),
-            lambda: push([*CURL, "-T", stage.original, server.url("/v1/checkpoints/up/v1")]),
-        )
-    yield Comparison("ckptctl push, unchecked", "curl", 0.7, unchecked, curl)
-    yield Comparison("ckptctl push, with SHA-256", "curl, unchecked", 0.7, checked, curl)

@@ -66,7 +66,7 @@ def _as_bf16(values: NDArray[np.float32]) -> Bits:
     return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 
-def _step() -> tuple[Bits, Bits]:
+def step_of_training() -> tuple[Bits, Bits]:
     """F32 master weights before and after one step, each rounded to BF16."""
     chance, count = np.random.default_rng(0), 8 << 20
     master = chance.standard_normal(count, np.float32) * np.float32(WEIGHT_SPREAD)
@@ -99,7 +99,7 @@ def _check_patch(patch: bytes, model: models.Model, before: Bits, after: Bits) -
 
 
 def patches(stage: Stage) -> Iterator[Result]:
-    (before, after), numbers = _step(), itertools.count()
+    (before, after), numbers = step_of_training(), itertools.count()
     model = [models.Tensor(f"w{n}", before.shape, 0) for n in range(stage.scaled(60))]
     size, path = models.size_of(model), f"{RUN}/new/patch.safetensors?against=followed/old"
     with stage.empty_ckptd() as server:
