@@ -7,13 +7,16 @@ import torch
 import torch.distributed as dist
 import torch.distributed.checkpoint as dcp
 from safetensors.torch import load_file, save_file
+from torch.distributed._shard import sharded_tensor
 from torch.distributed.checkpoint.state_dict import get_state_dict
+from torch.distributed.checkpoint.state_dict_saver import AsyncCheckpointerType
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import ckptd
 from ckptd.torch import StorageReader, StorageWriter
+from support.tensors import patterned
 
 
 def trained_state(seed, steps):
@@ -51,6 +54,20 @@ def save():
     saving = dcp.async_save(state, checkpoint_id="r/async", storage_writer=StorageWriter())
     state["columns"].zero_()
     saving.result()
+
+
+def save_while_training():
+    rank, mesh = dist.get_rank(), init_device_mesh("cpu", (2,))
+    rows, own = distribute_tensor(torch.zeros(5, 3), mesh, [Shard(0)]), torch.zeros(2, 3)
+    shard = sharded_tensor.Shard.from_tensor_and_offsets(own, [2 * rank, 0], rank)
+    state = {"rows": rows, "shards": sharded_tensor.init_from_local_shards([shard], 4, 3)}
+    for step, kind in enumerate([AsyncCheckpointerType.THREAD, AsyncCheckpointerType.PROCESS] * 2):
+        for name, count, local in (("rows", 5, rows.to_local()), ("shards", 4, own)):
+            local.copy_(torch.tensor(patterned(f"{name}{step}", (count, 3))).chunk(2)[rank])
+        writer = StorageWriter(f"r/{step}")
+        saving = dcp.async_save(state, storage_writer=writer, async_checkpointer_type=kind)
+        rows.zero_(), own.zero_()
+        saving.result()
 
 
 def save_files():

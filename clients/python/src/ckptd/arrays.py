@@ -1,7 +1,9 @@
 """Arrays of numpy, PyTorch and MindSpore as plain bytes and back, imported on first use."""
 
+import contextlib
 import importlib
-from collections.abc import Sequence
+import mmap
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -73,22 +75,58 @@ def _from_numpy(value: Any, copy: bool) -> RawTensor:
     return RawTensor(dtype, array.shape, memoryview(array.reshape(-1).view("u1")))
 
 
-def _from_torch(tensor: Any, copy: bool) -> RawTensor:
-    torch = importlib.import_module("torch")
-    name = str(tensor.dtype).removeprefix("torch.")
-    dtype = "F4" if name == F4_PAIR else _dtype(name)
-    shape = tuple(in_stored_elements(tensor.dtype, tensor.shape))
-    tensor = tensor.detach().view(torch.uint8) if name == F4_PAIR else tensor.detach()
-    flat = tensor.to("cpu", copy=copy).resolve_conj().resolve_neg().contiguous().view(-1)
+def _packages(value: Any) -> set[str]:
+    return {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
+
+
+def is_torch(value: Any) -> bool:
+    return "torch" in _packages(value)
+
+
+@contextlib.contextmanager
+def _naming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except TypeError as error:
+        raise TypeError(f"tensor {name!r}: {error}") from error
+
+
+def stored_form(name: str, tensor: Any) -> tuple[str, tuple[int, ...]]:
+    """The type and shape that a checkpoint gives a PyTorch tensor."""
+    kind = str(tensor.dtype).removeprefix("torch.")
+    with _naming(name):
+        dtype = "F4" if kind == F4_PAIR else _dtype(kind)
+        return dtype, tuple(in_stored_elements(tensor.dtype, tensor.shape))
+
+
+def synchronize(devices: Iterable[Any]) -> None:
+    """Waits for all streams of PyTorch's devices. A copy by itself waits for only one of them."""
+    for device in devices:
+        if device.type not in ("cpu", "meta"):
+            importlib.import_module("torch").get_device_module(device).synchronize(device)
+
+
+def torch_bytes(tensor: Any) -> Any:
+    """Its elements in row order, as a flat tensor of bytes on the same device."""
+    torch, tensor = importlib.import_module("torch"), tensor.detach()
+    if str(tensor.dtype) == f"torch.{F4_PAIR}":
+        tensor = tensor.view(torch.uint8)
+    flat = tensor.resolve_conj().resolve_neg().contiguous().view(-1)
     # A tensor of no elements or one counts as contiguous whatever its stride.
-    flat = flat.as_strided(flat.shape, (1,))
-    return RawTensor(dtype, shape, memoryview(flat.view(torch.uint8).numpy()))
+    return flat.as_strided(flat.shape, (1,)).view(torch.uint8)
+
+
+def _from_torch(name: str, tensor: Any, copy: bool) -> RawTensor:
+    dtype, shape = stored_form(name, tensor)
+    synchronize([tensor.device])
+    return RawTensor(dtype, shape, memoryview(torch_bytes(tensor).to("cpu", copy=copy).numpy()))
 
 
 def _from_mindspore(tensor: Any, copy: bool) -> RawTensor:
     kind = str(tensor.dtype)
-    if kind in ("BFloat16", "Int4"):
-        # asnumpy() gives BF16 only under some numpy releases.
+    # asnumpy() need not copy, as get_bytes() does, but gives BF16 only under some numpy releases.
+    numpy_types = importlib.import_module("mindspore.common.np_dtype")
+    if kind == "Int4" or (kind == "BFloat16" and not hasattr(numpy_types, "bfloat16")):
         dtype = "I8" if kind == "Int4" else "BF16"
         data = memoryview(tensor.contiguous().get_bytes())
         return RawTensor(dtype, tuple(tensor.shape), data, int4=kind == "Int4")
@@ -99,13 +137,18 @@ def to_raw(name: str, value: Any, copy: bool = False) -> RawTensor:
     """With `copy`, the result no longer changes when `value` does."""
     if isinstance(value, RawTensor):
         return value
-    packages = {kind.__module__.partition(".")[0] for kind in type(value).__mro__}
-    try:
-        if "torch" in packages:
-            return _from_torch(value, copy)
-        return (_from_mindspore if "mindspore" in packages else _from_numpy)(value, copy)
-    except TypeError as error:
-        raise TypeError(f"tensor {name!r}: {error}") from error
+    if is_torch(value):
+        return _from_torch(name, value, copy)
+    with _naming(name):
+        return (_from_mindspore if "mindspore" in _packages(value) else _from_numpy)(value, copy)
+
+
+def new_pages(size: int) -> mmap.mmap:
+    """Zeroed memory that nothing has touched yet. Huge pages make the first touch cheaper."""
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+    with contextlib.suppress(AttributeError, OSError):  # Only Linux has them, and not every kernel.
+        pages.madvise(mmap.MADV_HUGEPAGE)
+    return pages
 
 
 def _to_numpy(raw: RawTensor) -> Any:

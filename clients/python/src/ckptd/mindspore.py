@@ -17,11 +17,11 @@ import numpy
 from mindspore import communication
 
 from ckptd import launch, replicas
-from ckptd.arrays import to_raw
 from ckptd.client import Client, Json, PathLike
 from ckptd.errors import Error, SaveError, ServerError
 from ckptd.payload import MemoryPayload, Payload, tensors_payload
 from ckptd.saver import PendingSave, Saver, log
+from ckptd.snapshot import Snapshots
 from ckptd.spool import SaveInfo
 from ckptd.strategy import Strategy
 
@@ -192,6 +192,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         self._unreported: tuple[Any, Any] | None = None
         spool = Path(spool_dir) if spool_dir else None
         self._saver = Saver(self._client, run, spool, max_pending, exit_timeout)
+        self._snapshots, self._closed = Snapshots(), False
         retention = {"keep_last": keep_last, "keep_every_minutes": keep_every_minutes}
         if self._rank == 0 and any(retention.values()):
             self._saver.add_chore(lambda: self._set_retention(retention))
@@ -446,9 +447,12 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
                 self.save()
             except Exception:
                 log.exception("step %d could not be saved after the exception", self._step)
+        self._snapshots.close()
 
     def save(self, step: int | None = None, network: Any = None) -> None:
         """Copies the weights and returns. A loop of your own passes `step` and `network`."""
+        if self._closed:
+            raise ValueError("this Checkpoint is closed; make a new one to save again")
         self._step = self._step if step is None else step
         if self._step == self._saved_step and step is None:
             return
@@ -487,11 +491,10 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
 
     def _snapshot(self, strategy: Strategy, parameters: Mapping[str, Any]) -> dict[str, Payload]:
         """All that the rank holds: what it may leave to others shows only later."""
-        tensors: dict[str, Any] = {"step_num": numpy.int64(self._step)}
         for name, parameter in parameters.items():
             if hasattr(parameter, "key_dtype"):
                 raise SaveError(f"{name} is a MapParameter; save it to a .ckpt and upload that")
-            tensors[name] = to_raw(name, parameter, copy=True)
+        tensors = self._snapshots.take({"step_num": numpy.int64(self._step), **parameters})
         files: dict[str, Payload] = {replicas.weights_path(self._rank): tensors_payload(tensors)}
         if strategy.leads_stage(self._rank):
             folder = f"rank_{self._rank}"
@@ -505,3 +508,10 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
     def wait(self, timeout: float | None = None) -> None:
         """Returns once every save is committed. Raises SaveError for one refused or too late."""
         self._saver.wait(timeout)
+
+    def close(self, timeout: float | None = None) -> None:
+        """Frees the memory that is kept for the next save, and waits as `wait` does."""
+        self._snapshots.close()
+        if not self._closed:
+            self._closed = True
+            self._saver.close(timeout)

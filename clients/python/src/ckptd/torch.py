@@ -17,13 +17,15 @@ import torch
 import torch.distributed.checkpoint as dcp
 from torch.distributed.checkpoint.metadata import TensorProperties
 from torch.distributed.checkpoint.planner import LoadItemType, WriteItemType
+from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import WriteResult
 
-from ckptd import distcp, folders, launch, names
+from ckptd import distcp, folders, launch, names, staging
 from ckptd.arrays import in_stored_elements, torch_form
 from ckptd.client import Client, Json
 from ckptd.errors import Error, ServerError
 from ckptd.payload import tensors_payload
+from ckptd.snapshot import Snapshots
 
 __all__ = ["StorageReader", "StorageWriter"]
 
@@ -74,6 +76,7 @@ class _Planning:
 # PyTorch caches plans for the whole process, and each save may have a new writer.
 _planning = _Planning()
 _saves: Counter[str] = Counter()
+_snapshots = Snapshots()
 
 
 def _done(result: Any) -> Any:
@@ -98,9 +101,15 @@ class _Storage:
         return plan
 
 
-class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc]
+class StorageWriter(_Storage, dcp.StorageWriter, AsyncStager):  # type: ignore[misc]
     """Saves to RUN/VERSION, given here or as `checkpoint_id`. The coordinator commits once every
-    rank has uploaded; until then readers see nothing."""
+    rank has uploaded; until then readers see nothing.
+
+    Under dcp.async_save it also makes the copy of the state, in memory that all writers of the
+    process share and keep for the next save.
+    """
+
+    _synchronize_after_execute = False
 
     def __init__(
         self,
@@ -112,6 +121,13 @@ class StorageWriter(_Storage, dcp.StorageWriter):  # type: ignore[misc]
     ) -> None:
         super().__init__(reference, client)
         self._metadata, self._replace, self._attempt = metadata, replace, ""
+
+    def stage(self, state_dict: Any) -> Any:
+        return staging.stage(state_dict, _snapshots)
+
+    def close(self) -> None:
+        """Frees the kept memory, as soon as no save needs it."""
+        _snapshots.close()
 
     def set_up_storage_writer(self, is_coordinator: bool, *args: Any, **kwargs: Any) -> None:
         if not kwargs.get("use_collectives", True):

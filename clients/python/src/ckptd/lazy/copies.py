@@ -27,6 +27,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map_only
 
+from ckptd.arrays import synchronize
 from ckptd.lazy.reads import Read, Slice
 from ckptd.lazy.source import Source, room_for
 from ckptd.lazy.tensor import LazyTensor, Operation, aten, written_arguments
@@ -91,11 +92,11 @@ class _Batch:
         fetched = iter(self.fetched.result())
         devices = {target.device for target, _ in self.copies}
         # The caller may be on another stream than when it asked for a copy.
-        _synchronize(devices)
+        synchronize(devices)
         with torch.inference_mode():
             for target, read in self.copies:
                 target.copy_(read.build(fetched))
-        _synchronize(devices)
+        synchronize(devices)
         return self.buffer
 
 
@@ -216,11 +217,6 @@ class CopyQueue:
                 return args[0]
             self._finish_copies_into((args, kwargs))
             return func(*args, **kwargs)
-
-
-def _synchronize(devices: set[torch.device]) -> None:
-    for device in devices:
-        torch.get_device_module(device).synchronize(device)
 
 
 def _can_wait(target: torch.Tensor, tensor: object) -> bool:
