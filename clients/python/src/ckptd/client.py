@@ -225,7 +225,7 @@ class Client:
     ) -> dict[str, Any]:
         """A view as a dict of arrays, with no file in between."""
         with self._open_view(reference, "weights.safetensors", view, progress) as download:
-            return {name: from_raw(raw, framework) for name, raw in download.tensors()}
+            return {name: from_raw(raw, framework) for name, raw in download.tensors(self.jobs)}
 
     def load_tensor(
         self, reference: str, name: str, framework: Framework = "numpy", **view: Any

@@ -1,6 +1,7 @@
 """Reading one view: it resumes after a break, and each block is checked against its CRC-32."""
 
 import contextlib
+import functools
 import hashlib
 import json
 import os
@@ -13,14 +14,20 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote_to_bytes
 
-from ckptd.arrays import RawTensor
-from ckptd.errors import Error, Unreachable, VerificationError
+from ckptd import blocks
+from ckptd.arrays import RawTensor, new_pages
+from ckptd.blocks import BLOCK_SIZE, SUM_SIZE
+from ckptd.errors import Error, VerificationError
 from ckptd.locks import locked
-from ckptd.transport import Backoff, Params, Response, Transport, query
+from ckptd.transport import Params, Response, Transport, query
 from ckptd.upload import Progress
 
-# The server's form for checksums=crc32. The last block is shorter, and may be empty.
-BLOCK_SIZE, SUM_SIZE = 1 << 20, 4
+_HUGE_PAGE = 2 << 20
+
+
+def _new_room(size: int) -> memoryview:
+    """A bytearray is zeroed page by page when it is made, while no other thread can run."""
+    return memoryview(new_pages(size) if size >= _HUGE_PAGE else bytearray(size))
 
 
 @contextlib.contextmanager
@@ -42,6 +49,22 @@ def _alone_in(partial: Path, resumable: bool) -> Iterator[tuple[Path, BinaryIO]]
         private.with_suffix(".sums").unlink(missing_ok=True)
 
 
+def _request_range(
+    transport: Transport,
+    path: str,
+    params: Params,
+    headers: Mapping[str, str],
+    start: int,
+    end: int | None,
+) -> Response:
+    wanted = f"bytes={start}-{'' if end is None else end - 1}"
+    reply = transport.open("GET", path, params, {**headers, "Range": wanted})
+    if reply.status != 206 and start:
+        blocks.hang_up(reply)
+        raise Error(f"{transport.url} ignored a Range request; is a proxy in the way?")
+    return reply
+
+
 class Download:
     """It is continued only under the first reply's ETag, so it never joins two files."""
 
@@ -55,32 +78,31 @@ class Download:
         progress: Progress | None = None,
     ) -> None:
         params = {**params, "checksums": "crc32" if verify else None}
-        self._transport, self._path, self._params, self._headers = transport, path, params, headers
-        self._progress, self._sum_size = progress, SUM_SIZE if verify else 0
-        self._reply: Response | None = transport.retry(
-            lambda: transport.open("GET", path, params, headers)
-        )
-        self.headers = self._reply.headers
+        self._path, self._progress, self._sum_size = path, progress, SUM_SIZE if verify else 0
+        reply = transport.retry(lambda: transport.open("GET", path, params, headers))
+        self.headers, length = reply.headers, reply.length_remaining
         self.etag = self.headers.get("ETag", "")
-        length = self._reply.length_remaining
         if length is None or length < self._sum_size:
-            self._hang_up()
+            blocks.hang_up(reply)
             raise VerificationError(f"{path} came without its length; is a proxy in the way?")
         self._count = length // (BLOCK_SIZE + self._sum_size) + 1
         self.size = length - self._count * self._sum_size
         tensor = self.headers.get("Tensor-Dtype", "") + self.headers.get("Tensor-Shape", "").strip()
-        self._seed = zlib.crc32(unquote_to_bytes(path + query(params)) + tensor.encode())
+        seed = zlib.crc32(unquote_to_bytes(path + query(params)) + tensor.encode())
+        request = functools.partial(
+            _request_range, transport, path, params, {**headers, "If-Match": self.etag}
+        )
+        self._body = blocks.Body(transport, path, request, self._sum_size, seed, bool(self.etag))
+        self._connection = blocks.Connection(self._body, reply)
+        # The blocks that have arrived, what is left of the last one, and the bytes handed out.
         self._next, self._unread, self._offset = 0, memoryview(b""), 0
-        self._threads = ThreadPoolExecutor(1)
-        self._checking: Future[bool] | None = None
         self.metadata: dict[str, str] = {}  # Set by tensors().
 
     def __enter__(self) -> "Download":
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._hang_up()
-        self._threads.shutdown()
+        self._connection.hang_up()
 
     @property
     def file_name(self) -> str:
@@ -88,91 +110,45 @@ class Download:
         message["Content-Disposition"] = self.headers.get("Content-Disposition", "")
         return Path(message.get_filename() or "weights").name
 
-    def _hang_up(self) -> None:
-        if self._reply and not self._reply.closed:
-            self._reply.close()
-            self._reply.release_conn()
-        self._reply = None
-
     def _length_of(self, number: int) -> int:
         return min(self.size - number * BLOCK_SIZE, BLOCK_SIZE)
-
-    def _is_sound(self, number: int, block: bytes, checksum: bytes) -> bool:
-        if not self._sum_size:
-            return True
-        crc = zlib.crc32(block, (self._seed + number) % 2**32)
-        return crc.to_bytes(SUM_SIZE, "little") == checksum
-
-    def _settle(self, sound: bool = True) -> None:
-        """Waits for the check of the last block, which runs while the next one arrives."""
-        if not sound or (self._checking and not self._checking.result()):
-            raise VerificationError(f"{self._path} arrived with other bytes; download it again")
-
-    def _receive(self, size: int) -> bytes:
-        if not size:
-            return b""
-        if not self._reply:
-            start = self._next * (BLOCK_SIZE + self._sum_size)
-            rest = {**self._headers, "Range": f"bytes={start}-", "If-Match": self.etag}
-            self._reply = self._transport.open("GET", self._path, self._params, rest)
-            if self._reply.status != 206 and start:
-                raise Error(
-                    f"{self._transport.url} ignored a Range request; is a proxy in the way?"
-                )
-        if len(data := self._transport.read(self._reply, size)) < size:
-            raise Unreachable(f"{self._transport.url} ended the download early")
-        return data
 
     def _advance(self) -> None:
         self._next += 1
         if self._progress:
             self._progress(min(self._next * BLOCK_SIZE, self.size), self.size)
 
-    def _take_block(self) -> tuple[bytes, bytes]:
-        """The next block and its sum. It counts only after `_settle`."""
-        backoff, number = Backoff(self._transport.retries), self._next
-        while True:
-            try:
-                taken = self._receive(self._length_of(number)), self._receive(self._sum_size)
-                break
-            except Error as error:
-                self._hang_up()
-                if not self.etag:
-                    raise
-                backoff.pause_or_raise(error)
-        if self._sum_size and number + 1 < self._count:
-            self._settle()
-            try:
-                self._checking = self._threads.submit(self._is_sound, number, *taken)
-            except RuntimeError:
-                # Executors take no work once the main thread has ended, and a job's last save is
-                # sent after that.
-                self._settle(self._is_sound(number, *taken))
-        else:
-            self._settle(self._is_sound(number, *taken))
-        self._advance()
-        return taken
+    def _fill(self, rooms: list[memoryview], connections: int) -> None:
+        """With the next bytes, checked. After an error their contents are unspecified."""
+        self._offset += sum(map(len, rooms))
+        empty = []
+        for room in rooms:
+            part, self._unread = self._unread[: len(room)], self._unread[len(room) :]
+            room[: len(part)] = part
+            empty.append(room[len(part) :])
+        *wanted, last = blocks.cut(empty)
+        number = self._next + len(wanted)
+        if last or (self._offset == self.size and number < self._count):
+            self._unread = memoryview(bytearray(self._length_of(number) - sum(map(len, last))))
+            wanted.append([*last, self._unread] if self._unread else last)
+        blocks.Spread(self._body, self._next, wanted, self._advance).run(
+            self._connection, connections
+        )
+
+    def _read_each(self, counts: list[int], connections: int) -> list[memoryview]:
+        if sum(counts) > self.size - self._offset:
+            raise VerificationError(f"{self._path} is shorter than its header says")
+        rooms = [_new_room(count) for count in counts]
+        self._fill(rooms, connections)
+        return rooms
 
     def read(self, count: int) -> memoryview:
         """The next bytes, checked."""
-        if count > self.size - self._offset:
-            raise VerificationError(f"{self._path} is shorter than its header says")
-        room, used = memoryview(bytearray(count)), 0
-        while used < count:
-            self._unread = self._unread or memoryview(self._take_block()[0])
-            part, self._unread = self._unread[: count - used], self._unread[count - used :]
-            room[used : used + len(part)] = part
-            used += len(part)
-        self._offset += count
-        if self._offset == self.size and self._next < self._count:
-            self._take_block()
-        self._settle()
-        return room
+        return self._read_each([count], 1)[0]
 
     def skip_to(self, offset: int) -> None:
         """Moves on to a later byte, without fetching the blocks between."""
         if offset // BLOCK_SIZE > self._next:
-            self._hang_up()
             self._next, self._unread = offset // BLOCK_SIZE, memoryview(b"")
             self._offset = self._next * BLOCK_SIZE
         self.read(offset - self._offset)
@@ -183,12 +159,35 @@ class Download:
         sums.seek(0)
         while self._next + 1 < self._count:
             block, checksum = file.read(BLOCK_SIZE), sums.read(self._sum_size)
-            if len(block) < BLOCK_SIZE or not self._is_sound(self._next, block, checksum):
+            whole = len(block) == BLOCK_SIZE
+            if not whole or not self._body.is_sound(self._next, [memoryview(block)], checksum):
                 break
-            self._hang_up()
+            self._connection.hang_up()
             self._advance()
         file.truncate(self._next * BLOCK_SIZE)
         sums.truncate(self._next * self._sum_size)
+
+    def _write_rest(self, file: BinaryIO, sums: BinaryIO) -> None:
+        """Each block is checked while it is written and the next one arrives."""
+        rooms = [memoryview(bytearray(min(BLOCK_SIZE, self.size))) for _ in range(2)]
+        checking: Future[None] | None = None
+        with ThreadPoolExecutor(1) as threads:
+            for number in range(self._next, self._count):
+                room = rooms[number % 2][: self._length_of(number)]
+                block = [room] if room else []
+                checksum = self._connection.receive_unchecked(number, block)
+                if checking:
+                    checking.result()
+                try:
+                    checking = threads.submit(self._body.check, number, block, checksum)
+                except RuntimeError:
+                    # Executors take no work once the main thread has ended.
+                    self._body.check(number, block, checksum)
+                file.write(room)
+                sums.write(checksum)
+                self._advance()
+        if checking:
+            checking.result()
 
     def save(self, target: Path) -> None:
         """The target appears whole or not at all. What an earlier try left is continued."""
@@ -200,10 +199,7 @@ class Download:
             try:
                 with sums_path.open("a+b", buffering=0) as sums:
                     self._take_over(file, sums)
-                    while self._next < self._count:
-                        block, checksum = self._take_block()
-                        file.write(block)
-                        sums.write(checksum)
+                    self._write_rest(file, sums)
             except VerificationError:
                 sums_path.unlink()
                 partial.unlink()
@@ -212,12 +208,14 @@ class Download:
             sums_path.unlink()
             os.replace(partial, target)
 
-    def tensors(self) -> Iterator[tuple[str, RawTensor]]:
-        """Decodes a safetensors view while it arrives."""
+    def tensors(self, connections: int = 1) -> Iterator[tuple[str, RawTensor]]:
+        """Receives each tensor of a safetensors view straight into memory of its own."""
         text = self.read(int.from_bytes(self.read(8), "little"))
-        entries: dict[str, Any] = json.loads(bytes(text))
-        self.metadata = entries.pop("__metadata__", {})
-        for name, entry in sorted(entries.items(), key=lambda item: item[1]["data_offsets"]):
-            start, end = entry["data_offsets"]
-            data, int4 = self.read(end - start), self.metadata.get(name) == "Int4"
-            yield name, RawTensor(entry["dtype"], tuple(entry["shape"]), data, int4)
+        header: dict[str, Any] = json.loads(bytes(text))
+        self.metadata = header.pop("__metadata__", {})
+        entries = sorted(header.items(), key=lambda item: item[1]["data_offsets"])
+        spans = (entry["data_offsets"] for _, entry in entries)
+        rooms = self._read_each([end - start for start, end in spans], connections)[::-1]
+        for name, entry in entries:
+            int4 = self.metadata.get(name) == "Int4"
+            yield name, RawTensor(entry["dtype"], tuple(entry["shape"]), rooms.pop(), int4)

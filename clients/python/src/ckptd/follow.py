@@ -83,7 +83,7 @@ class Follower:
         self.manifest, self.tensors = None, {}
         reference = _pinned(manifest)
         with self._client._open_view(reference, "weights.safetensors", self._view, None) as view:
-            self.tensors = dict(view.tensors())
+            self.tensors = dict(view.tensors(self._client.jobs))
 
 
 def follow(

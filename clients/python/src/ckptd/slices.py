@@ -1,18 +1,16 @@
 """Many slices in one request, received straight into the caller's buffers."""
 
 import hashlib
-import http.client
 import itertools
 import json
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 from urllib.parse import unquote_to_bytes
 
-from ckptd import names
-from ckptd.download import BLOCK_SIZE, SUM_SIZE
-from ckptd.errors import Error, Unreachable, VerificationError
-from ckptd.transport import Backoff, Params, Response, query
+from ckptd import blocks, names
+from ckptd.errors import VerificationError
+from ckptd.transport import Params, Response, query
 
 if TYPE_CHECKING:
     from ckptd.client import Client
@@ -38,7 +36,7 @@ def read_slices(client: "Client", reference: str, items: Iterable[Slice], **view
             for (name, part, _), room in zip(batch, rooms, strict=True)
         ]
         body = json.dumps({"slices": listed}, separators=(",", ":")).encode()
-        _Request(client, path, params, body).fill(rooms)
+        _fill(client, path, params, body, rooms)
 
 
 def _as_bytes(name: str, buffer: Any) -> memoryview:
@@ -48,85 +46,28 @@ def _as_bytes(name: str, buffer: Any) -> memoryview:
     return room.cast("B") if room.nbytes else memoryview(bytearray())
 
 
-def _blocks(rooms: list[memoryview]) -> Iterator[list[memoryview]]:
-    """The buffers, cut where the reply has its sums. The last block is short, or empty."""
-    block: list[memoryview] = []
-    left = BLOCK_SIZE
-    for room in rooms:
-        while len(room) >= left:
-            yield [*block, room[:left]]
-            room, block, left = room[left:], [], BLOCK_SIZE
-        if room:
-            block.append(room)
-            left -= len(room)
-    yield block
+def _fill(
+    client: "Client", path: str, params: Params, body: bytes, rooms: list[memoryview]
+) -> None:
+    """It is continued only under the first reply's ETag."""
+    headers = {**client._headers, "Content-Type": "application/json"}
+    size, sum_size = sum(map(len, rooms)), blocks.SUM_SIZE if client.verify else 0
+    length = size + sum_size * (size // blocks.BLOCK_SIZE + 1)
 
+    def request(start: int, _end: int | None) -> Response:
+        rest = {**headers, "Range": f"bytes={start}-"} if start else headers
+        reply = client._http.open("POST", path, params, rest, body)
+        if reply.length_remaining != length - start:
+            blocks.hang_up(reply)
+            raise VerificationError(f"{path} came with another length; is a proxy in the way?")
+        headers.setdefault("If-Match", reply.headers.get("ETag", ""))
+        return reply
 
-class _Request:
-    """It is continued from the block that broke, and only under the first reply's ETag."""
-
-    def __init__(self, client: "Client", path: str, params: Params, body: bytes) -> None:
-        self._transport, self._path, self._params, self._body = client._http, path, params, body
-        self._headers = {**client._headers, "Content-Type": "application/json"}
-        self._sum = memoryview(bytearray(SUM_SIZE if client.verify else 0))
-        label = unquote_to_bytes(path + query(params)) + hashlib.sha256(body).hexdigest().encode()
-        self._seed = zlib.crc32(label)
-        self._reply: Response | None = None
-
-    def fill(self, rooms: list[memoryview]) -> None:
-        size, backoff = sum(map(len, rooms)), Backoff(self._transport.retries)
-        length = size + len(self._sum) * (size // BLOCK_SIZE + 1)
-        try:
-            for number, block in enumerate(_blocks(rooms)):
-                while True:
-                    try:
-                        if not self._reply:
-                            self._open(number * (BLOCK_SIZE + len(self._sum)), length)
-                        self._receive_block(number, block)
-                        break
-                    except Error as error:
-                        self._hang_up()
-                        backoff.pause_or_raise(error)
-                backoff.progressed()
-        except BaseException:
-            self._hang_up()
-            raise
-        assert self._reply
-        self._reply.drain_conn()
-        self._reply.release_conn()
-
-    def _open(self, start: int, length: int) -> None:
-        headers = {**self._headers, "Range": f"bytes={start}-"} if start else self._headers
-        self._reply = self._transport.open("POST", self._path, self._params, headers, self._body)
-        if self._reply.length_remaining != length - start:
-            raise VerificationError(
-                f"{self._path} came with another length; is a proxy in the way?"
-            )
-        self._headers.setdefault("If-Match", self._reply.headers.get("ETag", ""))
-
-    def _hang_up(self) -> None:
-        if self._reply:
-            self._reply.close()
-            self._reply.release_conn()
-        self._reply = None
-
-    def _receive(self, room: memoryview) -> None:
-        # urllib3's own readinto receives into a new bytes object and copies that.
-        source: http.client.HTTPResponse = self._reply._fp  # type: ignore[union-attr]
-        try:
-            received = source.readinto(room)
-        except (OSError, http.client.HTTPException) as cause:
-            raise self._transport.failure(cause) from cause
-        if received < len(room):
-            raise Unreachable(f"{self._transport.url} ended the download early")
-
-    def _receive_block(self, number: int, block: list[memoryview]) -> None:
-        crc = (self._seed + number) % 2**32
-        for room in block:
-            self._receive(room)
-            if self._sum:
-                crc = zlib.crc32(room, crc)
-        if self._sum:
-            self._receive(self._sum)
-            if self._sum != crc.to_bytes(SUM_SIZE, "little"):
-                raise VerificationError(f"{self._path} arrived with other bytes; read them again")
+    label = unquote_to_bytes(path + query(params)) + hashlib.sha256(body).hexdigest().encode()
+    source = blocks.Body(client._http, path, request, sum_size, zlib.crc32(label))
+    connection = blocks.Connection(source)
+    try:
+        for number, block in enumerate(blocks.cut(rooms)):
+            connection.receive(number, block)
+    finally:
+        connection.hang_up()
