@@ -85,6 +85,21 @@ def test_any_part_that_is_still_held_keeps_its_values(mappings, hold):
     assert not mappings[0]()
 
 
+def test_a_snapshot_that_only_garbage_holds_is_taken_back(mappings):
+    snapshots = Snapshots()
+    gc.disable()
+    try:
+        for step in range(3):
+            cycle = [snapshots.take(model(step))]
+            cycle.append(cycle)
+            gc.collect(step)  # Ages it.
+            del cycle
+        snapshots.close()
+    finally:
+        gc.enable()
+    assert len(mappings) == 1 and not mappings[0]()
+
+
 def test_threads_that_share_it_each_get_their_own_values():
     snapshots, wrong = Snapshots(), []
 
@@ -106,7 +121,6 @@ def test_a_refused_tensor_is_named_and_costs_no_memory(mappings):
     snapshots = Snapshots()
     with pytest.raises(TypeError, match="'text'"):
         snapshots.take(model(0) | {"text": np.array(["a"])})
-    gc.collect()
     assert_identical(values(snapshots.take(model(1))), model(1))
     assert len(mappings) == 1
 

@@ -1,6 +1,7 @@
 """The copy that dcp.async_save makes through StorageWriter, while training changes the weights."""
 
 import collections
+import gc
 import io
 import threading
 import weakref
@@ -52,7 +53,9 @@ def mappings(monkeypatch):
 
     StorageWriter().close()
     monkeypatch.setattr(arrays, "new_pages", watched)
-    return made
+    gc.disable()  # As many trainers do.
+    yield made
+    gc.enable()
 
 
 def save(state, step, client):

@@ -5,6 +5,7 @@ used again only once nothing refers to the last copy any more, and nobody has to
 upload, a retry or a spool that holds any part of a copy thereby keeps its values.
 """
 
+import gc
 import importlib
 import mmap
 import os
@@ -44,11 +45,22 @@ class _Memory:
     def __init__(self, size: int) -> None:
         self.size, self._pages = size, arrays.new_pages(size)
         self._lent, self._pinned = threading.Lock(), False
+        self._lent.acquire()
 
-    def lend(self, patience: float = 0) -> memoryview | None:
-        """None if anything still refers to what was lent before."""
-        if not self._lent.acquire(timeout=patience):
-            return None
+    def claim(self, patience: float = 0) -> bool:
+        """Whether nothing refers any more to what was lent before.
+
+        An exception that was handled long ago may, through a cycle of frames, and many trainers
+        switch the garbage collector off. Its young generations are quick to search.
+        """
+        for generation, seconds in enumerate([0, 0, patience]):
+            if self._lent.acquire(timeout=seconds):
+                return True
+            gc.collect(generation)
+        return self._lent.acquire(blocking=False)
+
+    def lend(self) -> memoryview:
+        """For whoever has made the memory, or has claimed it."""
         # Every view of the result, and every array made from one, keeps this array alive.
         loan = numpy.frombuffer(self._pages, "u1")
         weakref.finalize(loan, _Memory._take_back, self).atexit = False
@@ -115,7 +127,9 @@ class Snapshots:
 
     def close(self) -> None:
         """Snapshots that are in use stay valid, and a later one takes new memory."""
-        self._memory = None
+        memory, self._memory = self._memory, None
+        if memory:
+            memory.claim()
 
     def take(self, tensors: Mapping[str, Any]) -> dict[str, RawTensor]:
         """Copies arrays of numpy, PyTorch or MindSpore, which may change once this returns."""
@@ -148,13 +162,10 @@ class Snapshots:
         for length in map(_size_of, tensors):
             spans.append(slice(size, size + length))
             size += length + -length % _ALIGNMENT
-        memory, loan = self._memory, None
-        if memory and memory.size >= size:
-            loan = memory.lend(size / _NEW_BYTES_PER_SECOND)
-        if not memory or not loan:
-            memory = _Memory(max(size, _ALIGNMENT))
-            loan, self._memory = memory.lend(), memory
-        assert loan
+        memory = self._memory
+        if not (memory and memory.claim(size / _NEW_BYTES_PER_SECOND) and memory.size >= size):
+            memory = self._memory = _Memory(max(size, _ALIGNMENT))
+        loan = memory.lend()
         if devices := [one.device for one in tensors if arrays.is_torch(one) and one.is_cuda]:
             memory.pin(devices[0])
         return [loan[span] for span in spans]
