@@ -126,7 +126,8 @@ static int try_once(struct index *index, struct db **db, enum db_mode mode, db_b
         return -1;
     (*db)->counted = mode == DB_WRITE;
     if (ops->begin(*db, mode, err) == 0 && body(*db, context, err) == 0 &&
-        (!(*db)->counted || write_count_add(*db, &index->write_count, &number, err) == 0) &&
+        (!(*db)->counted || mode == DB_WRITE_LAZY ||
+         write_count_add(*db, &index->write_count, &number, err) == 0) &&
         ops->commit(*db, err) == 0) {
         write_count_raise(&index->write_count, number);
         return 0;

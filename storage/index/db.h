@@ -54,7 +54,8 @@ int db_transact(struct index *index, enum db_mode mode, db_body_fn *body, void *
                 struct error *err);
 
 /* Counts this transaction among the writes whose loss must be noticed (see write_count.h).
- * Every DB_WRITE is counted without this call. */
+ * Every DB_WRITE is counted without this call. A lazy one never is, since a power cut may lose it.
+ */
 void db_count_write(struct db *db);
 
 /* Runs a statement. `changed`, which may be NULL, gets the number of rows that it touched. */
