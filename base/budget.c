@@ -33,8 +33,7 @@ struct budget {
     pthread_cond_t refunded;
     size_t limit, used;
     uint64_t wakes; /* Counts the broadcasts of `refunded`, so that none is missed. */
-    bool (*reclaim)(void *context);
-    void *reclaim_context;
+    struct budget_reclaimer *reclaimers;
     struct budget_turn *queue; /* In the order in which they are served. */
     uint64_t tickets;
     int64_t moved_ms;     /* When the queue was last granted anything. */
@@ -71,22 +70,30 @@ void budget_free(struct budget *budget)
     free(budget);
 }
 
-void budget_set_reclaim(struct budget *budget, bool (*reclaim)(void *context), void *context)
+void budget_add_reclaimer(struct budget *budget, struct budget_reclaimer *reclaimer)
 {
-    budget->reclaim = reclaim;
-    budget->reclaim_context = context;
+    reclaimer->next = budget->reclaimers;
+    budget->reclaimers = reclaimer;
+}
+
+void budget_remove_reclaimer(struct budget *budget, struct budget_reclaimer *reclaimer)
+{
+    struct budget_reclaimer **link = &budget->reclaimers;
+
+    while (*link != reclaimer)
+        link = &(*link)->next;
+    *link = reclaimer->next;
 }
 
 /* Called and left with the lock held. Returns whether it is worth looking for room again. */
 static bool reclaim_some(struct budget *budget)
 {
     uint64_t wakes = budget->wakes;
-    bool freed;
+    bool freed = false;
 
-    if (!budget->reclaim)
-        return false;
     pthread_mutex_unlock(&budget->lock);
-    freed = budget->reclaim(budget->reclaim_context);
+    for (const struct budget_reclaimer *at = budget->reclaimers; at && !freed; at = at->next)
+        freed = at->reclaim(at->context);
     pthread_mutex_lock(&budget->lock);
     return freed || budget->wakes != wakes;
 }
@@ -414,6 +421,11 @@ void budget_return(struct budget *budget, void *buffer, size_t size)
     for (size_t i = 0; i < dropped_count; i++)
         munmap(dropped[i].buffer, dropped[i].size);
     budget_refund(budget, size);
+}
+
+size_t budget_limit(const struct budget *budget)
+{
+    return budget->limit;
 }
 
 size_t budget_used(struct budget *budget)

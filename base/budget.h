@@ -79,13 +79,21 @@ struct budget_hold {
 int budget_hold_raise(struct budget_hold *hold, size_t size, struct error *err);
 void budget_hold_release(struct budget_hold *hold);
 
-/* Names a function that frees and refunds some memory that is merely cached, and returns false if
- * it has none. A charge that does not fit calls it before waiting. Set it while no other thread
- * uses the budget. */
-void budget_set_reclaim(struct budget *budget, bool (*reclaim)(void *context), void *context);
+/* Frees and refunds some memory that is merely cached, and returns false if it has none. */
+struct budget_reclaimer {
+    bool (*reclaim)(void *context);
+    void *context;
+    struct budget_reclaimer *next; /* The budget's own. */
+};
+
+/* A charge that does not fit asks the reclaimers before it waits, the last one added first. They
+ * are borrowed. Add and remove them while no other thread uses the budget. */
+void budget_add_reclaimer(struct budget *budget, struct budget_reclaimer *reclaimer);
+void budget_remove_reclaimer(struct budget *budget, struct budget_reclaimer *reclaimer);
 /* Tells waiting charges that there may be more to reclaim. */
 void budget_wake(struct budget *budget);
 
+size_t budget_limit(const struct budget *budget);
 size_t budget_used(struct budget *budget);
 /* How many wait for room. */
 size_t budget_waiting(struct budget *budget);

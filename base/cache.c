@@ -28,6 +28,7 @@ struct flight {
 };
 
 struct cache {
+    struct budget_reclaimer reclaimer;
     pthread_mutex_t lock;
     pthread_cond_t changed;
     struct budget *budget;
@@ -176,7 +177,8 @@ int cache_new(struct budget *budget, size_t limit, struct cache **out, struct er
         .budget = budget, .limit = limit, .buckets = buckets, .bucket_count = bucket_count};
     pthread_mutex_init(&cache->lock, NULL);
     pthread_cond_init(&cache->changed, NULL);
-    budget_set_reclaim(budget, give_way, cache);
+    cache->reclaimer = (struct budget_reclaimer){.reclaim = give_way, .context = cache};
+    budget_add_reclaimer(budget, &cache->reclaimer);
     *out = cache;
     return 0;
 }
@@ -188,7 +190,7 @@ void cache_free(struct cache *cache)
     while (give_way(cache))
         continue;
     assert(cache->bytes == 0);
-    budget_set_reclaim(cache->budget, NULL, NULL);
+    budget_remove_reclaimer(cache->budget, &cache->reclaimer);
     pthread_cond_destroy(&cache->changed);
     pthread_mutex_destroy(&cache->lock);
     free(cache->buckets);
