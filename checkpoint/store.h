@@ -27,6 +27,7 @@ struct store {
     void (*catch_up)(struct store *store, const char *run);
     int64_t open_ttl_ms;
     uint64_t hub_file_bytes;
+    bool compresses;
 };
 
 #endif

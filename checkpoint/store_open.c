@@ -52,6 +52,7 @@ int store_open(const struct store_options *options, struct store **out, struct e
     store->open_ttl_ms = options->open_ttl_ms ? options->open_ttl_ms : DEFAULT_OPEN_TTL_MS;
     store->hub_file_bytes =
         options->hub_file_bytes ? options->hub_file_bytes : DEFAULT_HUB_FILE_BYTES;
+    store->compresses = !options->compress_off;
     store->catch_up = inventory_thread_catch_up;
     if (budget_new(memory, &store->budget, err) < 0 ||
         cache_new(store->budget, memory / CACHE_DIVISOR, &store->cache, err) < 0 ||

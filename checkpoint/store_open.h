@@ -13,6 +13,7 @@ struct store_options {
     size_t memory_bytes;     /* The budget for large buffers; 0 for the default. */
     int64_t open_ttl_ms;     /* 0 for the default, a day. */
     uint64_t hub_file_bytes; /* The hub shards a larger weights file; 0 for the default. */
+    bool compress_off;       /* What is compressed stays so. */
     bool read_only;          /* For fsck and export: nothing is created or changed. */
     bool repair;             /* For fsck --repair: the store must exist, and takes no uploads. */
 };

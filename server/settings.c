@@ -51,6 +51,12 @@ static bool parse_log_format(const char *text, void *field)
     return *(bool *)field || !strcmp(text, "text");
 }
 
+static bool parse_off(const char *text, void *field)
+{
+    *(bool *)field = !strcmp(text, "off");
+    return *(bool *)field || !strcmp(text, "on");
+}
+
 static bool parse_number(const char *text, void *field)
 {
     uint64_t value = 0;
@@ -84,6 +90,7 @@ static const struct kind TEXT = {parse_text, "a value"};
 static const struct kind HOSTS = {parse_hosts, "host names between commas, with no ports"};
 static const struct kind SWITCH = {parse_switch, "true or false"};
 static const struct kind LOG_FORMAT = {parse_log_format, "text or json"};
+static const struct kind OFF = {parse_off, "on or off"};
 static const struct kind NUMBER = {parse_number, "a whole number up to 1000000"};
 static const struct kind COUNT = {parse_count, "a whole number from 1 to 1000000"};
 static const struct kind SIZE = {parse_size, "a size such as 64M or 500G"};
@@ -122,6 +129,8 @@ static const struct flag {
      "cap the stored bytes, as in 500G"},
     {"memory-bytes", "SIZE", &SIZE, FIELD(store.memory_bytes), FLAGS_SERVE, NULL,
      "the budget for large buffers"},
+    {"compress", "on|off", &OFF, FIELD(store.compress_off), FLAGS_SERVE, "on",
+     "compress older versions in the background"},
     {"open-ttl", "SPAN", &DURATION, FIELD(store.open_ttl_ms), FLAGS_SERVE, "24h",
      "drop an open version after this long unwritten"},
     {"hub-file-bytes", "SIZE", &SIZE, FIELD(store.hub_file_bytes), FLAGS_SERVE, NULL,

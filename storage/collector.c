@@ -7,6 +7,7 @@
 #include "base/metrics.h"
 #include "storage/blobs/cache.h"
 #include "storage/blobs/pipeline.h"
+#include "storage/blobs/recode.h"
 #include "storage/index/garbage.h"
 #include "storage/index/write_count.h"
 #include "storage/parts.h"
@@ -114,21 +115,21 @@ static int look_up_found(struct collector *collector, struct error *err)
     return may_go_on(collector, err);
 }
 
-/* If no upload is storing an object, it either has its row already or will never get one. */
-static int consider_object(const char *key, int64_t written_at, void *context, struct error *err)
+/* If nothing is storing an object, it either has its row already or will never get one. */
+static int consider_object(const struct listed_object *object, void *context, struct error *err)
 {
     struct collector *collector = context;
     struct storage *storage = collector->storage;
     struct digest digest;
 
-    if (!object_key_parse(key, storage->store_id, &digest))
+    if (!object_key_parse(object->key, storage->store_id, &digest))
         return 0;
     /* This clock is near the bucket's, which refuses a request that was signed 15 minutes off. */
-    if (storage->cluster && clock_now_ms() - written_at < CLUSTER_GRACE_MS)
+    if (storage->cluster && clock_now_ms() - object->written_at < CLUSTER_GRACE_MS)
         return 0;
-    if (pipeline_is_storing(storage->pipeline, &digest))
+    if (pipeline_is_storing(storage->pipeline, &digest) || blob_is_being_recoded(storage, &digest))
         return 0;
-    memcpy(collector->found.keys[collector->found.count++], key, OBJECT_KEY_SIZE);
+    memcpy(collector->found.keys[collector->found.count++], object->key, OBJECT_KEY_SIZE);
     return collector->found.count == KEY_BATCH ? look_up_found(collector, err) : 0;
 }
 
@@ -182,6 +183,14 @@ int collector_run(struct storage *storage, const struct collection *collection, 
         remove_doomed(&collector, err) < 0)
         return -1;
     return compact(&collector, err);
+}
+
+int collector_remove_doomed(struct storage *storage, const atomic_bool *stop, struct error *err)
+{
+    struct collector collector = {.storage = storage,
+                                  .collection = &(struct collection){.stop = stop}};
+
+    return remove_doomed(&collector, err);
 }
 
 static bool is_held(void *storage, int64_t version)

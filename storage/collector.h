@@ -17,6 +17,9 @@ struct collection {
 
 /* It removes nothing, and fails with ERROR_DAMAGED, while the index is not sound. */
 int collector_run(struct storage *storage, const struct collection *collection, struct error *err);
+/* Its last step alone, which removes the objects that the index has let go of. It may run beside a
+ * collection. */
+int collector_remove_doomed(struct storage *storage, const atomic_bool *stop, struct error *err);
 /* The bytes of the blobs that a collection would free now. */
 int collector_measure(struct storage *storage, uint64_t *out, struct error *err);
 /* Whether the bucket was seen to keep what a collection removes, as one with versioning does. */

@@ -67,13 +67,15 @@ static int put_unless_present(struct store_copy *copy, const struct blob_row *ro
     int rc = 0;
 
     /* A source that is in the bucket already keeps its very objects, so none is read. */
-    *present = copy->source->objects->ops->confirm &&
-               target->ops->confirm(target, row->key, (struct bytes){.size = row->size}, err) == 0;
+    *present =
+        copy->source->objects->ops->confirm &&
+        target->ops->confirm(target, row->key, (struct bytes){.size = row->stored_size}, err) == 0;
     if (*present)
         return 0;
     if (blob_load_object(copy->source, row, &blob, err) < 0)
         return error_wrap(err, "ckptd fsck names the versions to heal or delete first");
     memcpy(write.key, row->key, sizeof write.key);
+    write.encoded = row->encoding != CODEC_RAW;
     *present = target->ops->confirm(target, row->key, blob.bytes, err) == 0;
     if (!*present)
         rc = err->kind == ERROR_DAMAGED ? target->ops->put(target, &write, blob.bytes, err) : -1;
@@ -90,7 +92,7 @@ static int copy_blob(struct store_copy *copy, const struct blob_row *row, struct
     pthread_mutex_lock(&copy->lock);
     copy->totals.present_objects += present;
     copy->totals.copied_objects += !present;
-    copy->totals.copied_bytes += present ? 0 : row->size;
+    copy->totals.copied_bytes += present ? 0 : row->stored_size;
     pthread_mutex_unlock(&copy->lock);
     return 0;
 }

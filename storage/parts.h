@@ -31,6 +31,9 @@ struct storage {
     struct lease *leases;
     struct reads *reads;
 
+    pthread_mutex_t recoded_lock;
+    struct recoded_digest *recoded; /* The blobs that are getting a new object; see recode.h. */
+
     pthread_mutex_t witness_lock;
     int64_t witnessed; /* The count that the witness is known to have; -1 if there is none. */
     bool witness_failed;

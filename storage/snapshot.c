@@ -11,7 +11,7 @@
 #include "storage/blobs/reader.h"
 #include "storage/fs.h"
 #include "storage/index/driver.h"
-#include "storage/index/states.h"
+#include "storage/index/rows.h"
 #include "storage/parts.h"
 
 /* The stamp, then the objects, then these. */
@@ -54,10 +54,7 @@ static int list_object(const struct db_row *row, void *context, struct error *er
                     err);
 }
 
-#define SQL_IN_USE                                                                                 \
-    " EXISTS (SELECT 1 FROM refs r CROSS JOIN files f CROSS JOIN versions v WHERE r.blob = b.seq"  \
-    " AND f.seq = r.file AND v.seq = f.version AND f.state <> " SQL_DROPPED                        \
-    " AND v.state <> " SQL_DELETED ")"
+#define SQL_IN_USE " " SQL_B_IS_NEEDED("")
 
 static int check_small_blob(const struct db_row *row, void *context, struct error *err)
 {
@@ -223,7 +220,7 @@ int snapshot_describe(struct snapshot *snapshot, size_t file, struct snapshot_fi
         if (read_row(snapshot, file, &row, err) < 0)
             return -1;
         snprintf(out->path, sizeof out->path, DATA_DIR_BLOBS "/%s", row.key);
-        out->size = row.size;
+        out->size = row.stored_size;
     } else if (file - 1 - snapshot->object_count == TRAILING_LOG) {
         /* An empty log replaces one that belongs to an earlier index in the same folder. */
         *out = (struct snapshot_file){DATA_DIR_INDEX_FILE "-wal", 0};

@@ -16,12 +16,11 @@
 #include "storage/soundness.h"
 
 /* Ends the listing at the first object. */
-static int note_object(const char *key, int64_t written_at, void *found, struct error *err)
+static int note_object(const struct listed_object *object, void *found, struct error *err)
 {
     struct digest digest;
 
-    (void)written_at;
-    if (!object_key_parse(key, NULL, &digest))
+    if (!object_key_parse(object->key, NULL, &digest))
         return 0;
     *(bool *)found = true;
     return error_set(err, ERROR_CONFLICT, "there are blobs");
@@ -110,6 +109,7 @@ int storage_open(const struct storage_options *options, struct storage **out, st
     storage->max_bytes = options->max_bytes;
     storage->read_only = options->read_only;
     pthread_mutex_init(&storage->leases_lock, NULL);
+    pthread_mutex_init(&storage->recoded_lock, NULL);
     pthread_mutex_init(&storage->witness_lock, NULL);
     if (assemble(storage, options, err) < 0) {
         storage_close(storage);
@@ -135,6 +135,7 @@ void storage_close(struct storage *storage)
         storage->objects->ops->free(storage->objects);
     data_dir_close(storage->folder);
     pthread_mutex_destroy(&storage->leases_lock);
+    pthread_mutex_destroy(&storage->recoded_lock);
     pthread_mutex_destroy(&storage->witness_lock);
     free(storage->reads);
     free(storage);
@@ -180,6 +181,12 @@ int storage_space(struct storage *storage, struct storage_space *out, struct err
         return -1;
     if (cap > 0)
         free_bytes = min_u64(free_bytes, cap - min_u64(cap, totals.stored_bytes));
-    *out = (struct storage_space){totals.stored_bytes, totals.blob_count, free_bytes, cap};
+    *out = (struct storage_space){.stored_bytes = totals.stored_bytes,
+                                  .saved_by_planes = totals.saved_bytes[CODEC_PLANES],
+                                  .saved_by_differences = totals.saved_bytes[CODEC_DIFFERENCE],
+                                  .saved_by_casts = totals.saved_bytes[CODEC_CAST],
+                                  .blob_count = totals.blob_count,
+                                  .free_bytes = free_bytes,
+                                  .max_bytes = cap};
     return 0;
 }

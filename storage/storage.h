@@ -28,6 +28,7 @@ struct storage_options {
 
 struct storage_space {
     uint64_t stored_bytes; /* Of all blobs, collected or not. */
+    uint64_t saved_by_planes, saved_by_differences, saved_by_casts;
     uint64_t blob_count;
     uint64_t free_bytes; /* What uploads may still add; INT64_MAX if nothing bounds it. */
     uint64_t max_bytes;  /* 0 for no cap. */

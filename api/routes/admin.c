@@ -5,6 +5,7 @@
 #include "checkpoint/names.h"
 #include "checkpoint/upkeep/backup.h"
 #include "checkpoint/upkeep/collect.h"
+#include "checkpoint/upkeep/compression.h"
 #include "checkpoint/upkeep/scrub.h"
 #include "checkpoint/upkeep/upkeep.h"
 
@@ -31,6 +32,15 @@ static int post_gc(struct http_request *req, struct error *err)
         collect_run(req->store, dry_run, &freed, err) < 0)
         return -1;
     return http_reply_json(req, 200, collect_describe(req->store, freed), err);
+}
+
+static int post_compress(struct http_request *req, struct error *err)
+{
+    uint64_t freed = 0;
+
+    if (compression_run(req->store, &freed, err) < 0)
+        return -1;
+    return http_reply_json(req, 200, json_pack("{s:I}", "freed_bytes", (json_int_t)freed), err);
 }
 
 static int post_scrub(struct http_request *req, struct error *err)
@@ -79,6 +89,7 @@ const struct http_route admin_routes[] = {
     {"GET", "/v1/status", get_status, .scope = SCOPE_OPERATOR},
     {"GET", "/v1/admin/open", get_open, .scope = SCOPE_OPERATOR},
     {"POST", "/v1/admin/gc", post_gc, "dry_run", .scope = SCOPE_OPERATOR, .load = LOAD_WORK},
+    {"POST", "/v1/admin/compress", post_compress, .scope = SCOPE_OPERATOR, .load = LOAD_WORK},
     {"POST", "/v1/admin/scrub", post_scrub, "run version", .scope = SCOPE_OPERATOR,
      .load = LOAD_WORK},
     {"GET", "/v1/admin/backup", get_backup, "since", .scope = SCOPE_OPERATOR,

@@ -73,9 +73,13 @@ static int report_process(const struct http_request *req, struct buffer *out, st
         return -1;
 
     size_t used = budget_used(req->store->budget), cached = cache_charged(req->store->cache);
+    size_t decoded = upkeep_decoded_bytes(req->store);
 
     if (prometheus_gauge(out, "ckptd_memory_cache_bytes",
                          "Bytes of the memory budget that cached models and views take.", cached,
+                         err) < 0 ||
+        prometheus_gauge(out, "ckptd_memory_decoded_bytes",
+                         "Bytes of the memory budget that idle decoded blobs take.", decoded,
                          err) < 0 ||
         prometheus_gauge(out, "ckptd_memory_waiting",
                          "Requests that wait for room in the memory budget.",
@@ -83,10 +87,10 @@ static int report_process(const struct http_request *req, struct buffer *out, st
         return -1;
     return prometheus_gauge(out, "ckptd_buffer_bytes",
                             "Bytes of the memory budget that requests take.",
-                            used > cached ? used - cached : 0, err);
+                            used - min_u64(used, cached + decoded), err);
 }
 
-/* The last result of "collection" or "scrub"; NULL if there is none. */
+/* The last result of "collection", "compression" or "scrub"; NULL if there is none. */
 static const json_t *last_result(const json_t *status, const char *job)
 {
     return json_object_get(json_object_get(status, job), "last");
@@ -110,9 +114,29 @@ static int report_upkeep(const json_t *status, struct buffer *out, struct error 
         prometheus_gauge(out, "ckptd_last_collection_failed", "Whether that collection failed.",
                          json_is_string(json_object_get(collection, "error")), err) < 0)
         return -1;
+    if (prometheus_gauge(
+            out, "ckptd_last_compression_failed",
+            "Whether this process's last pass of compression failed.",
+            json_is_string(json_object_get(last_result(status, "compression"), "error")), err) < 0)
+        return -1;
     return prometheus_gauge(out, "ckptd_last_scrub_timestamp_seconds",
                             "When this process last finished a scrub; 0 if never.",
                             finish_seconds(last_result(status, "scrub")), err);
+}
+
+static int report_savings(json_t *saved, struct buffer *out, struct error *err)
+{
+    const char *means = NULL;
+    json_t *bytes = NULL;
+
+    if (prometheus_family(out, "ckptd_saved_bytes", "gauge",
+                          "Bytes that need not be stored, by the means that saves them.", err) < 0)
+        return -1;
+    json_object_foreach (saved, means, bytes)
+        if (buffer_printf(out, err, "ckptd_saved_bytes{by=\"%s\"} %" JSON_INTEGER_FORMAT "\n",
+                          means, json_integer_value(bytes)) < 0)
+            return -1;
+    return 0;
 }
 
 static int report_status(const json_t *status, struct buffer *out, struct error *err)
@@ -123,6 +147,8 @@ static int report_status(const json_t *status, struct buffer *out, struct error 
         if (json_get_u64(json_object_get(status, STATUS_GAUGES[i].member), &value) &&
             prometheus_gauge(out, STATUS_GAUGES[i].name, STATUS_GAUGES[i].help, value, err) < 0)
             return -1;
+    if (report_savings(json_object_get(status, "saved_bytes"), out, err) < 0)
+        return -1;
     return report_upkeep(status, out, err);
 }
 

@@ -10,6 +10,7 @@
 #include "checkpoint/model/model.h"
 #include "checkpoint/upkeep/damage.h"
 #include "storage/index/documents.h"
+#include "storage/relink.h"
 #include "storage/soundness.h"
 
 enum { PAGE = 256 };
@@ -250,6 +251,18 @@ static int rebuild_index(struct fsck *fsck, struct arena *arena, struct error *e
     return rc;
 }
 
+static int relink(struct fsck *fsck, struct arena *arena, struct error *err)
+{
+    uint64_t count = 0;
+    int rc = relink_blobs(fsck->store->storage, &count, err);
+
+    (void)arena;
+    if (count > 0)
+        fprintf(fsck->report, "found %" PRIu64 " blobs in objects that the index did not know\n",
+                count);
+    return rc;
+}
+
 /* A page that cannot be corrected is accepted only if nothing at all was found wrong. */
 static int accept_index(struct fsck *fsck, struct arena *arena, struct error *err)
 {
@@ -286,6 +299,7 @@ static int run_stages(struct store *store, enum fsck_mode mode, FILE *report_to,
         int (*run)(struct fsck *fsck, struct arena *arena, struct error *err);
         enum fsck_mode modes;
     } STAGES[] = {{"rebuilding the index", rebuild_index, FSCK_REPAIR},
+                  {"looking for moved blobs", relink, FSCK_REPAIR},
                   {"index", check_index, FSCK_BOTH},
                   {"versions", check_versions, FSCK_BOTH},
                   {"layouts and name maps", check_documents, FSCK_BOTH},

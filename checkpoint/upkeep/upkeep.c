@@ -1,11 +1,13 @@
 #include "checkpoint/upkeep/upkeep.h"
 
+#include "base/checked.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
 #include "base/mem.h"
 #include "checkpoint/export/patch/patch_cache.h"
 #include "checkpoint/upkeep/state.h"
+#include "storage/blobs/reader.h"
 #include "storage/collector.h"
 #include "storage/index/audit.h"
 #include "storage/reads.h"
@@ -27,8 +29,10 @@ int upkeep_new(struct upkeep **out, struct error *err)
     if (!upkeep)
         return -1;
     pthread_mutex_init(&upkeep->collector, NULL);
+    pthread_mutex_init(&upkeep->compressor, NULL);
     pthread_mutex_init(&upkeep->results_lock, NULL);
     upkeep->collection_due = clock_steady_ms() + COLLECTION_EVERY_MS;
+    upkeep->compression_due = clock_steady_ms() + MINUTE_MS;
     upkeep->patrol_due = clock_steady_ms() + FIRST_PATROL_MS;
     upkeep->complained_at = clock_steady_ms() - MINUTE_MS;
     upkeep->wall_offset = clock_now_ms() - clock_steady_ms();
@@ -40,9 +44,13 @@ void upkeep_free(struct upkeep *upkeep)
 {
     if (!upkeep)
         return;
+    upkeep->stopping = true;
+    pool_free(upkeep->compression_thread);
     json_decref(upkeep->last_collection);
+    json_decref(upkeep->last_compression);
     json_decref(upkeep->last_scrub);
     pthread_mutex_destroy(&upkeep->results_lock);
+    pthread_mutex_destroy(&upkeep->compressor);
     pthread_mutex_destroy(&upkeep->collector);
     free(upkeep);
 }
@@ -116,6 +124,8 @@ void upkeep_tick(struct store *store)
         complain(upkeep, "expiring open versions", &err);
     if (collect_if_due(store, &err) < 0)
         complain(upkeep, "collection", &err);
+    if (compression_start_if_due(store, &err) < 0)
+        complain(upkeep, "starting compression", &err);
     if (clock_steady_ms() >= upkeep->patrol_due &&
         scrub_patrol(store, &upkeep->patrol_due, &err) < 0) {
         upkeep->patrol_due = clock_steady_ms() + MINUTE_MS;
@@ -141,6 +151,30 @@ static json_t *describe_job(struct upkeep *upkeep, bool running, const char *pro
     return job;
 }
 
+/* Blobs that only deleted versions or other blobs need count against deduplication. */
+static json_t *describe_savings(const struct storage_space *space, uint64_t logical_bytes)
+{
+    uint64_t plain_bytes = space->stored_bytes + space->saved_by_planes +
+                           space->saved_by_differences + space->saved_by_casts;
+    json_t *saved = json_object();
+
+    json_put(&saved, "deduplication", number(logical_bytes - min_u64(plain_bytes, logical_bytes)));
+    json_put(&saved, "planes", number(space->saved_by_planes));
+    json_put(&saved, "differences", number(space->saved_by_differences));
+    json_put(&saved, "casts", number(space->saved_by_casts));
+    return saved;
+}
+
+static json_t *describe_compression(struct store *store)
+{
+    struct upkeep *upkeep = store->upkeep;
+    json_t *job = describe_job(upkeep, upkeep->compressing, "freed_bytes",
+                               compression_progress(upkeep), &upkeep->last_compression);
+
+    json_put(&job, "enabled", json_boolean(store->compresses));
+    return job;
+}
+
 int upkeep_status(struct store *store, json_t **out, struct error *err)
 {
     struct upkeep *upkeep = store->upkeep;
@@ -155,6 +189,7 @@ int upkeep_status(struct store *store, json_t **out, struct error *err)
     status = json_object();
     json_put(&status, "logical_bytes", number(census.logical_bytes));
     json_put(&status, "stored_bytes", number(space.stored_bytes));
+    json_put(&status, "saved_bytes", describe_savings(&space, census.logical_bytes));
     json_put(&status, "free_bytes", number(space.free_bytes));
     json_put(&status, "max_bytes", space.max_bytes ? number(space.max_bytes) : json_null());
     json_put(&status, "blobs", number(space.blob_count));
@@ -166,9 +201,15 @@ int upkeep_status(struct store *store, json_t **out, struct error *err)
     json_put(&status, "collection",
              describe_job(upkeep, upkeep->collecting, "freed_bytes", upkeep->freed_bytes,
                           &upkeep->last_collection));
+    json_put(&status, "compression", describe_compression(store));
     json_put(&status, "scrub",
              describe_job(upkeep, requested || upkeep->patrolling, "checked_bytes",
                           requested ? upkeep->scrubbed_bytes : upkeep->patrolled_bytes,
                           &upkeep->last_scrub));
     return json_take(status, out, err);
+}
+
+size_t upkeep_decoded_bytes(struct store *store)
+{
+    return blob_decoded_bytes(store->storage);
 }

@@ -13,15 +13,16 @@ struct upkeep;
 int upkeep_new(struct upkeep **out, struct error *err);
 void upkeep_free(struct upkeep *upkeep);
 
-/* Does what is due: expiry, collection, and a step of the slow scrub. One thread calls it about
- * every UPKEEP_TICK_SECONDS. It logs its own failures. */
+/* Does what is due: expiry, collection, compression and a step of the slow scrub. One thread calls
+ * it about every UPKEEP_TICK_SECONDS. It logs its own failures. */
 void upkeep_tick(struct store *store);
-/* For shutting down: a collection or scrub in progress soon ends with ERROR_UNAVAILABLE. */
+/* For shutting down: a collection, compression or scrub in progress soon ends with
+ * ERROR_UNAVAILABLE. */
 void upkeep_stop(struct store *store);
 
-/* {"logical_bytes", "stored_bytes", "free_bytes", "max_bytes", "blobs", "damaged_blobs",
- * "index_fault", "versions", "open_versions", "collection", "scrub"}. The caller ends *out with
- * json_decref. */
+/* The body of /v1/status. The caller ends *out with json_decref. */
 int upkeep_status(struct store *store, json_t **out, struct error *err);
+/* As blob_decoded_bytes. */
+size_t upkeep_decoded_bytes(struct store *store);
 
 #endif

@@ -19,8 +19,8 @@ enum {
 struct disk {
     struct object_store base;
     struct data_dir *folder;
-    /* The shelves whose own names are known to be durable. Only `sync` uses it, on one thread. */
-    bool durable[OBJECT_SHELVES];
+    /* The shelves whose own names are known to be durable. */
+    atomic_bool durable[OBJECT_SHELVES];
 };
 
 struct object_path {
@@ -97,7 +97,7 @@ static int put(struct object_store *store, struct object_write *write, struct by
 static int sync_shelf(struct disk *disk, const char *key, struct error *err)
 {
     struct object_path shelf = shelf_path(key);
-    bool *durable = &disk->durable[strtoul(key, NULL, 16) % OBJECT_SHELVES];
+    atomic_bool *durable = &disk->durable[strtoul(key, NULL, 16) % OBJECT_SHELVES];
     int root = disk->folder->fd;
 
     if (fs_sync_folder(root, shelf.text, err) < 0)
@@ -178,7 +178,9 @@ static int list_object(int dir, const char *name, void *context, struct error *e
         return 0;
     if (fs_stat(dir, name, &status, err) < 0)
         return err->kind == ERROR_NOT_FOUND ? 0 : -1;
-    return listing->each(key, status.st_mtim.tv_sec * 1000, listing->context, err);
+    return listing->each(
+        &(struct listed_object){key, (uint64_t)status.st_size, status.st_mtim.tv_sec * 1000},
+        listing->context, err);
 }
 
 static int list_shelf(int dir, const char *name, void *context, struct error *err)

@@ -19,7 +19,8 @@ struct object_store {
 /* An object between `put` and `sync`. */
 struct object_write {
     char key[OBJECT_KEY_SIZE];
-    int fd; /* The back end's own. */
+    bool encoded; /* The bytes are compressed, so the digest in the key is not theirs. */
+    int fd;       /* The back end's own. */
     struct object_write *next;
 };
 
@@ -35,8 +36,13 @@ struct witness {
     char text[64];
 };
 
-/* `written_at` is in milliseconds since the epoch. */
-typedef int object_fn(const char *key, int64_t written_at, void *context, struct error *err);
+struct listed_object {
+    const char *key;
+    uint64_t size;
+    int64_t written_at; /* In milliseconds since the epoch. */
+};
+
+typedef int object_fn(const struct listed_object *object, void *context, struct error *err);
 
 struct object_ops {
     void (*free)(struct object_store *store);

@@ -11,6 +11,7 @@
 #include "storage/blobs/cache.h"
 #include "storage/blobs/identify.h"
 #include "storage/blobs/reader.h"
+#include "storage/blobs/writer.h"
 #include "storage/parts.h"
 
 enum {
@@ -259,12 +260,24 @@ static int confirm_object(struct storage *storage, const struct task *task, stru
     struct object_store *objects = storage->objects;
     struct blob *blob = NULL;
 
+    if (task->seen.encoding != CODEC_RAW)
+        return blob_verify(storage, &task->offer.digest, err);
     if (objects->ops->confirm)
         return objects->ops->confirm(objects, task->seen.key, task->buffer->bytes, err);
     if (blob_open(storage, &task->offer.digest, &blob, err) < 0)
         return -1;
     blob_close(blob);
     return 0;
+}
+
+/* For all the objects that may be on their way, too. */
+static bool has_ample_room(struct storage *storage)
+{
+    struct storage_space space;
+    struct error ignored; /* Whatever comes next will meet it too. */
+
+    return storage_space(storage, &space, &ignored) == 0 &&
+           space.free_bytes >= (uint64_t)(MAX_UNPUBLISHED + 1) * BLOB_SIZE;
 }
 
 /* References the stored blob if it is sound; else the offer's result stays OFFER_UNMATCHED. */
@@ -278,10 +291,13 @@ static int match(struct task *task, struct error *err)
     if (task->seen.seq == 0)
         return 0;
     task->offer.seen_key = task->seen.key;
-    if (task->seen.damaged)
+    /* New versions are served raw, so these bytes take the place of a compressed blob. */
+    if (task->seen.damaged || (task->seen.encoding != CODEC_RAW && has_ample_room(storage)))
         return 0;
     if (confirm_object(storage, task, err) < 0)
-        return err->kind == ERROR_DAMAGED || err->kind == ERROR_IO ? 0 : -1;
+        return err->kind == ERROR_DAMAGED || err->kind == ERROR_IO || err->kind == ERROR_NOT_FOUND
+                   ? 0
+                   : -1;
     return index_blobs_offer(storage->index, &task->offer, storage->max_bytes, err);
 }
 

@@ -46,7 +46,8 @@ struct blob_cache {
     struct pool *loaders;
     pthread_mutex_t lock;
     pthread_cond_t loaded;
-    struct idle_list mapped, inlined;
+    struct idle_list mapped, inlined, decoded;
+    struct budget_reclaimer reclaimer;
     unsigned queued;
     struct blob *buckets[BUCKETS];
 };
@@ -62,16 +63,25 @@ static struct blob **slot_of(struct blob_cache *cache, const struct digest *dige
 
 static bool is_mapped(const struct blob *blob)
 {
-    return blob->loaded.row.key[0] != '\0';
+    return blob->loaded.map.bytes.data != NULL;
+}
+
+static bool is_decoded(const struct blob *blob)
+{
+    return blob->loaded.decoded.data != NULL;
 }
 
 static struct idle_list *list_of(const struct blob *blob)
 {
+    if (is_decoded(blob))
+        return &blob->cache->decoded;
     return is_mapped(blob) ? &blob->cache->mapped : &blob->cache->inlined;
 }
 
 static size_t weight_of(const struct blob *blob)
 {
+    if (is_decoded(blob))
+        return blob->loaded.decoded.size;
     return is_mapped(blob) ? 1 : sizeof *blob + blob->loaded.data.capacity;
 }
 
@@ -116,25 +126,42 @@ static void destroy(struct blob *blob)
     free(blob);
 }
 
-/* Called with the lock, which it lets go of while it unmaps. */
+/* These two are called with the lock, which they let go of while they unmap. */
+static void evict_oldest(struct blob_cache *cache, struct idle_list *list)
+{
+    struct blob *blob = list->oldest;
+
+    use(blob);
+    unlist(blob);
+    pthread_mutex_unlock(&cache->lock);
+    destroy(blob);
+    pthread_mutex_lock(&cache->lock);
+}
+
 static void evict(struct blob_cache *cache, struct idle_list *list, bool expired_too)
 {
     while (list->oldest &&
-           (list->weight > list->limit || (expired_too && has_expired(list->oldest)))) {
-        struct blob *blob = list->oldest;
+           (list->weight > list->limit || (expired_too && has_expired(list->oldest))))
+        evict_oldest(cache, list);
+}
 
-        use(blob);
-        unlist(blob);
-        pthread_mutex_unlock(&cache->lock);
-        destroy(blob);
-        pthread_mutex_lock(&cache->lock);
-    }
+static bool give_way(void *context)
+{
+    struct blob_cache *cache = context;
+    bool any;
+
+    pthread_mutex_lock(&cache->lock);
+    any = cache->decoded.oldest != NULL;
+    if (any)
+        evict_oldest(cache, &cache->decoded);
+    pthread_mutex_unlock(&cache->lock);
+    return any;
 }
 
 static void let_go(struct blob *blob, bool stale)
 {
     struct blob_cache *cache = blob->cache;
-    bool last;
+    bool last, reclaimable = false;
 
     pthread_mutex_lock(&cache->lock);
     if (stale)
@@ -142,12 +169,15 @@ static void let_go(struct blob *blob, bool stale)
     last = --blob->users == 0;
     if (last && blob->listed) {
         last = false;
+        reclaimable = is_decoded(blob);
         enter_idle(blob);
         evict(cache, list_of(blob), false);
     }
     pthread_mutex_unlock(&cache->lock);
     if (last)
         destroy(blob);
+    if (reclaimable)
+        budget_wake(cache->storage->budget);
 }
 
 void blob_close(struct blob *blob)
@@ -318,7 +348,19 @@ void blob_cache_trim(struct blob_cache *cache)
     pthread_mutex_lock(&cache->lock);
     evict(cache, &cache->mapped, true);
     evict(cache, &cache->inlined, true);
+    evict(cache, &cache->decoded, true);
     pthread_mutex_unlock(&cache->lock);
+}
+
+size_t blob_decoded_bytes(struct storage *storage)
+{
+    struct blob_cache *cache = storage->cache;
+    size_t bytes;
+
+    pthread_mutex_lock(&cache->lock);
+    bytes = cache->decoded.weight;
+    pthread_mutex_unlock(&cache->lock);
+    return bytes;
 }
 
 int blob_cache_new(struct storage *storage, struct blob_cache **out, struct error *err)
@@ -330,8 +372,12 @@ int blob_cache_new(struct storage *storage, struct blob_cache **out, struct erro
     cache->storage = storage;
     cache->mapped.limit = storage->objects->max_mapped;
     cache->inlined.limit = MAX_IDLE_INLINE;
+    /* They give way to any other use of the budget, so they may take most of it. */
+    cache->decoded.limit = budget_limit(storage->budget) / 4 * 3;
+    cache->reclaimer = (struct budget_reclaimer){.reclaim = give_way, .context = cache};
     pthread_mutex_init(&cache->lock, NULL);
     pthread_cond_init(&cache->loaded, NULL);
+    budget_add_reclaimer(storage->budget, &cache->reclaimer);
     if (pool_new(storage->objects->transfers, &cache->loaders, err) < 0) {
         blob_cache_free(cache);
         return -1;
@@ -345,8 +391,9 @@ void blob_cache_free(struct blob_cache *cache)
     if (!cache)
         return;
     pool_free(cache->loaders);
-    cache->mapped.limit = cache->inlined.limit = 0;
+    cache->mapped.limit = cache->inlined.limit = cache->decoded.limit = 0;
     blob_cache_trim(cache);
+    budget_remove_reclaimer(cache->storage->budget, &cache->reclaimer);
     for (size_t i = 0; i < BUCKETS; i++)
         assert(!cache->buckets[i]);
     pthread_cond_destroy(&cache->loaded);

@@ -1,4 +1,5 @@
-/* Reading blobs by digest, from a cache of checked mappings that all threads share.
+/* Reading blobs by digest, from a cache that all threads share. It holds checked mappings of raw
+ * blobs, and the checked, plain bytes of compressed ones.
  *
  * The caller keeps a blob from the collector: by a lease on its version, or by its own upload.
  * Opening a cached blob costs about one stat call; sixty readers of a cold one load it once. */
@@ -37,5 +38,8 @@ int blob_verify(struct storage *storage, const struct digest *digest, struct err
 void blob_prefetch(struct storage *storage, const struct digest *digest);
 
 enum { BLOB_READ_AHEAD = 8 };
+
+/* The bytes of the decoded blobs that are cached and that nobody reads. */
+size_t blob_decoded_bytes(struct storage *storage);
 
 #endif

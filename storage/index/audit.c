@@ -63,11 +63,15 @@ int index_blobs_of_file(struct index *index, int64_t file, struct arena *arena,
                       DB_ARGS(DB_INT(file)), arena, out, err);
 }
 
+#define REACHED_BY_DAMAGE SQL_REACHED("SELECT seq FROM blobs WHERE damaged = 1")
+
 int index_blobs_damaged(struct index *index, struct arena *arena, struct audit_blobs *out,
                         struct error *err)
 {
-    return load_blobs(index, "SELECT " BLOB_COLUMNS " FROM blobs b WHERE b.damaged = 1", NULL,
-                      arena, out, err);
+    return load_blobs(index,
+                      "WITH RECURSIVE " REACHED_BY_DAMAGE " SELECT " BLOB_COLUMNS
+                      " FROM blobs b WHERE b.seq IN (SELECT seq FROM reached)",
+                      NULL, arena, out, err);
 }
 
 static int add_user(const struct db_row *row, void *context, struct error *err)
@@ -131,6 +135,13 @@ int index_census(struct index *index, struct census *out, struct error *err)
     return db_transact(index, DB_READ, take_census, out, err);
 }
 
+#define STORED_BYTES "(SELECT COALESCE(SUM(COALESCE(stored_size, size)), 0) FROM blobs)"
+#define SAVED_BY(encoding)                                                                         \
+    "(SELECT COALESCE(SUM(size - stored_size), 0) FROM blobs WHERE encoding = " #encoding ")"
+#define SAVED_BY_PLANES SAVED_BY(1)
+#define SAVED_BY_DIFFERENCES SAVED_BY(2)
+#define SAVED_BY_CASTS SAVED_BY(3)
+
 #define COUNT_WITHOUT(rows, partners)                                                              \
     "SELECT COUNT(*) FROM " rows " NOT EXISTS (SELECT 1 FROM " partners ")"
 
@@ -141,7 +152,13 @@ static const struct {
      COUNT_WITHOUT("refs r WHERE", "blobs b WHERE b.seq = r.blob")},
     {"references from a file that is missing",
      COUNT_WITHOUT("refs r WHERE", "files f WHERE f.seq = r.file")},
-    {"blobs that nothing refers to", COUNT_WITHOUT("blobs b WHERE", "refs r WHERE r.blob = b.seq")},
+    {"blobs that nothing refers to",
+     COUNT_WITHOUT("blobs b WHERE NOT " SQL_B_IS_BASE " AND", "refs r WHERE r.blob = b.seq")},
+    {"blobs whose base is missing",
+     COUNT_WITHOUT("blobs d WHERE d.base IS NOT NULL AND", "blobs b WHERE b.seq = d.base")},
+    {"blobs whose second base is missing",
+     COUNT_WITHOUT("blobs d WHERE d.second_base IS NOT NULL AND",
+                   "blobs b WHERE b.seq = d.second_base")},
     {"bytes of a blob that is missing",
      COUNT_WITHOUT("blob_data d WHERE", "blobs b WHERE b.seq = d.blob")},
     {"blobs whose object is due for removal",
@@ -162,7 +179,9 @@ static const struct {
                    "versions v WHERE v.seq = t.version AND v.state = " SQL_COMMITTED)},
     {"totals that disagree with the blobs",
      "SELECT COUNT(*) FROM totals t WHERE t.blob_count <> (SELECT COUNT(*) FROM blobs) "
-     "OR t.stored_bytes <> (SELECT COALESCE(SUM(size), 0) FROM blobs)"},
+     "OR t.stored_bytes <> " STORED_BYTES " OR t.saved_by_planes <> " SAVED_BY_PLANES
+     " OR t.saved_by_differences <> " SAVED_BY_DIFFERENCES
+     " OR t.saved_by_casts <> " SAVED_BY_CASTS},
 };
 
 static int add_fault(struct row_list *list, const char *text, struct error *err)
@@ -231,7 +250,9 @@ static int rebuild(struct db *db, void *reindex, struct error *err)
         return -1;
     return db_run(db,
                   "UPDATE totals SET blob_count = (SELECT COUNT(*) FROM blobs), "
-                  "stored_bytes = (SELECT COALESCE(SUM(size), 0) FROM blobs)",
+                  "stored_bytes = " STORED_BYTES ", saved_by_planes = " SAVED_BY_PLANES
+                  ", saved_by_differences = " SAVED_BY_DIFFERENCES
+                  ", saved_by_casts = " SAVED_BY_CASTS,
                   NULL, NULL, err);
 }
 

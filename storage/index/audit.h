@@ -25,7 +25,7 @@ int index_blobs_of_run(struct index *index, const char *run, int64_t version, st
                        struct audit_blobs *out, struct error *err);
 int index_blobs_of_file(struct index *index, int64_t file, struct arena *arena,
                         struct audit_blobs *out, struct error *err);
-/* Those that are marked as damaged. */
+/* Those that are marked as damaged, and those that need one of them as a base. */
 int index_blobs_damaged(struct index *index, struct arena *arena, struct audit_blobs *out,
                         struct error *err);
 

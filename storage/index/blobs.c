@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "storage/index/bases.h"
 #include "storage/index/db.h"
 #include "storage/index/states.h"
 
@@ -17,8 +18,11 @@ void blobs_read_row(const struct db_row *row, struct blob_row *out)
     *out = (struct blob_row){.seq = db_row_int(row, 0),
                              .size = (size_t)db_row_int(row, 2),
                              .checksum = (uint64_t)db_row_int(row, 3),
-                             .encoding = db_row_int(row, 4),
-                             .damaged = db_row_int(row, 6) != 0};
+                             .encoding = (enum codec_kind)db_row_int(row, 4),
+                             .damaged = db_row_int(row, 6) != 0,
+                             .stored_size = (size_t)db_row_int(row, 7),
+                             .stored_checksum = (uint64_t)db_row_int(row, 8),
+                             .bases = {db_row_int(row, 9), db_row_int(row, 10)}};
     if (digest.size == DIGEST_SIZE)
         memcpy(out->digest.bytes, digest.data, DIGEST_SIZE);
     snprintf(out->key, sizeof out->key, "%s", db_row_text(row, 5));
@@ -46,14 +50,45 @@ static int keep_totals(const struct db_row *row, void *context, struct error *er
     totals->stored_bytes = (uint64_t)db_row_int(row, 0);
     totals->blob_count = (uint64_t)db_row_int(row, 1);
     totals->generation = db_row_int(row, 2);
+    totals->saved_bytes[CODEC_PLANES] = (uint64_t)db_row_int(row, 3);
+    totals->saved_bytes[CODEC_DIFFERENCE] = (uint64_t)db_row_int(row, 4);
+    totals->saved_bytes[CODEC_CAST] = (uint64_t)db_row_int(row, 5);
     return 0;
 }
 
 int blobs_read_totals(struct db *db, struct blob_totals *out, struct error *err)
 {
     *out = (struct blob_totals){0};
-    return db_query(db, "SELECT stored_bytes, blob_count, generation FROM totals", NULL,
-                    keep_totals, out, err);
+    return db_query(db, SQL_READ_TOTALS, NULL, keep_totals, out, err);
+}
+
+int blobs_write_totals(struct db *db, const struct blob_totals *totals, struct error *err)
+{
+    const uint64_t *saved = totals->saved_bytes;
+
+    return db_run(db, SQL_WRITE_TOTALS,
+                  DB_ARGS(DB_INT(totals->stored_bytes), DB_INT(totals->blob_count),
+                          DB_INT(totals->generation), DB_INT(saved[CODEC_PLANES]),
+                          DB_INT(saved[CODEC_DIFFERENCE]), DB_INT(saved[CODEC_CAST])),
+                  NULL, err);
+}
+
+/* `sign` is 1 for a row that comes, and -1 for one that goes. */
+static void count(struct blob_totals *totals, const struct blob_row *row, int64_t sign)
+{
+    totals->blob_count += (uint64_t)sign;
+    totals->stored_bytes += (uint64_t)sign * row->stored_size;
+    if (row->encoding <= CODEC_CAST)
+        totals->saved_bytes[row->encoding] += (uint64_t)sign * (row->size - row->stored_size);
+}
+
+/* Following the clock keeps generations rising even after an older index was restored. */
+static int64_t next_generation(struct blob_totals *totals)
+{
+    int64_t *last = &totals->generation, least = clock_now_ms() * 1000;
+
+    *last = *last < least ? least : *last + 1;
+    return *last;
 }
 
 /* A transaction that changes nothing is not synced, so this changes something. */
@@ -66,6 +101,91 @@ int blobs_doom_object(struct db *db, const char *key, struct error *err)
 {
     return db_run(db, "INSERT INTO doomed_objects VALUES ($1) ON CONFLICT DO NOTHING",
                   DB_ARGS(DB_TEXT(key)), NULL, err);
+}
+
+static int release_bases(struct db *db, const struct blob_row *row, struct blob_totals *totals,
+                         struct error *err)
+{
+    for (size_t i = 0; i < CODEC_MAX_BASES; i++) {
+        if (row->bases[i] && blobs_release(db, row->bases[i], totals, err) < 0)
+            return -1;
+    }
+    return 0;
+}
+
+static struct db_value number_if(bool present, uint64_t number)
+{
+    return present ? DB_INT(number) : DB_NULL;
+}
+
+int blobs_replace(struct db *db, const struct blob_row *old, const struct blob_row *replacement,
+                  struct blob_totals *totals, struct error *err)
+{
+    bool encoded = replacement->encoding != CODEC_RAW;
+    const int64_t *bases = replacement->bases;
+
+    count(totals, old, -1);
+    count(totals, replacement, 1);
+    if ((old->key[0] && blobs_doom_object(db, old->key, err) < 0) ||
+        db_run(db,
+               "UPDATE blobs SET size = $2, checksum = $3, storage_key = $4, generation = $5,"
+               " encoding = $6, stored_size = $7, stored_checksum = $8, base = $9,"
+               " second_base = $10, damaged = 0 WHERE seq = $1",
+               DB_ARGS(DB_INT(old->seq), DB_INT(replacement->size), DB_INT(replacement->checksum),
+                       DB_TEXT(replacement->key[0] ? replacement->key : NULL),
+                       DB_INT(next_generation(totals)), DB_INT(replacement->encoding),
+                       number_if(encoded, replacement->stored_size),
+                       number_if(encoded, replacement->stored_checksum),
+                       number_if(bases[0], (uint64_t)bases[0]),
+                       number_if(bases[1], (uint64_t)bases[1])),
+               NULL, err) < 0)
+        return -1;
+    /* The versions that have the blob are due for compression again. */
+    if (old->encoding != CODEC_RAW &&
+        db_run(db,
+               "DELETE FROM compressions WHERE state = " SQL_COMPRESSED " AND version IN (SELECT"
+               " f.version FROM refs r CROSS JOIN files f WHERE r.blob = $1 AND f.seq = r.file)",
+               DB_ARGS(DB_INT(old->seq)), NULL, err) < 0)
+        return -1;
+    return release_bases(db, old, totals, err);
+}
+
+struct unreferenced {
+    struct blob_row row;
+    bool is_base;
+};
+
+static int keep_unreferenced(const struct db_row *row, void *context, struct error *err)
+{
+    struct unreferenced *blob = context;
+
+    (void)err;
+    blobs_read_row(row, &blob->row);
+    blob->is_base = db_row_int(row, BLOB_COLUMN_COUNT) != 0;
+    return 0;
+}
+
+int blobs_release(struct db *db, int64_t seq, struct blob_totals *totals, struct error *err)
+{
+    static const char SQL[] =
+        "SELECT " BLOB_COLUMNS ", CASE WHEN " SQL_B_IS_BASE " THEN 1 ELSE 0 END FROM blobs b"
+        " WHERE b.seq = $1 AND NOT EXISTS (SELECT 1 FROM refs WHERE blob = $1)";
+    const struct db_value *args = DB_ARGS(DB_INT(seq));
+    struct unreferenced blob = {0};
+
+    if (db_query(db, SQL, args, keep_unreferenced, &blob, err) < 0)
+        return -1;
+    if (blob.row.seq == 0)
+        return 0;
+    if (blob.is_base)
+        return db_run(db, "UPDATE blobs SET unjudged = 1 WHERE seq = $1", args, NULL, err);
+    count(totals, &blob.row, -1);
+    if (db_run(db, "DELETE FROM blobs WHERE seq = $1", args, NULL, err) < 0 ||
+        (blob.row.key[0]
+             ? blobs_doom_object(db, blob.row.key, err)
+             : db_run(db, "DELETE FROM blob_data WHERE blob = $1", args, NULL, err)) < 0)
+        return -1;
+    return release_bases(db, &blob.row, totals, err);
 }
 
 struct blob_query {
@@ -107,7 +227,8 @@ static int look_up_alike(struct db *db, void *context, struct error *err)
     row->seq = 0;
     return db_query(db,
                     "SELECT " BLOB_COLUMNS " FROM blobs b WHERE b.checksum = $1 "
-                    "AND b.storage_key IS NOT NULL AND b.size = $2 AND b.damaged = 0 LIMIT 1",
+                    "AND b.storage_key IS NOT NULL AND b.size = $2 AND b.damaged = 0 "
+                    "AND b.encoding = 0 LIMIT 1",
                     DB_ARGS(DB_INT(row->checksum), DB_INT(row->size)), keep_row, row, err);
 }
 
@@ -199,15 +320,6 @@ static int touch_file(struct offering *offering, int64_t file, bool *arriving, s
         args, NULL, err);
 }
 
-/* Following the clock keeps generations rising even after an older index was restored. */
-static int64_t next_generation(struct offering *offering)
-{
-    int64_t *last = &offering->totals.generation;
-
-    *last = *last < offering->now * 1000 ? offering->now * 1000 : *last + 1;
-    return *last;
-}
-
 static int put_data(struct db *db, int64_t seq, const struct blob_offer *offer, struct error *err)
 {
     if (!offer->data)
@@ -226,7 +338,7 @@ static int add(struct offering *offering, const struct blob_offer *offer, int64_
                      "created_at) VALUES ($1, $2, $3, $4, $5, $6) RETURNING seq",
                      DB_ARGS(DB_BLOB(offer->digest.bytes, DIGEST_SIZE), DB_INT(offer->size),
                              DB_INT(offer->checksum), DB_TEXT(offer->key),
-                             DB_INT(next_generation(offering)), DB_INT(offering->now)),
+                             DB_INT(next_generation(&offering->totals)), DB_INT(offering->now)),
                      0, seq, err) < 0)
         return -1;
     offering->totals.stored_bytes += offer->size;
@@ -237,14 +349,11 @@ static int add(struct offering *offering, const struct blob_offer *offer, int64_
 static int heal(struct offering *offering, const struct blob_offer *offer,
                 const struct blob_row *row, struct error *err)
 {
-    if (row->key[0] && blobs_doom_object(offering->db, row->key, err) < 0)
-        return -1;
-    if (db_run(offering->db,
-               "UPDATE blobs SET size = $2, checksum = $3, storage_key = $4, generation = $5, "
-               "encoding = 0, damaged = 0 WHERE seq = $1",
-               DB_ARGS(DB_INT(row->seq), DB_INT(offer->size), DB_INT(offer->checksum),
-                       DB_TEXT(offer->key), DB_INT(next_generation(offering))),
-               NULL, err) < 0)
+    struct blob_row raw = {
+        .size = offer->size, .stored_size = offer->size, .checksum = offer->checksum};
+
+    snprintf(raw.key, sizeof raw.key, "%s", offer->key ? offer->key : "");
+    if (blobs_replace(offering->db, row, &raw, &offering->totals, err) < 0)
         return -1;
     return put_data(offering->db, row->seq, offer, err);
 }
@@ -260,7 +369,7 @@ static int is_sound(struct db *db, const struct blob_offer *offer, const struct 
         row->checksum != offer->checksum)
         return 0;
     if (!offer->data) {
-        *out = offer->key ? !seen : seen;
+        *out = offer->key ? !seen && row->encoding == CODEC_RAW : seen;
         return 0;
     }
     if (db_query_int(db, "SELECT 1 FROM blob_data WHERE blob = $1 AND data = $2",
@@ -330,10 +439,7 @@ static int apply_offers(struct db *db, void *context, struct error *err)
     }
     if (totals->generation == generation)
         return 0;
-    return db_run(db, "UPDATE totals SET stored_bytes = $1, blob_count = $2, generation = $3",
-                  DB_ARGS(DB_INT(totals->stored_bytes), DB_INT(totals->blob_count),
-                          DB_INT(totals->generation)),
-                  NULL, err);
+    return blobs_write_totals(db, totals, err);
 }
 
 int index_blobs_offer(struct index *index, struct blob_offer *offers, uint64_t max_bytes,

@@ -62,3 +62,28 @@ CREATE TABLE reads (
     version BIGINT PRIMARY KEY,
     spared_until BIGINT NOT NULL
 );
+
+-- Compression. `size` and `checksum` stay those of the plain bytes, and `encoding` is an enum
+-- codec_kind. The next four are NULL for a raw blob. See bases.h.
+ALTER TABLE blobs ADD COLUMN stored_size BIGINT;
+ALTER TABLE blobs ADD COLUMN stored_checksum BIGINT;
+ALTER TABLE blobs ADD COLUMN base BIGINT;
+ALTER TABLE blobs ADD COLUMN second_base BIGINT;
+-- 1 once compressing it was tried and did not pay.
+ALTER TABLE blobs ADD COLUMN incompressible BIGINT NOT NULL DEFAULT 0;
+-- 1 if it is kept only as a base, and upkeep has yet to judge whether that still pays.
+ALTER TABLE blobs ADD COLUMN unjudged BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX blobs_by_base ON blobs (base) WHERE base IS NOT NULL;
+CREATE INDEX blobs_by_second_base ON blobs (second_base) WHERE second_base IS NOT NULL;
+CREATE INDEX blobs_unjudged ON blobs (seq) WHERE unjudged = 1;
+ALTER TABLE totals ADD COLUMN saved_by_planes BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE totals ADD COLUMN saved_by_differences BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE totals ADD COLUMN saved_by_casts BIGINT NOT NULL DEFAULT 0;
+-- How upkeep last left a version; see compressions.h. A version with no row is due.
+CREATE TABLE compressions (
+    version BIGINT PRIMARY KEY,
+    state BIGINT NOT NULL,   -- 0 unfinished, 1 raw, 2 compressed.
+    due_at BIGINT NOT NULL,
+    owner NAME_TEXT NOT NULL -- The process that is at work on it, or empty.
+);
+CREATE INDEX compressions_at_work ON compressions (owner) WHERE owner <> '';

@@ -142,16 +142,21 @@ static int measure_reference(const struct db_row *row, void *context, struct err
     return 0;
 }
 
+#define NEEDED_BY_GARBAGE                                                                          \
+    SQL_NEEDED("SELECT blob FROM refs WHERE file IN (SELECT f.seq FROM files f"                    \
+               " WHERE " F_IS_DROPPED " UNION ALL SELECT seq FROM files WHERE version IN"          \
+               " (SELECT seq FROM versions WHERE state = " SQL_DELETED "))")
+#define REACHED_FROM_NEEDED SQL_REACHED("SELECT seq FROM needed")
+
 static int measure_garbage(struct db *db, void *context, struct error *err)
 {
     static const char SQL[] =
-        "SELECT b.seq, b.size, v.seq, CASE WHEN (f.state = " SQL_DROPPED
+        "WITH RECURSIVE " NEEDED_BY_GARBAGE ", " REACHED_FROM_NEEDED
+        " SELECT b.seq, COALESCE(b.stored_size, b.size), v.seq, CASE WHEN (f.state = " SQL_DROPPED
         " OR v.state = " SQL_DELETED ") AND " V_IS_UNLEASED " THEN 1 ELSE 0 END"
-        " FROM blobs b JOIN refs r ON r.blob = b.seq JOIN files f ON f.seq = r.file"
-        " JOIN versions v ON v.seq = f.version WHERE b.seq IN (SELECT blob FROM refs WHERE file IN"
-        " (SELECT f.seq FROM files f WHERE " F_IS_DROPPED " UNION ALL SELECT seq FROM files"
-        " WHERE version IN (SELECT seq FROM versions WHERE state = " SQL_DELETED
-        "))) ORDER BY b.seq";
+        " FROM reached x CROSS JOIN blobs b CROSS JOIN refs r CROSS JOIN files f"
+        " CROSS JOIN versions v WHERE b.seq = x.base AND r.blob = x.seq AND f.seq = r.file"
+        " AND v.seq = f.version ORDER BY b.seq";
     struct measure *measure = context;
     int64_t now = 0;
 
@@ -178,11 +183,10 @@ struct garbage_removal {
     size_t count, done;
     struct db *db;
     size_t allowance; /* Rows that this transaction may still remove. */
-    uint64_t freed_bytes, freed_blobs;
+    struct blob_totals totals;
+    uint64_t freed_bytes;
     int64_t blobs[REMOVAL_BATCH]; /* Those that just lost a reference. */
     size_t blob_count;
-    bool forgot;
-    char key[OBJECT_KEY_SIZE];
 };
 
 static int note_unreferenced(const struct db_row *row, void *context, struct error *err)
@@ -193,35 +197,6 @@ static int note_unreferenced(const struct db_row *row, void *context, struct err
         return error_set(err, ERROR_DAMAGED, "the index repeats references; run ckptd fsck");
     removal->blobs[removal->blob_count++] = db_row_int(row, 0);
     return 0;
-}
-
-static int note_forgotten(const struct db_row *row, void *context, struct error *err)
-{
-    struct garbage_removal *removal = context;
-
-    (void)err;
-    removal->forgot = true;
-    removal->freed_bytes += (uint64_t)db_row_int(row, 0);
-    removal->freed_blobs++;
-    snprintf(removal->key, sizeof removal->key, "%s", db_row_text(row, 1));
-    return 0;
-}
-
-static int forget_if_unused(struct garbage_removal *removal, int64_t blob, struct error *err)
-{
-    const struct db_value *args = DB_ARGS(DB_INT(blob));
-
-    removal->forgot = false;
-    if (db_query(removal->db,
-                 "DELETE FROM blobs WHERE seq = $1 AND NOT EXISTS "
-                 "(SELECT 1 FROM refs WHERE blob = $1) RETURNING size, storage_key",
-                 args, note_forgotten, removal, err) < 0)
-        return -1;
-    if (!removal->forgot)
-        return 0;
-    if (removal->key[0])
-        return blobs_doom_object(removal->db, removal->key, err);
-    return db_run(removal->db, "DELETE FROM blob_data WHERE blob = $1", args, NULL, err);
 }
 
 /* Here and below, *gone is false if the allowance ran out first. */
@@ -237,7 +212,7 @@ static int remove_file(struct garbage_removal *removal, int64_t file, bool *gone
                  err) < 0)
         return -1;
     for (size_t i = 0; i < removal->blob_count; i++) {
-        if (forget_if_unused(removal, removal->blobs[i], err) < 0)
+        if (blobs_release(removal->db, removal->blobs[i], &removal->totals, err) < 0)
             return -1;
     }
     *gone = removal->blob_count < removal->allowance;
@@ -259,6 +234,7 @@ static int remove_version(struct garbage_removal *removal, int64_t version, bool
         "DELETE FROM model_stats WHERE version = $1",
         "DELETE FROM leases WHERE version = $1",
         "DELETE FROM reads WHERE version = $1",
+        "DELETE FROM compressions WHERE version = $1",
         "DELETE FROM versions WHERE seq = $1",
     };
     const struct db_value *args = DB_ARGS(DB_INT(version));
@@ -285,12 +261,16 @@ static int remove_version(struct garbage_removal *removal, int64_t version, bool
 static int remove_garbage(struct db *db, void *context, struct error *err)
 {
     struct garbage_removal *removal = context;
+    uint64_t stored_bytes;
 
     /* An index that lost this transaction would name objects that are gone. */
     db_count_write(db);
     removal->db = db;
     removal->allowance = REMOVAL_BATCH;
-    removal->done = removal->freed_bytes = removal->freed_blobs = 0;
+    removal->done = 0;
+    if (blobs_read_totals(db, &removal->totals, err) < 0)
+        return -1;
+    stored_bytes = removal->totals.stored_bytes;
     for (bool gone = true; gone && removal->allowance > 0 && removal->done < removal->count;) {
         const struct garbage *item = &removal->items[removal->done];
 
@@ -299,9 +279,8 @@ static int remove_garbage(struct db *db, void *context, struct error *err)
             return -1;
         removal->done += gone;
     }
-    return db_run(
-        db, "UPDATE totals SET stored_bytes = stored_bytes - $1, blob_count = blob_count - $2",
-        DB_ARGS(DB_INT(removal->freed_bytes), DB_INT(removal->freed_blobs)), NULL, err);
+    removal->freed_bytes = stored_bytes - removal->totals.stored_bytes;
+    return blobs_write_totals(db, &removal->totals, err);
 }
 
 int index_garbage_remove(struct index *index, const struct garbage *items, size_t count,
@@ -357,21 +336,28 @@ int index_doomed_next(struct index *index, struct key_batch *batch, struct error
     return 0;
 }
 
+#define NEEDED_BY_ONE SQL_NEEDED("SELECT seq FROM blobs WHERE seq = $1")
+
 static int doom_orphans(struct db *db, void *context, struct error *err)
 {
+    static const char SQL[] = "WITH RECURSIVE " NEEDED_BY_ONE " SELECT 1 FROM needed n"
+                              " CROSS JOIN blobs b WHERE b.seq = n.seq AND b.damaged = 1";
     const struct key_batch *batch = ((struct key_exchange *)context)->given;
 
     for (size_t i = 0; i < batch->count; i++) {
         struct digest digest;
         struct blob_row row;
+        int64_t damaged = 0;
 
         if (!object_key_parse(batch->keys[i], NULL, &digest))
             continue;
         if (blobs_find(db, &digest, &row, err) < 0)
             return -1;
-        /* Another object of a damaged blob may be its last good copy. */
-        if (strcmp(row.key, batch->keys[i]) != 0 && !row.damaged &&
-            blobs_doom_object(db, batch->keys[i], err) < 0)
+        if (strcmp(row.key, batch->keys[i]) == 0)
+            continue;
+        /* Another object of a blob that cannot be read may be its last good copy. */
+        if (db_query_int(db, SQL, DB_ARGS(DB_INT(row.seq)), 0, &damaged, err) < 0 ||
+            (!damaged && blobs_doom_object(db, batch->keys[i], err) < 0))
             return -1;
     }
     return 0;

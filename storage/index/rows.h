@@ -2,6 +2,7 @@
 #ifndef STORAGE_INDEX_ROWS_H
 #define STORAGE_INDEX_ROWS_H
 
+#include "storage/index/bases.h"
 #include "storage/index/db.h"
 #include "storage/index/files.h"
 #include "storage/index/versions.h"
@@ -16,17 +17,29 @@
 
 enum { VERSION_COLUMN_COUNT = 15 };
 
-/* The size of the blobs that these versions use and no other live one does: what deleting them
- * would free. `versions` is a parenthesised list or query of their keys. CROSS JOIN keeps SQLite
- * to the order written, in which the search for another user ends at the first one found. */
+/* Whether a file of a version `o` that is not deleted refers to the blob. `more` is "" or a further
+ * condition. CROSS JOIN keeps SQLite to the order written, in which the search ends at the first
+ * such file. */
+#define SQL_IS_LIVE(blob, more)                                                                    \
+    "EXISTS (SELECT 1 FROM refs r CROSS JOIN files f CROSS JOIN versions o WHERE r.blob = " blob   \
+    " AND f.seq = r.file AND o.seq = f.version AND f.state <> " SQL_DROPPED                        \
+    " AND o.state <> " SQL_DELETED more ")"
+/* clang-format off */
+/* The same for the blob `b`, or for any that needs it as a base. */
+#define SQL_B_IS_NEEDED(more)                                                                      \
+    "(" SQL_IS_LIVE("b.seq", more)                                                                 \
+    " OR EXISTS (SELECT 1 FROM blobs d WHERE " SQL_DEPENDS_ON("d", "b.seq")                        \
+    " AND (" SQL_IS_LIVE("d.seq", more)                                                            \
+    " OR EXISTS (SELECT 1 FROM blobs e WHERE " SQL_DEPENDS_ON("e", "d.seq")                        \
+    " AND " SQL_IS_LIVE("e.seq", more) "))))"
+/* The stored size of the blobs that these versions need and no other live one does: what deleting
+ * them would free. `versions` is a parenthesised list or query of their keys. */
 #define SQL_EXCLUSIVE_BYTES(versions)                                                              \
-    "SELECT CAST(SUM(b.size) AS BIGINT) FROM blobs b WHERE b.seq IN"                               \
-    " (SELECT r.blob FROM files f CROSS JOIN refs r WHERE r.file = f.seq"                          \
-    "  AND f.state <> " SQL_DROPPED " AND f.version IN " versions ")"                              \
-    " AND NOT EXISTS (SELECT 1 FROM refs r CROSS JOIN files f CROSS JOIN versions o"               \
-    "  WHERE r.blob = b.seq AND f.seq = r.file AND o.seq = f.version"                              \
-    "  AND f.state <> " SQL_DROPPED " AND o.state <> " SQL_DELETED " AND o.seq NOT IN " versions   \
-    ")"
+    "WITH RECURSIVE " SQL_NEEDED("SELECT r.blob FROM files f CROSS JOIN refs r"                    \
+        " WHERE r.file = f.seq AND f.state <> " SQL_DROPPED " AND f.version IN " versions)         \
+    " SELECT CAST(SUM(" SQL_STORED_SIZE("b") ") AS BIGINT) FROM needed n CROSS JOIN blobs b"       \
+    " WHERE b.seq = n.seq AND NOT " SQL_B_IS_NEEDED(" AND o.seq NOT IN " versions)
+/* clang-format on */
 
 /* An array that a row callback fills. */
 struct row_list {

@@ -4,6 +4,7 @@
 #include "base/digest.h"
 #include "base/endian.h"
 #include "storage/data_dir.h"
+#include "storage/index/blobs.h"
 #include "storage/index/pairing.h"
 #include "storage/index/write_count.h"
 
@@ -19,7 +20,8 @@ _Static_assert(STORAGE_FORMAT == 2, "TABLES must list every table and column of 
 #define UP_TO_4 "$1, $2, $3, $4"
 #define UP_TO_9 UP_TO_4 ", $5, $6, $7, $8, $9"
 
-/* Leases, reads, owners and doomed objects belong to the old store's processes and disk. */
+/* Leases, reads, owners, compressions and doomed objects belong to the old store's processes and
+ * disk. */
 static const struct table_copy {
     const char *select, *insert, *kinds;
 } TABLES[] = {
@@ -30,7 +32,7 @@ static const struct table_copy {
     TABLE("version_records", "ib", "$1, $2"),
     TABLE("files", "iitiiitibiti", UP_TO_9 ", $10, $11, $12"),
     TABLE("file_records", "ib", "$1, $2"),
-    TABLE("blobs", "ibiiitiii", UP_TO_9),
+    TABLE("blobs", "ibiiitiiiiiiiii", UP_TO_9 ", $10, $11, $12, $13, $14, $15"),
     TABLE("blob_data", "ib", "$1, $2"),
     TABLE("refs", "ii", "$1, $2"),
     TABLE("tags", "tti", "$1, $2, $3"),
@@ -38,8 +40,7 @@ static const struct table_copy {
     TABLE("meanings", "ttbi", UP_TO_4),
     TABLE("documents", "ittbib", UP_TO_4 ", $5, $6"),
     TABLE("view_digests", "itb", "$1, $2, $3"),
-    {"SELECT stored_bytes, blob_count, generation FROM totals",
-     "UPDATE totals SET stored_bytes = $1, blob_count = $2, generation = $3", "iii"},
+    {SQL_READ_TOTALS, SQL_WRITE_TOTALS, "iiiiii"},
     {"SELECT value FROM settings WHERE name = 'store_id'",
      "UPDATE settings SET value = $1 WHERE name = 'store_id'", "t"},
 };

@@ -15,7 +15,7 @@ struct s3_listing {
     bool first_version;
     char position[TEXT_ROOM]; /* A marker in the first version, and a token in the second. */
     bool escaped;             /* This page's keys are. */
-    char key[TEXT_ROOM], time[64];
+    char key[TEXT_ROOM], time[64], size[32];
 };
 
 static void unescape(char *text)
@@ -102,6 +102,7 @@ static int visit_entry(void *context, struct error *err)
 {
     struct s3_listing *listing = context;
     const char *prefix = s3_client_config(listing->client)->prefix;
+    struct listed_object object = {.key = listing->key + strlen(prefix)};
     time_t written_at;
 
     if (listing->escaped)
@@ -110,7 +111,9 @@ static int visit_entry(void *context, struct error *err)
         strlen(listing->key) != strlen(prefix) + OBJECT_KEY_SIZE - 1 ||
         !s3_parse_time(listing->time, &written_at))
         return 0;
-    return listing->each(listing->key + strlen(prefix), written_at * 1000, listing->context, err);
+    object.written_at = written_at * 1000;
+    (void)text_parse_u64(listing->size, strlen(listing->size), &object.size);
+    return listing->each(&object, listing->context, err);
 }
 
 static int visit_page(struct s3_listing *listing, struct bytes page, bool *more, struct error *err)
@@ -118,6 +121,7 @@ static int visit_page(struct s3_listing *listing, struct bytes page, bool *more,
     const struct xml_field fields[] = {
         XML_FIELD("Contents/Key", listing->key),
         XML_FIELD("Contents/LastModified", listing->time),
+        XML_FIELD("Contents/Size", listing->size),
         {0},
     };
 

@@ -62,6 +62,20 @@ static int free_bytes(struct object_store *store, uint64_t *out, struct error *e
     return 0;
 }
 
+struct hashing {
+    struct bytes bytes;
+    struct digest *digest;
+};
+
+static int hash(void *context, struct error *err)
+{
+    const struct hashing *hashing = context;
+
+    (void)err;
+    *hashing->digest = digest_of(hashing->bytes.data, hashing->bytes.size);
+    return 0;
+}
+
 static int put(struct object_store *store, struct object_write *write, struct bytes bytes,
                struct error *err)
 {
@@ -71,6 +85,8 @@ static int put(struct object_store *store, struct object_write *write, struct by
 
     if (!object_key_parse(write->key, NULL, &digest))
         return error_set(err, ERROR_DAMAGED, "'%s' is no object's key", write->key);
+    if (write->encoded && blob_guard(hash, &(struct hashing){bytes, &digest}, err) < 0)
+        return -1;
     return s3_client_send(client_of(store), &request, err);
 }
 

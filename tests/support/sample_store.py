@@ -1,11 +1,12 @@
 """A small store with one of everything that the format keeps, and the check that it is all there.
 
 The fixtures under tests/fixtures/format/ were made by `fill`, so what it stores must not change.
+From format 2 on, they also have what `fill_compressed` stores.
 """
 
 import numpy as np
 
-from support import cipher, ckpt, st, strategy, tar, wire
+from support import cipher, ckpt, st, steps, strategy, tar, wire
 from support.server import wait_until
 from support.tensors import assert_identical, patterned_model
 
@@ -75,3 +76,34 @@ def check(server):
     assert_identical(server.weights("job/open"), SMALL | LARGE)
     assert server.get("job/open/files/whole.ckpt").content == ckpt.dumps(SMALL)
     assert server.post("/v1/admin/gc").json()["freed_bytes"] >= 4400
+
+
+def _trained(step):
+    master = np.repeat(np.arange(1, 41, dtype="<f4"), 1000)
+    master[::500] += step
+    return {"master": master, "copy": master.astype(steps.BF16)}
+
+
+TRAINED = [_trained(step) for step in range(3)]
+
+
+def fill_compressed(server):
+    steps.put_run(server, TRAINED, "trained")
+    steps.compress(server)
+    assert all(steps.saved(server).values())
+
+
+def check_compressed(server):
+    assert steps.saved(server)["differences"] > 0
+    for step, tensors in enumerate(TRAINED):
+        assert_identical(server.weights(f"trained/{step}"), tensors)
+
+
+def compress_old_versions(server):
+    """For after `check`."""
+    server.delete("/v1/tags/team~a/best")
+    for run in ("team~a", "job"):
+        server.put(f"{run}/newer", st.dumps(SMALL), 201)
+    assert steps.compress(server) > 1 << 20
+    assert steps.decodes(server, "team~a/folder")
+    assert tar.loads(server.get("team~a/folder/files.tar").content) == FOLDER

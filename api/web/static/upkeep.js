@@ -1,4 +1,4 @@
-// The store's space, what was never committed, collection and scrub.
+// The store's space, what was never committed, collection, compression and scrub.
 
 import { request } from "./api.js";
 import { count, facts, h, moment, plural, put, quiet, section } from "./dom.js";
@@ -12,6 +12,10 @@ function space(status) {
   return facts([
     ["Uploaded", size(status.logical_bytes)],
     ["Stored", size(status.stored_bytes)],
+    ["Saved by storing equal bytes once", size(status.saved_bytes.deduplication)],
+    ["Saved by differences from earlier steps", size(status.saved_bytes.differences)],
+    ["Saved by byte planes", size(status.saved_bytes.planes)],
+    ["Saved by casts of F32 masters", size(status.saved_bytes.casts)],
     ["Free", unbounded ? "no limit" : size(status.free_bytes)],
     ["Versions", count(status.versions)],
     ["Damaged blobs", count(status.damaged_blobs)],
@@ -41,7 +45,7 @@ function scrubResult({ checked_bytes: bytes, damaged }) {
   return [`found damage in ${hit}. Uploading the same files heals it.`, table(columns, damaged)];
 }
 
-const collectionResult = ({ error, freed_bytes: freed }) =>
+const freedResult = ({ error, freed_bytes: freed }) =>
   error ? `failed: ${error}` : `freed ${size(freed)}.`;
 
 function job(state, progress, describe, label, route, onDone) {
@@ -59,14 +63,20 @@ export async function upkeepPage() {
   const [status, open] = await Promise.all([request("v1/status"), request("v1/admin/open")]);
   const figures = h("div", {}, space(status));
   const refresh = () => showsLatest(figures)(request("v1/status").then(space));
-  const { collection, scrub } = status;
+  const { collection, compression, scrub } = status;
   return [
     h("h1", {}, "Upkeep"),
     figures,
     section("Open uploads", openVersions(open.versions)),
     section(
       "Collection",
-      job(collection, collection.freed_bytes, collectionResult, "Collect now", "v1/admin/gc", refresh),
+      job(collection, collection.freed_bytes, freedResult, "Collect now", "v1/admin/gc", refresh),
+    ),
+    section(
+      "Compression",
+      compression.enabled
+        ? job(compression, compression.freed_bytes, freedResult, "Compress now", "v1/admin/compress", refresh)
+        : quiet("The server runs with --compress off."),
     ),
     section("Scrub", job(scrub, scrub.checked_bytes, scrubResult, "Scrub now", "v1/admin/scrub", refresh)),
   ];

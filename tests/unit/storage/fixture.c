@@ -180,9 +180,9 @@ uint64_t fixture_stored_bytes(struct fixture *fx)
     return space.stored_bytes;
 }
 
-static int count_object(const char *key, int64_t written_at, void *count, struct error *err)
+static int count_object(const struct listed_object *object, void *count, struct error *err)
 {
-    (void)key, (void)written_at, (void)err;
+    (void)object, (void)err;
     ++*(size_t *)count;
     return 0;
 }

@@ -192,6 +192,8 @@ def du(client: Client, args: Namespace) -> Result:
         if status:
             stored, logical = size(status["stored_bytes"]), size(status["logical_bytes"])
             print(f"\n{logical} of files take {stored} in the store")
+            for means, saved in status["saved_bytes"].items():
+                print(f"{size(saved)} saved by {means}")
 
     return {"items": items, "status": status}, describe
 

@@ -1,0 +1,161 @@
+#include "storage/blobs/recode.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "storage/blobs/cache.h"
+#include "storage/blobs/encoded.h"
+#include "storage/blobs/reader.h"
+#include "storage/index/bases.h"
+#include "storage/parts.h"
+
+enum { SHELF_LASTS_MS = 1000 };
+
+struct recoded_digest {
+    const struct digest *digest;
+    struct recoded_digest *next;
+};
+
+static void enter(struct storage *storage, struct recoded_digest *entry)
+{
+    pthread_mutex_lock(&storage->recoded_lock);
+    entry->next = storage->recoded;
+    storage->recoded = entry;
+    pthread_mutex_unlock(&storage->recoded_lock);
+}
+
+static void leave(struct storage *storage, const struct recoded_digest *entry)
+{
+    struct recoded_digest **link = &storage->recoded;
+
+    pthread_mutex_lock(&storage->recoded_lock);
+    while (*link != entry)
+        link = &(*link)->next;
+    *link = entry->next;
+    pthread_mutex_unlock(&storage->recoded_lock);
+}
+
+bool blob_is_being_recoded(struct storage *storage, const struct digest *digest)
+{
+    const struct recoded_digest *entry;
+
+    pthread_mutex_lock(&storage->recoded_lock);
+    entry = storage->recoded;
+    while (entry && !digest_equal(entry->digest, digest))
+        entry = entry->next;
+    pthread_mutex_unlock(&storage->recoded_lock);
+    return entry != NULL;
+}
+
+static int compare(void *context, struct error *err)
+{
+    const struct bytes *pair = context;
+
+    if (memcmp(pair[0].data, pair[1].data, pair[0].size) == 0)
+        return 0;
+    return error_set(err, ERROR_IO, "a blob's new object does not give its bytes back");
+}
+
+static int check_decoding(struct storage *storage, const struct recoding *recoding,
+                          struct error *err)
+{
+    struct bytes plain = recoding->blob->bytes, bases[CODEC_MAX_BASES] = {0};
+    struct decoded decoded = {0};
+    int rc = -1;
+
+    for (size_t i = 0; i < recoding->base_count; i++)
+        bases[i] = recoding->bases[i].bytes;
+    if (decoded_take(storage, plain.size, &decoded, err) == 0 &&
+        encoded_decode(recoding->object, bases, decoded.data, plain.size, err) == 0)
+        rc = blob_guard(compare, (struct bytes[]){plain, {decoded.data, plain.size}}, err);
+    decoded_release(storage, &decoded);
+    return rc;
+}
+
+static int read_back(struct object_store *objects, const char *key, struct bytes expected,
+                     struct error *err)
+{
+    struct object_map map = {0};
+    int rc;
+
+    if (objects->ops->confirm)
+        return objects->ops->confirm(objects, key, expected, err);
+    if (objects->ops->map(objects, key, expected.size, true, &map, err) < 0)
+        return -1;
+    rc = blob_guard(compare, (struct bytes[]){expected, map.bytes}, err);
+    objects->ops->unmap(objects, &map);
+    return rc;
+}
+
+static int write_durably(struct storage *storage, struct object_write *write, struct bytes object,
+                         struct error *err)
+{
+    struct object_store *objects = storage->objects;
+    int64_t began = clock_now_ms();
+
+    if (objects->ops->put(objects, write, object, err) < 0 ||
+        (objects->ops->sync && objects->ops->sync(objects, write, err) < 0) ||
+        read_back(objects, write->key, object, err) < 0)
+        return -1;
+    if (storage->cluster && clock_now_ms() - began > CLUSTER_WRITE_LIMIT_MS)
+        return error_set(err, ERROR_UNAVAILABLE, "storing a blob took too long");
+    return 0;
+}
+
+static struct blob_row describe(const struct recoding *recoding, const char *key)
+{
+    const struct blob_row *old = &recoding->blob->row;
+    struct bytes object = recoding->object;
+    struct blob_row row = {.size = old->size,
+                           .checksum = old->checksum,
+                           .stored_size = object.size,
+                           .encoding = recoding->encoding};
+
+    if (row.encoding != CODEC_RAW)
+        row.stored_checksum = checksum_of(object.data, object.size);
+    for (size_t i = 0; i < recoding->base_count; i++)
+        row.bases[i] = recoding->bases[i].row.seq;
+    memcpy(row.key, key, sizeof row.key);
+    return row;
+}
+
+static int replace(struct storage *storage, const struct recoding *recoding, bool *done,
+                   struct error *err)
+{
+    struct object_write write = {.encoded = recoding->encoding != CODEC_RAW, .fd = -1};
+    const struct blob_row *old = &recoding->blob->row;
+    struct error ignored;
+    bool unsure = false; /* The index may name the object even though the call failed. */
+    int rc;
+
+    if (object_key_new((unsigned)(clock_steady_ms() / SHELF_LASTS_MS), &old->digest,
+                       storage->store_id, write.key, err) < 0)
+        return -1;
+    rc = write_durably(storage, &write, recoding->object, err);
+    if (rc == 0) {
+        struct blob_row row = describe(recoding, write.key);
+
+        rc = index_blob_recode(storage->index, old, &row, recoding->settled_at, done, err);
+        unsure = rc < 0 && err->kind != ERROR_NO_SPACE;
+    }
+    if (*done)
+        blob_cache_forget(storage->cache, &old->digest);
+    else if (unsure || storage->objects->ops->remove(storage->objects, write.key, &ignored) < 0)
+        storage->has_orphans = true;
+    return rc;
+}
+
+int blob_recode(struct storage *storage, const struct recoding *recoding, bool *done,
+                struct error *err)
+{
+    struct recoded_digest entry = {.digest = &recoding->blob->row.digest};
+    int rc;
+
+    *done = false;
+    if (recoding->encoding != CODEC_RAW && check_decoding(storage, recoding, err) < 0)
+        return -1;
+    enter(storage, &entry);
+    rc = replace(storage, recoding, done, err);
+    leave(storage, &entry);
+    return rc;
+}
