@@ -106,12 +106,12 @@ static void test_every_fault_is_survived(void **state)
 int main(int argc, char **argv)
 {
     struct plan plans[] = {
-        {"I/O from creation, once", FAULT_IO, false, false, 7},
-        {"I/O from creation, lasting", FAULT_IO, true, false, 11},
-        {"allocation in a running store, once", FAULT_ALLOC, false, true, 23},
-        {"allocation in a running store, lasting", FAULT_ALLOC, true, true, 41},
-        {"allocation from creation, once", FAULT_ALLOC, false, false, 503},
-        {"allocation from creation, lasting", FAULT_ALLOC, true, false, 907},
+        {"I/O from creation, once", FAULT_IO, false, false, 13},
+        {"I/O from creation, lasting", FAULT_IO, true, false, 29},
+        {"allocation in a running store, once", FAULT_ALLOC, false, true, 71},
+        {"allocation in a running store, lasting", FAULT_ALLOC, true, true, 131},
+        {"allocation from creation, once", FAULT_ALLOC, false, false, 1009},
+        {"allocation from creation, lasting", FAULT_ALLOC, true, false, 1801},
     };
     struct CMUnitTest tests[COUNT_OF(plans)];
     int failed;

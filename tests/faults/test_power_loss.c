@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "base/checked.h"
+#include "storage/storage.h"
 #include "tests/faults/platter.h"
 #include "tests/faults/workload.h"
 #include "tests/unit/check.h"
@@ -37,10 +38,11 @@ static void cut_power(void)
     trial.at_cut[trial.cut_count++] = trial.progress;
 }
 
-static void live(const char *ignored)
+static void live(const char *ignored, enum step end)
 {
     struct path root = scratch_new(), data = path_join(root.text, "data");
     struct store *store = NULL;
+    struct storage_space space;
     struct error err;
 
     trial.images = scratch_new();
@@ -48,9 +50,14 @@ static void live(const char *ignored)
     trial.cut_count = 0;
     platter_begin(root.text, ignored, cut_power);
     assert_ok(workload_open(data.text, false, &store, &err));
-    while (trial.progress.done < STEP_COUNT) {
+    while (trial.progress.done < end) {
         assert_ok(workload_run(store, &trial.progress, trial.progress.done + 1, &err));
         cut_power();
+        assert_ok(storage_space(store->storage, &space, &err));
+        assert_true(trial.progress.done <= STEP_COMPRESS ||
+                    (space.saved_by_planes && space.saved_by_casts));
+        assert_int_equal(space.saved_by_differences > 0, trial.progress.done > STEP_COMPRESS &&
+                                                             trial.progress.done <= STEP_DROP_BASE);
     }
     store_close(store);
     cut_power();
@@ -82,7 +89,8 @@ static int recover_all(struct error *err)
             struct path image = image_path(cut, outage);
 
             if (recover(image.text, trial.at_cut[cut], err) < 0)
-                rc = error_wrap(err, "cut %zu of kind %d", cut, outage);
+                rc = error_wrap(err, "cut %zu of kind %d, after %d steps", cut, outage,
+                                trial.at_cut[cut].done);
         }
     }
     scratch_remove(trial.images.text);
@@ -94,7 +102,7 @@ static void test_no_power_cut_breaks_a_promise(void **state)
     struct error err;
 
     (void)state;
-    live(NULL);
+    live(NULL, STEP_COUNT);
     assert_ok(recover_all(&err));
     print_message("%zu power cuts survived\n", trial.cut_count * OUTAGE_COUNT);
 }
@@ -115,7 +123,7 @@ static void test_each_kind_of_sync_is_needed(void **state)
 
     (void)state;
     for (size_t i = 0; i < COUNT_OF(SYNCS); i++) {
-        live(SYNCS[i]);
+        live(SYNCS[i], STEP_UPLOAD_TOP);
         if (recover_all(&err) == 0)
             check_fail("nothing was lost without the syncs of \"%s\"", SYNCS[i]);
         print_message("without \"%s\": %.200s\n", SYNCS[i], err.message);

@@ -10,6 +10,7 @@
 #include "checkpoint/commit/commit.h"
 #include "checkpoint/record/file_reader.h"
 #include "checkpoint/upkeep/collect.h"
+#include "checkpoint/upkeep/compression.h"
 #include "checkpoint/upkeep/fsck.h"
 #include "checkpoint/upload/upload.h"
 #include "storage/index/files.h"
@@ -19,17 +20,21 @@
 #define RUN "run"
 #define FILE_NAME "model.safetensors"
 
-/* Two tensors that become objects, one that lives in the index, and one that is packed. */
+/* Three tensors that become objects, one that lives in the index, and one that is packed. */
 static const char HEADER[] =
     "{\"shared\":{\"dtype\":\"U8\",\"shape\":[66000],\"data_offsets\":[0,66000]},"
-    "\"large\":{\"dtype\":\"U8\",\"shape\":[66000],\"data_offsets\":[66000,132000]},"
-    "\"small\":{\"dtype\":\"U8\",\"shape\":[5000],\"data_offsets\":[132000,137000]},"
-    "\"tiny\":{\"dtype\":\"U8\",\"shape\":[8],\"data_offsets\":[137000,137008]}}";
+    "\"master\":{\"dtype\":\"F32\",\"shape\":[33000],\"data_offsets\":[66000,198000]},"
+    "\"copy\":{\"dtype\":\"BF16\",\"shape\":[33000],\"data_offsets\":[198000,264000]},"
+    "\"small\":{\"dtype\":\"U8\",\"shape\":[5000],\"data_offsets\":[264000,269000]},"
+    "\"tiny\":{\"dtype\":\"U8\",\"shape\":[8],\"data_offsets\":[269000,269008]}}";
 
 enum {
     DATA_AT = 8 + sizeof HEADER - 1,
     SHARED_SIZE = 66000,
-    FILE_SIZE = DATA_AT + 137008,
+    ELEMENTS = 33000,
+    MASTER_AT = DATA_AT + SHARED_SIZE,
+    COPY_AT = MASTER_AT + 4 * ELEMENTS,
+    FILE_SIZE = DATA_AT + 269008,
 };
 
 /* The caller frees it. */
@@ -41,6 +46,15 @@ static uint8_t *file_of(const char *version)
     endian_store_u64le(file, sizeof HEADER - 1);
     memcpy(file + 8, HEADER, sizeof HEADER - 1);
     memcpy(file + DATA_AT, shared, SHARED_SIZE);
+    for (size_t i = 0; i < ELEMENTS; i++) {
+        uint8_t *master = file + MASTER_AT + 4 * i;
+
+        /* The versions differ in each element's lowest byte, and in a few of the copy's. */
+        master[1] = shared[2 * i] & 0x7f;
+        master[2] = i % 100 ? shared[2 * i + 1] : master[2];
+        master[3] = 0x3c;
+        memcpy(file + COPY_AT + 2 * i, master + 2, 2);
+    }
     free(shared);
     return file;
 }
@@ -103,6 +117,11 @@ static int run_step(struct store *store, enum step step, struct error *err)
         return upload(store, "new", FILE_NAME, err);
     case STEP_COMMIT_NEW:
         return commit(store, "new", err);
+    case STEP_UPLOAD_TOP:
+        return upload(store, "top", NULL, err);
+    case STEP_COMPRESS:
+    case STEP_DROP_BASE:
+        return compression_run(store, &freed_bytes, err);
     case STEP_DELETE_OLD:
         return delete_version(store, "old", err);
     default:
@@ -144,7 +163,7 @@ static int compare_file(struct store *store, const struct version_row *row, enum
     return rc;
 }
 
-static int expect(struct store *store, const char *name, enum presence least, enum presence most,
+static int expect(struct store *store, const char *name, enum presence now, enum presence next,
                   struct error *err)
 {
     struct version *version = NULL;
@@ -156,9 +175,9 @@ static int expect(struct store *store, const char *name, enum presence least, en
     else if (err->kind == ERROR_NOT_FOUND)
         rc = 0;
     version_close(version);
-    if (rc == 0 && presence < least)
+    if (rc == 0 && presence < now && presence < next)
         rc = error_set(err, ERROR_DAMAGED, "what was acknowledged is lost");
-    if (rc == 0 && presence > most)
+    if (rc == 0 && presence > now && presence > next)
         rc = error_set(err, ERROR_DAMAGED, "it is there and must not be");
     return rc < 0 ? error_wrap(err, "version %s", name) : 0;
 }
@@ -177,21 +196,32 @@ static int expect_clean_fsck(struct store *store, struct error *err)
     return problems > 0 ? error_set(err, ERROR_DAMAGED, "fsck: %s", text) : rc;
 }
 
+struct presences {
+    enum presence old, new, top;
+};
+
+static struct presences presences_after(enum step done)
+{
+    struct presences presences = {ABSENT, ABSENT, ABSENT};
+
+    if (done > STEP_UPLOAD_OLD && done <= STEP_DELETE_OLD)
+        presences.old = COMMITTED;
+    if (done > STEP_UPLOAD_FILE)
+        presences.new = done > STEP_COMMIT_NEW ? COMMITTED : HAS_FILE;
+    if (done > STEP_UPLOAD_TOP)
+        presences.top = COMMITTED;
+    return presences;
+}
+
 int workload_verify(struct store *store, struct progress progress, struct error *err)
 {
-    /* For each count of finished steps, the least and the most that each version may show. */
-    static const enum presence BOUNDS[STEP_COUNT + 1][4] = {
-        [STEP_UPLOAD_OLD] = {ABSENT, COMMITTED, ABSENT, ABSENT},
-        [STEP_UPLOAD_FILE] = {COMMITTED, COMMITTED, ABSENT, HAS_FILE},
-        [STEP_COMMIT_NEW] = {COMMITTED, COMMITTED, HAS_FILE, COMMITTED},
-        [STEP_DELETE_OLD] = {ABSENT, COMMITTED, COMMITTED, COMMITTED},
-        [STEP_COLLECT] = {ABSENT, ABSENT, COMMITTED, COMMITTED},
-        [STEP_COUNT] = {ABSENT, ABSENT, COMMITTED, COMMITTED},
-    };
-    const enum presence *bounds = BOUNDS[progress.done];
+    /* A step that was acknowledged has taken effect, and the next one may have. */
+    struct presences now = presences_after(progress.done),
+                     next = presences_after(progress.done + 1);
 
-    if (expect(store, "old", bounds[0], bounds[1], err) < 0 ||
-        expect(store, "new", bounds[2], bounds[3], err) < 0)
+    if (expect(store, "old", now.old, next.old, err) < 0 ||
+        expect(store, "new", now.new, next.new, err) < 0 ||
+        expect(store, "top", now.top, next.top, err) < 0)
         return -1;
     return expect_clean_fsck(store, err);
 }

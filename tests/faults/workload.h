@@ -8,8 +8,11 @@ enum step {
     STEP_UPLOAD_OLD,  /* A whole version. */
     STEP_UPLOAD_FILE, /* A file of the version "new", which shares a blob with "old". */
     STEP_COMMIT_NEW,
+    STEP_UPLOAD_TOP, /* The newest, so that the other two need not stay raw. */
+    STEP_COMPRESS,   /* "old" becomes the base of "new". */
     STEP_DELETE_OLD,
     STEP_COLLECT,
+    STEP_DROP_BASE, /* Compressing again, which stores "new" without its base. */
     STEP_COUNT,
 };
 

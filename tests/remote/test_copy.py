@@ -5,7 +5,7 @@ import threading
 
 import pytest
 
-from support import ckpt, st, tar
+from support import blobs, ckpt, st, steps, tar
 from support.server import BINARY
 from support.services import BUCKET
 from support.tensors import assert_identical, patterned_model
@@ -79,6 +79,25 @@ def test_a_copy_that_crashed_is_finished_by_the_next(old, s3_proxy, launch, stor
     new.post("/v1/admin/gc")
     assert new.committed("r") == ["v2", "open", "v1"]
     assert_identical(new.weights("r/open"), MODEL)
+
+
+def test_compressed_blobs_are_copied_as_they_are(local_server, launch, store):
+    saves = [steps.state({"w": (256, 256)}, step) for step in range(5)]
+    versions = steps.put_run(local_server, saves)
+    steps.compress(local_server)
+    local_server.delete("r/0")  # Its master stays, as a base.
+    del versions["r/0"]
+    local_server.post("/v1/admin/gc")
+    before = local_server.stored_bytes(), steps.saved(local_server)
+    local_server.stop()
+    copy(local_server, store.backend())
+    assert "and 0 objects" in copy(local_server, store.backend())
+
+    new = launch(backend=store.backend())
+    assert (new.stored_bytes(), steps.saved(new)) == before
+    for name, tensors in versions.items():
+        assert_identical(new.weights(name), tensors)
+    blobs.assert_sound(new)
 
 
 def test_a_store_with_its_blobs_in_the_bucket_moves_only_its_index(launch, store):

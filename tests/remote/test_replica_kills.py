@@ -8,7 +8,7 @@ import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
-from support import blobs
+from support import blobs, steps
 from support.soak import KEEP_LAST, Soak
 
 KILLS = int(os.environ.get("CKPTD_SOAK_KILLS", "10"))
@@ -18,6 +18,7 @@ SEED = int(os.environ.get("CKPTD_SOAK_SEED", "1"))
 def keep_busy(soak, done):
     while not done.is_set():
         soak.server.post("/v1/admin/gc")
+        steps.compress(soak.server)
         for run in KEEP_LAST:
             soak.read_latest(run)
 
@@ -43,6 +44,7 @@ def test_no_kill_loses_a_commit_or_changes_a_byte(replicas, store):
         victim.server.start()
 
     victim.check("kept")
+    assert all(steps.saved(victim.server).values())
     survivor.server.stop()
     blobs.assert_sound(victim.server)
     assert victim.commits() > len(KEEP_LAST) and survivor.reads > 0

@@ -2,8 +2,8 @@
 
 import pytest
 
-from support import st
-from support.tensors import patterned_model
+from support import st, steps
+from support.tensors import assert_identical, patterned_model
 
 TABLES = ["settings", "totals", "versions", "version_records", "files", "file_records"]
 TABLES += ["blobs", "blob_data", "refs"]
@@ -13,17 +13,39 @@ def weights(step):
     return st.dumps(patterned_model({"w": (200, 200)}, step=step))
 
 
+def back_up(store):
+    store.sql(";".join(f"CREATE TABLE old_{name} AS TABLE {name}" for name in TABLES))
+
+
+def restore(store):
+    store.sql(
+        ";".join(f"DELETE FROM {name}; INSERT INTO {name} TABLE old_{name}" for name in TABLES)
+    )
+
+
+def test_a_repair_finds_what_was_compressed_after_the_backup(launch, store):
+    server = launch(backend=store.backend())
+    versions = steps.put_run(server, [steps.state({"w": (256, 256)}, step) for step in range(4)])
+    back_up(store)
+    steps.compress(server)
+    server.stop()
+    restore(store)
+    assert "found 9 blobs" in server.command("fsck", "--repair").stdout
+    server = launch(backend=store.backend())
+    server.post("/v1/admin/gc")
+    for name, tensors in versions.items():
+        assert_identical(server.weights(name), tensors)
+
+
 @pytest.mark.parametrize("replaced", [False, True], ids=["running replica", "new replica"])
 def test_a_restored_database_removes_nothing_until_it_is_accepted(launch, store, replaced):
     server = launch(backend=store.backend())
     server.put("r/1", weights("1"))
-    store.sql(";".join(f"CREATE TABLE old_{name} AS TABLE {name}" for name in TABLES))
+    back_up(store)
     server.put("r/2", weights("2"))
     if replaced:
         server.kill()
-    store.sql(
-        ";".join(f"DELETE FROM {name}; INSERT INTO {name} TABLE old_{name}" for name in TABLES)
-    )
+    restore(store)
     if replaced:
         server = launch(backend=store.backend())
     for step in "345":

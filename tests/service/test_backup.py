@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from support import backends, blobs, ckpt, st, tar
+from support import backends, blobs, ckpt, st, steps, tar
 from support.tensors import assert_identical, patterned_model
 
 
@@ -65,6 +65,31 @@ def test_a_chain_restores_the_last_state(local_server, restore):
     broken = restore(full, third, name="gap")
     broken.stop()
     assert "r/2: damaged tensor trained" in broken.command("fsck").stdout
+
+
+def test_backups_carry_blobs_compressed_and_export_decodes_them(local_server, restore, tmp_path):
+    server = local_server
+    versions = steps.put_run(server, [steps.state({"w": (256, 256)}, step) for step in range(5)])
+    raw, mark = take(server)
+    server.delete("r/0")
+    del versions["r/0"]
+    freed = steps.compress(server)
+    changes, _ = take(server, mark)
+    server.delete("r/1")  # Its masters stay, as bases.
+    server.post("/v1/admin/gc")
+    compressed, _ = take(server)
+    assert count_blobs(changes) == 9 and len(compressed) < len(raw) - freed
+
+    chain = restore(raw, changes, name="chain")
+    chain.post("/v1/admin/gc")
+    assert sum(path.stat().st_size for path in blobs.files(chain)) <= chain.stored_bytes()
+    del versions["r/1"]
+    for copy in (chain, restore(compressed)):
+        for name, tensors in versions.items():
+            assert_identical(copy.weights(name), tensors)
+        blobs.assert_sound(copy)
+    assert copy.command("export", "r/2", tmp_path / "out").returncode == 0
+    assert (tmp_path / "out/model.safetensors").read_bytes() == st.dumps(versions["r/2"])
 
 
 def test_a_later_backup_unpacks_over_a_copy_that_was_used_and_killed(local_server, restore):

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from support import backends, blobs, st
+from support import backends, blobs, st, steps
 from support.server import wait_until
 from support.tensors import assert_identical, patterned_model
 
@@ -69,12 +69,17 @@ def small_disk(folder):
         subprocess.run(["umount", "--lazy", folder], check=True)
 
 
-def survive_a_full_disk(launch, disk, shapes):
+def launch_on(launch, disk):
     server = launch(backend=backends.LOCAL)
     server.stop()
     server.data = disk / "data"
     server.store_flags = ["--data", str(server.data)]
     server.start()
+    return server
+
+
+def survive_a_full_disk(launch, disk, shapes):
+    server = launch_on(launch, disk)
     first, second = patterned_model(shapes), patterned_model(shapes, step="2")
     server.put("r/1", st.dumps(first))
     server.put("/v1/tags/r/best", json={"version": "1"})
@@ -101,11 +106,37 @@ def survive_a_full_disk(launch, disk, shapes):
     blobs.assert_sound(server)
 
 
-@pytest.mark.parametrize("shapes", [LARGE, SMALL], ids=["objects", "index"])
-def test_a_real_disk_that_fills(launch, tmp_path, request, shapes):
+def compress_on_a_full_disk(launch, disk):
+    server = launch_on(launch, disk)
+    saves = [steps.weights({"w": (1024, 1024)}, step) for step in range(6)]
+    versions = steps.put_run(server, saves[:3])
+    steps.compress(server)
+    versions |= steps.put_run(server, saves[3:], "later")
+    fill(disk)
+    assert server.post("/v1/admin/compress", 507).json()["code"] == "no_space"
+    server.restart()
+    for name, tensors in versions.items():
+        assert_identical(server.weights(name), tensors)
+    server.delete("r/0")
+    server.post("/v1/admin/gc")
+    (disk / "filler").unlink()
+    assert steps.compress(server) > 0
+    assert_identical(server.weights("r/1"), saves[1])
+    blobs.assert_sound(server)
+
+
+TRIALS = {
+    "objects": lambda launch, disk: survive_a_full_disk(launch, disk, LARGE),
+    "index": lambda launch, disk: survive_a_full_disk(launch, disk, SMALL),
+    "compression": compress_on_a_full_disk,
+}
+
+
+@pytest.mark.parametrize("trial", TRIALS)
+def test_a_real_disk_that_fills(launch, tmp_path, request, trial):
     if os.geteuid() == 0:
         with small_disk(tmp_path / "disk") as disk:
-            survive_a_full_disk(launch, disk, shapes)
+            TRIALS[trial](launch, disk)
     else:
         # Mounting needs root, which a user namespace gives.
         inner = [sys.executable, "-m", "pytest", f"{__file__}::{request.node.name}"]

@@ -1,4 +1,4 @@
-"""SIGKILL at random moments, under writers, readers, retention and collection.
+"""SIGKILL at random moments, under writers, readers, retention, collection and compression.
 
 CKPTD_SOAK_KILLS and CKPTD_SOAK_SEED make the run longer or different.
 """
@@ -8,7 +8,7 @@ import random
 
 import pytest
 
-from support import blobs
+from support import blobs, steps
 from support.soak import KEEP_LAST, Soak
 
 KILLS = int(os.environ.get("CKPTD_SOAK_KILLS", "12"))
@@ -30,7 +30,9 @@ def test_no_kill_loses_a_commit_or_changes_a_byte(server):
         for run in KEEP_LAST:
             soak.check(run, since if run == "kept" else 0)
 
+    steps.compress(server)
     soak.check("kept")
+    assert all(steps.saved(server).values())
     blobs.assert_sound(server)
     assert soak.commits() > len(KEEP_LAST) and soak.reads > 0
     print(f"{KILLS} kills, {soak.commits()} acknowledged commits, {soak.reads} reads under traffic")

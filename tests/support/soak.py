@@ -1,4 +1,4 @@
-"""Writers, a reader and a collector that remember what a server acknowledged to them."""
+"""Writers, readers and upkeep that remember what a server acknowledged to them."""
 
 import itertools
 import time
@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import requests
 
-from support import ckpt, st
+from support import ckpt, st, steps
 from support.server import wait_until
 from support.tensors import assert_identical, patterned, patterned_model
 
@@ -17,10 +17,14 @@ FROZEN = patterned_model({"frozen": (200, 200)})
 
 
 def model(run, step):
-    """Some bytes are always shared, some come back after being collected, and some are new."""
+    """Some bytes are always shared, some come back after being collected, and some are new.
+
+    Some change a little, so that they are compressed as differences and casts.
+    """
     recurring = {"recurring": patterned(f"recurring{step % 5}", (200, 200))}
     fresh = {"trained": (200, 200), "small": (40, 100), "tiny": (4,)}
-    return FROZEN | recurring | patterned_model(fresh, step=f"{run}{step}")
+    drifting = steps.state({run: (200, 200)}, step)
+    return FROZEN | recurring | drifting | patterned_model(fresh, step=f"{run}{step}")
 
 
 class Soak:
@@ -62,6 +66,17 @@ class Soak:
         assert_identical(st.loads(reply.content), model(run, step))
         self.reads += 1
 
+    def read_older(self, rng):
+        step = rng.choice(list(self.acknowledged["kept"])[-8:])
+        assert_identical(self.server.weights(f"kept/{step}"), model("kept", step))
+        self.reads += 1
+
+    def compress(self, rng):
+        """Moving the tag has one version stored raw again, and another compressed."""
+        step = rng.choice(list(self.acknowledged["kept"])[-8:])
+        self.server.put("/v1/tags/kept/served", json={"version": str(step)})
+        steps.compress(self.server)
+
     def check(self, run, since=0):
         """An acknowledged version may be gone only if enough newer ones made retention take it."""
         listed, after = {}, ""
@@ -102,6 +117,7 @@ class Soak:
         actions = [lambda run=run: self.save(run) for run in KEEP_LAST]
         actions.append(lambda: self.read_latest(next(runs)))
         actions.append(lambda: self.server.post("/v1/admin/gc"))
+        actions += [lambda: self.read_older(rng), lambda: self.compress(rng)]
         with ThreadPoolExecutor(len(actions)) as pool:
             workers = [pool.submit(repeat, action) for action in actions]
             try:
