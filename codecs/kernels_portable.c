@@ -1,3 +1,4 @@
+#include "base/checked.h"
 #include "base/endian.h"
 
 #define LOOP
@@ -27,16 +28,40 @@ static size_t find_changes(const struct block *block, const uint8_t *plain, size
     return found;
 }
 
+/* A pointer that advanced in memory would make each element wait for the last of its group. So for
+ * a short stretch, the eight runs' progress is kept in the bytes of one register. */
+enum { STRETCH = 255 };
+
+static inline size_t advance(uint64_t *progress, uint8_t group)
+{
+    size_t before = *progress >> 8 * group & 0xff;
+
+    *progress += UINT64_C(1) << 8 * group;
+    return before;
+}
+
 static void deal(const uint8_t *bytes, const uint8_t *groups, size_t count, uint8_t **runs)
 {
-    for (size_t i = 0; i < count; i++)
-        *runs[groups[i]]++ = bytes[i];
+    for (size_t at = 0; at < count;) {
+        uint64_t progress = 0;
+
+        for (size_t end = min_u64(at + STRETCH, count); at < end; at++)
+            runs[groups[at]][advance(&progress, groups[at])] = bytes[at];
+        for (size_t group = 0; group < FORMAT_GROUPS; group++)
+            runs[group] += progress >> 8 * group & 0xff;
+    }
 }
 
 static void collect(const uint8_t **runs, const uint8_t *groups, size_t count, uint8_t *bytes)
 {
-    for (size_t i = 0; i < count; i++)
-        bytes[i] = *runs[groups[i]]++;
+    for (size_t at = 0; at < count;) {
+        uint64_t progress = 0;
+
+        for (size_t end = min_u64(at + STRETCH, count); at < end; at++)
+            bytes[at] = runs[groups[at]][advance(&progress, groups[at])];
+        for (size_t group = 0; group < FORMAT_GROUPS; group++)
+            runs[group] += progress >> 8 * group & 0xff;
+    }
 }
 
 static size_t escape(uint8_t *low, const uint8_t *high, size_t count, uint8_t *escaped_low,
