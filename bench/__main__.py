@@ -15,6 +15,7 @@ from typing import TextIO
 from bench import (
     clients,
     codecs,
+    compression,
     conversions,
     costs,
     downloads,
@@ -66,6 +67,8 @@ ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "vllm": engines.start_up,
     "s3": remote.replica,
     "codecs": codecs.codecs,
+    "compress-disk": compression.disk,
+    "compress-read": compression.read,
     "cost-ranges": costs.small_ranges,
     "cost-rules": costs.rules_per_expert,
     "experts": experts.crowd,
