@@ -35,6 +35,8 @@ def main(url: str, count: str, rounds: str) -> None:
 
     def publish() -> tuple[float, int]:
         publisher.publish("old", weights(0, 0))
+        # The statistics that follow a commit must not slow the sample.
+        urllib.request.urlopen(f"{url}/v1/checkpoints/published/old/stats").close()
         result = sample(lambda tensors: publisher.publish("new", tensors), 0)
         client.delete_run("published")
         urllib.request.urlopen(f"{url}/v1/admin/gc", b"").close()

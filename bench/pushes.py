@@ -1,5 +1,6 @@
 """The Python client's uploads: beside curl, and with a base beside themselves without one."""
 
+import compileall
 import json
 import os
 import subprocess
@@ -8,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import measure, models
-from bench.clients import ENV, ckptctl, run_client
+from bench.clients import ENV, SOURCE, ckptctl, run_client
 from bench.measure import Comparison, Result, Sample, stated
 from bench.servers import CURL
 from bench.stage import Stage
@@ -19,6 +20,8 @@ TRAINED_ONE_IN = 8
 
 
 def beside_curl(stage: Stage) -> Iterator[Result]:
+    # As pip does, so that the command does not compile its modules at every start.
+    compileall.compile_dir(SOURCE, quiet=1)
     with stage.empty_ckptd() as server:
 
         def push(command: measure.Command) -> Sample:
@@ -66,7 +69,7 @@ def with_a_base(stage: Stage) -> Iterator[Result]:
 
         _save(path, model, model)
         ours, whole = measure.interleave(stage.rounds * 3, push, lambda: push("--no-base"))
-        yield Comparison("a save in which everything changed", "`base=None`", 1 / 1.1, ours, whole)
+        yield Comparison("a save in which everything changed", "`base=None`", 0.91, ours, whole)
 
         trained = model[-max(len(model) // TRAINED_ONE_IN, 9) :]
         _save(path, model, trained)

@@ -11,8 +11,8 @@ from ckptd.cli import main
 from ckptd.payload import tensors_payload
 from ckptd.saver import Saver
 from ckptd.spool import SaveInfo
-from support import blobs, cipher, ckpt, st, torch_files
-from support.server import wait_until
+from support import archives, backends, blobs, cipher, ckpt, st, torch_files, wire
+from support.server import ROOT, wait_until
 from support.tensors import assert_identical, patterned, patterned_model
 
 MIB = 1 << 20
@@ -149,6 +149,22 @@ def test_the_ranks_of_a_saver_send_only_what_changed(server, client, sent, tmp_p
     assert_identical(server.weights("r/step-2"), step(2))
     for saver in savers:
         saver.close()
+
+
+def test_a_version_of_the_first_format_is_a_base(launch, tmp_path):
+    archives.unpack(ROOT / "tests/fixtures/format/1.tar.gz", tmp_path)
+    server = launch(home=tmp_path, backend=backends.LOCAL)
+    client = ckptd.Client(server.url)
+    manifests = [client.find(f"{run['name']}/latest") for run in client.runs()]
+    size, path, base = max(
+        (file["bytes"], file["path"], f"{manifest['run']}/latest")
+        for manifest in filter(None, manifests)
+        for file in manifest["files"]
+    )
+    data = client.read_file(base, path)
+    client.upload_file(data, "again/v", path, base=base)
+    assert wire.metrics(server)["ckptd_upload_base_bytes_total"] > 0.95 * size
+    assert client.read_file("again/v", path) == data
 
 
 def test_a_broken_delta_continues(server, client, sent, relay):

@@ -6,6 +6,7 @@ import os
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import takewhile
 from typing import Any
 
@@ -23,6 +24,8 @@ SMALLEST_FILE = 4 << 10
 
 # The server cuts a tensor into blobs of the first size, and gives the CRC-32 of the second.
 _BLOB_SIZE, _HEAD_SIZE = 4 << 20, 4 << 10
+# Among how many names on either side of a file's own the most similar is looked for.
+_REACH_OF_TWIN = 16
 
 
 class Base:
@@ -31,6 +34,7 @@ class Base:
     def __init__(self, run: str, files: Sequence[Json], jobs: int) -> None:
         self._reference, self._jobs = f"{run}/{files[0]['id']}", jobs
         self._files = {file["path"]: file for file in files}
+        self._paths, self._bytes = sorted(self._files), sum(file["bytes"] for file in files)
         self._heads: set[tuple[int, int | None]] = set()
         self._places: dict[str, tuple[str, int]] = {}
         for file in files:
@@ -50,8 +54,7 @@ class Base:
             shared = pool.map(lambda share: list(self._look_up(read, share)), shares)
             found = [reuse for reuses in shared for reuse in reuses]
         # The server lets a delta take no more bytes than the base has.
-        allowance = sum(file["bytes"] for file in self._files.values())
-        reuses, end = [], 0
+        reuses, end, allowance = [], 0, self._bytes
         for reuse in sorted(found, key=lambda reuse: (reuse.start, -reuse.size)):
             if reuse.start >= end and reuse.size <= allowance:
                 reuses.append(reuse)
@@ -67,9 +70,8 @@ class Base:
                 for tensor in tensors.values()
                 for done in range(0, tensor.size, _BLOB_SIZE)
             }
-        twin = self._files.get(path) or max(
-            self._files.values(), key=lambda file: _likeness(path, file["path"])
-        )
+        near = _around(self._paths, path, _REACH_OF_TWIN)
+        twin = self._files.get(path) or self._files[max(near, key=partial(_likeness, path))]
         return {
             Span(part["offset"] + shift, part["bytes"])
             for part in twin["parts"]
@@ -101,12 +103,16 @@ def _likeness(path: str, other: str) -> tuple[bool, int]:
     return same_kind, len(list(takewhile(lambda pair: pair[0] == pair[1], pairs)))
 
 
+def _around(ordered: Sequence[str], path: str, reach: int) -> Sequence[str]:
+    at = bisect.bisect_left(ordered, path)
+    return ordered[max(at - reach, 0) : at + reach]
+
+
 def _neighbours(paths: Iterable[str], manifest: Json, reach: int) -> list[str]:
     """The version's files that sort within `reach` places of any of the paths. The last step's file
     of the same rank is among them, and so are the shards that a tensor may have moved from."""
     files = sorted(file["path"] for file in manifest["files"] if file["bytes"] >= SMALLEST_FILE)
-    places = {bisect.bisect_left(files, path) for path in paths}
-    return sorted({file for at in places for file in files[max(at - reach, 0) : at + reach]})
+    return sorted({file for path in paths for file in _around(files, path, reach)})
 
 
 def _digests(transport: Transport, reference: str, path: str) -> Json | None:
