@@ -27,18 +27,17 @@ DISK_TARGETS = [
 
 
 def _repeated(save: Path, prefix: str, copies: int) -> models.Model:
+    """Each tensor stacked on itself, which gives it the full blobs of a large model."""
     tensors = saves.tensors_of(save, prefix)
-    return [
-        replace(t, name=f"{n}.{t.name}" if n else t.name) for n in range(copies) for t in tensors
-    ]
+    return [replace(t, shape=(t.shape[0] * copies, *t.shape[1:])) for t in tensors]
 
 
 def _file(save: Path, prefix: str, copies: int = 1) -> Iterator[bytes]:
     """The tensors that have the prefix. Each copy is rotated further, so that no two match."""
-    content, offsets = save.read_bytes(), saves.tensors_of(save, prefix)
+    content = save.read_bytes()
     yield models.safetensors_header(_repeated(save, prefix, copies))
-    for number in range(copies):
-        for tensor, start in offsets.items():
+    for tensor, start in saves.tensors_of(save, prefix).items():
+        for number in range(copies):
             cut = start + number * models.WIDTHS[tensor.dtype] % tensor.size
             yield content[cut : start + tensor.size] + content[start:cut]
 
