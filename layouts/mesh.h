@@ -13,6 +13,7 @@ struct stage_split {
     struct split_rule cut;
 };
 
+/* place_key.c lists every field of this, and of what it points to. */
 struct holding {
     size_t count;                     /* At least one. */
     const struct stage_split *stages; /* Ascending. */
@@ -39,6 +40,10 @@ struct fitted_holding {
 
 int holding_fit(const struct holding *holding, struct shape whole, struct arena *arena,
                 struct fitted_holding *out, struct error *err);
+
+/* The holding of a saved tensor, whose lowest rank's piece has that shape. */
+int mesh_resolve_piece(const struct layout *layout, const char *name, struct shape lowest,
+                       struct arena *arena, struct holding *out, struct error *err);
 
 /* For struct layout_ops. */
 int mesh_resolve_whole(const struct layout *layout, const struct layout_subject *subject,

@@ -262,17 +262,25 @@ static bool states_size(const struct holding *holding)
     return holding->recorded.ndim > 0;
 }
 
+int mesh_resolve_piece(const struct layout *layout, const char *name, struct shape lowest,
+                       struct arena *arena, struct holding *out, struct error *err)
+{
+    struct layout_subject subject = {name, lowest, .is_piece = true};
+
+    if (state_link_find(layout, name, lowest, NULL, arena, &subject.link, err) < 0)
+        return -1;
+    return layout->ops->resolve(layout, &subject, arena, out, err);
+}
+
 int mesh_place(const struct layout *layout, const struct layout_pieces *in, struct arena *arena,
                struct layout_placement *out, struct error *err)
 {
     struct mesh_placer p = {.layout = layout, .in = in, .arena = arena};
-    struct layout_subject subject = {in->name, lowest_piece(in)->shape, .is_piece = true};
     size_t guide = 0;
 
     p.cut_of = arena_alloc(arena, in->count, sizeof *p.cut_of, err);
     if (!p.cut_of ||
-        state_link_find(layout, in->name, subject.shape, NULL, arena, &subject.link, err) < 0 ||
-        layout->ops->resolve(layout, &subject, arena, &p.holding, err) < 0)
+        mesh_resolve_piece(layout, in->name, lowest_piece(in)->shape, arena, &p.holding, err) < 0)
         return -1;
     if (assign_cuts(&p, &guide, err) < 0 || find_whole(&p, guide, &out->whole, err) < 0 ||
         holding_fit(&p.holding, out->whole, arena, &p.fitted, err) < 0)

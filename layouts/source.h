@@ -5,6 +5,7 @@
 #ifndef LAYOUTS_SOURCE_H
 #define LAYOUTS_SOURCE_H
 
+#include "base/buffer.h"
 #include "layouts/layout.h"
 
 /* Whether any rank's names differ from the global ones. If not, skip layout_global_name. */
@@ -62,5 +63,10 @@ struct layout_placement {
  */
 int layout_place(const struct layout *layout, const struct layout_pieces *in, struct arena *arena,
                  struct layout_placement *out, struct error *err);
+/* Appends all that layout_place takes from a tensor's name, given the shape of its lowest rank's
+ * piece: two tensors with equal keys and equal pieces are placed alike. No key begins with another.
+ * It appends nothing if the layout places each tensor on its own, or refuses this one. */
+int layout_place_key(const struct layout *layout, const char *name, struct shape lowest,
+                     struct arena *arena, struct buffer *key, struct error *err);
 
 #endif

@@ -27,6 +27,7 @@ struct lengths {
     const uint64_t *values;
 };
 
+/* place_key.c lists every field. */
 struct dim_split {
     struct mesh_axes axes;
     uint32_t share_count; /* The product of their sizes. */

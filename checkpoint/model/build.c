@@ -102,6 +102,7 @@ out:
     piece_bytes_release(&placer.bytes);
     table_release(&placer.constants);
     arena_release(&placer.constant_keys);
+    known_cuts_release(&placer.known);
     placement_table_release(&placer.placements);
     arena_release(&placer.scratch);
     return rc;

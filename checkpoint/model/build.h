@@ -35,6 +35,9 @@ struct model_order {
     enum model_reading reading;
     struct bytes key; /* Empty, or one that opens every file. */
     bool allow_missing_tensors, allow_equal_slices;
+    /* The fingerprint will be compared with the commit's, which placed each tensor on its own. So a
+     * tensor may take the cut of an earlier one like it. */
+    bool proven;
     bool of_format_1; /* It keeps its reading wherever its pieces do not show that to be wrong. */
 };
 

@@ -9,7 +9,7 @@
 #include "base/text.h"
 #include "layouts/source.h"
 
-enum { TRIM_PIECES = 1 << 18 };
+enum { TRIM_PIECES = 1 << 18, PREFETCH_TENSORS = 12 };
 
 /* A builder is four times its model, and glibc keeps freed small blocks unless it is asked. */
 static void return_free_memory(void)
@@ -126,6 +126,16 @@ static int check_repeat(const struct model_builder *builder, const char *name,
                           equal || first->is_view || second->is_view ? "" : " with other values");
 }
 
+/* Where the piece that follows some tensors later will probably go; NULL if that is not known. */
+static const struct builder_piece *upcoming_piece(const struct model_builder *builder)
+{
+    size_t index = builder->next_tensor + PREFETCH_TENSORS;
+
+    if (index >= builder->tensor_count || builder->tensors[index].count == 0)
+        return NULL;
+    return builder->tensors[index].pieces + builder->tensors[index].count;
+}
+
 static int add_piece(struct model_builder *builder, const char *name, const struct piece *from,
                      struct error *err)
 {
@@ -133,10 +143,15 @@ static int add_piece(struct model_builder *builder, const char *name, const stru
                                   .is_view = from->is_view,
                                   .file = (uint32_t)builder->file_count - 1};
     struct builder_tensor *tensor = model_builder_tensor(builder, name, err);
-    const struct builder_piece *last;
+    const struct builder_piece *last, *upcoming = upcoming_piece(builder);
 
     if (!tensor)
         return -1;
+    /* Each tensor's pieces lie apart, so every piece of a file would wait for memory. */
+    if (upcoming) {
+        __builtin_prefetch(&upcoming[-1].file);
+        __builtin_prefetch((const char *)upcoming + offsetof(struct builder_piece, is_view), 1);
+    }
     memcpy(piece.digest, from->digest.bytes, sizeof piece.digest);
     last = tensor->count ? &tensor->pieces[tensor->count - 1] : NULL;
     if (last && has_form(&from->tensor, &builder->forms[last->form]))

@@ -47,9 +47,11 @@ int examine_copies(struct placer *placer, const struct piece_group *group, struc
     const struct model_placement *cut = out->placement;
     uint32_t *firsts = arena_alloc(&placer->scratch, cut->slice_count, sizeof *firsts, err);
     bool *differs = NULL, exempt = tensor_is_value(&out->tensor);
+    uint8_t(*digests)[BUILDER_DIGEST_SIZE] =
+        arena_alloc(&placer->scratch, cut->slice_count, sizeof *digests, err);
     struct hasher hasher;
 
-    if (!firsts)
+    if (!firsts || !digests)
         return -1;
     for (uint32_t i = 0; i < cut->copy_count; i++) {
         const uint32_t slice = cut->holder_slices[i];
@@ -70,10 +72,11 @@ int examine_copies(struct placer *placer, const struct piece_group *group, struc
         differs[slice] = true;
         placer->findings->bytes_differ |= first->is_view || piece->is_view;
     }
+    for (uint32_t i = 0; i < cut->slice_count; i++)
+        memcpy(digests[i], group->pieces[firsts[i]].digest, sizeof *digests);
     hasher_init(&hasher);
     hasher_add(&hasher, cut->digest.bytes, DIGEST_SIZE);
-    for (uint32_t i = 0; i < cut->slice_count; i++)
-        hasher_add(&hasher, group->pieces[firsts[i]].digest, BUILDER_DIGEST_SIZE);
+    hasher_add(&hasher, digests, cut->slice_count * sizeof *digests);
     out->content = hasher_finish(&hasher);
     out->slice_differs = differs;
     out->differs = differs != NULL;

@@ -32,6 +32,7 @@ static struct model_order order_of(const struct loading *loading)
         .key = loading->key,
         .allow_missing_tensors = record->allow_missing_tensors || !loading->from,
         .allow_equal_slices = record->allow_equal_slices || loading->from,
+        .proven = !loading->from,
         .of_format_1 = loading->contents->of_format_1,
     };
 }

@@ -34,17 +34,15 @@ static int describe_whole(const struct placer *placer, const struct piece_group 
                           out->name, shape_text(out->shape, shape), dtype_name(out->dtype));
 }
 
-int place_group(struct placer *placer, const struct piece_group *group, struct model_tensor *out,
-                struct error *err)
+static int place_in_cut(struct placer *placer, const struct piece_group *group,
+                        const struct model_placement *cut, struct model_tensor *out,
+                        struct error *err)
 {
-    const struct model_placement *cut;
     const uint64_t **strides = NULL;
     uint64_t *locations;
     bool has_view = false;
 
-    if (placement_table_get(&placer->placements, &group->spec, group->name, placer->builder->files,
-                            &cut, err) < 0 ||
-        describe_whole(placer, group, cut, &out->tensor, err) < 0)
+    if (describe_whole(placer, group, cut, &out->tensor, err) < 0)
         return -1;
     locations = arena_alloc(placer->home, cut->copy_count, sizeof *locations, err);
     if (!locations)
@@ -71,6 +69,17 @@ int place_group(struct placer *placer, const struct piece_group *group, struct m
                             ? 0
                             : endian_load_u64le(cut->digest.bytes) | 1;
     return examine_copies(placer, group, out, err);
+}
+
+int place_group(struct placer *placer, const struct piece_group *group, struct model_tensor *out,
+                struct error *err)
+{
+    const struct model_placement *cut;
+
+    if (placement_table_get(&placer->placements, &group->spec, group->name, placer->builder->files,
+                            &cut, err) < 0)
+        return -1;
+    return place_in_cut(placer, group, cut, out, err);
 }
 
 /* Stores pieces of one form, each of which is the whole tensor. */
@@ -254,6 +263,48 @@ static int is_free_in_shape(struct placer *placer, const struct layout_pieces *i
     return 0;
 }
 
+/* Does what store_uncut or store_cut did for an earlier tensor. */
+static int store_as_known(struct placer *placer, const struct builder_tensor *from,
+                          const struct known_cut *known, struct model_tensor *out,
+                          struct error *err)
+{
+    const struct piece_group group = {.name = from->name, .pieces = from->pieces};
+    const struct layout_placement placement = {.slice_count = known->cut->slice_count,
+                                               .slice_of = known->cut->holder_slices,
+                                               .sized = known->sized};
+
+    if (known->saved_whole)
+        name_sample_add(&placer->findings->saved_whole, from->name);
+    if (place_in_cut(placer, &group, known->cut, out, err) < 0)
+        return -1;
+    if (known->whole)
+        return 0;
+    if (examine_slices(placer, from, &placement, out, err) < 0)
+        return -1;
+    return known->overlapping ? examine_overlaps(placer, out, err) : 0;
+}
+
+static int store_as_placed(struct placer *placer, const struct builder_tensor *from,
+                           const struct layout_placement *placement, struct model_tensor *out,
+                           struct error *err)
+{
+    struct known_cut known = {
+        .whole = placement->slice_count == 1 &&
+                 selection_is_whole(placement->slices[0], placement->whole),
+        .overlapping = placement->overlapping,
+        .saved_whole = placement->saved_whole,
+        .sized = placement->sized,
+    };
+
+    if (placement->saved_whole)
+        name_sample_add(&placer->findings->saved_whole, from->name);
+    if ((known.whole ? store_uncut(placer, from, out, err)
+                     : store_cut(placer, from, placement, out, err)) < 0)
+        return -1;
+    known.cut = out->placement;
+    return out->other ? 0 : known_cuts_add(&placer->known, known, err);
+}
+
 static int place_by_layout(struct placer *placer, const struct builder_tensor *from,
                            struct model_tensor *out, struct error *err)
 {
@@ -273,11 +324,19 @@ static int place_by_layout(struct placer *placer, const struct builder_tensor *f
             return -1;
         return free_in_shape ? store_uncut(placer, from, out, err) : -1;
     }
-    if (placement.saved_whole)
-        name_sample_add(&placer->findings->saved_whole, from->name);
-    if (placement.slice_count == 1 && selection_is_whole(placement.slices[0], placement.whole))
-        return store_uncut(placer, from, out, err);
-    return store_cut(placer, from, &placement, out, err);
+    return store_as_placed(placer, from, &placement, out, err);
+}
+
+static int place_ranked(struct placer *placer, const struct builder_tensor *from,
+                        struct model_tensor *out, struct error *err)
+{
+    struct known_cut known = {0};
+
+    if (placer->order->proven &&
+        known_cuts_find(&placer->known, placer->builder, from, &placer->scratch, &known, err) < 0)
+        return -1;
+    return known.cut ? store_as_known(placer, from, &known, out, err)
+                     : place_by_layout(placer, from, out, err);
 }
 
 int place_would_split(const struct layout *layout, const char *name, struct shape whole, bool *out,
@@ -332,7 +391,7 @@ int place_tensor(struct placer *placer, const struct builder_tensor *from, struc
     if (file_of(placer, from->pieces)->rank == RANK_NONE)
         rc = place_rankless(placer, from, out, err);
     else
-        rc = place_by_layout(placer, from, out, err);
+        rc = place_ranked(placer, from, out, err);
     if (rc < 0)
         return -1;
     if (out->differs)

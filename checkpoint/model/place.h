@@ -3,6 +3,7 @@
 #define CHECKPOINT_MODEL_PLACE_H
 
 #include "checkpoint/model/build.h"
+#include "checkpoint/model/known_cuts.h"
 #include "checkpoint/model/piece_bytes.h"
 #include "checkpoint/model/placements.h"
 
@@ -12,6 +13,7 @@ struct placer {
     const struct model_order *order;
     struct arena *home; /* The model's. */
     struct placement_table placements;
+    struct known_cuts known;
     struct arena scratch;
     struct model_findings *findings;
     struct piece_bytes bytes;

@@ -211,6 +211,41 @@ def test_etags_tell_views_apart_and_survive_a_restart(store):
     assert etags() == before
 
 
+def test_pieces_of_one_shape_keep_their_own_cuts_after_a_restart(store):
+    """Every piece is 4 by 4, so only the layout tells the tensors apart. Each cut comes twice."""
+    cuts = {
+        "rows": ({"split": ["tp"]}, (16, 4), lambda w, dp, tp: w[4 * tp :][:4]),
+        "columns": ({"split": [None, "tp"]}, (4, 16), lambda w, dp, tp: w[:, 4 * tp :][:, :4]),
+        "dp_tp": ({"split": [["dp", "tp"]]}, (32, 4), lambda w, dp, tp: w[16 * dp + 4 * tp :][:4]),
+        "tp_dp": ({"split": [["tp", "dp"]]}, (32, 4), lambda w, dp, tp: w[8 * tp + 4 * dp :][:4]),
+        "halves": (
+            {"split": ["tp"], "parts": [8, 8]},
+            (16, 4),
+            lambda w, dp, tp: w[[2 * tp, 2 * tp + 1, 2 * tp + 8, 2 * tp + 9]],
+        ),
+        "unequal": (
+            {"split": ["tp"], "parts": [4, 12]},
+            (16, 4),
+            lambda w, dp, tp: w[[tp, 3 * tp + 4, 3 * tp + 5, 3 * tp + 6]],
+        ),
+        "whole": ({}, (4, 4), lambda w, dp, tp: w),
+    }
+    weights = patterned_model({f"{n}.{kind}": cuts[kind][1] for n in "ab" for kind in cuts})
+    ranks = [
+        {name: cuts[name[2:]][2](value, dp, tp).copy() for name, value in weights.items()}
+        for dp in range(2)
+        for tp in range(4)
+    ]
+    ranks[5]["b.rows"] = -ranks[5]["b.rows"]
+    listed = [{"match": f"*.{kind}"} | cuts[kind][0] for kind in cuts]
+    store.put_layout("alike", {"mesh": [["dp", 2], ["tp", 4]], "rules": listed})
+    store.put_ranks("alike/v1", ranks)
+    store.post("alike/v1/commit?layout=alike&ranks=8")
+    store.restart()
+    assert store.get("alike/v1/tensors/b.rows", 409).json()["code"] == "replicas_differ"
+    assert_identical(store.weights("alike/v1", "replicas=first:b.rows"), weights)
+
+
 def test_an_etag_follows_the_content_of_a_layout_not_its_name(store):
     replies = []
     for split in (["tp"], [None, "tp"]):
