@@ -1,14 +1,11 @@
 """A MindSpore callback that saves to ckptd in place of ModelCheckpoint, and resumes from it."""
 
-import gc
 import hashlib
 import json
 import math
 import os
-import posixpath
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -19,28 +16,23 @@ from mindspore import communication
 from ckptd import launch, replicas
 from ckptd.client import Client, Json, PathLike
 from ckptd.errors import Error, SaveError, ServerError
+from ckptd.mindspore.parameters import (
+    STATISTICS,
+    is_epoch_counter,
+    is_trained,
+    own_parameters,
+    running_statistics,
+)
+from ckptd.mindspore.progress import Resumed, progress_of
+from ckptd.mindspore.sharding import StrategyFinder
 from ckptd.payload import MemoryPayload, Payload, tensors_payload
 from ckptd.saver import PendingSave, Saver, log
 from ckptd.snapshot import Snapshots
 from ckptd.spool import SaveInfo
 from ckptd.strategy import Strategy
 
-__all__ = ["Checkpoint", "PendingSave", "Resumed"]
-
 _LEFTOVER_TIMEOUT = 600
 _MOST_PATTERNS = 64  # That one request may give a parameter.
-_STATISTICS = ("moving_mean", "moving_variance", "running_mean", "running_var")
-
-
-@dataclass(frozen=True)
-class Resumed:
-    """Pass `epoch` to Model.train as `initial_epoch`, and skip `step_in_epoch` batches of it."""
-
-    version: str
-    step: int
-    epoch: int  # Epochs that were finished.
-    step_in_epoch: int
-    info: dict[str, Any]  # What `append_info` held.
 
 
 def _has_cluster() -> bool:
@@ -51,84 +43,6 @@ def _sum_over_ranks(values: Sequence[float]) -> list[float]:
     """Every rank must call it, so it is also a barrier."""
     tensor = mindspore.Tensor(numpy.array(values, numpy.float32))
     return list(mindspore.ops.AllReduce()(tensor).asnumpy().tolist())
-
-
-def _stages_by_name(networks: Sequence[Any]) -> dict[str, set[int]]:
-    """The pipeline stages that the networks' cells and parameters are assigned to."""
-    stages: dict[str, set[int]] = {}
-    for cell in (cell for network in networks for _, cell in network.cells_and_names()):
-        stage = getattr(cell, "pipeline_stage", None)
-        for parameter in cell.get_parameters(expand=stage is not None):
-            if assigned := parameter._pipeline_stage_list + ([] if stage is None else [stage]):
-                stages.setdefault(parameter.name, set()).update(assigned)
-    return stages
-
-
-def _own_parameters(networks: Sequence[Any], rank: int, ranks: int) -> dict[str, Any]:
-    """Without those that other pipeline stages hold.
-
-    Compiling leaves those unmarked, and either uninitialised or with their first values.
-    """
-    own: dict[str, Any] = {}
-    for network in networks:
-        if not network.parameter_layout_dict:
-            network.init_parameters_data()
-        for parameter in network.get_parameters():
-            if parameter.param_info.is_pipeline_shared_param or parameter.has_init:
-                continue
-            if own.setdefault(parameter.name, parameter) is not parameter:
-                raise ValueError(
-                    f"two parameters are named {parameter.name}; "
-                    "tell their networks apart with update_parameters_name(prefix)"
-                )
-    if not any(one.sliced for one in own.values()) or not (stages := _stages_by_name(networks)):
-        return own
-    stage = rank * (1 + max(map(max, stages.values()))) // ranks
-
-    def is_own(name: str) -> bool:
-        # Optimizer state is named PREFIX.WEIGHT, and lies with its weight.
-        assigned = stages.get(name) or stages.get(name.partition(".")[2])
-        return own[name].sliced or not assigned or stage in assigned
-
-    return {name: parameter for name, parameter in own.items() if is_own(name)}
-
-
-def _is_trained(parameter: Any) -> bool:
-    """Counters are often left with the default of `requires_grad`, but they are integers."""
-    return bool(parameter.requires_grad) and "Float" in str(parameter.dtype)
-
-
-def _running_statistics(network: Any) -> list[str]:
-    """The layers of `nn` and of `mint.nn` share no base class, only this part of their names."""
-    held = (
-        getattr(cell, attribute, None)
-        for _, cell in network.cells_and_names()
-        if any("BatchNorm" in kind.__name__ for kind in type(cell).__mro__)
-        for attribute in _STATISTICS
-    )
-    return [one.name for one in held if isinstance(one, mindspore.Parameter)]
-
-
-def _is_epoch_counter(parameter: Any) -> bool:
-    return "epoch" in parameter.name.rpartition(".")[2] and bool(parameter.size == 1)
-
-
-def _layouts_of_jit() -> dict[str, Any]:
-    """A network that `jit` compiled keeps no layouts. This is where save_checkpoint finds them."""
-    return dict(mindspore.train.serialization._get_parameter_layout())
-
-
-def _is_wrapper(cell: Any) -> bool:
-    """MindSpore itself knows AutoParallel by this name, and older releases lack the class."""
-    return type(cell).__name__ == "AutoParallel"
-
-
-def _wrapper_around(parameters: Mapping[str, Any]) -> Any:
-    """A network does not refer to the AutoParallel that cut it, so the live objects are asked."""
-    for wrapper in filter(_is_wrapper, gc.get_objects()):
-        if any(parameters.get(held.name) is held for held in wrapper.get_parameters()):
-            return wrapper
-    return None
 
 
 def _plain(value: Any) -> Any:
@@ -180,9 +94,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         self._every_steps, self._every_minutes = every_steps, every_minutes
         self._on_exception, self._network = on_exception, network
         self._append_info = {} if append_info is None else append_info
-        self._strategy_path = strategy
-        self._strategy_files = Strategy()
-        self._wrapper: Any = None
+        self._strategies = StrategyFinder(strategy, self._rank, self._ranks)
         self._attempt = self._choose_attempt(attempt)
         self._first_step = self._saved_step = self._step = 0
         self._position, self._saved_at = (0, 0), time.monotonic()
@@ -228,36 +140,6 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
                 raise
             log.warning("retention of %s is not set, so old saves may stay: %s", self._run, error)
 
-    def _find_strategy(self, networks: Sequence[Any], parameters: Mapping[str, Any]) -> Strategy:
-        context = mindspore.get_auto_parallel_context
-        # Compiling a parallel network marks every parameter, also those that it leaves whole.
-        marked = self._ranks > 1 and any(parameter.sliced for parameter in parameters.values())
-        cells = [cell for network in networks for _, cell in network.cells_and_names()]
-        wrapper = next(filter(_is_wrapper, cells), None)
-        by_context = "auto_parallel" in context("parallel_mode")
-        if wrapper is None and marked and not by_context:
-            if self._wrapper is None:
-                self._wrapper = _wrapper_around(parameters)
-            wrapper = self._wrapper
-        compiled: dict[str, Any] = {}
-        for cell in [*networks] if wrapper is None else [*networks, wrapper]:
-            compiled |= cell.parameter_layout_dict
-        if marked and not compiled:
-            compiled = _layouts_of_jit()
-        path = self._strategy_path or context("strategy_ckpt_config")["save_file"]
-        if not path and wrapper is not None and (marked or compiled):
-            path = wrapper._save_strategy_file_path
-        if path and not self._strategy_files:
-            self._strategy_files = Strategy(Path(path))
-        shapes = {name: parameter.shape for name, parameter in parameters.items()}
-        strategy = self._strategy_files.completed(
-            self._rank, compiled, shapes, communication.get_group_size
-        )
-        sharded = by_context or (marked and wrapper is not None)
-        if sharded and not strategy and not compiled:
-            raise ValueError("this network is sharded: pass strategy=, the file that its job saves")
-        return strategy
-
     def resume(
         self,
         *networks: Any,
@@ -283,36 +165,11 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
             return None
         manifest = manifest or self._client.manifest(reference)
         pinned = f"{manifest['run']}/{manifest['id'] or version}"
-        resumed = self._progress(pinned, manifest, steps_per_epoch)
+        resumed = progress_of(self._client, pinned, manifest, steps_per_epoch)
         self._load(pinned, networks or (self._network,), manifest, replicas)
         self._saved_step = self._step = resumed.step
         self._attempt = launch.as_name(f"{self._attempt}-{manifest['id'][:8]}")
         return resumed
-
-    def _progress(self, pinned: str, manifest: Json, steps_per_epoch: int | None) -> Resumed:
-        metadata, counters = manifest["metadata"], manifest["values"]
-        info = metadata.get("info", {})
-        if common := self._mindformers_counters(pinned, manifest):
-            info = info or common
-            counters = counters | {key: value for key, value in common.items() if value is not None}
-            # Its PyNative trainer, which alone counts samples, puts the last step in step_num.
-            if common.get("consumed_samples") is not None or "step_num" not in counters:
-                counters["step_num"] = counters.get("global_step", 0)
-        step = int(metadata.get("step", counters.get("step_num", 0)))
-        epoch, in_epoch = metadata.get("position") or (
-            divmod(step, steps_per_epoch) if steps_per_epoch else (counters.get("epoch_num", 0), 0)
-        )
-        return Resumed(manifest["version"], step, int(epoch), in_epoch, info)
-
-    def _mindformers_counters(self, pinned: str, manifest: Json) -> Json:
-        """What the common.json beside the main model's files holds, if there is one."""
-        weights = [path for model in manifest["models"] if model["main"] for path in model["files"]]
-        wanted = {posixpath.join(posixpath.dirname(path), "common.json") for path in weights}
-        for file in manifest["files"]:
-            if file["path"] in wanted:
-                common = json.loads(self._client.read_file(pinned, file["path"]))
-                return common if isinstance(common, dict) else {}
-        return {}
 
     def _finish_leftovers(self) -> None:
         count = self._saver.adopt_leftovers(self._rank)
@@ -331,8 +188,8 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
     def _load(
         self, pinned: str, networks: Sequence[Any], manifest: Json, settle: object = None
     ) -> None:
-        parameters = _own_parameters(networks, self._rank, self._ranks)
-        strategy = self._find_strategy(networks, parameters)
+        parameters = own_parameters(networks, self._rank, self._ranks)
+        strategy = self._strategies.find(networks, parameters)
         view: Json = {"replicas": settle}
         if "position" in manifest["metadata"]:
             # This callback saves slices only, even where all of them happen to be equal.
@@ -378,14 +235,14 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         for name in differ:
             wanted = parameters.get(name)
             # Counters and seeds may differ freely; weights may not, even of one element.
-            if wanted is not None and (wanted.size != 1 or _is_trained(wanted)):
+            if wanted is not None and (wanted.size != 1 or is_trained(wanted)):
                 raise Error(
                     f"{name} differs between the ranks that saved {pinned}, and no strategy says "
                     "how it is cut; resume with that job's ranks and strategy, or pass "
                     "replicas='first' to give every rank the lowest one's copy"
                 )
         # A rank that gave up waiting for digests has sent its own statistics too.
-        patterns = [f"*{word}" for word in _STATISTICS]
+        patterns = [f"*{word}" for word in STATISTICS]
         patterns += [name for name in differ if name not in parameters and "*" not in name]
         return [f"first:{pattern}" for pattern in patterns[:_MOST_PATTERNS]]
 
@@ -421,7 +278,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
             # By now every rank has resumed, so a late commit cannot set them apart.
             self._saver.adopt_leftovers(self._rank)
             network = self._train_network if self._network is None else self._network
-            self._find_strategy([network], _own_parameters([network], self._rank, self._ranks))
+            self._strategies.find([network], own_parameters([network], self._rank, self._ranks))
         if self._is_due():
             self.save()
 
@@ -461,8 +318,8 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         if network is None:
             raise ValueError("outside Model.train, save() needs the network")
         self._saver.wait_for_room()
-        parameters = _own_parameters([network], self._rank, self._ranks)
-        strategy = self._find_strategy([network], parameters)
+        parameters = own_parameters([network], self._rank, self._ranks)
+        strategy = self._strategies.find([network], parameters)
         files = self._snapshot(strategy, parameters)
         info = {name: _plain(value) for name, value in self._append_info.items()}
         options: Json = {} if strategy else {"layout": "replicated"}
@@ -479,11 +336,11 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
             {"position": self._position, "info": info},
             options,
             slices=self._slices(strategy, parameters) if self._ranks > 1 else None,
-            statistics=_running_statistics(network),
+            statistics=running_statistics(network),
             epochs=[
                 name
                 for name, one in parameters.items()
-                if _is_epoch_counter(one) and not strategy.names(self._rank, name)
+                if is_epoch_counter(one) and not strategy.names(self._rank, name)
             ],
         )
         self._saver.submit(save, files)
