@@ -138,3 +138,10 @@ def test_one_place_at_the_server_is_enough(launch):
     server.put("r/v", st.dumps(MODEL))
     assert_identical(ckptd.Client(server.url).load("r/v"), MODEL)
     wait_until(lambda: not helpers_at_work())
+
+
+def test_an_unknown_framework_is_refused_before_the_download(server, relay):
+    server.put("r/v", st.dumps(MODEL))
+    with pytest.raises(ValueError, match="numpy, torch, mindspore"):
+        ckptd.Client(relay.url).load("r/v", "jax")
+    assert not relay.carried["down"]

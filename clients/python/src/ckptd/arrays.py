@@ -180,8 +180,16 @@ def _to_mindspore(raw: RawTensor) -> Any:
     return mindspore.Tensor(_to_numpy(raw))
 
 
+_MAKERS = {"numpy": _to_numpy, "torch": _to_torch, "mindspore": _to_mindspore}
+
+
+def require(framework: Framework) -> None:
+    """Raises unless arrays of that framework can be made."""
+    if framework not in _MAKERS:
+        raise ValueError(f"the framework is one of {', '.join(_MAKERS)}, not {framework!r}")
+    importlib.import_module(framework)
+
+
 def from_raw(raw: RawTensor, framework: Framework) -> Any:
-    makers = {"numpy": _to_numpy, "torch": _to_torch, "mindspore": _to_mindspore}
-    if framework not in makers:
-        raise ValueError(f"the framework is one of {', '.join(makers)}, not {framework!r}")
-    return makers[framework](raw)
+    require(framework)
+    return _MAKERS[framework](raw)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ckptd import folders, names
-from ckptd.arrays import Framework, RawTensor, from_raw
+from ckptd.arrays import Framework, RawTensor, from_raw, require
 from ckptd.bases import SMALLEST_FILE, Base, open_base
 from ckptd.delta import Delta
 from ckptd.download import Download
@@ -224,6 +224,7 @@ class Client:
         **view: Any,
     ) -> dict[str, Any]:
         """A view as a dict of arrays, with no file in between."""
+        require(framework)
         with self._open_view(reference, "weights.safetensors", view, progress) as download:
             return {name: from_raw(raw, framework) for name, raw in download.tensors(self.jobs)}
 

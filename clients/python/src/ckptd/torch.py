@@ -21,7 +21,7 @@ from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import WriteResult
 
 from ckptd import distcp, folders, launch, names, staging
-from ckptd.arrays import in_stored_elements, torch_form
+from ckptd.arrays import in_stored_elements, synchronize, torch_form
 from ckptd.client import Client, Json
 from ckptd.errors import Error, ServerError
 from ckptd.payload import tensors_payload
@@ -294,4 +294,7 @@ class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc]
         target = planner.resolve_tensor(item).detach()
         if target.shape != found.shape:
             raise Error(f"{item.storage_index.fqn}: wanted {target.shape}, got {found.shape}")
+        # This thread is not on the caller's stream, whose work could else come too late or early.
+        synchronize([target.device])
         planner.commit_tensor(item, target.copy_(found))
+        synchronize([target.device])
