@@ -7,7 +7,7 @@
 #include "checkpoint/upkeep/masters.h"
 #include "storage/index/compressions.h"
 
-/* A run may save only its weights between two saves of its whole state. */
+/* A run may save only its weights between two saves of its whole state, or one step twice. */
 enum { LOOK_BACK = 4 };
 
 struct version_files {
@@ -167,7 +167,9 @@ static void pair_blobs(struct file_work *work, struct blob_range own, struct blo
     for (size_t i = 0; i < own.count && i < twins.count; i++) {
         struct blob_hint *hint = hint_for(work, &own.blobs[i]);
 
-        if (hint && !hint->has_twin && own.blobs[i].size == twins.blobs[i].size) {
+        /* If the blob was the same in that version, its twin lies further back. */
+        if (hint && !hint->has_twin && own.blobs[i].size == twins.blobs[i].size &&
+            !digest_equal(&hint->digest, &twins.blobs[i].digest)) {
             hint->has_twin = true;
             hint->twin = twins.blobs[i].digest;
             work->without_twin--;

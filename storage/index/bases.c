@@ -49,6 +49,7 @@ int bases_load_digests(struct index *index, const char *sql, const struct db_val
 struct family_query {
     const char *sql; /* Selects the base. */
     const struct db_value *args;
+    enum codec_kind last_counted; /* Dependants in a later encoding are left out. */
     struct blob_family *family;
 };
 
@@ -77,8 +78,11 @@ static int find_family(struct db *db, void *context, struct error *err)
     *query->family = (struct blob_family){0};
     if (db_query(db, query->sql, query->args, keep_base, query->family, err) < 0)
         return -1;
-    return db_query(db, "SELECT d.size, d.stored_size FROM blobs d WHERE " D_DEPENDS_ON_1,
-                    DB_ARGS(DB_INT(query->family->base.seq)), add_dependant, query->family, err);
+    return db_query(db,
+                    "SELECT d.size, d.stored_size FROM blobs d WHERE " D_DEPENDS_ON_1
+                    " AND d.encoding <= $2",
+                    DB_ARGS(DB_INT(query->family->base.seq), DB_INT(query->last_counted)),
+                    add_dependant, query->family, err);
 }
 
 int index_family_of(struct index *index, const struct digest *twin, struct blob_family *out,
@@ -87,7 +91,7 @@ int index_family_of(struct index *index, const struct digest *twin, struct blob_
     struct family_query query = {
         "SELECT " BLOB_COLUMNS " FROM blobs t CROSS JOIN blobs b WHERE t.digest = $1"
         " AND t.encoding <> $2 AND b.seq = COALESCE(t.base, t.seq)",
-        DB_ARGS(DB_BLOB(twin->bytes, DIGEST_SIZE), DB_INT(CODEC_CAST)), out};
+        DB_ARGS(DB_BLOB(twin->bytes, DIGEST_SIZE), DB_INT(CODEC_CAST)), CODEC_DIFFERENCE, out};
 
     return db_transact(index, DB_READ, find_family, &query, err);
 }
@@ -97,7 +101,7 @@ int index_family_unjudged(struct index *index, int64_t after, struct blob_family
 {
     struct family_query query = {"SELECT " BLOB_COLUMNS " FROM blobs b WHERE b.unjudged = 1"
                                  " AND b.seq > $1 ORDER BY b.seq LIMIT 1",
-                                 DB_ARGS(DB_INT(after)), out};
+                                 DB_ARGS(DB_INT(after)), CODEC_CAST, out};
 
     return db_transact(index, DB_READ, find_family, &query, err);
 }

@@ -20,7 +20,7 @@ struct blob_family {
 };
 
 /* The family that a difference from `twin` would join: that of its base if it is a difference
- * itself, and none if it is a cast. */
+ * itself, and none if it is a cast. Only the dependants that are differences are counted. */
 int index_family_of(struct index *index, const struct digest *twin, struct blob_family *out,
                     struct error *err);
 

@@ -60,6 +60,38 @@ def test_the_status_and_the_metrics_say_what_each_means_saved(server):
     assert_all_read(server, versions)
 
 
+def test_masters_shrink_as_much_with_their_copies_as_without(launch):
+    def saved_by_differences(with_copies):
+        server = launch()
+        for step in range(4):
+            save = {}
+            for name, shape in SMALL.items():
+                noise = patterned(f"{name} noise {step}", shape) * np.float32(1e-4)
+                save[f"fp32.{name}"] = patterned(name, shape) + noise
+                if with_copies:
+                    save[name] = save[f"fp32.{name}"].astype(steps.BF16)
+            server.put(f"r/{step}", st.dumps(save), 201)
+            compress(server)
+        return saved(server)["differences"]
+
+    assert saved_by_differences(True) == saved_by_differences(False) > 0
+
+
+def test_a_step_that_is_saved_twice_is_still_a_difference(server):
+    saves = [steps.weights(SMALL, step) for step in (0, 1, 1, 1, 2)]
+    for number, save in enumerate(saves):
+        server.put(f"r/{number}", st.dumps(save), 201)
+        compress(server)
+    assert saved(server)["differences"] > 0.9 * size_of(saves[0])
+
+
+def test_a_layer_that_was_frozen_for_long_is_the_base_of_its_next_step(server):
+    versions = put_run(server, [steps.weights(SMALL, step) for step in [0] * 7 + [1, 2]])
+    compress(server)
+    assert saved(server)["differences"] > 0.9 * size_of(versions["r/7"])
+    assert_all_read(server, versions)
+
+
 def test_a_copy_that_only_seems_rounded_from_a_master_keeps_its_own_values(server):
     first = steps.state(SMALL, 0)
     first["a"].view("u2").flat[1::7] ^= 1
