@@ -27,7 +27,8 @@ int index_compression_begin(struct index *index, int64_t version, const char *ow
 int index_compression_end(struct index *index, struct due_version version, bool finished,
                           struct error *err);
 
-/* The file's raw objects that may be compressed and have not been tried. */
+/* The file's raw objects that may be compressed and have not been tried. A blob that many
+ * files have is listed only for the first and the last of them. */
 int index_blobs_to_compress(struct index *index, int64_t file, int64_t settled_at,
                             struct arena *arena, struct digest_list *out, struct error *err);
 int index_blobs_compressed(struct index *index, int64_t version, struct arena *arena,

@@ -43,6 +43,7 @@ ALTER TABLE versions ADD COLUMN inventory BYTES;
 ALTER TABLE versions ADD COLUMN nan_count BIGINT;
 UPDATE versions SET weightless = 2 WHERE state = 2 AND tensor_count = 0;
 CREATE INDEX versions_without_inventory ON versions (seq) WHERE state = 2 AND inventory IS NULL;
+CREATE INDEX versions_with_weights ON versions (run, state, commit_order) WHERE weightless = 0;
 CREATE TABLE inventories (
     version BIGINT PRIMARY KEY,
     body BYTES NOT NULL
