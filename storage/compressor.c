@@ -93,6 +93,8 @@ static int run_batches(struct batch *batch, size_t count, struct error *err)
     while (batch->end < count) {
         uint64_t free_bytes = 0, most;
 
+        if (batch->compressor->yields && batch->compressor->storage->snapshots > 0)
+            return error_set(err, ERROR_UNAVAILABLE, "it frees no space while a backup streams");
         if (objects->ops->free_bytes(objects, &free_bytes, err) < 0)
             return -1;
         most = min_u64(free_bytes / FREE_SPACE_DIVISOR / BLOB_SIZE, MOST_PER_BATCH);

@@ -13,7 +13,8 @@
 
 struct compressor {
     struct storage *storage;
-    int64_t settled_at;           /* See index/compressions.h. */
+    int64_t settled_at; /* See index/compressions.h. */
+    bool yields;        /* It ends with ERROR_UNAVAILABLE while a backup keeps the old objects. */
     const atomic_bool *stop;      /* Once true, the work ends with ERROR_UNAVAILABLE. */
     _Atomic int64_t *freed_bytes; /* Raised as it goes, and lowered by expanding. */
 };

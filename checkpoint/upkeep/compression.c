@@ -132,6 +132,7 @@ static int run_pass(struct store *store, bool requested, uint64_t *freed_bytes, 
         .requested = requested,
         .compressor = {.storage = store->storage,
                        .settled_at = requested ? INT64_MAX : started_at - SETTLING_MS,
+                       .yields = !requested,
                        .stop = &upkeep->stopping,
                        .freed_bytes = &upkeep->compressed_bytes}};
     json_t *result = json_object();

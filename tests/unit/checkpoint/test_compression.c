@@ -4,6 +4,7 @@
 #include "base/clock.h"
 #include "checkpoint/commit/commit.h"
 #include "checkpoint/upkeep/upkeep.h"
+#include "storage/snapshot.h"
 #include "storage/storage.h"
 #include "tests/unit/checkpoint/upload_samples.h"
 
@@ -72,10 +73,25 @@ static void test_a_version_is_left_alone_for_five_minutes_and_while_it_is_the_ne
     assert_int_equal(compressed_after(*state, 2), 4);
 }
 
+static void test_it_waits_while_a_backup_keeps_the_raw_objects(void **state)
+{
+    struct store *store = *state;
+    struct snapshot *snapshot = NULL;
+    struct error err;
+
+    commit(store, "a");
+    commit(store, "b");
+    assert_ok(snapshot_open(store->storage, NULL, &snapshot, &err));
+    assert_int_equal(compressed_after(store, 6), 0);
+    snapshot_close(snapshot);
+    assert_int_equal(compressed_after(store, 11), 1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         SAMPLE_TEST(test_a_version_is_left_alone_for_five_minutes_and_while_it_is_the_newest),
+        SAMPLE_TEST(test_it_waits_while_a_backup_keeps_the_raw_objects),
     };
 
     return cmocka_run_group_tests(tests, NULL, NULL);
