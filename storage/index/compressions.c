@@ -106,19 +106,20 @@ int index_compression_end(struct index *index, struct due_version version, bool 
 
 /* If each of a blob's many files asked whether it stays raw, the time would be quadratic. The first
  * of them comes right after the blob's twin, and the last is the last to keep it raw. */
-#define OWN_IS_FIRST_OR_LAST                                                                       \
-    "own.file IN ((SELECT MIN(file) FROM refs WHERE blob = own.blob),"                             \
-    " (SELECT MAX(file) FROM refs WHERE blob = own.blob))"
+#define FILE_2_IS_FIRST_OR_LAST_OF_B                                                               \
+    "$2 IN ((SELECT MIN(file) FROM refs WHERE blob = b.seq),"                                      \
+    " (SELECT MAX(file) FROM refs WHERE blob = b.seq))"
 
-/* The CASE fixes the order of the tests, and keeps PostgreSQL from beginning with all blobs. */
+/* With the subqueries inside the join, PostgreSQL would read all blobs for each file. */
 int index_blobs_to_compress(struct index *index, int64_t file, int64_t settled_at,
                             struct arena *arena, struct digest_list *out, struct error *err)
 {
     return bases_load_digests(
         index,
-        "SELECT b.digest, b.size FROM refs own CROSS JOIN blobs b WHERE own.file = $2"
-        " AND b.seq = own.blob AND CASE WHEN b.encoding = 0 AND b.storage_key IS NOT NULL"
-        " AND b.incompressible = 0 AND b.damaged = 0 AND " OWN_IS_FIRST_OR_LAST
+        "WITH untried AS MATERIALIZED (SELECT b.seq, b.digest, b.size FROM refs own"
+        " CROSS JOIN blobs b WHERE own.file = $2 AND b.seq = own.blob AND b.encoding = 0"
+        " AND b.storage_key IS NOT NULL AND b.incompressible = 0 AND b.damaged = 0)"
+        " SELECT b.digest, b.size FROM untried b WHERE CASE WHEN " FILE_2_IS_FIRST_OR_LAST_OF_B
         " THEN NOT (" B_STAYS_RAW ") END",
         DB_ARGS(DB_INT(settled_at), DB_INT(file)), arena, out, err);
 }
