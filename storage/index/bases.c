@@ -159,7 +159,7 @@ static int recode(struct db *db, void *context, struct error *err)
 {
     struct row_change *change = context;
     const struct blob_row *replacement = change->replacement;
-    bool allowed = false, stays_raw = false;
+    bool allowed = true, stays_raw = false;
     struct blob_totals totals;
     struct blob_row row;
 
@@ -169,9 +169,10 @@ static int recode(struct db *db, void *context, struct error *err)
     change->done = strcmp(row.key, replacement->key) == 0;
     if (change->done || row.seq == 0 || strcmp(row.key, change->old->key) != 0)
         return 0;
-    if (keeps_depth(db, change, &allowed, err) < 0 ||
-        (replacement->encoding != CODEC_RAW && change->settled_at != RECODE_REGARDLESS &&
-         compressions_stays_raw(db, row.seq, change->settled_at, &stays_raw, err) < 0))
+    if (change->settled_at != RECODE_REGARDLESS &&
+        (keeps_depth(db, change, &allowed, err) < 0 ||
+         (replacement->encoding != CODEC_RAW &&
+          compressions_stays_raw(db, row.seq, change->settled_at, &stays_raw, err) < 0)))
         return -1;
     if (!allowed || stays_raw)
         return 0;

@@ -48,7 +48,8 @@ int index_family_members(struct index *index, int64_t base, struct arena *arena,
 int index_blob_recode(struct index *index, const struct blob_row *old,
                       const struct blob_row *replacement, int64_t settled_at, bool *done,
                       struct error *err);
-/* As `settled_at`: no blob has to stay raw. */
+/* As `settled_at`, for a repair that has decoded the only copy: neither rule 2 nor a version that
+ * should be raw may stand in its way. */
 enum { RECODE_REGARDLESS = -1 };
 
 int index_blob_mark_incompressible(struct index *index, int64_t blob, struct error *err);

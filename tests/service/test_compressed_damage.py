@@ -101,3 +101,29 @@ def test_a_repair_finds_the_blobs_that_were_compressed_after_the_index_was_saved
     server.post("/v1/admin/gc")
     assert not unreadable(server, versions)
     blobs.assert_sound(server)
+
+
+def test_a_repair_finds_a_former_base_that_has_become_a_difference(local_server, tmp_path):
+    server = local_server
+    saves = [steps.weights(SHAPES, step) for step in range(4)]
+    server.put("other/0", st.dumps(saves[0]))
+    put_run(server, saves[1:])
+    compress(server)  # r/0 is the base of r/1.
+    server.stop()
+    shutil.copy(server.data / "index.db", tmp_path / "older.db")
+    server.start()
+    server.delete("r/1")
+    server.post("/v1/admin/gc")
+    server.put("other/1", st.dumps(saves[1]))
+    server.delete("r/0")
+    server.put("other/2", st.dumps(saves[3]))
+    server.post("/v1/admin/gc")
+    compress(server)
+    assert steps.saved(server)["differences"] > 0
+    server.stop()
+    shutil.copy(tmp_path / "older.db", server.data / "index.db")
+
+    assert "r/1: damaged tensor w" in server.command("fsck", "--repair").stdout
+    server.start()
+    server.post("/v1/admin/gc")
+    assert_identical(server.weights("r/0"), saves[1])
