@@ -125,6 +125,33 @@ def test_a_refused_tensor_is_named_and_costs_no_memory(mappings):
     assert len(mappings) == 1
 
 
+PINNED = """
+import os, sys, types, numpy
+from unittest import mock
+from ckptd.snapshot import Snapshots
+
+cuda = mock.MagicMock()
+sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
+snapshots = Snapshots()
+snapshots.take({"w": numpy.full(1 << 20, 1, "i4")})
+snapshots._memory.pin("device")
+for step in (2, 3):
+    if child := step == 3 or os.fork():
+        assert step == 3 or os.waitpid(child, 0)[1] == 0
+    copy = snapshots.take({"w": numpy.full(1 << 20, step, "i4")})["w"].data
+    assert set(numpy.frombuffer(copy, "i4").tolist()) == {step}
+    if not child:
+        os._exit(cuda.cudart().cudaHostUnregister.call_count)
+    del copy
+snapshots.close()
+print(cuda.cudart().cudaHostUnregister.call_count)
+"""
+
+
+def test_a_forked_process_leaves_pinned_memory_to_its_parent(server, tmp_path):
+    assert programs.run(server, tmp_path, "-W", "ignore", "-c", PINNED) == "1\n"
+
+
 AT_EXIT = """
 import atexit, numpy, ckptd
 from ckptd.snapshot import Snapshots

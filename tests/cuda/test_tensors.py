@@ -1,7 +1,8 @@
 """The package with tensors on a CUDA device. It needs one, so CI leaves it out."""
 
 import contextlib
-import os
+import multiprocessing
+import time
 import weakref
 
 import pytest
@@ -147,7 +148,7 @@ def test_the_memory_is_pinned_once_outlives_a_fork_and_is_freed(monkeypatch):
         made.append(weakref.ref(pages := new_pages(size)))
         return pages
 
-    writer = StorageWriter()
+    writer, workers = StorageWriter(), []
     writer.close()
     monkeypatch.setattr(arrays, "new_pages", watched)
     for step in range(3):
@@ -156,9 +157,11 @@ def test_the_memory_is_pinned_once_outlives_a_fork_and_is_freed(monkeypatch):
         assert_same(staged, stored(step) | {"cpu": stored(step)["F32"]})
         del staged
         # As a data loader starts its workers.
-        if not (child := os.fork()):
-            os._exit(0)
-        os.waitpid(child, 0)
+        workers.append(multiprocessing.get_context("fork").Process(target=time.sleep, args=[60]))
+        workers[-1].start()
+    for worker in workers:
+        worker.kill()
+        worker.join()
     writer.close()
     assert len(made) == 1 and not made[0]()
     assert torch.ones(2, device="cuda").sum().item() == 2

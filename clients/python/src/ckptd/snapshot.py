@@ -29,21 +29,26 @@ _MOST_THREADS = 8
 _NEW_BYTES_PER_SECOND = 5e9
 _PINNED_FOR_ALL_DEVICES = 1  # cudaHostRegisterPortable
 
+# A forked process lacks its parent's pinned pages. Unmapping them would hit what it has put there.
+_left_with_parent: list[mmap.mmap] = []
+
 
 def _address(pages: mmap.mmap) -> int:
     return int(numpy.frombuffer(pages, "u1").ctypes.data)
 
 
 def _unpin(pages: mmap.mmap, device: Any, pid: int) -> None:
-    if os.getpid() == pid:
-        cuda = importlib.import_module("torch").cuda
-        with cuda.device(device):
-            cuda.cudart().cudaHostUnregister(_address(pages))
+    if os.getpid() != pid:
+        _left_with_parent.append(pages)
+        return
+    cuda = importlib.import_module("torch").cuda
+    with cuda.device(device):
+        cuda.cudart().cudaHostUnregister(_address(pages))
 
 
 class _Memory:
     def __init__(self, size: int) -> None:
-        self.size, self._pages = size, arrays.new_pages(size)
+        self.size, self._pages, self._pid = size, arrays.new_pages(size), os.getpid()
         self._lent, self._pinned = threading.Lock(), False
         self._lent.acquire()
 
@@ -53,6 +58,8 @@ class _Memory:
         An exception that was handled long ago may, through a cycle of frames, and many trainers
         switch the garbage collector off. Its young generations are quick to search.
         """
+        if os.getpid() != self._pid:
+            return False
         for generation, seconds in enumerate([0, 0, patience]):
             if self._lent.acquire(timeout=seconds):
                 return True
@@ -74,10 +81,12 @@ class _Memory:
         of two, and is never given back."""
         if not self._pinned:
             cuda, address = importlib.import_module("torch").cuda, _address(self._pages)
+            # After a fork, a write could move this process to other pages than the GPU's.
+            self._pages.madvise(mmap.MADV_DONTFORK)
             with cuda.device(device):
                 status = cuda.cudart().cudaHostRegister(address, self.size, _PINNED_FOR_ALL_DEVICES)
             cuda.check_error(status)
-            weakref.finalize(self, _unpin, self._pages, device, os.getpid()).atexit = False
+            weakref.finalize(self, _unpin, self._pages, device, self._pid).atexit = False
             self._pinned = True
 
 
