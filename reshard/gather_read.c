@@ -8,6 +8,7 @@
 enum {
     WIDEST_ELEMENT = 16,
     CACHE_LINE = 64,
+    COPY_PREFETCH_BYTES = 4096,
     /* A tile has this many runs of this many bytes. A line between runs keeps them in the cache. */
     TILE_RUNS = 32,
     TILE_RUN_SIZE = 512,
@@ -236,18 +237,23 @@ static void copy_rows(struct rows rows, size_t size)
     }
 }
 
-/* A kernel looks ahead only inside its row, so the start of a later row is fetched here. */
-static void cast_rows(const struct cast *cast, struct rows rows, size_t elements)
+/* Casts or copies rows. A kernel, like the processor itself, looks ahead only inside its row, so
+ * the start of a later row is fetched here. */
+static void stream_rows(const struct cast *cast, struct rows rows, size_t units)
 {
-    const size_t warm = min_u64(elements * cast->in_size, CAST_PREFETCH_BYTES);
-    const size_t ahead = CAST_PREFETCH_BYTES / max_u64(warm, CACHE_LINE);
+    const size_t size = units * cast->in_size;
+    const size_t distance = cast->run ? CAST_PREFETCH_BYTES : COPY_PREFETCH_BYTES;
+    const size_t warm = min_u64(size, distance), ahead = distance / max_u64(warm, CACHE_LINE);
 
     for (size_t i = 0; i < rows.count; i++) {
         const uint8_t *in = rows.in + i * rows.in_stride;
 
         for (size_t line = 0; i + ahead < rows.count && line < warm; line += CACHE_LINE)
             __builtin_prefetch(in + ahead * rows.in_stride + line);
-        cast->run(in, rows.out + i * rows.out_stride, elements);
+        if (cast->run)
+            cast->run(in, rows.out + i * rows.out_stride, units);
+        else
+            memcpy(rows.out + i * rows.out_stride, in, size);
     }
 }
 
@@ -265,8 +271,8 @@ static int copy_runs(struct reader *r, uint64_t from, struct rows rows, size_t u
             rows.in = in.data;
             rows.count =
                 rows.in_stride ? min_u64(left, (in.size - size) / rows.in_stride + 1) : left;
-            if (r->gather->cast.run)
-                cast_rows(&r->gather->cast, rows, units);
+            if (r->gather->cast.run || size >= CACHE_LINE)
+                stream_rows(&r->gather->cast, rows, units);
             else
                 copy_rows(rows, size);
         } else {
