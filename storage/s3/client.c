@@ -26,7 +26,7 @@ enum {
     CONNECT_SECONDS = 5,
     SILENCE_SECONDS = 30,
     PROBE_SECONDS = 2,
-    IDLE_HANDLES = 64,
+    IDLE_CHANNELS = 64,
     TRANSFER_BUFFER = 512 << 10,
     FILE_WRITE = 1 << 20,
     LARGEST_TEXT = 16 << 20,
@@ -40,6 +40,12 @@ enum s3_remedy {
     REMEDY_MD5,
 };
 
+/* What is kept from one request to the next. */
+struct s3_channel {
+    CURL *handle;            /* It keeps its connection. */
+    struct buffer unwritten; /* The last bytes received for a file. */
+};
+
 struct s3_client {
     struct arena arena;
     struct s3_config config;
@@ -51,17 +57,16 @@ struct s3_client {
      * blobs of a queue do not wait one after another. */
     atomic_bool away;
     pthread_mutex_t lock;
-    CURL *idle[IDLE_HANDLES]; /* Each keeps its connection. */
+    struct s3_channel idle[IDLE_CHANNELS];
     size_t idle_count;
 };
 
 struct exchange {
     struct s3_request *request;
-    CURL *handle;
+    struct s3_channel channel;
     char md5[32]; /* In base64; empty if none is sent. */
     size_t sent, received;
     struct buffer refusal;
-    struct buffer unwritten; /* The last bytes received for the file. */
     struct error *err;
     bool failed; /* A callback set `err`. */
 };
@@ -86,12 +91,18 @@ int s3_client_new(const char *url, struct s3_client **out, struct error *err)
     return 0;
 }
 
+static void close_channel(struct s3_channel *channel)
+{
+    curl_easy_cleanup(channel->handle);
+    buffer_release(&channel->unwritten);
+}
+
 void s3_client_free(struct s3_client *client)
 {
     if (!client)
         return;
     for (size_t i = 0; i < client->idle_count; i++)
-        curl_easy_cleanup(client->idle[i]);
+        close_channel(&client->idle[i]);
     s3_credential_cache_free(client->credentials);
     curl_global_cleanup();
     pthread_mutex_destroy(&client->lock);
@@ -104,28 +115,33 @@ const struct s3_config *s3_client_config(const struct s3_client *client)
     return &client->config;
 }
 
-static CURL *borrow_handle(struct s3_client *client)
+/* Its handle is NULL if memory ran out. */
+static struct s3_channel borrow_channel(struct s3_client *client)
 {
-    CURL *handle;
+    struct s3_channel channel = {0};
 
     pthread_mutex_lock(&client->lock);
-    handle = client->idle_count ? client->idle[--client->idle_count] : NULL;
+    if (client->idle_count > 0)
+        channel = client->idle[--client->idle_count];
     pthread_mutex_unlock(&client->lock);
-    return handle ? handle : curl_easy_init();
+    if (!channel.handle)
+        channel.handle = curl_easy_init();
+    return channel;
 }
 
-static void return_handle(struct s3_client *client, CURL *handle)
+static void return_channel(struct s3_client *client, struct s3_channel channel)
 {
     bool kept;
 
-    curl_easy_reset(handle);
+    curl_easy_reset(channel.handle);
+    buffer_clear(&channel.unwritten);
     pthread_mutex_lock(&client->lock);
-    kept = client->idle_count < IDLE_HANDLES;
+    kept = client->idle_count < IDLE_CHANNELS;
     if (kept)
-        client->idle[client->idle_count++] = handle;
+        client->idle[client->idle_count++] = channel;
     pthread_mutex_unlock(&client->lock);
     if (!kept)
-        curl_easy_cleanup(handle);
+        close_channel(&channel);
 }
 
 static size_t give_body(char *out, size_t one, size_t room, void *context)
@@ -148,7 +164,7 @@ static int rewind_body(void *context, curl_off_t offset, int origin)
 
 static int write_file(struct exchange *exchange, uint64_t end)
 {
-    struct buffer *bytes = &exchange->unwritten;
+    struct buffer *bytes = &exchange->channel.unwritten;
     int rc = fs_write(exchange->request->file, bytes->data, bytes->size, end - bytes->size,
                       exchange->err);
 
@@ -160,7 +176,7 @@ static int write_file(struct exchange *exchange, uint64_t end)
  * large pages, which are cheaper both to fill and to map. */
 static int keep_for_file(struct exchange *exchange, const char *data, size_t size)
 {
-    struct buffer *bytes = &exchange->unwritten;
+    struct buffer *bytes = &exchange->channel.unwritten;
 
     if (buffer_reserve(bytes, FILE_WRITE - bytes->size, exchange->err) < 0)
         return -1;
@@ -183,7 +199,7 @@ static int keep_reply(struct exchange *exchange, const char *data, size_t size)
     struct buffer *text = request->text;
     long status = 0;
 
-    curl_easy_getinfo(exchange->handle, CURLINFO_RESPONSE_CODE, &status);
+    curl_easy_getinfo(exchange->channel.handle, CURLINFO_RESPONSE_CODE, &status);
     exchange->received += size;
     if (status == 200 && request->file_limit > 0) {
         if (exchange->received > request->file_limit)
@@ -281,7 +297,7 @@ static void set_method(CURL *handle, struct exchange *exchange)
 static void set_options(const struct s3_client *client, struct exchange *exchange, const char *url,
                         struct curl_slist *headers)
 {
-    CURL *handle = exchange->handle;
+    CURL *handle = exchange->channel.handle;
 
     curl_easy_setopt(handle, CURLOPT_URL, url);
     curl_easy_setopt(handle, CURLOPT_HTTPHEADER, headers);
@@ -304,7 +320,7 @@ static const char *reply_header(const struct exchange *exchange, const char *nam
 {
     struct curl_header *header = NULL;
 
-    if (curl_easy_header(exchange->handle, name, 0, CURLH_HEADER, -1, &header) != CURLHE_OK)
+    if (curl_easy_header(exchange->channel.handle, name, 0, CURLH_HEADER, -1, &header) != CURLHE_OK)
         return "";
     return header->value;
 }
@@ -395,7 +411,7 @@ static int judge(const struct s3_client *client, struct exchange *exchange, CURL
                               "the object store of %s does not answer: %s", client->config.location,
                               curl_easy_strerror(outcome));
     }
-    curl_easy_getinfo(exchange->handle, CURLINFO_RESPONSE_CODE, &request->status);
+    curl_easy_getinfo(exchange->channel.handle, CURLINFO_RESPONSE_CODE, &request->status);
     if (request->status == 200 || request->status == 204)
         return 0;
     return judge_refusal(client, exchange, remedy, err);
@@ -409,7 +425,7 @@ static void note_headers(const struct exchange *exchange)
 
     snprintf(request->etag, sizeof request->etag, "%s", etag + (*etag == '"'));
     request->marked = strcmp(reply_header(exchange, "x-amz-delete-marker"), "true") == 0;
-    curl_easy_getinfo(exchange->handle, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
+    curl_easy_getinfo(exchange->channel.handle, CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &length);
     request->length = length;
 }
 
@@ -428,28 +444,27 @@ static int try_once(struct s3_client *client, struct s3_request *request, const 
     if (s3_credential_cache_get(client->credentials, &credentials, err) < 0)
         return -1;
     *remedy = REMEDY_NONE;
-    exchange.handle = borrow_handle(client);
-    if (!exchange.handle)
+    exchange.channel = borrow_channel(client);
+    if (!exchange.channel.handle)
         return error_no_memory(err);
     if (request->text)
         buffer_clear(request->text);
     rc = build_headers(client, &exchange, url, &credentials, &headers, err);
     if (rc == 0) {
         set_options(client, &exchange, url, headers);
-        rc = judge(client, &exchange, curl_easy_perform(exchange.handle), remedy, err);
+        rc = judge(client, &exchange, curl_easy_perform(exchange.channel.handle), remedy, err);
         note_headers(&exchange);
     }
-    if (rc == 0 && exchange.unwritten.size > 0)
+    if (rc == 0 && exchange.channel.unwritten.size > 0)
         rc = write_file(&exchange, exchange.received);
     if (*remedy == REMEDY_CREDENTIALS)
         s3_credential_cache_refuse(client->credentials, &credentials);
     if (*remedy == REMEDY_MD5)
         client->wants_md5 = true;
     metrics_add(COUNTER_REMOTE_BYTES_READ, exchange.received);
-    return_handle(client, exchange.handle);
+    return_channel(client, exchange.channel);
     curl_slist_free_all(headers);
     buffer_release(&exchange.refusal);
-    buffer_release(&exchange.unwritten);
     return rc;
 }
 
