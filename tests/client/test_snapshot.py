@@ -130,21 +130,21 @@ import os, sys, types, numpy
 from unittest import mock
 from ckptd.snapshot import Snapshots
 
-cuda = mock.MagicMock()
-sys.modules["torch"] = types.SimpleNamespace(cuda=cuda)
-snapshots = Snapshots()
-snapshots.take({"w": numpy.full(1 << 20, 1, "i4")})
-snapshots._memory.pin("device")
-for step in (2, 3):
-    if child := step == 3 or os.fork():
-        assert step == 3 or os.waitpid(child, 0)[1] == 0
+def save(step):
     copy = snapshots.take({"w": numpy.full(1 << 20, step, "i4")})["w"].data
     assert set(numpy.frombuffer(copy, "i4").tolist()) == {step}
-    if not child:
-        os._exit(cuda.cudart().cudaHostUnregister.call_count)
-    del copy
+
+cuda, snapshots = mock.MagicMock(), Snapshots()
+sys.modules["torch"], unpin = types.SimpleNamespace(cuda=cuda), cuda.cudart().cudaHostUnregister
+save(1)
+snapshots._memory.pin("device")
+if not (child := os.fork()):
+    save(2)
+    os._exit(unpin.call_count)
+assert os.waitpid(child, 0)[1] == 0
+save(3)
 snapshots.close()
-print(cuda.cudart().cudaHostUnregister.call_count)
+print(unpin.call_count)
 """
 
 
