@@ -64,6 +64,8 @@ static int read_block(struct http_request *req, uint64_t position, char *block, 
     if (turn_is_waiting(req))
         *size = min_u64(*size, TURN_TRICKLE);
     if (position >= first->size) {
+        /* Blocks start small and double, so that a reply's first bytes follow each other soon. */
+        *size = min_u64(*size, max_u64(position, BLOCK_MIN));
         *size = read_size(&req->reply, position, *size);
         return read_stream(&req->reply, position, block, *size, err);
     }

@@ -149,15 +149,18 @@ static void read_ahead_once(struct byte_plan_reader *reader, uint64_t horizon)
 static void read_ahead(struct byte_plan_reader *reader, uint64_t offset, size_t size,
                        uint64_t horizon)
 {
-    /* A reader that has only just started, or jumped, looks no further until it reads on. */
-    unsigned blobs = offset == reader->read_end && offset > 0 ? BLOB_READ_AHEAD : 0;
-
+    if (offset != reader->read_end)
+        reader->read_start = offset;
     if (offset < reader->read_end || offset > reader->read_ahead_end)
         reader->read_ahead_end = offset;
     reader->read_end = offset + size;
-    horizon = min_u64(horizon, reader->plan->size);
+
+    /* A reader that has only just started, or jumped, looks further the more it has read. */
+    uint64_t earned = min_u64(offset - reader->read_start, READ_AHEAD_STEP_MAX) * BLOB_READ_AHEAD;
+
+    horizon = min_u64(min_u64(horizon, reader->plan->size), reader->read_end + earned);
     while (reader->read_ahead_end <
-           min_u64(horizon, reader->read_end + blobs * reader->read_ahead_step))
+           min_u64(horizon, reader->read_end + BLOB_READ_AHEAD * reader->read_ahead_step))
         read_ahead_once(reader, horizon);
 }
 

@@ -43,6 +43,7 @@ struct byte_plan_cursor {
 struct byte_plan_reader {
     const struct byte_plan *plan;
     struct byte_plan_cursor reading, ahead;
+    uint64_t read_start; /* Of the reads that have followed one another. */
     uint64_t read_end, read_ahead_end, read_ahead_step;
 };
 
