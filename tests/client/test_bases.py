@@ -1,5 +1,8 @@
 """Uploads that leave out what a base has, judged by the bytes on the wire and those stored."""
 
+import os
+import subprocess
+import sys
 import time
 
 import ml_dtypes
@@ -280,3 +283,66 @@ def test_a_publisher_outlives_its_base_a_failure_and_a_wrong_copy(server, client
     weights["w"].view("u1")[-1] ^= 1
     assert publish("dddd") > 400_000
     assert publish("eeeee") < 10_000
+
+
+AFTER_THE_PROGRAM = """
+import atexit, sys
+import numpy, ckptd
+
+client, frozen = ckptd.Client(sys.argv[1]), numpy.arange(50_000)
+client.push({"frozen": frozen}, "r/v1")
+
+@atexit.register
+def save():
+    for name in ("model", "other"):
+        client.upload_file({name: frozen}, "r/v2", f"{name}.safetensors")
+    client.commit("r/v2")
+    client.push({"frozen": frozen}, "r/v3")
+"""
+
+
+def test_a_save_that_is_sent_while_python_exits_has_a_base_too(server, relay):
+    environment = {**os.environ, "PYTHONPATH": str(ROOT / "clients/python/src")}
+    command = [sys.executable, "-c", AFTER_THE_PROGRAM, relay.url]
+    ended = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert ended.stderr == ""
+    assert_identical(server.weights("r/v3"), {"frozen": np.arange(50_000)})
+    assert relay.carried["up"] < 420_000
+
+
+@pytest.mark.parametrize("base", ["latest", None])
+def test_arrays_that_change_during_a_push_make_no_version(server, client, base):
+    client.push(step(1), "r/v1")
+    weights = {name: array.copy() for name, array in step(2).items()}
+
+    def train(done, _total):
+        if done == 0 or weights["head"][0] == 7 or done < 2 * MIB:
+            return
+        weights["embed"][0] = weights["head"][0] = 7
+
+    with pytest.raises(ckptd.Error, match="changed while"):
+        client.push(weights, "r/v2", base=base, progress=train)
+    assert server.committed("r") == ["v1"]
+
+
+def test_a_push_of_one_file_looks_in_every_file_of_the_base(server, client, sent):
+    client.upload_file({"head": step(1)["head"]}, "r/v1", "model.safetensors")
+    client.upload_file(FROZEN, "r/v1", "frozen.safetensors")
+    client.commit("r/v1")
+    assert sent(client.push, step(2), "r/v2") < 1.02 * HEAD_SIZE
+    assert_identical(server.weights("r/v2"), step(2))
+
+
+@pytest.mark.parametrize("status", [500, 502, 503])
+def test_the_last_try_goes_without_the_base(server, client, monkeypatch, status):
+    client.push(step(1), "r/v1")
+    client._http.retries, send = 1, client._http.open
+
+    def fail_with_a_base(method, path, params=None, *rest):
+        if params and params.get("base"):
+            raise ckptd.ServerError(status, {})
+        return send(method, path, params, *rest)
+
+    monkeypatch.setattr(client._http, "open", fail_with_a_base)
+    client.push(step(2), "r/v2")
+    assert_identical(server.weights("r/v2"), step(2))

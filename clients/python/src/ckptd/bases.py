@@ -5,7 +5,6 @@ import hashlib
 import os
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import takewhile
 from typing import Any
@@ -13,6 +12,7 @@ from typing import Any
 from ckptd import names
 from ckptd.delta import Delta, Reuse
 from ckptd.errors import ServerError
+from ckptd.folders import side_by_side
 from ckptd.payload import Payload
 from ckptd.spans import Read, Span, reading, safetensors_spans
 from ckptd.transport import Transport, segment
@@ -26,6 +26,8 @@ SMALLEST_FILE = 4 << 10
 _BLOB_SIZE, _HEAD_SIZE = 4 << 20, 4 << 10
 # Among how many names on either side of a file's own the most similar is looked for.
 _REACH_OF_TWIN = 16
+# In how many of the base's files on either side of its own path a file's tensors are looked for.
+_REACH_OF_PUSH, _REACH_OF_RANK = 64, 2
 
 
 class Base:
@@ -47,11 +49,13 @@ class Base:
         """None if the base has nothing of the file."""
         if payload.size < SMALLEST_FILE:
             return None
-        with reading(payload) as read, ThreadPoolExecutor(self._jobs) as pool:
+        with reading(payload) as read:
             spans = self._candidates(path, read, payload.size)
             likely = sorted(span for span in spans if self._may_have(read, span))
             shares = [likely[job :: self._jobs] for job in range(self._jobs)]
-            shared = pool.map(lambda share: list(self._look_up(read, share)), shares)
+            shared = side_by_side(
+                lambda share: list(self._look_up(read, share)), shares, self._jobs
+            )
             found = [reuse for reuses in shared for reuse in reuses]
         # The server lets a delta take no more bytes than the base has.
         reuses, end, allowance = [], 0, self._bytes
@@ -123,15 +127,16 @@ def _digests(transport: Transport, reference: str, path: str) -> Json | None:
 
 
 def open_base(
-    transport: Transport, reference: str, paths: Collection[str], reach: int, jobs: int
+    transport: Transport, reference: str, paths: Collection[str], of_rank: bool, jobs: int
 ) -> Base | None:
     """The files of that version that may share bytes with those at `paths`. None if there are none,
-    or if the server refuses for any reason, since the files can always be sent whole."""
+    or if the server refuses for any reason, since the files can always be sent whole. `of_rank`
+    says that there is one path, and that the other ranks of a job ask for theirs."""
     if not paths:
         return None
     run, _ = names.split(reference)
     # A rank asks for its own file first, and so spares itself the list of all ranks' files.
-    if len(paths) == 1 and (own := _digests(transport, reference, *paths)):
+    if of_rank and (own := _digests(transport, reference, *paths)):
         return Base(run, [own], jobs)
     try:
         manifest = transport.json("GET", names.version_path(reference))
@@ -139,8 +144,8 @@ def open_base(
         return None
     if not manifest["id"]:
         return None
+    reach = _REACH_OF_RANK if of_rank else _REACH_OF_PUSH
     pinned, wanted = f"{run}/{manifest['id']}", _neighbours(paths, manifest, reach)
-    with ThreadPoolExecutor(jobs) as pool:
-        listed = pool.map(lambda path: _digests(transport, pinned, path), wanted)
-        files = [file for file in listed if file]
+    listed = side_by_side(partial(_digests, transport, pinned), wanted, jobs)
+    files = [file for file in listed if file]
     return Base(run, files, jobs) if files else None

@@ -28,8 +28,6 @@ PathLike = str | os.PathLike[str]
 
 # Seconds for which one request waits. Proxies often cut a connection that is silent for 60.
 _LONGEST_WAIT = 25
-# In how many of the base's files on either side of its own path a file's tensors are looked for.
-_REACH_OF_PUSH, _REACH_OF_RANK = 64, 2
 
 
 class Client:
@@ -128,7 +126,7 @@ class Client:
             source = MemoryPayload([source])
         elif isinstance(source, str | os.PathLike):
             source = FilePayload(Path(source))
-        known = self._open_base(reference, base, {path: source}, _REACH_OF_RANK)
+        known = self._open_base(reference, base, {path: source}, of_rank=True)
         delta = known.delta(path, source) if known else None
         return self._upload(reference, path, source, options, progress, delta).run()
 
@@ -137,13 +135,13 @@ class Client:
         reference: str,
         base: str | None,
         files: Mapping[str, Payload],
-        reach: int = _REACH_OF_PUSH,
+        of_rank: bool = False,
     ) -> Base | None:
         if base is None:
             return None
         base = base if "/" in base else f"{names.split(reference)[0]}/{base}"
         paths = [path for path, payload in files.items() if payload.size >= SMALLEST_FILE]
-        return open_base(self._http, base, paths, reach, self.jobs)
+        return open_base(self._http, base, paths, of_rank, self.jobs)
 
     def _upload(
         self,

@@ -1,5 +1,5 @@
 """The commands of ckptctl. Each returns what `--json` prints and a function that prints for
-people."""
+people. What only one command needs is imported there, since the others start faster for it."""
 
 import json
 import sys
@@ -12,8 +12,6 @@ from ckptd import folders, names
 from ckptd.client import Client, Json
 from ckptd.errors import Error, ServerError
 from ckptd.output import brief, moment, plain, progress_bar, size, table, warn
-from ckptd.saver import Saver
-from ckptd.vllm.follower import Engine, Follower
 
 Result = tuple[Any, Callable[[], None]]
 
@@ -207,6 +205,8 @@ def follow(client: Client, args: Namespace) -> Result:
         else:
             print(plain(f"serving {_name(event)} after {event['seconds']:.1f} s"), flush=True)
 
+    from ckptd.vllm.follower import Engine, Follower
+
     follower = Follower(client, args.reference, Engine(args.vllm, args.timeout), args.in_flight)
     if not args.once:
         follower.run(report)
@@ -215,6 +215,8 @@ def follow(client: Client, args: Namespace) -> Result:
 
 
 def flush(client: Client, args: Namespace) -> Result:
+    from ckptd.saver import Saver
+
     saver = Saver(client, args.run, spool_dir=args.spool_dir and Path(args.spool_dir))
     count = saver.adopt_leftovers(None)
     saver.close(args.timeout)

@@ -1,11 +1,12 @@
 """Local folders as the files of a version, and moving several files side by side."""
 
+import contextlib
 import hashlib
 import os
 import socket
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
@@ -14,6 +15,7 @@ from ckptd.payload import FilePayload
 from ckptd.upload import Progress
 
 T = TypeVar("T")
+R = TypeVar("R")
 
 OWN_PREFIX = ".ckptd-"
 """Begins the names of what downloads keep for themselves, which is never part of a model."""
@@ -80,11 +82,15 @@ class Tally:
         return advance
 
 
-def side_by_side(action: Callable[[T], object], items: Iterable[T], jobs: int) -> None:
-    """After a failure, what has not begun is left undone."""
-    pool = ThreadPoolExecutor(jobs)
+def side_by_side(action: Callable[[T], R], items: Iterable[T], jobs: int) -> list[R]:
+    """The results, in order. After a failure, what has not begun is left undone."""
+    pool, items = ThreadPoolExecutor(jobs), list(items)
+    begun: list[Future[R]] = []
     try:
-        for _ in pool.map(action, items):
-            pass
+        # A pool takes no work once Python has begun to exit, which is when a job's last save goes.
+        with contextlib.suppress(RuntimeError):
+            for item in items:
+                begun.append(pool.submit(action, item))
+        return [future.result() for future in begun] + list(map(action, items[len(begun) :]))
     finally:
         pool.shutdown(cancel_futures=True)

@@ -87,15 +87,21 @@ class Backoff:
     def progressed(self) -> None:
         self._failures = self._pauses = 0
 
+    def _is_busy(self, error: Error) -> bool:
+        return error.code == "busy" and self._retries > 0
+
+    def gives_up(self, error: Error) -> bool:
+        is_spent = self._failures >= self._retries and not self._is_busy(error)
+        return is_spent or not is_passing(error)
+
     def pause_or_raise(self, error: Error) -> None:
-        busy = error.code == "busy" and self._retries > 0
-        if not is_passing(error) or (self._failures >= self._retries and not busy):
+        if self.gives_up(error):
             raise error
         pause = 0.1 * 2.0 ** min(self._pauses, _MOST_DOUBLINGS)
         if isinstance(error, ServerError):
             pause = max(pause, error.problem.get("retry_after", 0))
         self._pauses += 1
-        if not busy:
+        if not self._is_busy(error):
             self._failures += 1
         # The jitter keeps the ranks of a job from returning all at once.
         time.sleep(min(pause, _LONGEST_PAUSE) * random.uniform(1.0, 1.5))

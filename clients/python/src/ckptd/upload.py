@@ -9,15 +9,16 @@ import xxhash
 from ckptd import names
 from ckptd.delta import Body, Delta
 from ckptd.errors import Error, ServerError
-from ckptd.payload import Payload
+from ckptd.payload import MemoryPayload, Payload
 from ckptd.spans import blocks_between
-from ckptd.transport import Backoff, Params, Transport
+from ckptd.transport import Backoff, Params, Transport, is_passing
 
 Progress = Callable[[int, int], None]
 """Gets the bytes done and the bytes in all."""
 
-# The base may not be read, its records do not fit in memory, or its bytes made another file.
-_BLAMES_BASE = {403, 413, 422}
+# The base may not be read, its records do not fit in memory, its bytes made another file, or the
+# server failed in a way that it did not foresee.
+_BLAMES_BASE = {403, 413, 422, 500}
 
 
 def open_manifest(transport: Transport, reference: str, attempt: str | None) -> dict[str, Any]:
@@ -42,6 +43,7 @@ class FileUpload:
     progress: Progress | None = None
     delta: Delta | None = None
     _sent: int = 0
+    _first_checksum: bytes | None = None
     _hashed: tuple[xxhash.xxh3_128, int] = field(default_factory=lambda: (xxhash.xxh3_128(), 0))
 
     def resume_point(self, manifest: Mapping[str, Any]) -> int:
@@ -54,6 +56,9 @@ class FileUpload:
     def run(self, start: int = 0) -> dict[str, Any]:
         """If the server's first `start` bytes turn out to be others, or the base to be of no use,
         it sends the whole file."""
+        if self.verify and isinstance(self.payload, MemoryPayload):
+            # Arrays have no time of modification, so only reading them twice shows a change.
+            self._first_checksum = self._checksum_up_to(self.payload.size).digest()
         backoff = Backoff(self.transport.retries)
         while True:
             try:
@@ -63,7 +68,9 @@ class FileUpload:
                 if start and (status == 422 or error.code == "cannot_resume"):
                     start = 0
                     continue
-                if self.delta and (status in _BLAMES_BASE or error.code == "bad_base"):
+                # Whatever fails again and again may be the reading of the base.
+                is_last = is_passing(error) and backoff.gives_up(error)
+                if self.delta and (status in _BLAMES_BASE or error.code == "bad_base" or is_last):
                     self.delta, start = None, 0
                     continue
                 backoff.pause_or_raise(error)
@@ -85,6 +92,15 @@ class FileUpload:
             if self.progress:
                 self.progress(self._sent, self.payload.size)
 
+    def _unchanged(self, blocks: Iterator[Any], checksum: xxhash.xxh3_128) -> Iterator[Any]:
+        """Fails before the delta's end goes out, so a torn file is never whole."""
+        yield from blocks
+        if self._first_checksum and checksum.digest() != self._first_checksum:
+            raise Error(
+                f"the arrays of {self.path} changed while they were being uploaded; pause what "
+                "writes to them, or upload a copy"
+            )
+
     def _checksum_up_to(self, start: int) -> xxhash.xxh3_128:
         """Tries that get no further read the start only once."""
         checksum, end = self._hashed
@@ -101,8 +117,8 @@ class FileUpload:
         if self.verify or self.delta:
             base, reuses = (self.delta.base, self.delta.reuses) if self.delta else (None, ())
             params = {**params, "delta": True, "bytes": size, "base": base}
-            body = Body(reuses, start, size)
-            length, blocks = body.size, body.blocks(blocks, self._checksum_up_to(start))
+            body, checksum = Body(reuses, start, size), self._checksum_up_to(start)
+            length, blocks = body.size, body.blocks(self._unchanged(blocks, checksum), checksum)
         headers = {**self.headers, "Content-Length": str(length)}
         if start:
             headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
