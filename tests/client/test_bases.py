@@ -11,8 +11,9 @@ import pytest
 
 import ckptd
 from ckptd.cli import main
-from ckptd.payload import tensors_payload
+from ckptd.payload import MemoryPayload, tensors_payload
 from ckptd.saver import Saver
+from ckptd.spans import reading, zip_spans
 from ckptd.spool import SaveInfo
 from support import archives, backends, blobs, cipher, ckpt, st, torch_files, wire
 from support.server import ROOT, wait_until
@@ -104,6 +105,30 @@ def test_files_are_matched_under_other_names_and_after_a_longer_header(
         count = sent(client.push, path, f"r/v{number}")
     assert count < 1.1 * HEAD_SIZE
     assert server.get(f"r/v2/files/{path.name}").content == path.read_bytes()
+
+
+@pytest.mark.parametrize("zip64", [False, True])
+def test_the_storages_of_torch_save_are_found_wherever_they_moved(server, client, sent, zip64):
+    client.upload_file(torch_files.dumps(step(1), zip64=zip64), "r/v1", "net-9.pt")
+    client.commit("r/v1")
+    moved = {
+        "first": np.ones(77, "f4"),
+        **dict(reversed(step(2).items())),
+        "last": np.ones(9, "f4"),
+    }
+    data = torch_files.dumps(moved, zip64=zip64)
+    assert sent(client.upload_file, data, "r/v2", "net-10.pt") < 1.1 * HEAD_SIZE
+    client.commit("r/v2")
+    assert_identical(server.weights("r/v2"), moved)
+
+
+def test_a_damaged_zip_has_no_spans_outside_it():
+    whole = torch_files.dumps({"w": np.ones(9, "f4")}, zip64=True)
+    for at in range(len(whole)):
+        for data in (whole[:at], whole[:at] + b"\xff" + whole[at + 1 :]):
+            with reading(MemoryPayload([data])) as read:
+                spans = zip_spans(read, len(data))
+            assert all(0 <= start <= start + size <= len(data) for start, size, _ in spans)
 
 
 def test_a_folder_finds_tensors_that_moved_to_another_shard(server, sent, relay, tmp_path):

@@ -14,7 +14,7 @@ from ckptd.delta import Delta, Reuse
 from ckptd.errors import ServerError
 from ckptd.folders import side_by_side
 from ckptd.payload import Payload
-from ckptd.spans import Read, Span, reading, safetensors_spans
+from ckptd.spans import Read, Span, reading, safetensors_spans, zip_spans
 from ckptd.transport import Transport, segment
 
 Json = dict[str, Any]
@@ -66,12 +66,12 @@ class Base:
         return Delta(self._reference, reuses) if reuses else None
 
     def _candidates(self, path: str, read: Read, size: int) -> set[Span]:
-        """A safetensors file says where its tensors are. In any other they are looked for where the
-        base's file has them, counted from its start and from its end."""
-        if tensors := safetensors_spans(read, size):
+        """A safetensors file and a zip say where their tensors are. In any other file they are
+        looked for where the base's file has them, counted from its start and from its end."""
+        if tensors := safetensors_spans(read, size).values() or zip_spans(read, size):
             return {
                 Span(tensor.start + done, min(tensor.size - done, _BLOB_SIZE))
-                for tensor in tensors.values()
+                for tensor in tensors
                 for done in range(0, tensor.size, _BLOB_SIZE)
             }
         near = _around(self._paths, path, _REACH_OF_TWIN)

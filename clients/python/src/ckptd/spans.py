@@ -1,13 +1,16 @@
-"""Reading a payload at any place, and finding the tensors of one that is a safetensors file."""
+"""Reading a payload at any place, and finding the tensors of a safetensors file or a zip."""
 
 import bisect
 import contextlib
+import io
 import itertools
 import json
 import math
 import os
+import struct
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ckptd.errors import Error
 from ckptd.payload import FilePayload, MemoryPayload, Payload
@@ -16,6 +19,8 @@ Read = Callable[[int, int], Sequence[bytes | memoryview]]
 """Gets an offset and a size, and returns those bytes in blocks. Threads may share it."""
 
 _LARGEST_HEADER = 100_000_000
+# What stands before an entry of a zip: a mark, and at the end the sizes of two fields that follow.
+_ZIP_HEAD, _ZIP_MARK = struct.Struct("<26xHH"), b"PK\3\4"
 
 
 class Span(NamedTuple):
@@ -103,3 +108,42 @@ def safetensors_spans(read: Read, size: int) -> dict[str | None, Span]:
     except (ArithmeticError, AttributeError, KeyError, RecursionError, TypeError, ValueError):
         return {}
     return spans
+
+
+class _File(io.RawIOBase):
+    def __init__(self, read: Read, size: int) -> None:
+        self._read, self._size, self._position = read, size, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        position = offset + (0, self._position, self._size)[whence]
+        if position < 0:
+            raise OSError("before the start")
+        self._position = position
+        return position
+
+    def readinto(self, room: Any) -> int:
+        data = b"".join(self._read(self._position, len(room)))
+        room[: len(data)] = data
+        self._position += len(data)
+        return len(data)
+
+
+def zip_spans(read: Read, size: int) -> list[Span]:
+    """Each entry's bytes, which for torch.save are those of one storage. It is empty for a file of
+    another kind."""
+    if b"".join(read(0, len(_ZIP_MARK))) != _ZIP_MARK:
+        return []
+    spans = []
+    try:
+        with zipfile.ZipFile(_File(read, size)) as archive:
+            entries = archive.infolist()
+        for entry in entries:
+            if not 0 <= entry.header_offset < size:
+                return []
+            fields = _ZIP_HEAD.unpack(b"".join(read(entry.header_offset, _ZIP_HEAD.size)))
+            spans.append(
+                Span(entry.header_offset + _ZIP_HEAD.size + sum(fields), entry.compress_size)
+            )
+    except (NotImplementedError, OSError, ValueError, struct.error, zipfile.BadZipFile):
+        return []
+    return [span for span in spans if span.start + span.size <= size]
