@@ -8,10 +8,11 @@ import contextlib
 import http.client
 import itertools
 import threading
-import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
+
+from zlib_ng import zlib_ng
 
 from ckptd.errors import Error, Unreachable, VerificationError
 from ckptd.transport import Response, Transport
@@ -60,7 +61,7 @@ class Body:
             return True
         crc = (self.seed + number) % 2**32
         for room in block:
-            crc = zlib.crc32(room, crc)
+            crc = zlib_ng.crc32(room, crc)
         return crc.to_bytes(SUM_SIZE, "little") == checksum
 
     def check(self, number: int, block: Block, checksum: bytes) -> None:
