@@ -96,7 +96,10 @@ class Backoff:
 
     def pause_or_raise(self, error: Error) -> None:
         if self.gives_up(error):
-            raise error
+            try:
+                raise error
+            finally:
+                del error  # Its traceback has this frame, and a cycle would keep tensors alive.
         pause = 0.1 * 2.0 ** min(self._pauses, _MOST_DOUBLINGS)
         if isinstance(error, ServerError):
             pause = max(pause, error.problem.get("retry_after", 0))
