@@ -2,8 +2,8 @@
 install(PROGRAMS deploy/fetch-model.sh TYPE BIN RENAME ckptd-fetch-model)
 install(FILES deploy/ckptd.service DESTINATION lib/systemd/system)
 # Laid out as in the source, so that the manual's links and the README's tour work.
-install(FILES README.md CONTRIBUTING.md TYPE DOC)
-install(DIRECTORY docs deploy TYPE DOC)
+install(FILES README.md CHANGELOG.md CONTRIBUTING.md TYPE DOC)
+install(DIRECTORY docs deploy examples TYPE DOC PATTERN __pycache__ EXCLUDE)
 install(PROGRAMS scripts/demo-model DESTINATION ${CMAKE_INSTALL_DOCDIR}/scripts)
 
 set(CPACK_GENERATOR DEB)
