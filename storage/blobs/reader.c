@@ -1,6 +1,7 @@
 #include "storage/blobs/reader.h"
 
 #include <assert.h>
+#include <malloc.h>
 
 #include "base/clock.h"
 #include "base/endian.h"
@@ -8,11 +9,15 @@
 #include "base/pool.h"
 #include "storage/blobs/cache.h"
 #include "storage/blobs/load.h"
+#include "storage/blobs/writer.h"
 #include "storage/parts.h"
 
 enum {
     BUCKETS = 1 << 14,
-    MAX_IDLE_INLINE = 24 << 20, /* Bytes of heap for idle blobs that live in the index. */
+    /* Bytes of heap for idle blobs that live in the index. Further ones are charged to the budget:
+     * a whole tensor may need a blob of every rank, and the next tensor the same ones again. */
+    FREE_INLINE = 24 << 20,
+    GIVE_WAY_BYTES = 4 << 20,
     MAX_QUEUED = 512,
     /* A change through the file system shows at once. This bounds how long a disk that rots
      * underneath it goes unnoticed. */
@@ -25,9 +30,10 @@ struct blob {
     struct pool_job prefetch;
     struct blob_cache *cache;
     struct digest digest;
-    /* These two belong to the loader until the blob is ready, and then never change. */
+    /* These three belong to the loader until the blob is ready, and then never change. */
     struct loaded_blob loaded;
     int64_t checked_at;
+    bool charged; /* It lives in the index, and the budget counts it. */
     /* The rest is under the cache's lock. */
     enum blob_state state;
     unsigned users;
@@ -46,7 +52,7 @@ struct blob_cache {
     struct pool *loaders;
     pthread_mutex_t lock;
     pthread_cond_t loaded;
-    struct idle_list mapped, inlined, decoded;
+    struct idle_list mapped, inlined, charged, decoded;
     struct budget_reclaimer reclaimer;
     unsigned queued;
     struct blob *buckets[BUCKETS];
@@ -75,6 +81,8 @@ static struct idle_list *list_of(const struct blob *blob)
 {
     if (is_decoded(blob))
         return &blob->cache->decoded;
+    if (blob->charged)
+        return &blob->cache->charged;
     return is_mapped(blob) ? &blob->cache->mapped : &blob->cache->inlined;
 }
 
@@ -122,11 +130,16 @@ static bool has_expired(const struct blob *blob)
 
 static void destroy(struct blob *blob)
 {
-    loaded_blob_release(blob->cache->storage, &blob->loaded);
-    free(blob);
+    struct storage *storage = blob->cache->storage;
+    size_t charge = blob->charged ? weight_of(blob) : 0;
+
+    loaded_blob_release(storage, &blob->loaded);
+    mem_free(blob);
+    if (charge > 0)
+        budget_refund(storage->budget, charge);
 }
 
-/* These two are called with the lock, which they let go of while they unmap. */
+/* These three are called with the lock, which they let go of while they unmap. */
 static void evict_oldest(struct blob_cache *cache, struct idle_list *list)
 {
     struct blob *blob = list->oldest;
@@ -145,15 +158,29 @@ static void evict(struct blob_cache *cache, struct idle_list *list, bool expired
         evict_oldest(cache, list);
 }
 
+/* The C library would keep what is freed here, uncharged, unless it is asked for it. */
+static void evict_charged(struct blob_cache *cache)
+{
+    for (size_t freed = 0; cache->charged.oldest && freed < GIVE_WAY_BYTES;) {
+        freed += weight_of(cache->charged.oldest);
+        evict_oldest(cache, &cache->charged);
+    }
+    pthread_mutex_unlock(&cache->lock);
+    malloc_trim(0);
+    pthread_mutex_lock(&cache->lock);
+}
+
 static bool give_way(void *context)
 {
     struct blob_cache *cache = context;
     bool any;
 
     pthread_mutex_lock(&cache->lock);
-    any = cache->decoded.oldest != NULL;
-    if (any)
+    any = cache->decoded.oldest || cache->charged.oldest;
+    if (cache->decoded.oldest)
         evict_oldest(cache, &cache->decoded);
+    else if (any)
+        evict_charged(cache);
     pthread_mutex_unlock(&cache->lock);
     return any;
 }
@@ -169,7 +196,7 @@ static void let_go(struct blob *blob, bool stale)
     last = --blob->users == 0;
     if (last && blob->listed) {
         last = false;
-        reclaimable = is_decoded(blob);
+        reclaimable = is_decoded(blob) || blob->charged;
         enter_idle(blob);
         evict(cache, list_of(blob), false);
     }
@@ -202,12 +229,16 @@ static struct blob *insert(struct blob_cache *cache, struct blob **slot,
 static int load(struct blob *blob, struct error *err)
 {
     struct blob_cache *cache = blob->cache;
+    bool crowded = cache->inlined.weight > FREE_INLINE - 2 * BLOB_INLINE_SIZE;
+    struct error ignored;
     int rc;
 
     blob->state = BLOB_LOADING;
     pthread_mutex_unlock(&cache->lock);
     rc = blob_load(cache->storage, &blob->digest, LOAD_QUICK, &blob->loaded, err);
     blob->checked_at = clock_steady_us();
+    if (rc == 0 && crowded && list_of(blob) == &cache->inlined)
+        blob->charged = budget_charge(cache->storage->budget, weight_of(blob), 0, &ignored) == 0;
     pthread_mutex_lock(&cache->lock);
     blob->state = rc == 0 ? BLOB_READY : BLOB_FAILED;
     if (rc < 0)
@@ -346,6 +377,9 @@ void blob_cache_forget(struct blob_cache *cache, const struct digest *digest)
 void blob_cache_trim(struct blob_cache *cache)
 {
     pthread_mutex_lock(&cache->lock);
+    while (cache->charged.oldest &&
+           (cache->charged.weight > cache->charged.limit || has_expired(cache->charged.oldest)))
+        evict_charged(cache);
     evict(cache, &cache->mapped, true);
     evict(cache, &cache->inlined, true);
     evict(cache, &cache->decoded, true);
@@ -358,7 +392,7 @@ size_t blob_decoded_bytes(struct storage *storage)
     size_t bytes;
 
     pthread_mutex_lock(&cache->lock);
-    bytes = cache->decoded.weight;
+    bytes = cache->decoded.weight + cache->charged.weight;
     pthread_mutex_unlock(&cache->lock);
     return bytes;
 }
@@ -371,9 +405,9 @@ int blob_cache_new(struct storage *storage, struct blob_cache **out, struct erro
         return -1;
     cache->storage = storage;
     cache->mapped.limit = storage->objects->max_mapped;
-    cache->inlined.limit = MAX_IDLE_INLINE;
+    cache->inlined.limit = FREE_INLINE;
     /* They give way to any other use of the budget, so they may take most of it. */
-    cache->decoded.limit = budget_limit(storage->budget) / 4 * 3;
+    cache->charged.limit = cache->decoded.limit = budget_limit(storage->budget) / 4 * 3;
     cache->reclaimer = (struct budget_reclaimer){.reclaim = give_way, .context = cache};
     pthread_mutex_init(&cache->lock, NULL);
     pthread_cond_init(&cache->loaded, NULL);
@@ -391,7 +425,7 @@ void blob_cache_free(struct blob_cache *cache)
     if (!cache)
         return;
     pool_free(cache->loaders);
-    cache->mapped.limit = cache->inlined.limit = cache->decoded.limit = 0;
+    cache->mapped.limit = cache->inlined.limit = cache->charged.limit = cache->decoded.limit = 0;
     blob_cache_trim(cache);
     budget_remove_reclaimer(cache->storage->budget, &cache->reclaimer);
     for (size_t i = 0; i < BUCKETS; i++)

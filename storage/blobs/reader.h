@@ -39,7 +39,7 @@ void blob_prefetch(struct storage *storage, const struct digest *digest);
 
 enum { BLOB_READ_AHEAD = 8 };
 
-/* The bytes of the decoded blobs that are cached and that nobody reads. */
+/* What the cached blobs that nobody reads take of the budget: decoded ones, and many small ones. */
 size_t blob_decoded_bytes(struct storage *storage);
 
 #endif

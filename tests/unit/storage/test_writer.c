@@ -87,6 +87,38 @@ static void test_stalled_writers_hold_little_and_block_nobody(void **state)
     assert_int_equal(budget_used(fx->options.budget), 0);
 }
 
+static void test_many_small_blobs_stay_cached_until_the_budget_is_wanted(void **state)
+{
+    enum { COUNT = 600, SIZE = BLOB_INLINE_SIZE - 1 };
+    struct fixture *fx = *state;
+    struct budget *budget = fx->options.budget;
+    struct blob_writer *writer = NULL;
+    struct holder holder;
+    struct error err;
+
+    assert_ok(fixture_new_holder(fx, &holder, &err));
+    assert_ok(blob_writer_open(fx->storage, holder.file, &writer, &err));
+    for (size_t i = 0; i < COUNT; i++) {
+        uint8_t *bytes = seeded_bytes(i, SIZE);
+
+        assert_ok(blob_writer_put(writer, bytes, SIZE, NULL, &err));
+        free(bytes);
+    }
+    assert_ok(blob_writer_flush(writer, &err));
+    blob_writer_close(writer);
+    for (size_t i = 0; i < COUNT; i++)
+        assert_ok(fixture_read(fx, i, SIZE, &err));
+
+    /* From here on, only the cache has their bytes. */
+    fixture_sql(fx, "DELETE FROM blob_data");
+    for (size_t i = 0; i < COUNT; i++)
+        assert_ok(fixture_read(fx, i, SIZE, &err));
+    assert_in_range(budget_used(budget), 8 << 20, COUNT * SIZE);
+    assert_ok(budget_charge(budget, budget_limit(budget), 0, &err));
+    budget_refund(budget, budget_limit(budget));
+    assert_refused(fixture_read(fx, COUNT - 1, SIZE, &err), ERROR_DAMAGED, "damaged");
+}
+
 static void test_equal_blobs_in_flight_are_written_once(void **state)
 {
     struct fixture *fx = *state;
@@ -158,6 +190,7 @@ int main(void)
         FIXTURE_TEST(test_every_size_comes_back),
         FIXTURE_TEST(test_writing_needs_no_room_in_the_budget),
         FIXTURE_TEST(test_stalled_writers_hold_little_and_block_nobody),
+        FIXTURE_TEST(test_many_small_blobs_stay_cached_until_the_budget_is_wanted),
         FIXTURE_TEST(test_equal_blobs_in_flight_are_written_once),
         FIXTURE_TEST(test_a_writer_with_no_file_stores_nothing),
         FIXTURE_TEST(test_a_deleted_version_takes_no_more_blobs),
