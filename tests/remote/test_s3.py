@@ -151,12 +151,14 @@ def test_a_damaged_object_is_found_and_healed(launch, store, content):
 def test_an_upload_counts_only_on_an_object_with_its_bytes(s3_proxy, launch, store, etag):
     server = launch(backend=store.backend(endpoint=s3_proxy.url))
     server.put("r/v", st.dumps(MODEL))
+    server.get("r/v/stats")  # They read every blob, and would otherwise do so at any time.
     store.objects.s3.put_object(Bucket=BUCKET, Key=store.object_keys()[0], Body=bytes(256 * 1024))
     s3_proxy.seen.clear()
     s3_proxy.before = lambda *_: etag
-    server.put("r/again", st.dumps(MODEL), 201)
+    server.put("r/again/files/m.safetensors", st.dumps(MODEL), 201)
     counts = collections.Counter(method for method, path, _ in s3_proxy.seen if "?" not in path)
     assert (counts["PUT"], counts["GET"]) == (1, len(MODEL) if etag else 1)
+    server.post("r/again/commit")
     for version in ("v", "again"):
         assert_identical(server.weights(f"r/{version}"), MODEL)
 
