@@ -96,6 +96,7 @@ def uploads(stage: Stage) -> Iterator[Result]:
         def eight_ranks() -> None:
             stage.prepare(*ranks.values())
             sample = server.upload(ranks, commit=f"{RUN}/v1/commit?layout=tp8&ranks=8")
+            server.settle(f"{RUN}/v1")
             server.forget("up")
             eight.append(replace(sample, size=stage.original.stat().st_size))
 
