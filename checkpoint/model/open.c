@@ -7,6 +7,7 @@
 #include "checkpoint/model/described.h"
 #include "checkpoint/model/judge.h"
 #include "checkpoint/model/private.h"
+#include "checkpoint/record/record_series.h"
 #include "layouts/layout.h"
 
 struct loading {
@@ -37,27 +38,43 @@ static struct model_order order_of(const struct loading *loading)
     };
 }
 
-static int add_sources(const struct loading *loading, struct model_builder *builder,
-                       struct error *err)
+static int find_sources(const struct loading *loading, int64_t *files, struct error *err)
 {
     for (size_t i = 0; i < loading->record->source_count; i++) {
-        const struct model_source *source = &loading->record->sources[i];
-        const struct file_row *row = contents_find_file(loading->contents, source->path);
-        struct file_record *record;
-        int rc;
+        const char *path = loading->record->sources[i].path;
+        const struct file_row *row = contents_find_file(loading->contents, path);
 
         if (!row)
             return error_set(err, ERROR_DAMAGED, "the index has lost %s; restore it from a backup",
-                             source->path);
-        if (file_record_load(loading->version->store->index, row->seq, &record, err) < 0)
-            return error_wrap(err, "%s", source->path);
-        rc = (builder->description ? described_add : model_builder_add)(builder, source, row->seq,
-                                                                        record, err);
-        file_record_free(record);
-        if (rc < 0)
-            return -1;
+                             path);
+        files[i] = row->seq;
     }
     return 0;
+}
+
+static int add_sources(const struct loading *loading, struct model_builder *builder,
+                       struct error *err)
+{
+    size_t count = loading->record->source_count;
+    int64_t *files = arena_alloc(&builder->arena, count, sizeof *files, err);
+    struct record_series *series;
+    int rc = 0;
+
+    if (!files || find_sources(loading, files, err) < 0 ||
+        record_series_open(loading->version->store, files, count, &series, err) < 0)
+        return -1;
+    for (size_t i = 0; rc == 0 && i < count; i++) {
+        const struct model_source *source = &loading->record->sources[i];
+        const struct file_record *record;
+
+        if (record_series_next(series, &record, err) < 0)
+            rc = error_wrap(err, "%s", source->path);
+        else
+            rc = (builder->description ? described_add : model_builder_add)(builder, source,
+                                                                            files[i], record, err);
+    }
+    record_series_close(series);
+    return rc;
 }
 
 static int start_as_committed(const struct model_record *record, struct model_builder *builder,
