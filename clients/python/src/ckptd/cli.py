@@ -54,17 +54,34 @@ def _add_view(parser: argparse.ArgumentParser) -> None:
     add("--crc", action="store_const", const=True, help="write MindSpore's checksum")
 
 
-def _add_commit(parser: argparse.ArgumentParser) -> None:
+def _add_proof(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--layout", help="the stored layout that the files were saved under")
     add("--ranks", type=int, help="the job's size")
     add("--allow-missing", action="append", choices=["ranks", "tensors"])
     add("--allow", action="append", choices=["equal_slices", "late_ranks"])
     add("--files", metavar="GLOB", help="which files hold the weights")
+    add("--ignore-crc", action="store_const", const=True)
+
+
+def _add_commit(parser: argparse.ArgumentParser) -> None:
+    _add_proof(parser)
+    add = parser.add_argument
     add("--attempt", help="the launch's id")
     add("--replace", action="store_const", const=True, help="swap out a committed version")
-    add("--ignore-crc", action="store_const", const=True)
     add("--metadata", metavar="JSON", help="an object to keep with the version")
+
+
+def _add_import(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="DIR|hf://ORG/NAME")
+    add("run", metavar="RUN")
+    add("--watch", action="store_true", help="go on, and upload each new one once it is complete")
+    add("--settle", type=float, default=30, metavar="SECONDS", help="unchanged for this long (30)")
+    add("--include", action="append", metavar="GLOB", help="only these checkpoints, or hub files")
+    add("--exclude", action="append", metavar="GLOB")
+    _add_proof(parser)
+    parser.set_defaults(command="import_")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -91,6 +108,7 @@ def build_parser() -> argparse.ArgumentParser:
     )
     base.add_argument("--no-base", action="store_true", help="send every byte")
     _add_commit(sub)
+    _add_import(command("import", "upload a folder of checkpoints in step order, or a hub model"))
     sub = command("pull", "download the uploaded files or, with options, a view", "RUN/VERSION")
     sub.add_argument("folder", type=Path, metavar="DIR")
     sub.add_argument("--allow-open", action="store_true", help="take a version that is still open")
@@ -164,4 +182,6 @@ def main(argv: list[str] | None = None) -> int:
         return _report(error, args.json)
     except KeyboardInterrupt:
         return INTERRUPTED
+    if getattr(args, "failed", False):
+        return FAILED
     return DIFFERENT if getattr(args, "exit_code", False) and args.differs else 0

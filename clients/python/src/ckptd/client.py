@@ -79,17 +79,38 @@ class Client:
 
         It leaves out the tensors that `base` has: RUN/VERSION, a version of the same run, or None.
         """
-        files: Mapping[str, Payload]
-        manifest: Json = {"files": [], "uploads": []}
+        options |= {"metadata": metadata, "ignore_crc": ignore_crc, "base": base}
         if isinstance(source, Mapping):
-            files = {PATH: tensors_payload(source)}
+            tensors = {PATH: tensors_payload(source)}
             attempt = attempt or uuid.uuid4().hex
-        else:
-            files = folders.scan(Path(source))
-            if not attempt:
-                # Only this attempt is known to have come from these very files.
-                attempt = folders.attempt_for(Path(source), files)
-                manifest = open_manifest(self._http, reference, attempt)
+            return self._push(tensors, reference, attempt, False, progress=progress, **options)
+        files = folders.scan(Path(source))
+        own = attempt or folders.attempt_for(Path(source), files)
+        return self._push(files, reference, own, not attempt, progress=progress, **options)
+
+    def push_files(
+        self, files: Mapping[str, Payload], reference: str, *, attempt: str, **options: Any
+    ) -> Json:
+        """As `push`, for files that are given by their paths in the version. It keeps what has
+        arrived under `attempt`, which must therefore stand for these very bytes."""
+        return self._push(files, reference, attempt, True, **options)
+
+    def _push(
+        self,
+        files: Mapping[str, Payload],
+        reference: str,
+        attempt: str,
+        continues: bool,
+        *,
+        metadata: Json | None = None,
+        ignore_crc: bool = False,
+        base: str | None = "latest",
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> Json:
+        manifest: Json = {"files": [], "uploads": []}
+        if continues:
+            manifest = open_manifest(self._http, reference, attempt)
         whole = {file["path"] for file in manifest["files"]}
         wanted = [path for path in files if path not in whole]
         tally = folders.Tally(sum(files[path].size for path in wanted), progress)

@@ -52,6 +52,14 @@ def push(client: Client, args: Namespace) -> Result:
     return manifest, _says(f"committed {_name(manifest)} as {manifest['id']}: {summary}")
 
 
+def import_(client: Client, args: Namespace) -> Result:
+    from ckptd import import_command
+
+    outcomes = import_command.run(client, args, _given(args, COMMIT_OPTIONS))
+    args.failed = any(outcome["state"] in ("failed", "incomplete") for outcome in outcomes)
+    return outcomes, lambda: None
+
+
 def pull(client: Client, args: Namespace) -> Result:
     view = _given(args, VIEW_OPTIONS)
     with progress_bar() as progress:

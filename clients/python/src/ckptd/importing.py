@@ -1,0 +1,171 @@
+"""Uploads a trainer's past checkpoints in step order, and each of them only once.
+
+Retention may have deleted a checkpoint that was imported, and importing it again would make it the
+run's latest. So each version's metadata says how far the import had got: the highest step, and the
+newest time of writing. A checkpoint is new if it is beyond either. One that is beyond the time
+alone was written after a rollback, unless the whole folder has been copied.
+"""
+
+import logging
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from ckptd import folders, past_saves
+from ckptd.client import Client, Json
+from ckptd.errors import Error, ServerError
+from ckptd.past_saves import Order, PastSave
+from ckptd.transport import is_passing
+from ckptd.upload import Progress
+
+log = logging.getLogger("ckptd")
+
+_LONGEST_PAUSE = 5.0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    source: str
+    state: str  # "imported", "skipped", "incomplete" or "failed".
+    detail: str  # The version, or the reason.
+
+
+class Import:
+    """`options` are the parameters of each commit."""
+
+    def __init__(
+        self,
+        client: Client,
+        folder: Path,
+        run: str,
+        is_chosen: Callable[[str], bool],
+        progress: Progress | None = None,
+        **options: Any,
+    ) -> None:
+        self._client, self._folder, self._run, self._is_chosen = client, folder, run, is_chosen
+        self._progress, self._options = progress, options
+        self._highest: Order = ()
+        self._until_ns = 0
+        self._failed: set[tuple[Order, int]] = set()
+        self._unequal: set[tuple[str, int]] = set()
+
+    def once(self) -> Iterator[Outcome]:
+        saves = past_saves.find(self._folder, self._is_chosen)
+        if not saves:
+            raise Error(
+                f"{self._folder} has no checkpoints with a step in their names, such as "
+                "checkpoint-500; upload a single one with `ckptctl push`"
+            )
+        self._catch_up()
+        yield from self._advance(saves, 0)
+
+    def watch(self, settle: float) -> Iterator[Outcome]:
+        """Endless. A checkpoint goes once it looks whole and is unchanged for `settle` seconds."""
+        self._catch_up()
+        told: set[Outcome] = set()
+        # By this machine's clock, since a file server's may differ.
+        unchanged_since: dict[object, float] = {}
+        while True:
+            saves = past_saves.find(self._folder, self._is_chosen) if self._folder.exists() else []
+            now = time.monotonic()
+            stamps = [tuple((p, file.stamp) for p, file in save.files.items()) for save in saves]
+            unchanged_since = {stamp: unchanged_since.get(stamp, now) for stamp in stamps}
+            busy = [at for at, stamp in enumerate(stamps) if now - unchanged_since[stamp] < settle]
+            try:
+                for outcome in self._advance(saves, len(saves) - min(busy, default=len(saves))):
+                    if outcome.state != "skipped" and outcome not in told:
+                        told.add(outcome)
+                        yield outcome
+            except Error as error:
+                if not is_passing(error):
+                    raise
+                log.warning("%s; trying again", error)
+            time.sleep(min(settle / 2, _LONGEST_PAUSE))
+
+    def _catch_up(self) -> None:
+        try:
+            versions = self._client.versions(self._run)
+        except ServerError as error:
+            if error.code != "not_found":
+                raise
+            return
+        for version in filter(lambda version: version["id"], versions):
+            manifest = self._client.find(f"{self._run}/{version['id']}") or {}
+            if reached := (manifest.get("metadata") or {}).get("imported"):
+                self._highest, self._until_ns = tuple(reached["highest"]), int(reached["until_ns"])
+                return
+
+    def _advance(self, saves: list[PastSave], held_back: int) -> Iterator[Outcome]:
+        ready = saves[: len(saves) - held_back]
+        rewritten = [s for s in ready if s.order <= self._highest and s.written_ns > self._until_ns]
+        if self._is_a_copy(rewritten):
+            self._until_ns = max(save.written_ns for save in rewritten)
+        new = [s.order for s in saves if s.order > self._highest or s.written_ns > self._until_ns]
+        for at, save in enumerate(ready):
+            before = saves[at - 1] if at else None
+            if save.order not in new:
+                yield Outcome(save.source, "skipped", "the run has had it, or a later one")
+            elif save.order == new[-1] and (why := past_saves.lacks(self._folder, save, before)):
+                yield Outcome(save.source, "incomplete", why)
+            elif (save.order, save.written_ns) not in self._failed:
+                yield self._try(save)
+
+    def _committed(self, name: str) -> Json | None:
+        manifest = self._client.find(f"{self._run}/{name}")
+        return manifest if manifest and manifest["id"] else None
+
+    def _is_stored_as(self, save: PastSave, stored: Json) -> bool:
+        """The server compares a file that is sent again to a committed version."""
+        sizes = {path: file.size for path, file in save.files.items()}
+        pair = stored["id"], save.written_ns
+        if pair in self._unequal or sizes != {f["path"]: f["bytes"] for f in stored["files"]}:
+            return False
+        reference, attempt = f"{self._run}/{stored['version']}", stored["attempt"]
+        try:
+            for path, file in save.files.items():
+                self._client.upload_file(file, reference, path, base=reference, attempt=attempt)
+        except ServerError as error:
+            if error.status != 409:
+                raise
+            self._unequal.add(pair)
+            return False
+        return True
+
+    def _is_a_copy(self, rewritten: list[PastSave]) -> bool:
+        """Copying gives files new times, and leaves their bytes as they were."""
+        for save in reversed(rewritten):
+            if stored := self._committed(save.name):
+                return self._is_stored_as(save, stored)
+        return False
+
+    def _try(self, save: PastSave) -> Outcome:
+        highest, until_ns = max(self._highest, save.order), max(self._until_ns, save.written_ns)
+        # As text, since JSON's readers round numbers this large.
+        metadata: Json = {"imported": {"highest": highest, "until_ns": str(until_ns)}}
+        if save.name.startswith("step-"):
+            metadata["step"] = save.order[0]
+        try:
+            manifest = self._push(save, metadata)
+        except Error as error:
+            # Whatever would fail for every checkpoint must not let a later one pass this one.
+            if is_passing(error) or getattr(error, "status", 0) in (401, 403, 500, 507):
+                raise
+            self._failed.add((save.order, save.written_ns))
+            return Outcome(save.source, "failed", str(error))
+        for warning in manifest["warnings"]:
+            log.warning("%s: %s", save.source, warning["detail"])
+        self._highest, self._until_ns = highest, until_ns
+        return Outcome(save.source, "imported", f"{manifest['run']}/{manifest['version']}")
+
+    def _push(self, save: PastSave, metadata: Json) -> Json:
+        name, attempt = save.name, folders.attempt_for(self._folder, save.files)
+        if stored := self._committed(name):
+            if self._is_stored_as(save, stored):
+                return stored
+            name += f"-{attempt[-8:]}"
+        options = {**self._options, "metadata": metadata, "progress": self._progress}
+        return self._client.push_files(
+            save.files, f"{self._run}/{name}", attempt=attempt, **options
+        )

@@ -1,0 +1,180 @@
+"""`ckptctl import` of a trainer's output folder."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from ckptd.cli import main
+from support import ckpt, st, strategy
+from support.server import ROOT, wait_until
+from support.tensors import assert_identical, patterned_model
+
+SHAPES = {"w": (40, 64), "b": (64,)}
+
+
+def model(step):
+    return patterned_model(SHAPES, step=step)
+
+
+def write(path, content):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content)
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def save(out, step, launch=""):
+    write(out / f"checkpoint-{step}/model.safetensors", st.dumps(model(f"{step}{launch}")))
+    write(out / f"checkpoint-{step}/trainer_state.json", b"{}")
+
+
+@pytest.fixture
+def run_import(server, out, capsys):
+    def run(*flags, status=0):
+        assert main(["--url", server.url, "--json", "import", str(out), "r", *flags]) == status
+        printed = json.loads(capsys.readouterr().out)
+        if isinstance(printed, dict):
+            return printed["detail"]
+        return {it["source"]: it["state"] for it in printed if it["state"] != "skipped"}
+
+    return run
+
+
+def test_steps_go_in_numeric_order_and_only_once_even_if_retention_took_them(
+    server, out, run_import
+):
+    server.put("/v1/retention/r", json={"keep_last": 3})
+    for step in range(2, 22, 2):
+        save(out, step)
+    write(out / "model-00001-of-00002.safetensors", st.dumps(model("final")))
+    write(out / "runs/events.out.tfevents.1700000000.host.7", b"log")
+    write(out / "tmp-checkpoint-22/model.safetensors", b"half")
+    assert len(run_import()) == 10
+    assert server.committed("r") == ["step-20", "step-18", "step-16"]
+    assert_identical(server.weights("r/latest"), model(20))
+    assert server.get("r/latest").json()["metadata"]["step"] == 20
+
+    server.put("r/soup", st.dumps(model("soup")))
+    assert run_import() == {}
+    save(out, 100)
+    assert run_import() == {"checkpoint-100": "imported"}
+    assert server.committed("r") == ["step-100", "soup", "step-20"]
+
+
+def test_a_copied_folder_is_not_imported_again(server, out, run_import):
+    server.put("/v1/retention/r", json={"keep_last": 2})
+    for step in (9, 10, 11, 12):
+        save(out, step)
+    run_import()
+    shutil.copytree(out.rename(out.with_name("old")), out, copy_function=shutil.copyfile)
+    save(out, 13)
+    assert run_import() == {"checkpoint-13": "imported"}
+    assert [version["name"] for version in server.get("r").json()["versions"]] == [
+        "step-13",
+        "step-12",
+    ]
+
+
+def test_after_a_rollback_the_new_saves_are_imported_under_fresh_names(server, out, run_import):
+    for step in (100, 200, 300):
+        save(out, step)
+    run_import()
+    for step in (150, 200):
+        save(out, step, "again")
+    assert run_import() == {"checkpoint-150": "imported", "checkpoint-200": "imported"}
+    newest, *rest = (version["name"] for version in server.get("r").json()["versions"])
+    assert newest.startswith("step-200-") and rest == [f"step-{n}" for n in (150, 300, 200, 100)]
+    assert_identical(server.weights("r/latest"), model("200again"))
+    assert_identical(server.weights("r/step-200"), model(200))
+    assert run_import() == {}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "version"),
+    [
+        ("global_step{}/model.safetensors", "step-10"),
+        ("iter_{:07}/model.safetensors", "step-10"),
+        ("{}/model.safetensors", "step-10"),
+        ("epoch=3-step={}.safetensors", "step-10"),
+        ("resnet50_epoch_{}.safetensors", "epoch-10"),
+        ("llama2_7b-1_{}.safetensors", "epoch-1-step-10"),
+        ("ckpt_{}.safetensors", "step-10"),
+    ],
+)
+def test_the_names_that_trainers_give(server, out, run_import, pattern, version):
+    for step in (10, 9):
+        write(out / pattern.format(step), st.dumps(model(step)))
+    run_import()
+    assert server.committed("r") == [version, version.replace("10", "9")]
+    assert_identical(server.weights("r/latest"), model(10))
+
+
+def test_rank_folders_give_a_version_for_each_step(server, out, run_import):
+    cuts = {"w": strategy.Cut((2,), (0, -1))}
+    write(out / "strategy/ckpt_strategy_rank_0.ckpt", strategy.as_protobuf(cuts))
+    for epoch, step in ((1, 900), (2, 50), (2, 100)):
+        for rank, share in enumerate(np.split(model(step)["w"], 2)):
+            if (step, rank) != (100, 1):
+                path = f"rank_{rank}/net_rank_{rank}-{epoch}_{step}.ckpt"
+                write(out / path, ckpt.dumps({"w": share}))
+    assert list(run_import(status=1).values()) == ["imported", "imported", "incomplete"]
+    assert server.committed("r") == ["epoch-2-step-50", "epoch-1-step-900"]
+    assert_identical(server.weights("r/latest"), {"w": model(50)["w"]})
+
+
+def test_a_broken_checkpoint_is_named_and_the_rest_go_on(server, out, run_import):
+    for step in (1, 2, 3):
+        save(out, step)
+    (out / "checkpoint-2/model.safetensors").write_bytes(st.dumps(model(2))[:-9])
+    assert list(run_import(status=1).values()) == ["imported", "failed", "imported"]
+    assert server.committed("r") == ["step-3", "step-1"]
+
+
+def test_a_folder_whose_order_is_unknown_is_refused(out, run_import):
+    write(out / "notes.txt", b"")
+    assert "no checkpoints" in run_import(status=1)
+    save(out, 5)
+    write(out / "epoch_1/model.safetensors", st.dumps(model(1)))
+    assert "checkpoint-5 and epoch_1" in run_import(status=1)
+    write(out / "checkpoint-5-merged/model.safetensors", st.dumps(model(0)))
+    assert "same step" in run_import("--include", "checkpoint-*", status=1)
+    flags = ["--include", "checkpoint-*", "--exclude", "*-merged"]
+    assert run_import(*flags) == {"checkpoint-5": "imported"}
+
+
+def test_a_tracker_file_holds_back_what_it_does_not_name(out, run_import):
+    for step in (1, 2):
+        write(out / f"global_step{step}/model.safetensors", st.dumps(model(step)))
+    write(out / "latest", b"global_step1")
+    assert run_import(status=1) == {"global_step1": "imported", "global_step2": "incomplete"}
+
+
+def test_watching_waits_for_whole_checkpoints_and_outlasts_the_server(server, out):
+    command = [sys.executable, "-m", "ckptd", "--url", server.url, "--retries", "0", "import"]
+    command += [out, "r", "--watch", "--settle", "0.3"]
+    env = os.environ | {"PYTHONPATH": str(ROOT / "clients/python/src")}
+    with subprocess.Popen(command, env=env, stdout=subprocess.PIPE, text=True) as watcher:
+        try:
+            save(out.with_name("first"), 1)
+            out.with_name("first").rename(out)
+            assert watcher.stdout.readline() == "checkpoint-1: imported: r/step-1\n"
+            write(out / "checkpoint-2/model.safetensors", st.dumps(model(2)))
+            assert "nothing like trainer_state.json" in watcher.stdout.readline()
+            server.stop()
+            write(out / "checkpoint-2/trainer_state.json", b"{}")
+            save(out.with_name("third"), 3)
+            (out.with_name("third") / "checkpoint-3").rename(out / "checkpoint-3")
+            server.start(server.port)
+            wait_until(lambda: len(server.committed("r")) == 3, 90)
+        finally:
+            watcher.kill()
+    assert server.committed("r") == ["step-3", "step-2", "step-1"]
+    assert len(server.get("r/step-2").json()["files"]) == 2
