@@ -11,10 +11,11 @@ enum {
     LIMIT_SLICES = 1000000,               /* In one request. */
     LIMIT_FILES = 200000,                 /* In one version. */
     LIMIT_MODELS = 4096,                  /* In one version. */
+    LIMIT_SCORES = 256,                   /* Of one version. */
     LIMIT_RANKS = 131072,                 /* In a layout or a job. */
     LIMIT_SAFETENSORS_HEADER = 100000000, /* Bytes; the format's own limit. */
     LIMIT_DOCUMENT = 64 << 20, /* Bytes of a layout, strategy, name map, index or list of slices. */
-    LIMIT_SMALL_BODY = 1 << 20,     /* Bytes of a commit, tag or retention body. */
+    LIMIT_SMALL_BODY = 1 << 20,     /* Bytes of a commit, tag, scores or retention body. */
     LIMIT_WAIT_SECONDS = 300,       /* Of wait=. */
     LIMIT_JSON_DEPTH = 64,          /* Nested arrays and objects. */
     LIMIT_GLOB = 1024,              /* Bytes in a pattern. */

@@ -1,4 +1,4 @@
-/* Listing runs and versions, manifests, and deletion. */
+/* Listing runs and versions, manifests, scores, and deletion. */
 #include <strings.h>
 
 #include "api/http/turn.h"
@@ -6,6 +6,7 @@
 #include "api/routes/routes.h"
 #include "checkpoint/catalog/deletion.h"
 #include "checkpoint/catalog/manifest.h"
+#include "checkpoint/catalog/scores.h"
 #include "checkpoint/catalog/watch.h"
 #include "checkpoint/names.h"
 
@@ -83,6 +84,16 @@ static int get_manifest(struct http_request *req, struct error *err)
     return rc < 0 ? -1 : http_reply_json(req, 200, body, err);
 }
 
+static int put_scores(struct http_request *req, struct error *err)
+{
+    json_t *body = NULL;
+
+    if (scores_put(req->store, req->run, http_request_capture(req, "version"),
+                   http_request_body(req), &body, err) < 0)
+        return -1;
+    return http_reply_json(req, 200, body, err);
+}
+
 static int delete_versions(struct http_request *req, struct error *err)
 {
     struct deletion deletion = {
@@ -107,5 +118,6 @@ const struct http_route catalog_routes[] = {
     {"GET", VERSION_PATH, get_manifest, "attempt known wait", .scope = SCOPE_READ},
     {"DELETE", VERSION_PATH, delete_versions, "attempt dry_run", .scope = SCOPE_WRITE,
      .flags = ROUTE_CONDITIONAL},
+    {"PUT", VERSION_PATH "/scores", put_scores, .max_body = LIMIT_SMALL_BODY, .scope = SCOPE_WRITE},
     {0},
 };

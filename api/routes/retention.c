@@ -4,33 +4,32 @@
 #include "api/routes/routes.h"
 
 /* Takes over the body. */
-static int reply_policy(struct http_request *req, json_t *body, struct error *err)
+static int reply_policy(struct http_request *req, json_t *body, const char *etag, struct error *err)
 {
-    char room[RETENTION_ETAG_SIZE];
-    const char *etag = retention_etag(body, room);
-
     return http_reply_json(req, 200, body, err) < 0 ? -1 : http_reply_etag(req, etag, err);
 }
 
 static int put_retention(struct http_request *req, struct error *err)
 {
+    char etag[RETENTION_ETAG_SIZE];
     json_t *body = NULL;
     bool dry_run = false;
 
     if (http_request_flag(req, "dry_run", &dry_run, err) < 0 ||
         retention_put(req->store, req->run, http_request_body(req), dry_run, req->precondition,
-                      &body, err) < 0)
+                      &body, etag, err) < 0)
         return -1;
-    return dry_run ? http_reply_json(req, 200, body, err) : reply_policy(req, body, err);
+    return dry_run ? http_reply_json(req, 200, body, err) : reply_policy(req, body, etag, err);
 }
 
 static int get_retention(struct http_request *req, struct error *err)
 {
+    char etag[RETENTION_ETAG_SIZE];
     json_t *body = NULL;
 
-    if (retention_get(req->store, req->run, &body, err) < 0)
+    if (retention_get(req->store, req->run, &body, etag, err) < 0)
         return -1;
-    return reply_policy(req, body, err);
+    return reply_policy(req, body, etag, err);
 }
 
 static int delete_retention(struct http_request *req, struct error *err)

@@ -7,6 +7,7 @@
 #include "base/json.h"
 #include "base/text.h"
 #include "checkpoint/catalog/retention.h"
+#include "checkpoint/catalog/scores.h"
 #include "storage/index/tags.h"
 #include "storage/index/usage.h"
 
@@ -132,11 +133,12 @@ static json_t *version_json(const struct version_usage *usage)
     const struct version_row *row = &usage->row;
 
     return json_pack(
-        "{s:s, s:s?, s:s, s:s?, s:I, s:I, s:I, s:o, s:o}", "name", row->name, "id",
+        "{s:s, s:s?, s:s, s:s?, s:I, s:I, s:I, s:o, s:o, s:o}", "name", row->name, "id",
         text_or_null(row->id), "state", row->state == VERSION_OPEN ? "open" : "committed",
         "attempt", text_or_null(row->attempt), "bytes", (json_int_t)row->bytes, "exclusive_bytes",
         (json_int_t)usage->exclusive_bytes, "tensor_count", (json_int_t)row->tensor_count,
-        "created_at", json_time(row->created_at), "committed_at", json_time(row->committed_at));
+        "created_at", json_time(row->created_at), "committed_at", json_time(row->committed_at),
+        "scores", scores_json(usage->scores));
 }
 
 /* A version that `reasons` lacks is open, or was deleted just now. */

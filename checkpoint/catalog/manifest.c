@@ -1,6 +1,7 @@
 #include "checkpoint/catalog/manifest.h"
 
 #include "base/json.h"
+#include "checkpoint/catalog/scores.h"
 #include "checkpoint/catalog/version_record.h"
 #include "checkpoint/names.h"
 #include "storage/index/files.h"
@@ -105,15 +106,17 @@ int manifest_build(struct store *store, const struct version_row *row, struct by
     struct arena arena = {0};
     json_t *manifest = NULL;
     struct file_row *files;
+    struct scores scores;
     size_t count;
     int rc = -1;
 
     if (index_files_list(store->index, row->seq, &arena, &files, &count, err) < 0 ||
+        index_scores_get(store->index, row->seq, &arena, &scores, err) < 0 ||
         (record.data ? committed_json(row, record, files, count, &arena, &manifest, err)
                      : json_take(row_json(row, files, count), &manifest, err)) < 0)
         goto out;
-    *out = json_incref(manifest);
-    rc = 0;
+    json_put(&manifest, "scores", scores_json(scores));
+    rc = json_take(json_incref(manifest), out, err);
 out:
     json_decref(manifest);
     arena_release(&arena);

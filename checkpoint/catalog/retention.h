@@ -9,13 +9,13 @@
 #include "checkpoint/store.h"
 #include "storage/index/retention.h"
 
-/* Stores {"keep_last", "keep_every_minutes"}, unless `dry_run`; it first acts at the next commit.
+/* Stores the policy in the body, unless `dry_run`; it first acts at the next commit.
  * *out is the policy with "would_delete" and "freed_bytes": what it would take of today's run. */
 int retention_put(struct store *store, const char *run, struct bytes body, bool dry_run,
-                  struct precondition precondition, json_t **out, struct error *err);
-int retention_get(struct store *store, const char *run, json_t **out, struct error *err);
-/* The ETag of a policy that one of those two has described. */
-const char *retention_etag(const json_t *policy, char etag[RETENTION_ETAG_SIZE]);
+                  struct precondition precondition, json_t **out, char etag[RETENTION_ETAG_SIZE],
+                  struct error *err);
+int retention_get(struct store *store, const char *run, json_t **out,
+                  char etag[RETENTION_ETAG_SIZE], struct error *err);
 int retention_delete(struct store *store, const char *run, struct precondition precondition,
                      struct error *err);
 

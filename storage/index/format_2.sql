@@ -88,3 +88,15 @@ CREATE TABLE compressions (
     owner NAME_TEXT NOT NULL -- The process that is at work on it, or empty.
 );
 CREATE INDEX compressions_at_work ON compressions (owner) WHERE owner <> '';
+
+-- The scores of a commit. `value` holds the bits of a double; see rows_real.
+CREATE TABLE scores (
+    version BIGINT NOT NULL,
+    name NAME_TEXT NOT NULL,
+    value BIGINT NOT NULL,
+    PRIMARY KEY (version, name)
+);
+-- keep_best, which is not set while `best_count` is 0. `best_highest` is 1 for the mode max.
+ALTER TABLE retention ADD COLUMN best_count BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE retention ADD COLUMN best_score NAME_TEXT NOT NULL DEFAULT '';
+ALTER TABLE retention ADD COLUMN best_highest BIGINT NOT NULL DEFAULT 0;

@@ -232,6 +232,7 @@ static int remove_version(struct garbage_removal *removal, int64_t version, bool
         "DELETE FROM view_digests WHERE version = $1",
         "DELETE FROM inventories WHERE version = $1",
         "DELETE FROM model_stats WHERE version = $1",
+        "DELETE FROM scores WHERE version = $1",
         "DELETE FROM leases WHERE version = $1",
         "DELETE FROM reads WHERE version = $1",
         "DELETE FROM compressions WHERE version = $1",

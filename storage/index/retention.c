@@ -2,10 +2,15 @@
 
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "base/clock.h"
+#include "base/digest.h"
+#include "base/endian.h"
 #include "base/table.h"
 #include "storage/index/rows.h"
+
+#define POLICY_COLUMNS "keep_last, keep_every_minutes, best_count, best_score, best_highest"
 
 struct retention_pass {
     const char *run;
@@ -27,7 +32,12 @@ static int read_policy(const struct db_row *row, void *context, struct error *er
     struct retention_policy *policy = context;
 
     (void)err;
-    *policy = (struct retention_policy){(uint64_t)db_row_int(row, 0), (uint64_t)db_row_int(row, 1)};
+    *policy = (struct retention_policy){
+        .keep_last = (uint64_t)db_row_int(row, 0),
+        .keep_every_minutes = (uint64_t)db_row_int(row, 1),
+        .keep_best = {.count = (uint64_t)db_row_int(row, 2), .highest = db_row_int(row, 4) != 0},
+    };
+    snprintf(policy->keep_best.score, sizeof policy->keep_best.score, "%s", db_row_text(row, 3));
     return 0;
 }
 
@@ -36,7 +46,7 @@ static int load_policy(struct db *db, void *context, struct error *err)
     struct retention_pass *pass = context;
 
     pass->policy = (struct retention_policy){0};
-    return db_query(db, "SELECT keep_last, keep_every_minutes FROM retention WHERE run = $1",
+    return db_query(db, "SELECT " POLICY_COLUMNS " FROM retention WHERE run = $1",
                     DB_ARGS(DB_TEXT(pass->run)), read_policy, &pass->policy, err);
 }
 
@@ -51,14 +61,26 @@ int index_retention_get(struct index *index, const char *run, struct retention_p
     return 0;
 }
 
-const char *retention_policy_etag(struct retention_policy policy, char etag[RETENTION_ETAG_SIZE])
+bool retention_policy_is_set(const struct retention_policy *policy)
 {
-    snprintf(etag, RETENTION_ETAG_SIZE, "%" PRIu64 "-%" PRIu64, policy.keep_last,
-             policy.keep_every_minutes);
-    return policy.keep_last || policy.keep_every_minutes ? etag : NULL;
+    return policy->keep_last || policy->keep_every_minutes || policy->keep_best.count;
 }
 
-int retention_policy_check(struct retention_policy policy, const char *run,
+const char *retention_policy_etag(const struct retention_policy *policy,
+                                  char etag[RETENTION_ETAG_SIZE])
+{
+    const struct retention_best *best = &policy->keep_best;
+    int length = snprintf(etag, RETENTION_ETAG_SIZE, "%" PRIu64 "-%" PRIu64, policy->keep_last,
+                          policy->keep_every_minutes);
+
+    if (best->count)
+        snprintf(etag + length, RETENTION_ETAG_SIZE - (size_t)length, "-%" PRIu64 "-%s-%" PRIx64,
+                 best->count, best->highest ? "max" : "min",
+                 endian_load_u64le(digest_of(best->score, strlen(best->score)).bytes));
+    return retention_policy_is_set(policy) ? etag : NULL;
+}
+
+int retention_policy_check(const struct retention_policy *policy, const char *run,
                            struct precondition precondition, struct error *err)
 {
     char etag[RETENTION_ETAG_SIZE];
@@ -69,7 +91,7 @@ int retention_policy_check(struct retention_policy policy, const char *run,
 
 struct policy_change {
     const char *run;
-    struct retention_policy policy;
+    const struct retention_policy *policy;
     struct precondition precondition;
     bool existed;
 };
@@ -77,23 +99,27 @@ struct policy_change {
 static int put_policy(struct db *db, void *context, struct error *err)
 {
     const struct policy_change *change = context;
+    const struct retention_policy *policy = change->policy;
     struct retention_pass before = {.run = change->run};
 
     if (load_policy(db, &before, err) < 0 ||
-        retention_policy_check(before.policy, change->run, change->precondition, err) < 0)
+        retention_policy_check(&before.policy, change->run, change->precondition, err) < 0)
         return -1;
     db_count_write(db);
     return db_run(db,
-                  "INSERT INTO retention (run, keep_last, keep_every_minutes) VALUES ($1, $2, $3)"
+                  "INSERT INTO retention (run, " POLICY_COLUMNS ") VALUES ($1, $2, $3, $4, $5, $6)"
                   " ON CONFLICT (run) DO UPDATE SET keep_last = $2, keep_every_minutes = $3,"
+                  " best_count = $4, best_score = $5, best_highest = $6,"
                   " due = CASE WHEN retention.keep_last = $2 AND retention.keep_every_minutes = $3"
-                  " THEN retention.due ELSE 0 END",
-                  DB_ARGS(DB_TEXT(change->run), DB_INT(change->policy.keep_last),
-                          DB_INT(change->policy.keep_every_minutes)),
+                  " AND retention.best_count = $4 AND retention.best_score = $5"
+                  " AND retention.best_highest = $6 THEN retention.due ELSE 0 END",
+                  DB_ARGS(DB_TEXT(change->run), DB_INT(policy->keep_last),
+                          DB_INT(policy->keep_every_minutes), DB_INT(policy->keep_best.count),
+                          DB_TEXT(policy->keep_best.score), DB_INT(policy->keep_best.highest)),
                   NULL, err);
 }
 
-int index_retention_put(struct index *index, const char *run, struct retention_policy policy,
+int index_retention_put(struct index *index, const char *run, const struct retention_policy *policy,
                         struct precondition precondition, struct error *err)
 {
     struct policy_change change = {.run = run, .policy = policy, .precondition = precondition};
@@ -108,10 +134,10 @@ static int delete_policy(struct db *db, void *context, struct error *err)
 
     if (load_policy(db, &before, err) < 0)
         return -1;
-    change->existed = before.policy.keep_last || before.policy.keep_every_minutes;
+    change->existed = retention_policy_is_set(&before.policy);
     if (!change->existed)
         return 0;
-    if (retention_policy_check(before.policy, change->run, change->precondition, err) < 0)
+    if (retention_policy_check(&before.policy, change->run, change->precondition, err) < 0)
         return -1;
     db_count_write(db);
     return db_run(db, "DELETE FROM retention WHERE run = $1", DB_ARGS(DB_TEXT(change->run)), NULL,
@@ -169,6 +195,8 @@ static int add_commit(const struct db_row *row, void *context, struct error *err
         .tagged = db_row_int(row, VERSION_COLUMN_COUNT) > 0,
         .weightless = db_row_int(row, VERSION_COLUMN_COUNT + 1) == 1,
         .spared = db_row_int(row, VERSION_COLUMN_COUNT + 3) > 0,
+        .has_nan = db_row_int(row, VERSION_COLUMN_COUNT + 4) > 0,
+        .score = rows_read_real(row, VERSION_COLUMN_COUNT + 5),
     };
     rows_read_version(row, &commit->row);
     if (digest.size > 0 && table_get(&pass->inventories, digest.data, digest.size, &place))
@@ -191,16 +219,20 @@ static int choose_commits(struct db *db, struct retention_pass *pass, struct err
                   "  WHERE run = $1 AND state = " SQL_COMMITTED " GROUP BY inventory)",
                   DB_ARGS(DB_TEXT(pass->run)), add_inventory, pass, err);
     if (rc == 0)
-        rc = db_query(db,
-                      "SELECT " VERSION_COLUMNS ","
-                      " (SELECT COUNT(*) FROM tags t WHERE t.version = v.seq), v.weightless,"
-                      " v.inventory, (SELECT COUNT(*) FROM reads r WHERE r.version = v.seq"
-                      " AND r.spared_until > $2) FROM versions v WHERE v.run = $1 AND v.state "
-                      "= " SQL_COMMITTED " ORDER BY v.commit_order",
-                      DB_ARGS(DB_TEXT(pass->run), DB_INT(now)), add_commit, pass, err);
+        rc = db_query(
+            db,
+            "SELECT " VERSION_COLUMNS ","
+            " (SELECT COUNT(*) FROM tags t WHERE t.version = v.seq), v.weightless,"
+            " v.inventory, (SELECT COUNT(*) FROM reads r WHERE r.version = v.seq"
+            " AND r.spared_until > $2), v.nan_count,"
+            " (SELECT s.value FROM scores s WHERE s.version = v.seq AND s.name = $3)"
+            " FROM versions v WHERE v.run = $1 AND v.state = " SQL_COMMITTED
+            " ORDER BY v.commit_order",
+            DB_ARGS(DB_TEXT(pass->run), DB_INT(now), DB_TEXT(pass->policy.keep_best.score)),
+            add_commit, pass, err);
     table_release(&pass->inventories);
     if (rc == 0)
-        pass->final = pass->choose(pass->policy, pass->commits.items, pass->commits.count);
+        pass->final = pass->choose(&pass->policy, pass->commits.items, pass->commits.count);
     return rc;
 }
 
@@ -308,12 +340,13 @@ static int preview(struct db *db, void *context, struct error *err)
                     DB_ARGS(DB_TEXT(pass->run)), weigh_blob_user, pass, err);
 }
 
-int index_retention_preview(struct index *index, const char *run, struct retention_policy policy,
-                            retention_choose_fn *choose, bool weigh, struct arena *arena,
-                            struct retention_outcome *out, struct error *err)
+int index_retention_preview(struct index *index, const char *run,
+                            const struct retention_policy *policy, retention_choose_fn *choose,
+                            bool weigh, struct arena *arena, struct retention_outcome *out,
+                            struct error *err)
 {
     struct retention_pass pass = {
-        .run = run, .policy = policy, .choose = choose, .weigh = weigh, .commits.arena = arena};
+        .run = run, .policy = *policy, .choose = choose, .weigh = weigh, .commits.arena = arena};
     int rc = db_transact(index, DB_READ, preview, &pass, err);
 
     table_release(&pass.doomed);

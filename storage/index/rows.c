@@ -1,9 +1,27 @@
 #include "storage/index/rows.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 #define COPY_TEXT(field, row, column) snprintf(field, sizeof(field), "%s", db_row_text(row, column))
+
+struct db_value rows_real(double value)
+{
+    int64_t bits;
+
+    memcpy(&bits, &value, sizeof bits);
+    return isnan(value) ? DB_NULL : DB_INT(bits);
+}
+
+double rows_read_real(const struct db_row *row, int column)
+{
+    int64_t bits = db_row_int(row, column);
+    double value;
+
+    memcpy(&value, &bits, sizeof value);
+    return db_row_is_null(row, column) ? (double)NAN : value;
+}
 
 void rows_read_version(const struct db_row *row, struct version_row *out)
 {

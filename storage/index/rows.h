@@ -53,6 +53,11 @@ void *row_list_add(struct row_list *list, size_t item_size, struct error *err);
 
 void rows_read_version(const struct db_row *row, struct version_row *out);
 
+/* A double is stored as the integer that has its bits, so that both databases keep it exactly.
+ * NaN is stored as NULL. */
+struct db_value rows_real(double value);
+double rows_read_real(const struct db_row *row, int column);
+
 /* The first row of a statement that selects VERSION_COLUMNS; out->seq is 0 if there is none. */
 int rows_query_version(struct db *db, const char *sql, const struct db_value *args,
                        struct version_row *out, struct error *err);

@@ -109,7 +109,8 @@ static int list_versions(struct db *db, void *context, struct error *err)
         int64_t bytes;
 
         if (db_query_int(db, SQL_EXCLUSIVE_BYTES("($1)"), DB_ARGS(DB_INT(usage->row.seq)), 0,
-                         &bytes, err) < 0)
+                         &bytes, err) < 0 ||
+            scores_query(db, usage->row.seq, list->arena, &usage->scores, err) < 0)
             return -1;
         usage->exclusive_bytes = (uint64_t)bytes;
     }

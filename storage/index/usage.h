@@ -2,7 +2,7 @@
 #ifndef STORAGE_INDEX_USAGE_H
 #define STORAGE_INDEX_USAGE_H
 
-#include "storage/index/versions.h"
+#include "storage/index/scores.h"
 
 struct run_row {
     char name[NAME_SIZE];
@@ -16,6 +16,7 @@ struct run_row {
 struct version_usage {
     struct version_row row;
     uint64_t exclusive_bytes; /* What deleting it would free. */
+    struct scores scores;
 };
 
 /* A place in a run's list: open attempts by falling `seq`, then commits by falling order. */

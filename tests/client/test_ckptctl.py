@@ -41,6 +41,24 @@ def test_push_and_pull(ctl, server, tmp_path):
     assert "embed" in ctl("plan team/r/v1 --layout rows --rank 1").out
 
 
+def test_scores_and_retention(ctl, server):
+    for step in range(3):
+        server.put(f"r/v{step}", st.dumps(MODEL))
+        ctl(f"score r/v{step} loss={step}.5 a=b=1")
+    assert server.get("r/v1").json()["scores"] == {"loss": 1.5, "a=b": 1}
+    assert "loss=1.5" in ctl("show r/v1").out
+    assert "not finite" in ctl("score r/v1 loss=nan", 1).err
+    assert "NAME=NUMBER" in ctl("score r/v1 loss", 1).err
+    assert "--mode" in ctl("retention r --keep-best loss", 1).err
+    line = "retention r --keep-best loss --mode min"
+    assert json.loads(ctl(f"{line} -n --json").out)["would_delete"] == ["v1"]
+    assert "no retention policy" in ctl("retention r", 1).err
+    ctl(f"{line} --count 2")
+    assert 'score="loss", mode="min", count=2' in ctl("retention r").out
+    ctl("retention r -d")
+    server.get("/v1/retention/r", 404)
+
+
 def test_a_guarded_promotion(ctl, server):
     first, second, _ = (server.put(f"r/v{n}", st.dumps(MODEL)).json()["id"] for n in (1, 2, 3))
     ctl("tag r/v1 prod --if-at none")

@@ -24,7 +24,9 @@ def old(local_server):
     server.delete("r/deleted")
     server.put("r/open/files/model.safetensors", st.dumps(MODEL))
     server.put("/v1/tags/r/best", json={"version": "v1"})
-    server.put("/v1/retention/r", json={"keep_last": 5})
+    server.put("r/v1/scores", json={"loss": -0.1})
+    best = {"score": "loss", "mode": "max", "count": 2}
+    server.put("/v1/retention/r", json={"keep_last": 5, "keep_best": best})
     server.put_layout("rows", {"mesh": [["tp", 2]], "rules": [{"match": "*", "split": ["tp"]}]})
     server.put("/v1/name-maps/m", json={"w*": "v*"})
     server.answers = answers(server)

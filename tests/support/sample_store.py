@@ -85,16 +85,22 @@ def _trained(step):
 
 
 TRAINED = [_trained(step) for step in range(3)]
+SCORES = {"eval/loss": -0.1}
+BEST = {"score": "eval/loss", "mode": "max", "count": 2}
 
 
 def fill_compressed(server):
     steps.put_run(server, TRAINED, "trained")
     steps.compress(server)
     assert all(steps.saved(server).values())
+    server.put("trained/1/scores", json=SCORES)
+    server.put("/v1/retention/trained", json={"keep_last": 9, "keep_best": BEST})
 
 
 def check_compressed(server):
     assert steps.saved(server)["differences"] > 0
+    assert server.get("trained/1").json()["scores"] == SCORES
+    assert server.get("/v1/retention/trained").json()["keep_best"] == BEST
     for step, tensors in enumerate(TRAINED):
         assert_identical(server.weights(f"trained/{step}"), tensors)
 

@@ -19,11 +19,12 @@ static struct bytes text(const char *json)
 /* Also moves the clock to the start of an hour. */
 static void set_policy(struct store *store, const char *policy)
 {
+    char etag[RETENTION_ETAG_SIZE];
     json_t *reply = NULL;
     struct error err;
 
-    assert_ok(
-        retention_put(store, "run", text(policy), false, (struct precondition){0}, &reply, &err));
+    assert_ok(retention_put(store, "run", text(policy), false, (struct precondition){0}, &reply,
+                            etag, &err));
     json_decref(reply);
     clock_shift_ms(HOUR_MS - clock_now_ms() % HOUR_MS);
 }

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 from ckptd import folders, names
 from ckptd.arrays import Framework, RawTensor, from_raw, require
@@ -425,6 +425,16 @@ class Client:
                 raise
         return self._http.json("GET", path)
 
+    def set_scores(self, reference: str, scores: Mapping[str, SupportsFloat]) -> Json:
+        """Adds or replaces scores of a committed version, and returns all that it then has.
+        A value may be a tensor of one element. If one is NaN or infinite, none is sent."""
+        body = {name: float(value) for name, value in scores.items()}
+        for name, value in body.items():
+            if not math.isfinite(value):
+                raise Error(f"the score {name!r} is {value}; leave out those that are not finite")
+        path = f"{names.version_path(reference)}/scores"
+        return dict(self._http.json("PUT", path, body=body)["scores"])
+
     def untag(self, run: str, tag: str) -> None:
         self._http.json("DELETE", _tag_path(run, tag))
 
@@ -441,10 +451,26 @@ class Client:
         return self._http.json("GET", f"/v1/retention/{names.run_segment(run)}")
 
     def set_retention(
-        self, run: str, *, keep_last: int | None = None, keep_every_minutes: int | None = None
+        self,
+        run: str,
+        *,
+        keep_last: int | None = None,
+        keep_every_minutes: int | None = None,
+        keep_best: Mapping[str, Any] | None = None,
+        dry_run: bool = False,
     ) -> Json:
-        policy = {"keep_last": keep_last, "keep_every_minutes": keep_every_minutes}
-        return self._http.json("PUT", f"/v1/retention/{names.run_segment(run)}", body=policy)
+        """Replaces the whole policy. `keep_best` is as {"score": "eval_loss", "mode": "min",
+        "count": 2}. The reply's `would_delete` lists what the next commit would take."""
+        policy = {
+            "keep_last": keep_last,
+            "keep_every_minutes": keep_every_minutes,
+            "keep_best": None if keep_best is None else dict(keep_best),
+        }
+        path = f"/v1/retention/{names.run_segment(run)}"
+        return self._http.json("PUT", path, {"dry_run": dry_run or None}, body=policy)
+
+    def delete_retention(self, run: str) -> None:
+        self._http.json("DELETE", f"/v1/retention/{names.run_segment(run)}")
 
     def put_layout(self, name: str, layout: Json | bytes | PathLike) -> Json:
         """Takes rules as a dict, or a layout's bytes or file."""

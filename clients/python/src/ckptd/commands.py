@@ -115,7 +115,9 @@ def show(client: Client, args: Namespace) -> Result:
     def describe() -> None:
         facts = [("version", _name(manifest)), ("size", size(manifest["bytes"]))]
         facts += [(key, manifest[key]) for key in ("id", "state", "committed_at", "tensor_count")]
-        facts += [(key, brief(manifest[key])) for key in ("metadata", "values") if manifest[key]]
+        facts += [
+            (key, brief(manifest[key])) for key in ("scores", "metadata", "values") if manifest[key]
+        ]
         table(facts)
         print()
         if len(manifest["models"]) > 1:
@@ -165,6 +167,43 @@ def tag(client: Client, args: Namespace) -> Result:
         return {}, _says(f"removed the tag {args.tag} from {args.reference}")
     found = client.tag(args.reference, args.tag, if_at=args.if_at)
     return found, _says(f"{found['run']}/{args.tag} is now {found['version']}")
+
+
+def score(client: Client, args: Namespace) -> Result:
+    given = {}
+    for pair in args.scores:
+        name, _, number = pair.rpartition("=")
+        try:
+            given[name] = float(number)
+        except ValueError:
+            raise Error(f"a score is NAME=NUMBER, as in eval_loss=1.7, not {pair!r}") from None
+    scores = client.set_scores(args.reference, given)
+    return scores, lambda: table(list(scores.items()))
+
+
+def retention(client: Client, args: Namespace) -> Result:
+    policy = _given(args, ("keep_last", "keep_every_minutes"))
+    if best := _given(args, ("keep_best", "mode", "count")):
+        if not (args.keep_best and args.mode):
+            raise Error("--keep-best SCORE and --mode min or max go together")
+        policy["keep_best"] = {"score": best.pop("keep_best"), **best}
+    if args.delete:
+        if policy or args.dry_run:
+            raise Error("--delete removes the policy, and takes no other option")
+        client.delete_retention(args.reference)
+        return {}, _says(f"{args.reference} now keeps every version")
+    if policy:
+        found = client.set_retention(args.reference, dry_run=args.dry_run, **policy)
+    else:
+        found = client.retention(args.reference)
+    rows = [
+        (key, brief(value) if isinstance(value, dict | list) else value)
+        for key, value in found.items()
+        if value and key != "freed_bytes"
+    ]
+    if found.get("would_delete"):
+        rows.append(("would_free", size(found["freed_bytes"])))
+    return found, lambda: table(rows)
 
 
 def rm(client: Client, args: Namespace) -> Result:

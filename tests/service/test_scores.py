@@ -1,0 +1,111 @@
+"""Scores, and retention by them."""
+
+import numpy as np
+import pytest
+
+from support import st
+from support.server import wait_until
+from support.tensors import patterned_model
+
+GOOD = patterned_model({"a": (8, 4), "b": (8, 4)})
+DIVERGED = GOOD | {"b": np.full((8, 4), np.nan, "f4")}
+BEST = {"score": "eval/loss", "mode": "min", "count": 2}
+
+
+def keep(server, **best):
+    return server.put("/v1/retention/r", json={"keep_last": 1, "keep_best": BEST | best})
+
+
+def save(server, name, loss=None, tensors=GOOD):
+    server.put(f"r/{name}", st.dumps(tensors))
+    if loss is not None:
+        server.put(f"r/{name}/scores", json={"eval/loss": loss})
+
+
+def expect(server, **wanted):
+    def reasons():
+        return {v["name"]: " ".join(v["kept_because"]) for v in server.get("r").json()["versions"]}
+
+    wait_until(lambda: reasons() == wanted)
+
+
+def test_scores_are_merged_exactly_and_change_no_identity(server):
+    first = server.put("r/v", st.dumps(GOOD)).json()
+    etag = server.head("r/v/weights.safetensors").headers["ETag"]
+    odd = {"größe <b>'": -0.1, "tiny": 5e-324, "huge": 1.7976931348623157e308, "zero": 0}
+    assert first["scores"] == {}
+    server.put("r/v/scores", json=odd | {"loss": 3})
+    reply = server.put("r/latest/scores", json={"loss": 2.5}, status=200).json()
+    wanted = odd | {"loss": 2.5}
+    assert reply == {"run": "r", "version": "v", "id": first["id"], "scores": wanted}
+    assert server.get("r/v").json() == first | {"scores": wanted}
+    assert server.get("r").json()["versions"][0]["scores"] == wanted
+    assert server.head("r/v/weights.safetensors").headers["ETag"] == etag
+    server.put("r/v?replace=true", st.dumps(DIVERGED))
+    assert server.get("r/v").json()["scores"] == {}
+
+
+def test_bad_scores_change_nothing(server):
+    save(server, "v")
+    many = {str(n): n for n in range(256)}
+    server.put("r/v/scores", json=many)
+    for value in ("NaN", "Infinity", "1e999", '"1"', "true", "null", "[1]"):
+        server.put("r/v/scores", f'{{"0": 7, "1": {value}}}', 400)
+    for name in ("", "x" * 129, "a\nb"):
+        server.put("r/v/scores", json={"0": 7, name: 1}, status=400)
+    server.put("r/v/scores", "[]", 400)
+    assert "256" in server.put("r/v/scores", json={"0": 7, "more": 1}, status=413).text
+    assert server.get("r/v").json()["scores"] == many
+    server.put("r/none/scores", json={"a": 1}, status=404)
+    server.put("r/open/files/config.json", b"{}")
+    assert server.put("r/open/scores", json={"a": 1}, status=409).json()["code"] == "not_committed"
+
+
+def test_the_policy_is_checked_and_has_an_etag_of_its_own(server):
+    for bad in ({"mode": "low"}, {"count": 0}, {"score": ""}, {"score": 1}, {"metric": "x"}):
+        server.put("/v1/retention/r", json={"keep_best": BEST | bad}, status=400)
+    server.put("/v1/retention/r", json={"keep_best": {"score": "loss"}}, status=400)
+    changes = ({}, {"mode": "max"}, {"count": 3}, {"score": "other"})
+    etags = [keep(server, **change).headers["ETag"] for change in changes]
+    assert len(set(etags)) == 4 and server.get("/v1/retention/r").headers["ETag"] == etags[-1]
+    server.put("/v1/retention/r", json={"keep_best": {"score": "x", "mode": "max"}})
+    stored = server.get("/v1/retention/r").json()["keep_best"]
+    assert stored == {"score": "x", "mode": "max", "count": 1}
+
+
+@pytest.mark.parametrize(("mode", "sign"), [("min", 1), ("max", -1)])
+def test_the_best_stay_and_the_earlier_wins_a_tie(server, mode, sign):
+    keep(server, mode=mode)
+    for name, loss in zip("abcdefg", (3, -1, 0, None, 0, 2, 4), strict=True):
+        save(server, name, None if loss is None else sign * loss)
+    expect(server, b="keep_best", c="keep_best", g="keep_last")
+
+
+def test_a_version_waits_for_its_score(server):
+    keep(server, count=1)
+    save(server, "a", 2)
+    for name in "bcd":
+        save(server, name)
+    expect(server, a="keep_best", b="score_pending", c="score_pending", d="keep_last score_pending")
+    server.put("r/b/scores", json={"eval/loss": 1})
+    server.put("r/c/scores", json={"eval/loss": 3})
+    assert server.committed("r") == list("dcba")
+    save(server, "e", 5)
+    save(server, "f", 5)
+    expect(server, b="keep_best", f="keep_last")
+
+
+def test_a_score_that_never_comes_keeps_ten(server):
+    keep(server)
+    for step in range(13):
+        save(server, step)
+    wait_until(lambda: server.committed("r") == [str(step) for step in range(12, 2, -1)])
+
+
+def test_a_diverged_model_with_a_perfect_score_takes_no_place(server):
+    keep(server, count=1)
+    save(server, "best", 1)
+    save(server, "good", 2)
+    for name in ("nan1", "nan2", "nan3"):
+        save(server, name, 0, DIVERGED)
+    expect(server, best="keep_best", good="irreplaceable", nan1="keep_best", nan3="keep_last")
