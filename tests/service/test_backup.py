@@ -46,6 +46,7 @@ def test_a_chain_restores_the_last_state(local_server, restore):
     full, mark = take(server)
     server.put("r/2", st.dumps(model(2)))
     server.put("/v1/tags/r/best", json={"version": "2"})
+    server.put("r/2/scores", json={"loss": 0.1})
     second, mark = take(server, mark)
     server.delete("r/1")
     server.post("/v1/admin/gc")

@@ -14,7 +14,7 @@ from ckptd.arrays import Framework, RawTensor, from_raw, require
 from ckptd.bases import SMALLEST_FILE, Base, open_base
 from ckptd.delta import Delta
 from ckptd.download import Download
-from ckptd.errors import NotCommitted, ServerError
+from ckptd.errors import Error, NotCommitted, ServerError
 from ckptd.follow import follow
 from ckptd.payload import FilePayload, MemoryPayload, Payload, tensors_payload
 from ckptd.publisher import PATH, Publisher
