@@ -450,24 +450,13 @@ class Client:
         """The run's policy. One that has none is 404 `not_found`."""
         return self._http.json("GET", f"/v1/retention/{names.run_segment(run)}")
 
-    def set_retention(
-        self,
-        run: str,
-        *,
-        keep_last: int | None = None,
-        keep_every_minutes: int | None = None,
-        keep_best: Mapping[str, Any] | None = None,
-        dry_run: bool = False,
-    ) -> Json:
-        """Replaces the whole policy. `keep_best` is as {"score": "eval_loss", "mode": "min",
-        "count": 2}. The reply's `would_delete` lists what the next commit would take."""
-        policy = {
-            "keep_last": keep_last,
-            "keep_every_minutes": keep_every_minutes,
-            "keep_best": None if keep_best is None else dict(keep_best),
-        }
+    def set_retention(self, run: str, **policy: Any) -> Json:
+        """Replaces the whole policy with `keep_last=5`, `keep_every_minutes=360` and
+        `keep_best={"score": "eval_loss", "mode": "min", "count": 2}`, or some of them. The reply's
+        `would_delete` lists the versions that it does not keep. `dry_run=True` stores nothing."""
+        params = {"dry_run": policy.pop("dry_run", False) or None}
         path = f"/v1/retention/{names.run_segment(run)}"
-        return self._http.json("PUT", path, {"dry_run": dry_run or None}, body=policy)
+        return self._http.json("PUT", path, params, body=policy)
 
     def delete_retention(self, run: str) -> None:
         self._http.json("DELETE", f"/v1/retention/{names.run_segment(run)}")
