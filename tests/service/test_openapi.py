@@ -28,7 +28,7 @@ def test_generated_requests_conform(server, tmp_path):
 
 
 def test_the_manual_has_every_parameter(server):
-    manual = (ROOT / "docs/api.md").read_text()
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
     parameters = server.get("/openapi.json").json()["components"]["parameters"].values()
     names = {parameter["name"] for parameter in parameters if parameter["in"] != "path"}
     assert {name for name in names if f"`{name}" not in manual} == set()
