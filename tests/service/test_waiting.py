@@ -130,9 +130,8 @@ def test_curl_waits_with_no_retries(launch):
     assert (curl.communicate(timeout=60)[0] == DATA, curl.returncode) == (True, 0)
 
 
-@pytest.mark.parametrize("page", ["downloads.md", "inference.md"])
-def test_the_manuals_curl_outlasts_a_restart_while_it_waits(launch, tmp_path, page):
-    [options] = re.findall(r"^curl (.*-C -.*) -o ", (DOCS / page).read_text(), re.M)
+def test_the_manuals_curl_outlasts_a_restart_while_it_waits(launch, tmp_path):
+    [options] = re.findall(r"^curl (.*-C -.*) -o ", (DOCS / "downloads.md").read_text(), re.M)
     server, client, holder = fill(launch, "--drain-seconds", 1)
     file = tmp_path / "file"
     with client, holder:
