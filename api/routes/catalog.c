@@ -5,6 +5,7 @@
 #include "api/routes/common.h"
 #include "api/routes/routes.h"
 #include "checkpoint/catalog/deletion.h"
+#include "checkpoint/catalog/history.h"
 #include "checkpoint/catalog/manifest.h"
 #include "checkpoint/catalog/scores.h"
 #include "checkpoint/catalog/watch.h"
@@ -28,6 +29,16 @@ static int get_versions(struct http_request *req, struct error *err)
 
     if (route_page(req, &page, err) < 0 ||
         listing_versions(req->store, req->run, page, &body, err) < 0)
+        return -1;
+    return http_reply_json(req, 200, body, err);
+}
+
+static int get_history(struct http_request *req, struct error *err)
+{
+    json_t *body = NULL;
+    struct page page;
+
+    if (route_page(req, &page, err) < 0 || history_list(req->store, req->run, page, &body, err) < 0)
         return -1;
     return http_reply_json(req, 200, body, err);
 }
@@ -114,6 +125,8 @@ static int delete_versions(struct http_request *req, struct error *err)
 const struct http_route catalog_routes[] = {
     {"GET", "/v1/checkpoints", get_runs, "limit after", .scope = SCOPE_READ},
     {"GET", RUN_PATH, get_versions, "limit after", .scope = SCOPE_READ},
+    {"GET", "/v1/history/{run}", get_history, "limit after", .scope = SCOPE_READ,
+     .load = LOAD_WORK},
     {"DELETE", RUN_PATH, delete_versions, "dry_run", .scope = SCOPE_ADMIN},
     {"GET", VERSION_PATH, get_manifest, "attempt known wait", .scope = SCOPE_READ},
     {"DELETE", VERSION_PATH, delete_versions, "attempt dry_run", .scope = SCOPE_WRITE,

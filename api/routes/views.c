@@ -7,6 +7,7 @@
 #include "checkpoint/export/slices.h"
 #include "checkpoint/names.h"
 #include "checkpoint/report/report.h"
+#include "checkpoint/report/summary.h"
 
 /* The context of each route. */
 struct view_route {
@@ -180,6 +181,19 @@ out:
     return rc < 0 ? -1 : http_reply_json(req, 200, body, err);
 }
 
+static int get_summary(struct http_request *req, struct error *err)
+{
+    struct version *version = NULL;
+    json_t *body = NULL;
+
+    if (route_open_version(req, &version, err) < 0)
+        return -1;
+    int rc = summary_report(version, http_request_parameter(req, "model"), &body, err);
+
+    version_close(version);
+    return rc < 0 ? -1 : http_reply_json(req, 200, body, err);
+}
+
 /* clang-format off */
 #define ROUTE(path, handler, own, kind, ...) \
     {"GET", VERSION_PATH path, handler, own, .scope = SCOPE_READ, .load = (kind), \
@@ -209,6 +223,7 @@ const struct http_route view_routes[] = {
     ROUTE("/tensors", get_report, "attempt limit after", LOAD_WORK, VIEW_TENSOR_LIST),
     ROUTE("/plan", get_report, "attempt limit after", LOAD_WORK, VIEW_PLAN),
     ROUTE("/stats", get_report, "attempt limit after", LOAD_WORK, VIEW_STATS),
+    {"GET", VERSION_PATH "/summary", get_summary, "model", .scope = SCOPE_READ, .load = LOAD_WORK},
     ROUTE("/diff", get_report, "attempt", LOAD_WORK, VIEW_DIFF),
     {0},
 };

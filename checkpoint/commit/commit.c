@@ -165,12 +165,30 @@ static int describe(struct commit *commit, const struct bytes *record, struct er
                        &(struct describing){commit, record}, err);
 }
 
+/* Only this reply has the warning. It is no refusal, since every rank may commit, each with
+ * metadata of its own. */
+static int warn_of_unkept_metadata(struct commit *commit, struct error *err)
+{
+    json_t *manifest = commit->result->manifest;
+
+    if (json_object_size(commit->metadata) == 0 ||
+        json_equal(commit->metadata, json_object_get(manifest, "metadata")))
+        return 0;
+    json_t *warning = json_pack("{s:s, s:s}", "code", "metadata_not_kept", "detail",
+                                "the version was already committed with other metadata, which it "
+                                "keeps; to add numbers to a committed version, PUT its scores");
+
+    return json_array_append_new(json_object_get(manifest, "warnings"), warning) < 0
+               ? error_no_memory(err)
+               : 0;
+}
+
 static int reply_committed(struct commit *commit, struct error *err)
 {
     if (storage_confirm(commit->store->storage, err) < 0)
         return -1;
     commit->result->row = commit->status.committed;
-    return describe(commit, NULL, err);
+    return describe(commit, NULL, err) < 0 ? -1 : warn_of_unkept_metadata(commit, err);
 }
 
 static int reply_dry_run(struct commit *commit, const struct version_row *row,

@@ -8,15 +8,18 @@
 #include "base/endian.h"
 #include "base/text.h"
 #include "checkpoint/catalog/inventory.h"
+#include "checkpoint/catalog/weight_norms.h"
 #include "checkpoint/model/weightless.h"
 #include "checkpoint/record/file_reader.h"
 #include "checkpoint/report/model_stats.h"
+#include "checkpoint/report/summary.h"
 #include "checkpoint/survey/paths.h"
 #include "checkpoint/survey/pickles.h"
 #include "checkpoint/survey/steps.h"
 #include "checkpoint/survey/stored_input.h"
 #include "checkpoint/survey/unread.h"
 #include "formats/parser.h"
+#include "reshard/stats.h"
 #include "storage/index/inventories.h"
 
 struct taking {
@@ -25,8 +28,10 @@ struct taking {
     const struct contents *contents;
     struct inventory_item *items;
     size_t count, capacity;
-    size_t common_size;     /* Of the folder that holds all models. */
-    struct table namesakes; /* How many models so far have each step and name, numbers aside. */
+    size_t common_size;        /* Of the folder that holds all models. */
+    struct table namesakes;    /* How many models so far have each step and name, numbers aside. */
+    struct weight_norms norms; /* Of the main model or, if there is none, of all. */
+    struct buffer encoded_norms;
     struct inventory_row row;
     struct arena arena;
 };
@@ -159,6 +164,9 @@ static int add_model(struct taking *taking, const struct model_record *record, b
         };
 
         taking->row.nan_count += (int64_t)own.nan;
+        if (stats && (is_main || !taking->contents->record.has_main) && stats_apply_to(tensor) &&
+            summary_is_weight(inputs.model, tensor))
+            weight_norms_add(&taking->norms, tensor, own.norm, own.inf);
         if (add_item(taking, owner, tensor->name, item, err) < 0)
             goto out;
     }
@@ -272,8 +280,10 @@ static int take(struct taking *taking, struct buffer *body, struct error *err)
             return -1;
     }
     if (add_unread(taking, err) < 0 ||
-        inventory_encode(taking->items, taking->count, body, err) < 0)
+        inventory_encode(taking->items, taking->count, body, err) < 0 ||
+        weight_norms_encode(&taking->norms, &taking->encoded_norms, err) < 0)
         return -1;
+    taking->row.norms = (struct bytes){taking->encoded_norms.data, taking->encoded_norms.size};
     taking->row.body = (struct bytes){body->data, body->size};
     return index_inventory_put(taking->version->store->index, &taking->row, err);
 }
@@ -305,6 +315,7 @@ static int take_afresh(void *context, struct error *err)
                  : take(&taking, &body, err);
 
     buffer_release(&body);
+    buffer_release(&taking.encoded_norms);
     table_release(&taking.namesakes);
     arena_release(&taking.arena);
     contents_close(taking.contents);

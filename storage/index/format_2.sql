@@ -55,6 +55,11 @@ CREATE TABLE model_stats (
     body BYTES NOT NULL,
     PRIMARY KEY (version, model)
 );
+-- Written with the inventory, if the weights were measured; see checkpoint/catalog/weight_norms.h.
+CREATE TABLE weight_norms (
+    version BIGINT PRIMARY KEY,
+    body BYTES NOT NULL
+);
 -- 1 from a commit until the policy has acted on it in full.
 ALTER TABLE retention ADD COLUMN due BIGINT NOT NULL DEFAULT 0;
 

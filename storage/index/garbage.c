@@ -231,6 +231,7 @@ static int remove_version(struct garbage_removal *removal, int64_t version, bool
         "DELETE FROM version_records WHERE version = $1",
         "DELETE FROM view_digests WHERE version = $1",
         "DELETE FROM inventories WHERE version = $1",
+        "DELETE FROM weight_norms WHERE version = $1",
         "DELETE FROM model_stats WHERE version = $1",
         "DELETE FROM scores WHERE version = $1",
         "DELETE FROM leases WHERE version = $1",

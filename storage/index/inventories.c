@@ -39,6 +39,11 @@ static int put_inventory(struct db *db, void *context, struct error *err)
         return -1;
     if (!changed)
         return 0;
+    if (row->norms.size > 0 &&
+        db_run(db, "INSERT INTO weight_norms (version, body) VALUES ($1, $2)",
+               DB_ARGS(DB_INT(row->version), DB_BLOB(row->norms.data, row->norms.size)), NULL,
+               err) < 0)
+        return -1;
     return db_run(db, "INSERT INTO inventories (version, body) VALUES ($1, $2)",
                   DB_ARGS(DB_INT(row->version), DB_BLOB(row->body.data, row->body.size)), NULL,
                   err);

@@ -15,7 +15,8 @@ int index_stats_put(struct index *index, int64_t version, const struct digest *m
 struct inventory_row {
     int64_t version;
     struct bytes body;
-    int64_t nan_count; /* -1 if no statistics may be stored. */
+    struct bytes norms; /* Of its weights (checkpoint/catalog/weight_norms.h), or empty. */
+    int64_t nan_count;  /* -1 if no statistics may be stored. */
     bool weightless;
 };
 

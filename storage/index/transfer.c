@@ -28,6 +28,7 @@ static const struct table_copy {
     TABLE("versions", "itttiiiiitiiiiiibi",
           UP_TO_9 ", $10, $11, $12, $13, $14, $15, $16, $17, $18"),
     TABLE("inventories", "ib", "$1, $2"),
+    TABLE("weight_norms", "ib", "$1, $2"),
     TABLE("model_stats", "ibb", "$1, $2, $3"),
     TABLE("version_records", "ib", "$1, $2"),
     TABLE("files", "iitiiitibiti", UP_TO_9 ", $10, $11, $12"),

@@ -384,3 +384,16 @@ def test_ranks_keep_their_own_hash_tables(server, run):
     assert warning_codes(manifest) == {"replicas_differ"}
     assert tables[1] in server.get(f"{run}/v/weights.ckpt?layout=source&rank=1").content
     assert_identical(server.weights(f"{run}/v", "exclude=table"), WEIGHTS)
+
+
+def test_a_repeated_commit_says_when_its_metadata_is_not_kept(server):
+    def commit(status, **metadata):
+        path = "r/v/commit?attempt=job&layout=replicated&ranks=2"
+        manifest = server.post(path, status, json={"metadata": metadata}).json()
+        assert manifest["metadata"] == {"rank": 0}
+        return [warning["code"] for warning in manifest["warnings"]]
+
+    server.put_ranks("r/v", [patterned_model({"w": (2, 2)})] * 2, query="attempt=job")
+    assert commit(201, rank=0) == commit(200, rank=0) == commit(200) == []
+    assert commit(200, rank=1) == ["metadata_not_kept"]
+    assert server.get("r/v").json()["warnings"] == []
