@@ -76,7 +76,7 @@ def test_pages_gaps_and_bad_values(server):
 def test_the_main_model_counts_or_else_all_do(server):
     parts = {name: st.dumps({"w": np.array([n, 0], "f4")}) for name, n in (("a", 3), ("b", 4))}
     side = {"b/model.safetensors": parts["b"]}
-    server.put("r/main", tar.dumps(side | {"model.safetensors": parts["a"]}))
+    server.put("r/whole", tar.dumps(side | {"model.safetensors": parts["a"]}))
     server.put("r/parts", tar.dumps(side | {"a/model.safetensors": parts["a"]}))
     assert [v["norm"] for v in history(server)["versions"]] == [3, 5]
     assert server.get("r/parts/summary", 409).json()["code"] == "model_required"
