@@ -73,13 +73,13 @@ static int report_process(const struct http_request *req, struct buffer *out, st
         return -1;
 
     size_t used = budget_used(req->store->budget), cached = cache_charged(req->store->cache);
-    size_t decoded = upkeep_decoded_bytes(req->store);
+    size_t blobs = upkeep_idle_blob_bytes(req->store);
 
     if (prometheus_gauge(out, "ckptd_memory_cache_bytes",
                          "Bytes of the memory budget that cached models and views take.", cached,
                          err) < 0 ||
-        prometheus_gauge(out, "ckptd_memory_decoded_bytes",
-                         "Bytes of the memory budget that idle decoded blobs take.", decoded,
+        prometheus_gauge(out, "ckptd_memory_blob_bytes",
+                         "Bytes of the memory budget that idle cached blobs take.", blobs,
                          err) < 0 ||
         prometheus_gauge(out, "ckptd_memory_waiting",
                          "Requests that wait for room in the memory budget.",
@@ -87,7 +87,7 @@ static int report_process(const struct http_request *req, struct buffer *out, st
         return -1;
     return prometheus_gauge(out, "ckptd_buffer_bytes",
                             "Bytes of the memory budget that requests take.",
-                            used - min_u64(used, cached + decoded), err);
+                            used - min_u64(used, cached + blobs), err);
 }
 
 /* The last result of "collection", "compression" or "scrub"; NULL if there is none. */

@@ -209,7 +209,7 @@ int upkeep_status(struct store *store, json_t **out, struct error *err)
     return json_take(status, out, err);
 }
 
-size_t upkeep_decoded_bytes(struct store *store)
+size_t upkeep_idle_blob_bytes(struct store *store)
 {
-    return blob_decoded_bytes(store->storage);
+    return blob_idle_bytes(store->storage);
 }

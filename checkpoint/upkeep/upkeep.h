@@ -22,7 +22,7 @@ void upkeep_stop(struct store *store);
 
 /* The body of /v1/status. The caller ends *out with json_decref. */
 int upkeep_status(struct store *store, json_t **out, struct error *err);
-/* As blob_decoded_bytes. */
-size_t upkeep_decoded_bytes(struct store *store);
+/* As blob_idle_bytes. */
+size_t upkeep_idle_blob_bytes(struct store *store);
 
 #endif

@@ -386,7 +386,7 @@ void blob_cache_trim(struct blob_cache *cache)
     pthread_mutex_unlock(&cache->lock);
 }
 
-size_t blob_decoded_bytes(struct storage *storage)
+size_t blob_idle_bytes(struct storage *storage)
 {
     struct blob_cache *cache = storage->cache;
     size_t bytes;

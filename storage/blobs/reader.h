@@ -40,6 +40,6 @@ void blob_prefetch(struct storage *storage, const struct digest *digest);
 enum { BLOB_READ_AHEAD = 8 };
 
 /* What the cached blobs that nobody reads take of the budget: decoded ones, and many small ones. */
-size_t blob_decoded_bytes(struct storage *storage);
+size_t blob_idle_bytes(struct storage *storage);
 
 #endif

@@ -39,11 +39,12 @@ static void test_deleted_bytes_go_and_rot_is_found(void **state)
 
     (void)state;
     assert_ok(workload_open(data.text, false, &store, &err));
-    assert_ok(workload_run(store, &progress, STEP_COLLECT, &err));
+    assert_ok(workload_run(store, &progress, STEP_UPLOAD_TOP, &err));
+    assert_ok(workload_run(store, &(struct progress){STEP_DELETE_OLD}, STEP_COLLECT, &err));
     tick_after(store, 0);
-    assert_int_equal(scratch_count_files(blobs.text, NULL), 3);
+    assert_int_equal(scratch_count_files(blobs.text, NULL), 5);
     tick_after(store, 1);
-    assert_int_equal(scratch_count_files(blobs.text, &object), 2);
+    assert_int_equal(scratch_count_files(blobs.text, &object), 3);
     tick_after(store, 10);
     assert_int_equal(figure(store, "scrub", "checked_bytes"), figure(store, NULL, "stored_bytes"));
 

@@ -239,7 +239,7 @@ def test_ranks_that_read_together_decode_each_blob_once(server):
         list(pool.map(read, range(8)))
     size = size_of(versions["r/1"])
     assert metric(server, "ckptd_decoded_bytes_total") == 2 * size  # With their bases.
-    assert metric(server, "ckptd_memory_decoded_bytes") <= size
+    assert metric(server, "ckptd_memory_blob_bytes") <= size
 
 
 @pytest.mark.concurrent
@@ -258,5 +258,5 @@ def test_readers_of_many_steps_fit_a_small_budget_while_blobs_move(launch):
             server.put("/v1/tags/r/moving", json={"version": step})
         for reader in readers:
             reader.result()
-    assert metric(server, "ckptd_memory_decoded_bytes") <= 24 << 20
+    assert metric(server, "ckptd_memory_blob_bytes") <= 24 << 20
     assert server.get("/v1/status").json()["damaged_blobs"] == 0
