@@ -14,13 +14,20 @@
     X(page, css, "text/css; charset=utf-8")                                                        \
     X(icon, svg, "image/svg+xml")                                                                  \
     X(api, js, SCRIPT)                                                                             \
+    X(changes, js, SCRIPT)                                                                         \
+    X(chart, js, SCRIPT)                                                                           \
     X(cut, js, SCRIPT)                                                                             \
     X(diff, js, SCRIPT)                                                                            \
     X(dom, js, SCRIPT)                                                                             \
+    X(files, js, SCRIPT)                                                                           \
     X(form, js, SCRIPT)                                                                            \
     X(lists, js, SCRIPT)                                                                           \
+    X(loading, js, SCRIPT)                                                                         \
     X(main, js, SCRIPT)                                                                            \
     X(models, js, SCRIPT)                                                                          \
+    X(run, js, SCRIPT)                                                                             \
+    X(summary, js, SCRIPT)                                                                         \
+    X(tags, js, SCRIPT)                                                                            \
     X(tree, js, SCRIPT)                                                                            \
     X(upkeep, js, SCRIPT)                                                                          \
     X(version, js, SCRIPT)

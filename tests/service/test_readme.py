@@ -8,6 +8,7 @@ import subprocess
 
 import numpy as np
 import pytest
+import requests
 
 from support import ckpt, st
 from support.server import BINARY, ROOT, wait_until
@@ -123,6 +124,19 @@ def test_the_demo_prints_requests_that_work_also_on_a_second_start(run_demo, dem
         assert_identical(st.loads((folder / "model.safetensors").read_bytes()), model)
         assert_identical(ckpt.loads((folder / "rank1.ckpt").read_bytes()), second_of_three(model))
     assert (tmp_path / "ckptd-data").is_dir()
+
+
+def test_the_demo_run_has_scores_a_spike_and_nans(run_demo):
+    [url] = re.findall(r"(http://\S+)/#/runs/demo-training", run_demo())
+
+    def history():
+        return requests.get(f"{url}/v1/history/demo-training", timeout=60).json()["versions"]
+
+    wait_until(lambda: not any(version["pending"] for version in history()))
+    versions = history()
+    assert max(versions[1:], key=lambda version: version["least_change"])["name"] == "step-900"
+    assert [version["name"] for version in versions if version["nan"]] == ["step-1200"]
+    assert all("eval_loss" in version["scores"] for version in versions[:-1])
 
 
 def test_the_demo_says_why_a_server_with_tokens_did_not_take_it(run_demo, tmp_path):

@@ -1,11 +1,14 @@
-"""Debian's Chromium, headless, driven through its own driver."""
+"""Debian's Chromium, headless, driven through its own driver.
+With CKPTD_SCREENSHOTS=FOLDER, the tests also save pictures of the page."""
 
+import os
 import shutil
 
 import pytest
 from selenium import webdriver
 from selenium.common.exceptions import StaleElementReferenceException
 from selenium.webdriver.common.by import By
+from selenium.webdriver.common.keys import Keys
 from selenium.webdriver.support.select import Select
 from selenium.webdriver.support.wait import WebDriverWait
 
@@ -38,7 +41,34 @@ class Browser:
         return self.driver.execute_script(script, selector)
 
     def choose(self, name, text):
+        self.until(lambda: text in self.texts(f"select[name={name}] option:enabled"))
         Select(self.find(f"select[name={name}]")).select_by_visible_text(text)
+
+    def tab_to(self, selector):
+        for _ in range(30):
+            self.press(Keys.TAB)
+            if self.all(f"{selector}:focus"):
+                return
+        raise AssertionError(f"the keyboard does not reach {selector}")
+
+    def download(self, link, tmp_path):
+        """Clicks the link, and returns the bytes that the browser saved."""
+        folder = tmp_path / "downloads"
+        folder.mkdir()
+        wish = {"behavior": "allow", "downloadPath": str(folder)}
+        self.driver.execute_cdp_cmd("Browser.setDownloadBehavior", wish)
+        link.click()
+
+        def saved():
+            files = list(folder.iterdir())
+            whole = len(files) == 1 and files[0].suffix != ".crdownload"
+            return whole and not files[0].name.startswith(".") and files[0].read_bytes()
+
+        return self.until(saved)
+
+    def snapshot(self, name):
+        if folder := os.environ.get("CKPTD_SCREENSHOTS"):
+            self.driver.save_screenshot(f"{folder}/{name}.png")
 
     def press(self, *keys):
         webdriver.ActionChains(self.driver).send_keys(*keys).perform()

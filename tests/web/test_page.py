@@ -1,14 +1,15 @@
-"""The web page. With CKPTD_SCREENSHOTS=FOLDER, the tests also save pictures of it."""
+"""The web page's versions, models and upkeep. test_run_page.py has its runs."""
 
 import json
-import os
 import subprocess
+import sys
 
 import numpy as np
 import pytest
 from selenium.webdriver.common.keys import Keys
 
 from support import ckpt, st, tar
+from support.server import ROOT
 from support.tensors import assert_identical, patterned, patterned_model
 
 CONFIG = {
@@ -35,11 +36,6 @@ GRID = {
 }
 
 
-def snapshot(browser, name):
-    if folder := os.environ.get("CKPTD_SCREENSHOTS"):
-        browser.driver.save_screenshot(f"{folder}/{name}.png")
-
-
 def grid_share(array, rank):
     return array if array.ndim == 1 else np.split(np.split(array, 2)[rank // 4], 4, 1)[rank % 4]
 
@@ -61,10 +57,11 @@ def test_a_keyboard_leads_from_the_runs_to_a_tensor(browser, llama):
     browser.find("th", "Deleting frees")
     browser.find("main a", "llama").send_keys(Keys.ENTER)
     assert "prod" in browser.find("tr", "step-2000").text
-    snapshot(browser, "run")
-    browser.press(Keys.TAB, Keys.ENTER)
+    browser.press(Keys.TAB, Keys.TAB, Keys.ENTER)
     browser.find(".tree summary")
-    browser.press(Keys.TAB, Keys.TAB, "1.mlp DOWN", Keys.TAB, Keys.ENTER)
+    browser.find(".tabs")
+    browser.tab_to("input[type=search]")
+    browser.press("1.mlp DOWN", Keys.TAB, Keys.ENTER)
     browser.find("#cut h3", "model.layers.1.mlp.down_proj.weight")
 
 
@@ -83,12 +80,12 @@ def test_the_picture_shows_the_saved_cut_beside_the_served_one(browser, llama):
     browser.find(".tree summary", "self_attn.").click()
     browser.find(".tree button", "q_proj").click()
     browser.find("#cut p", "gets [32:64, 0:64]")
-    snapshot(browser, "version")
+    browser.snapshot("version")
 
     light = browser.find("body").value_of_css_property("background-color")
     browser.use_scheme("dark")
     assert browser.find("body").value_of_css_property("background-color") != light
-    snapshot(browser, "version-dark")
+    browser.snapshot("version-dark")
 
 
 def test_the_form_builds_a_curl_line_that_works(browser, llama, tmp_path):
@@ -107,6 +104,89 @@ def test_the_form_builds_a_curl_line_that_works(browser, llama, tmp_path):
     browser.choose("target", "vLLM")
     browser.find("input[name=tp]").send_keys(Keys.ARROW_UP, Keys.TAB)
     browser.find("#outcome .problem")
+
+
+def ready_lines(browser, tool):
+    browser.find(".tabs button", tool).click()
+    return browser.find("#lines").text
+
+
+def offered(browser):
+    browser.find("form.fields:not([aria-busy])")
+    fields = browser.all("form.fields label:not([hidden]) > *")
+    return {field.get_attribute("name") for field in fields}, browser.texts("option:not([hidden])")
+
+
+def test_a_version_says_what_its_model_is_and_how_to_load_it(browser, llama, tmp_path):
+    llama.put("llama/step-2000/scores", json={"eval_loss": 1.875})
+    browser.open(llama, "runs/llama/prod")
+    assert "vllm serve llama --revision step-2000" in ready_lines(browser, "vLLM")
+    assert 'LlamaForCausalLM.from_pretrained("llama"' in ready_lines(browser, "Transformers")
+    facts = dict(zip(browser.texts("dt"), browser.texts("dd"), strict=True))
+    wanted = {"Architecture": "LlamaForCausalLM", "Dtypes": "BF16", "eval_loss": "1.875"}
+    assert wanted.items() <= facts.items() and browser.texts("#tags .tag") == ["prod"]
+    parameters = browser.find("dd span").get_attribute("title")
+    assert parameters == f"{sum(array.size for array in WEIGHTS.values()):,}"
+
+    out = tmp_path / "out"
+    out.mkdir()
+    subprocess.run(ready_lines(browser, "curl"), shell=True, cwd=out, check=True)
+    assert_identical(st.loads(next(out.iterdir()).read_bytes()), WEIGHTS)
+    fetch = "import ckptd\n" + ready_lines(browser, "MindSpore").splitlines()[1]
+    env = {"PYTHONPATH": ROOT / "clients/python/src"}
+    subprocess.run([sys.executable, "-c", fetch], cwd=out, env=env, check=True)
+    assert_identical(ckpt.loads((out / "model.ckpt").read_bytes()), WEIGHTS)
+    assert json.loads(browser.download(browser.find("td a", "config.json"), tmp_path)) == CONFIG
+
+
+def test_only_what_applies_is_offered(browser, llama):
+    browser.open(llama, "runs/llama/step-2000")
+    fields, options = offered(browser)
+    assert "from" in fields and not fields & {"replicas", "config", "crc", "tp"}
+    assert {"vLLM", "the source layout", "layout train", "Hugging Face folder"} <= set(options)
+    assert "builtin:megatron-to-hf" not in options
+
+    llama.put("r/ints", st.dumps({"ids": np.arange(3)}))
+    browser.open(llama, "runs/r/ints")
+    browser.find("h1", "ints")
+    assert offered(browser)[0] == {"format", "pack", "include", "exclude", "config"}
+    browser.find(".tabs")
+    assert browser.texts(".tabs button") == ["MindSpore", "curl"]
+
+    browser.open(llama, "runs/llama/step-1000")
+    browser.find("h1", "step-1000")
+    assert "vLLM" not in offered(browser)[1]
+    browser.find("input[name=config]").send_keys("llama/prod", Keys.TAB)
+    assert "vLLM" in offered(browser)[1]
+
+
+def test_a_tag_moves_only_from_where_the_page_said_it_was(browser, llama):
+    def prod():
+        return llama.get("/v1/tags/llama/prod").json()["version"]
+
+    llama.put("llama/other", st.dumps(WEIGHTS))
+    browser.open(llama, "runs/llama/step-1000")
+    browser.find("input[name=tag]").send_keys("prod")
+    llama.put("/v1/tags/llama/prod", json={"version": "other"})
+    browser.find("button", "Move here from step-2000").click()
+    browser.find(".problem", "Someone has moved prod to other")
+    assert prod() == "other"
+    browser.find("button", "Move here from other").click()
+    browser.find("#tags", "prod")
+    assert prod() == "step-1000"
+    browser.find("input[name=tag]").send_keys("2", Keys.ENTER)
+    browser.find("#tags", "prod2")
+
+
+def test_a_config_and_file_names_stay_text(browser, server, tmp_path):
+    code = "<b>os; os.abort() #"
+    config = json.dumps({"model_type": "own", "architectures": [code]}).encode()
+    files = {"config.json": config, "model.safetensors": st.dumps(WEIGHTS), "a b/#1?'%.txt": b"odd"}
+    server.put("r/v", tar.dumps(files))
+    browser.open(server, "runs/r/v")
+    browser.find("dd", code)
+    assert "abort" not in ready_lines(browser, "Transformers") and not browser.all("main b")
+    assert browser.download(browser.find("td a", "#1?'%.txt"), tmp_path) == b"odd"
 
 
 def test_two_versions_are_compared(browser, llama):
@@ -141,7 +221,7 @@ def test_the_tree_the_picture_and_the_curl_line_follow_the_chosen_model(browser,
     browser.find("#outcome", "1 tensor")
     assert browser.texts(".models [aria-current]") == ["vae"]
     assert browser.texts(".tree button") == ["decoder.weightF32 [3, 5]"]
-    snapshot(browser, "models")
+    browser.snapshot("models")
     (tmp_path / "out").mkdir()
     subprocess.run(browser.find("#curl").text, shell=True, cwd=tmp_path / "out", check=True)
     [file] = (tmp_path / "out").iterdir()
@@ -201,7 +281,7 @@ def test_upkeep_shows_open_uploads_and_runs_collection_and_scrub(browser, llama)
     browser.find("[role=status]", "It freed")
     browser.find("button", "Scrub now").click()
     browser.find("[role=status]", "found no damage")
-    snapshot(browser, "upkeep")
+    browser.snapshot("upkeep")
     browser.find("a", "step-3000").click()
     browser.find("td", "rank_0/model.ckpt")
 
@@ -220,3 +300,4 @@ def test_it_asks_for_a_token_until_one_works(browser, launch, tmp_path):
     browser.find("td a", "v").click()
     assert "$CKPTD_TOKEN" in browser.find("#curl", "curl").text
     assert token not in browser.driver.page_source
+    assert browser.download(browser.find("td a", "safetensors"), tmp_path) == st.dumps(WEIGHTS)

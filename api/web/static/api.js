@@ -32,18 +32,40 @@ export function withQuery(path, params) {
   return query ? `${path}?${query}` : path;
 }
 
-export async function request(path, params = [], method = "GET") {
+export function fileUrl({ run, version, id, attempt }, path) {
+  const file = `${versionPath(run, id ?? version)}/files/${path.split("/").map(encodeURIComponent).join("/")}`;
+  return withQuery(file, [["attempt", id ? null : attempt]]);
+}
+
+export function curlLine(path) {
+  const access = token() ? ` -H "Authorization: Bearer $CKPTD_TOKEN"` : "";
+  return `curl -f -OJ${access} '${new URL(path, location.href).href.replaceAll("'", "%27")}'`;
+}
+
+const bodyOf = (reply) => reply.json().catch(() => ({ detail: `The server said ${reply.status}.` }));
+
+/** Resolves to a successful reply. An error that the server gave has its `status`. */
+export async function send(url, options = {}) {
   for (;;) {
-    const headers = token() ? { Authorization: `Bearer ${token()}` } : {};
-    const reply = await fetch(withQuery(path, params), { method, headers }).catch(() => {
+    const headers = { ...options.headers, ...(token() && { Authorization: `Bearer ${token()}` }) };
+    const reply = await fetch(url, { ...options, headers }).catch(() => {
       throw new Error("The server does not answer.");
     });
-    const body = await reply.json().catch(() => ({ detail: `The server said ${reply.status}.` }));
-    if (reply.ok) return body;
+    if (reply.ok) return reply;
+    const { detail } = await bodyOf(reply);
     const reason = token() ? "The server does not know that token." : "This server needs a token.";
-    if (reply.status !== 401 || !(await askForToken(reason))) throw new Error(body.detail);
+    if (reply.status !== 401 || !(await askForToken(reason))) {
+      throw Object.assign(new Error(detail), { status: reply.status });
+    }
   }
 }
+
+export const request = (path, params = [], method = "GET", options = {}) =>
+  send(withQuery(path, params), { method, ...options }).then(bodyOf);
+
+/** Resolves to whether the server would serve that view of a version. It reads no weights. */
+export const plans = (path, params) =>
+  request(`${path}/plan`, [...params, ["limit", 1]]).then(({ refusal }) => !refusal, () => false);
 
 export async function* pages(path, limit = 1000, params = []) {
   let after = null;
@@ -55,8 +77,10 @@ export async function* pages(path, limit = 1000, params = []) {
 }
 
 /** The last page, with the `key` lists of all pages joined. */
-export async function listing(path, key) {
+export async function listing(path, key, params = []) {
   let whole = { [key]: [] };
-  for await (const page of pages(path)) whole = { ...page, [key]: whole[key].concat(page[key]) };
+  for await (const page of pages(path, 10000, params)) {
+    whole = { ...page, [key]: whole[key].concat(page[key]) };
+  }
   return whole;
 }

@@ -1,6 +1,7 @@
 // Which tensors differ between two versions.
 
 import { request, runSegment, versionPath } from "./api.js";
+import { changes } from "./changes.js";
 import { count, facts, h, inBatches, problem, section } from "./dom.js";
 import { chooseModel, modelList, modelParams } from "./models.js";
 
@@ -22,7 +23,7 @@ export function diffForm(run, versions) {
   );
 }
 
-function differences(diff) {
+function differences(diff, moved) {
   const kinds = [["Changed", diff.changed], ["Added", diff.added], ["Removed", diff.removed]];
   const item = (name) => h("li", {}, h("code", {}, name));
   return [
@@ -30,6 +31,7 @@ function differences(diff) {
       ...kinds.map(([title, names]) => [title, count(names.length)]),
       ["Unchanged", count(diff.unchanged)],
     ]),
+    moved,
     kinds.map(([title, names]) => names.length > 0 && section(title, inBatches(h("ul"), names, item))),
   ];
 }
@@ -39,10 +41,16 @@ export async function diffPage(run, version, { diff: against, model: modelName }
   const model = chooseModel(manifest, modelName);
   // Each side's main model is compared, whatever its name, until another one is chosen.
   const params = model?.main ? [] : modelParams(manifest, model);
-  const diff = request(`${versionPath(run, version)}/diff`, [["against", against], ...params]);
+  const compare = async () => {
+    const diff = await request(`${versionPath(run, version)}/diff`, [["against", against], ...params]);
+    if (!diff.changed.length) return differences(diff);
+    const slash = against.lastIndexOf("/");
+    const older = await request(versionPath(against.slice(0, slash), against.slice(slash + 1)));
+    return differences(diff, section("What moved most", changes(manifest, older, [model])));
+  };
   return [
     h("h1", {}, `${run}/${version} against ${against}`),
     modelList(manifest, model, `#/runs/${runSegment(run)}/${version}/diff/${encodeURIComponent(against)}`),
-    await diff.then(differences, problem),
+    await compare().catch(problem),
   ];
 }

@@ -1,5 +1,7 @@
 // Building elements. Children are nodes or plain text, so no name from a file becomes markup.
 
+const BATCH = 200;
+
 function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) {
     if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
@@ -35,6 +37,21 @@ export function size(bytes) {
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
 }
 
+/** A measured number, to a few digits. */
+export function figure(value, digits = 4) {
+  if (value == null) return "–";
+  const rounded = Number(value.toPrecision(digits));
+  return rounded && (Math.abs(rounded) < 1e-3 || Math.abs(rounded) >= 1e6) ? rounded.toExponential() : `${rounded}`;
+}
+
+export function copyButton(element) {
+  const onclick = () => {
+    getSelection().selectAllChildren(element);
+    navigator.clipboard?.writeText(element.textContent);
+  };
+  return h("button", { type: "button", onclick }, "Copy");
+}
+
 export function moment(time) {
   const style = { dateStyle: "medium", timeStyle: "short" };
   return time ? h("time", { datetime: time }, new Date(time).toLocaleString([], style)) : "–";
@@ -46,17 +63,17 @@ export function facts(pairs) {
 }
 
 /** Fills `parent` a batch at a time, so a long list costs only what is looked at. */
-export function inBatches(parent, items, render, wrap = (button) => h("li", {}, button)) {
-  const BATCH = 200;
+export function inBatches(parent, items, render, wrap = (button) => h("li", {}, button), first = BATCH) {
   const show = (start) => {
-    const nodes = items.slice(start, start + BATCH).map(render);
+    const end = start ? start + BATCH : first;
+    const nodes = items.slice(start, end).map(render);
     parent.append(...nodes);
-    if (start + BATCH < items.length) {
+    if (end < items.length) {
       const onclick = () => {
         more.remove();
-        show(start + BATCH)?.querySelector("a, button, summary")?.focus();
+        show(end)?.querySelector("a, button, summary")?.focus();
       };
-      const left = count(items.length - start - BATCH);
+      const left = count(items.length - end);
       const more = wrap(h("button", { type: "button", onclick }, `Show more (${left} left)`));
       parent.append(more);
     }
@@ -67,12 +84,12 @@ export function inBatches(parent, items, render, wrap = (button) => h("li", {}, 
 }
 
 /** A column is [heading, item => content, whether it holds numbers]. */
-export function table(columns, items) {
+export function table(columns, items, firstRows) {
   const kind = (column) => ({ class: column[2] && "number" });
   const row = (item) => h("tr", {}, columns.map((column) => h("td", kind(column), column[1](item))));
   const wide = (button) => h("tr", {}, h("td", { colspan: columns.length }, button));
   const head = h("tr", {}, columns.map((column) => h("th", kind(column), column[0])));
-  return h("table", {}, h("thead", {}, head), inBatches(h("tbody"), items, row, wide));
+  return h("table", {}, h("thead", {}, head), inBatches(h("tbody"), items, row, wide, firstRows));
 }
 
 /** Returns a function that shows a promise's nodes in `element`, unless a later one came. */

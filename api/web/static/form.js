@@ -1,7 +1,10 @@
 // The form that describes a view, and the curl line that fetches it.
 
-import { listing, request, token, withQuery } from "./api.js";
-import { h, plural, quiet, showsLatest, size } from "./dom.js";
+import { curlLine, listing, plans, request, withQuery } from "./api.js";
+import { copyButton, h, plural, quiet, showsLatest, size } from "./dom.js";
+
+const CASTS = ["BF16", "F16", "F32", "F64"];
+const MOST_PROBES = 24; // Of one field. Further options are offered untried.
 
 const options = (entries) => entries.map(([value, text]) => h("option", { value }, text ?? value));
 
@@ -12,7 +15,7 @@ const BUILT_IN_MAPS = ["mindformers-to-hf", "hf-to-mindformers", "megatron-to-hf
   `builtin:${name}`,
 ]);
 
-function buildFields(layouts, nameMaps) {
+function buildFields(layouts, nameMaps, model) {
   const select = (name, label, ...entries) => h("label", {}, label, h("select", { name }, options(entries)));
   const text = (name, label, placeholder) => h("label", {}, label, h("input", { name, placeholder }));
   const number = (name, label, min, value = min) =>
@@ -20,7 +23,7 @@ function buildFields(layouts, nameMaps) {
   const stored = layouts.map(({ name }) => [name]);
   return [
     select(
-      "target", "Cut for", ["", "whole tensors"], ["layout=source", "the source layout"],
+      "target", "Cut for", ["", "whole tensors"], ...(model.ranks > 1 ? [["layout=source", "the source layout"]] : []),
       ["engine=vllm", "vLLM"], ["engine=transformers", "Transformers"],
       ...layouts.map(({ name }) => [`layout=${name}`, `layout ${name}`]),
     ),
@@ -28,12 +31,12 @@ function buildFields(layouts, nameMaps) {
     number("pp", "PP", 1),
     number("rank", "Rank", 0),
     select("format", "Format", ["safetensors"], ["ckpt"]),
-    select("dtype", "Cast to", ["", "as stored"], ["BF16"], ["F16"], ["F32"], ["F64"]),
+    select("dtype", "Cast to", ["", "as stored"], ...CASTS.map((dtype) => [dtype])),
     select(
       "pack", "Pack", ["", "one file"], ["ranks", "all ranks"],
       ["unified", "MindSpore unified"], ["hf", "Hugging Face folder"],
     ),
-    select("name_map", "Name map", ["", "none"], ...nameMaps.map(({ name }) => [name]), ...BUILT_IN_MAPS),
+    select("name_map", "Name map", ["", "none"], ...BUILT_IN_MAPS, ...nameMaps.map(({ name }) => [name])),
     text("include", "Include", "*.weight"),
     text("exclude", "Exclude", "adam_* moments.*"),
     text("config", "Config from", "run/version"),
@@ -43,15 +46,38 @@ function buildFields(layouts, nameMaps) {
   ];
 }
 
-/** Hides the fields that mean nothing for the chosen view, and reads the others. */
-function readView(form, modelParams) {
+/** Each option that suits only some models, with the parameters of a view that would use it. */
+function doubtfulOptions(form) {
+  const given = (name) => [...form.elements[name].options].filter(({ value }) => value).slice(0, MOST_PROBES);
+  const mapped = [["name_map", form.elements.name_map.value]];
+  const cut = ([kind, target]) => [[kind, target], ["tp", kind === "engine" ? 1 : null], ["rank", 0]];
+  return [
+    ...given("target").map((option) => [option, [...mapped, ...cut(option.value.split("="))]]),
+    ...given("pack").filter(({ value }) => value === "hf").map((option) => [option, [...mapped, ["pack", "hf"]]]),
+    ...given("name_map").map((option) => [option, [["name_map", option.value]]]),
+  ];
+}
+
+function offer(option, offered) {
+  option.hidden = option.disabled = !offered && !option.selected;
+}
+
+/** Hides the fields that mean nothing for the model or the chosen view, and reads the others. */
+function readView(form, modelParams, model) {
   const field = (name) => form.elements[name];
-  const pack = field("pack").value;
-  const merged = pack === "unified" || pack === "hf";
+  const hasChoice = (name) => [...field(name).options].some((option) => option.value && !option.hidden);
+  const merged = ["unified", "hf"].includes(field("pack").value);
   const [kind, target] = merged ? [] : field("target").value.split("=");
+  const all = field("pack").querySelector("[value=ranks]");
+  if (!kind) all.selected = false;
+  offer(all, kind);
+  const pack = field("pack").value;
   const applies = {
-    target: !merged, format: !merged, rank: Boolean(kind) && !pack,
-    tp: kind === "engine", pp: kind === "engine", config: kind === "engine" || pack === "hf",
+    target: !merged && hasChoice("target"), format: !merged, rank: Boolean(kind) && !pack,
+    tp: kind === "engine", pp: kind === "engine", name_map: hasChoice("name_map"),
+    config: kind === "engine" || pack === "hf" || model.folder == null,
+    dtype: CASTS.some((dtype) => model.dtypes[dtype]), from: model.ranks > 1,
+    replicas: Boolean(model.copies_differ || field("from").value), crc: !merged && field("format").value === "ckpt",
   };
   for (const [name, shown] of Object.entries(applies)) field(name).parentNode.hidden = !shown;
   const value = (name) => (applies[name] === false ? "" : field(name).value.trim());
@@ -66,16 +92,14 @@ function readView(form, modelParams) {
   };
 }
 
-function curlLine(path, view) {
+function viewUrl(path, view) {
   const params = [...view.params, ...view.filters];
-  const url = view.pack
+  return view.pack
     ? withQuery(`${path}/weights.tar`, [["pack", view.pack], ["format", view.format], ...params])
     : withQuery(`${path}/weights.${view.format}`, [...params, ["rank", view.rank]]);
-  const access = token() ? ` -H "Authorization: Bearer $CKPTD_TOKEN"` : "";
-  return `curl -f -OJ${access} '${new URL(url, location.href)}'`;
 }
 
-async function summary(path, view) {
+async function describe(path, view) {
   if (view.pack) return [];
   const params = [...view.params, ...view.filters, ["rank", view.rank], ["format", view.format]];
   const plan = await request(`${path}/plan`, [...params, ["limit", 1]]);
@@ -84,28 +108,46 @@ async function summary(path, view) {
   return quiet(`${plan.file_name}: ${size(plan.bytes)}, ${plural(plan.tensor_count, "tensor")}${dropped}`);
 }
 
-export async function viewForm(path, modelParams, onChange) {
+/** `model` is its summary. */
+export async function viewForm(path, modelParams, model, onChange) {
   const [{ layouts }, { name_maps: nameMaps }] = await Promise.all([
     listing("v1/layouts", "layouts"),
     listing("v1/name-maps", "name_maps"),
   ]);
   const onsubmit = (event) => event.preventDefault();
-  const form = h("form", { class: "fields", onsubmit }, buildFields(distinct(layouts), distinct(nameMaps)));
+  const form = h("form", { class: "fields", onsubmit }, buildFields(distinct(layouts), distinct(nameMaps), model));
   const line = h("pre", { id: "curl" });
   const outcome = h("span", { id: "outcome", role: "status" });
   const show = showsLatest(outcome);
 
-  const copy = () => {
-    getSelection().selectAllChildren(line);
-    navigator.clipboard?.writeText(line.textContent);
-  };
   const update = () => {
-    const view = readView(form, modelParams);
-    line.textContent = curlLine(path, view);
-    show(summary(path, view));
+    const view = readView(form, modelParams, model);
+    line.textContent = curlLine(viewUrl(path, view));
+    show(describe(path, view));
     onChange(view);
   };
-  form.addEventListener("change", update);
+
+  // The server knows what suits a model, so it is asked, one plan at a time.
+  let round = 0;
+  const probe = async () => {
+    const own = ++round;
+    const reading = ["config", "from"].map((name) => [name, form.elements[name].value.trim()]);
+    form.setAttribute("aria-busy", true);
+    for (const [option, params] of doubtfulOptions(form)) {
+      const suits = await plans(path, [...modelParams, ...reading, ["replicas", "first"], ...params]);
+      if (own !== round || !form.isConnected) return;
+      offer(option, suits);
+      readView(form, modelParams, model);
+    }
+    form.removeAttribute("aria-busy");
+  };
+
+  form.addEventListener("change", ({ target }) => {
+    update();
+    if (["config", "from", "name_map"].includes(target.name)) probe();
+  });
+  for (const [option] of doubtfulOptions(form)) offer(option, false);
   update();
-  return [form, line, h("button", { type: "button", onclick: copy }, "Copy"), " ", outcome];
+  probe();
+  return [form, line, copyButton(line), " ", outcome];
 }

@@ -1,8 +1,7 @@
-// The list of runs, and a run's list of versions.
+// The list of runs, and links to runs and versions.
 
-import { listing, runPath, runSegment } from "./api.js";
-import { diffForm } from "./diff.js";
-import { count, h, moment, quiet, section, size, table } from "./dom.js";
+import { listing, runSegment } from "./api.js";
+import { count, h, moment, put, size, table } from "./dom.js";
 
 export const runLink = (run) => h("a", { href: `#/runs/${runSegment(run)}` }, run);
 
@@ -11,10 +10,22 @@ export function versionLink(run, name, attempt) {
   return h("a", { href }, name);
 }
 
-const SPACE = [
+export const SPACE = [
   ["Size", (item) => size(item.bytes), true],
   ["Deleting frees", (item) => size(item.exclusive_bytes), true],
 ];
+
+function searchable(columns, runs) {
+  const found = h("div");
+  const oninput = () => {
+    const words = search.value.toLowerCase().split(" ");
+    const matches = runs.filter(({ name }) => words.every((word) => name.toLowerCase().includes(word)));
+    put(found, matches.length ? table(columns, matches) : h("p", { role: "status" }, "No run has such a name."));
+  };
+  const search = h("input", { type: "search", "aria-label": "Find runs", placeholder: "Find", oninput });
+  oninput();
+  return [search, found];
+}
 
 export async function runsPage() {
   const { runs } = await listing("v1/checkpoints", "runs");
@@ -26,28 +37,5 @@ export async function runsPage() {
     ...SPACE,
   ];
   const empty = ["Nothing is stored yet. Upload a checkpoint:", h("pre", {}, first)];
-  return [h("h1", {}, "Runs"), h("section", {}, runs.length ? table(columns, runs) : empty)];
-}
-
-export async function runPage(run) {
-  const { versions, tags } = await listing(runPath(run), "versions");
-  const committed = versions.filter((version) => version.id);
-  const name = (version) => [
-    versionLink(run, version.name, version.id ? null : version.attempt),
-    version === committed[0] && h("span", { class: "tag" }, "latest"),
-    Object.entries(tags)
-      .filter(([, target]) => version.id && target === version.name)
-      .map(([tag]) => h("span", { class: "tag" }, tag)),
-  ];
-  const columns = [
-    ["Version", name],
-    ["Committed", (version) => (version.id ? moment(version.committed_at) : quiet("still open"))],
-    ["Tensors", (version) => (version.id ? count(version.tensor_count) : "–"), true],
-    ...SPACE,
-  ];
-  return [
-    h("h1", {}, run),
-    h("section", {}, table(columns, versions)),
-    committed.length > 1 && section("Compare two versions", diffForm(run, committed)),
-  ];
+  return [h("h1", {}, "Runs"), h("section", {}, runs.length ? searchable(columns, runs) : empty)];
 }

@@ -4,7 +4,8 @@
 import { askForToken } from "./api.js";
 import { diffPage } from "./diff.js";
 import { showsLatest } from "./dom.js";
-import { runPage, runsPage } from "./lists.js";
+import { runsPage } from "./lists.js";
+import { runPage } from "./run.js";
 import { upkeepPage } from "./upkeep.js";
 import { versionPage } from "./version.js";
 

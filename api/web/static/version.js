@@ -1,11 +1,15 @@
-// One version: its facts, warnings, models, tensors, views and files.
+// One version: its facts, tags, warnings, models, tensors, views and files.
 
 import { request, runSegment, versionPath } from "./api.js";
 import { cutPictures } from "./cut.js";
-import { count, facts, h, moment, section, showsLatest, size, table } from "./dom.js";
+import { count, facts, figure, h, moment, section, showsLatest, size, table } from "./dom.js";
+import { fileLists } from "./files.js";
 import { viewForm } from "./form.js";
 import { runLink } from "./lists.js";
+import { loadingTabs } from "./loading.js";
 import { chooseModel, modelList, modelParams } from "./models.js";
+import { loadSummary, summaryFacts } from "./summary.js";
+import { tagControls } from "./tags.js";
 import { tensorTree } from "./tree.js";
 
 const HEADLINES = {
@@ -29,18 +33,7 @@ function entries(title, object) {
   return Object.keys(object).length > 0 && section(title, table(columns, Object.entries(object)));
 }
 
-function files({ files: whole, uploads }) {
-  const path = ["Path", (file) => h("code", {}, file.path)];
-  const bytes = ["Size", (file) => size(file.bytes), true];
-  const received = ["Received", (file) => size(file.received), true];
-  const more = [["Format", (file) => file.format], ["Rank", (file) => file.rank ?? "–", true]];
-  return [
-    uploads.length > 0 && section("Unfinished uploads", table([path, received, bytes], uploads)),
-    section("Files", table([path, ...more, bytes], whole)),
-  ];
-}
-
-async function explorer(manifest, model) {
+async function explorer(manifest, model, summary) {
   const params = modelParams(manifest, model);
   const path = versionPath(manifest.run, manifest.id);
   const title = params.length ? `Tensors of ${model.name}` : "Tensors";
@@ -51,7 +44,7 @@ async function explorer(manifest, model) {
     chosen[key] = value;
     if (chosen.tensor && chosen.view) show(cutPictures(path, chosen.tensor, chosen.view));
   };
-  const form = await viewForm(path, params, choose("view"));
+  const form = await viewForm(path, params, summary, choose("view"));
   return h(
     "div",
     { class: "columns" },
@@ -63,20 +56,27 @@ async function explorer(manifest, model) {
 export async function versionPage(run, version, { attempt, model: modelName }) {
   const manifest = await request(versionPath(run, version), [["attempt", attempt]]);
   const model = chooseModel(manifest, modelName);
+  const [summary, tags] = await Promise.all([model && loadSummary(manifest, model), manifest.id && tagControls(manifest)]);
+  const scores = Object.entries(manifest.scores).map(([name, value]) => [name, figure(value, 6)]);
+  const loading = manifest.id && h("section", {}, h("h2", {}, "Load it"));
+  if (loading) showsLatest(loading)(loadingTabs(manifest, model, summary));
   return [
-    h("h1", {}, runLink(run), ` / ${manifest.version}`),
+    h("div", { class: "heading" }, h("h1", {}, runLink(run), ` / ${manifest.version}`), tags?.badges, tags?.form),
     facts([
-      ["Committed", manifest.id ? moment(manifest.committed_at) : "not yet"],
-      ["Size", size(manifest.bytes)],
+      ...(summary ? summaryFacts(summary) : []),
       ["Tensors", manifest.id ? count(model?.tensor_count ?? 0) : "–"],
       ["Files", count(manifest.files.length)],
+      ["Size", size(manifest.bytes)],
+      ["Committed", manifest.id ? moment(manifest.committed_at) : "not yet"],
       ["Id", h("code", {}, manifest.id ?? "–")],
     ]),
+    scores.length > 0 && facts(scores),
     manifest.warnings.map(warning),
     modelList(manifest, model, `#/runs/${runSegment(run)}/${version}`),
-    model?.tensor_count > 0 && (await explorer(manifest, model)),
+    loading,
+    model?.tensor_count > 0 && (await explorer(manifest, model, summary)),
     entries("Values", manifest.values),
     entries("Metadata", manifest.metadata),
-    files(manifest),
+    fileLists(manifest),
   ];
 }

@@ -1,0 +1,72 @@
+// The tensors that moved most between two versions. Stored statistics give the least that each
+// moved; the exact size reads both versions, so for large ones it waits to be asked for.
+
+import { listing, request, versionPath } from "./api.js";
+import { count, figure, h, plural, quiet, showsLatest, size, table } from "./dom.js";
+
+const READ_UNASKED = 2 ** 28; // Bytes of one version.
+const FIRST_ROWS = 10;
+
+const byName = (items) => new Map(items.map((item) => [item.name, item]));
+
+async function modelRows(newer, older, model, exact) {
+  const path = (manifest) => versionPath(manifest.run, manifest.id);
+  // Each side's main model is compared, whatever its name.
+  const params = [["model", model.main ? null : model.name], ["replicas", "first"]];
+  const [now, before, diff] = await Promise.all([
+    listing(`${path(newer)}/stats`, "tensors", params),
+    listing(`${path(older)}/stats`, "tensors", params),
+    exact && request(`${path(newer)}/diff`, [...params, ["against", `${older.run}/${older.id}`], ["stats", true]]),
+  ]);
+  const [earlier, changes] = [byName(before.tensors), byName(diff ? diff.changes : [])];
+  return now.tensors.map((tensor) => {
+    const old = earlier.get(tensor.name);
+    const moved = exact ? changes.get(tensor.name)?.norm : old && Math.abs(tensor.norm - old.norm);
+    const spoilt = tensor.nan > (old?.nan ?? 0) || tensor.inf > (old?.inf ?? 0);
+    return { ...tensor, model: model.name, before: old?.norm, moved, spoilt };
+  });
+}
+
+function ranking(rows, exact, namesModels) {
+  const moved = rows.filter((row) => row.moved || row.spoilt);
+  moved.sort((a, b) => b.spoilt - a.spoilt || (b.moved ?? 0) - (a.moved ?? 0));
+  const flaw = (number, what) => number > 0 && h("span", { class: "tag bad" }, `${count(number)} ${what}`);
+  const name = (row) => [
+    namesModels && quiet(`${row.model} `), h("code", {}, row.name), flaw(row.nan, "NaN"), flaw(row.inf, "infinite"),
+  ];
+  const columns = [
+    ["Tensor", name],
+    [exact ? "Size of change" : "Size of change, at least", (row) => figure(row.moved), true],
+    ["Of its norm", (row) => (row.before && row.moved ? `${figure((100 * row.moved) / row.before, 3)}%` : "–"), true],
+    ["Norm before", (row) => figure(row.before), true],
+    ["Norm now", (row) => figure(row.norm), true],
+  ];
+  const none = exact ? "No floating-point tensor moved." : "No tensor's norm moved.";
+  return moved.length ? table(columns, moved, FIRST_ROWS) : h("p", {}, none);
+}
+
+/** `newer` and `older` are manifests, and `models` are some of the newer one's. */
+export function changes(newer, older, models) {
+  const element = h("div", { id: "changes" }, quiet("Measuring…"));
+  const show = showsLatest(element);
+  const shared = models.filter(({ main, name }) => main || older.models.some((other) => other.name === name));
+
+  async function measure(exact) {
+    if (!shared.length) return h("p", {}, `Of ${plural(models.length, "model")}, the earlier version has none.`);
+    const rows = [];
+    for (const model of shared) rows.push(await modelRows(newer, older, model, exact));
+    const onclick = ({ currentTarget }) => {
+      currentTarget.disabled = true;
+      currentTarget.textContent = "Measuring…";
+      show(measure(true));
+    };
+    const label = `Measure exactly, which reads up to ${size(newer.bytes + older.bytes)}`;
+    return [
+      ranking(rows.flat(), exact, shared.length > 1),
+      !exact && h("p", {}, h("button", { type: "button", onclick }, label)),
+    ];
+  }
+
+  show(measure(newer.bytes <= READ_UNASKED));
+  return element;
+}

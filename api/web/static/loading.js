@@ -1,0 +1,78 @@
+// Ready lines that load a model, for each tool that can.
+
+import { curlLine, plans, token, versionPath, withQuery } from "./api.js";
+import { copyButton, h, put } from "./dom.js";
+import { modelParams } from "./models.js";
+import { architectureOf, folderOf } from "./summary.js";
+
+const text = JSON.stringify; // Also a string of Python's.
+
+/** The hub serves the main model, and any other that is alone in a folder with its config. */
+function isOnHub({ models }, model, { config, folder, encrypted }) {
+  const neighbours = models.filter(({ files }) => folderOf(files[0]) === folder);
+  return typeof config.model_type === "string" && !encrypted && (model.main || (folder && neighbours.length === 1));
+}
+
+function vllmLines({ run, version }, server) {
+  return [
+    `export CKPTD_URL='${server}' HF_ENDPOINT='${server}/hub'${token() ? " HF_TOKEN=$CKPTD_TOKEN" : ""}`,
+    `vllm serve ${run} --revision ${version} --load-format ckptd`,
+  ];
+}
+
+function transformersLines({ run, version }, server, model, { config, folder }) {
+  const stated = config.architectures?.[0];
+  // The name comes from an uploaded file, so it becomes code only if it is a plain class name.
+  const name = /^[A-Z]\w*$/.test(stated) && !config.auto_map ? stated : "AutoModel";
+  const subfolder = !model.main && `subfolder=${text(folder.slice(0, -1))}`;
+  const options = [text(run), `revision=${text(version)}`, subfolder, token() && 'token=os.environ["CKPTD_TOKEN"]'];
+  return [
+    "import os",
+    `os.environ["HF_ENDPOINT"] = ${text(`${server}/hub`)}`,
+    `from transformers import ${name}`,
+    `model = ${name}.from_pretrained(${options.filter(Boolean).join(", ")})`,
+  ];
+}
+
+function mindsporeLines({ run, version }, server, params) {
+  const options = params.map(([name, value]) => `, ${name}=${text(value)}`).join("");
+  return [
+    "import ckptd, mindspore",
+    `ckptd.Client(${text(server)}).download(${text(`${run}/${version}`)}, "model.ckpt"${options})`,
+    'parameters = mindspore.load_checkpoint("model.ckpt")',
+  ];
+}
+
+/** Resolves to a list of [tool, lines]. */
+async function readyLines(manifest, model, summary) {
+  const server = new URL(".", location.href).href.slice(0, -1);
+  const [named, pinned] = [manifest.version, manifest.id].map((version) => versionPath(manifest.run, version));
+  const files = ["curl", [curlLine(`${named}/files.tar`)]];
+  if (!model?.tensor_count || summary.encrypted) return [files];
+  const params = modelParams(manifest, model);
+  const [hub, ckpt, safetensors] = await Promise.all([
+    isOnHub(manifest, model, summary) && plans(pinned, [...params, ["pack", "hf"]]),
+    plans(pinned, [...params, ["format", "ckpt"]]),
+    plans(pinned, params),
+  ]);
+  const generates = /(ForCausalLM|LMHeadModel|ForConditionalGeneration)$/.test(architectureOf(summary.config));
+  return [
+    hub && model.main && generates && ["vLLM", vllmLines(manifest, server)],
+    hub && ["Transformers", transformersLines(manifest, server, model, summary)],
+    ckpt && ["MindSpore", mindsporeLines(manifest, server, params)],
+    safetensors ? ["curl", [curlLine(withQuery(`${named}/weights.safetensors`, params))]] : files,
+  ].filter(Boolean);
+}
+
+export async function loadingTabs(manifest, model, summary) {
+  const lines = h("pre", { id: "lines" });
+  const tabs = (await readyLines(manifest, model, summary)).map(([tool, own]) => {
+    const onclick = ({ currentTarget }) => {
+      for (const tab of tabs) tab.setAttribute("aria-pressed", tab === currentTarget);
+      put(lines, own.join("\n"));
+    };
+    return h("button", { type: "button", onclick }, tool);
+  });
+  tabs[0].click();
+  return [h("div", { class: "heading" }, h("h2", {}, "Load it"), h("div", { class: "tabs" }, tabs), copyButton(lines)), lines];
+}

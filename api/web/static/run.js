@@ -1,0 +1,126 @@
+// One run: the chart of its history, and the list of its versions.
+
+import { listing, pages, request, runPath, runSegment, versionPath } from "./api.js";
+import { changes } from "./changes.js";
+import { chart } from "./chart.js";
+import { diffForm } from "./diff.js";
+import { count, figure, h, moment, problem, put, quiet, section, showsLatest, table } from "./dom.js";
+import { SPACE, versionLink } from "./lists.js";
+import { tagBadges } from "./tags.js";
+
+const PAGE_SIZE = 100;
+const SCORE_COLUMNS = 3;
+
+const scoreOf = (version, name) => (Object.hasOwn(version.scores, name) ? version.scores[name] : null);
+const nanBadge = (nan) => nan > 0 && h("span", { class: "tag bad" }, `${count(nan)} NaN`);
+
+/** The score that retention goes by comes first, and then losses. */
+function scoreNames(history, policy) {
+  const names = [...new Set(history.flatMap(({ scores }) => Object.keys(scores)))].sort();
+  const rank = (name) => (name === policy?.keep_best?.score ? 0 : /loss/i.test(name) ? 1 : 2);
+  return names.sort((a, b) => rank(a) - rank(b));
+}
+
+async function movedMost(run, version, previous) {
+  if (!previous) return section("What moved most", `No earlier weights can be compared with ${version.name}.`);
+  const [newer, older] = await Promise.all([version, previous].map(({ id }) => request(versionPath(run, id))));
+  const main = newer.models.filter((model) => model.main);
+  const title = ["What moved most from ", versionLink(run, previous.name), " to ", versionLink(run, version.name)];
+  return section(title, changes(newer, older, main.length ? main : newer.models));
+}
+
+function historyChart(run, history, byName, names) {
+  const [drawing, moved] = [h("div"), h("div")];
+  const show = showsLatest(moved);
+  const onchange = () => draw();
+  const score = h("select", { name: "score", onchange }, names.map((name) => h("option", { value: name }, name)));
+  const pending = history.filter((version) => version.pending).length;
+  const absent = pending ? "not measured yet" : "nothing to show";
+
+  const onChoose = (version) =>
+    show(movedMost(run, version, byName.get(version.previous))).then(() => moved.scrollIntoView({ block: "nearest" }));
+
+  function draw() {
+    const series = [
+      ...(names.length ? [{ title: score.value, value: (version) => scoreOf(version, score.value) }] : []),
+      { title: "Weight norm", value: ({ norm }) => norm, absent },
+      { title: "Size of change, at least", value: ({ least_change: change }) => change, absent },
+    ];
+    const describe = (version) => [
+      h("strong", {}, version.name),
+      series.map(({ title, value }) => h("span", {}, quiet(`${title} `), figure(value(version)))),
+      nanBadge(version.nan),
+    ];
+    put(drawing, chart(history, series, { describe, onChoose }));
+  }
+
+  draw();
+  const late = pending > 0 && ` The statistics of ${count(pending)} are still to come.`;
+  const top = h(
+    "div",
+    { class: "heading" },
+    h("h2", {}, "History"),
+    h("span", { class: "quiet" }, "Click a version to list the tensors that moved most.", late),
+    names.length > 1 && h("label", {}, "Score ", score),
+  );
+  return [h("section", {}, top, drawing), moved];
+}
+
+/** The space that a version takes is dear to work out, so the list is fetched as it is looked at. */
+function versionList(run, first, more, { byName, names, latest }) {
+  const name = (version) => [
+    versionLink(run, version.name, version.id ? null : version.attempt),
+    version.id && [
+      version.id === latest?.id && h("span", { class: "tag" }, "latest"),
+      tagBadges(first.tags, version.name),
+      nanBadge(byName.get(version.name)?.nan),
+    ],
+  ];
+  const reasons = ({ kept_because: codes = [] }) => quiet(codes.join(", ").replaceAll("_", " "));
+  const columns = [
+    ["Version", name],
+    ["Committed", (version) => (version.id ? moment(version.committed_at) : quiet("still open"))],
+    ...names.slice(0, SCORE_COLUMNS).map((score) => [score, (version) => figure(scoreOf(version, score)), true]),
+    ...(first.versions[0].kept_because ? [["Kept because", reasons]] : []),
+    ["Tensors", (version) => (version.id ? count(version.tensor_count) : "–"), true],
+    ...SPACE,
+  ];
+  const list = table(columns, first.versions);
+  const onclick = async () => {
+    button.disabled = true;
+    try {
+      const { value: page } = await more.next();
+      list.tBodies[0].append(...table(columns, page.versions).tBodies[0].rows);
+      button.hidden = page.next == null;
+      button.disabled = false;
+    } catch (error) {
+      button.replaceWith(problem(error));
+    }
+  };
+  const button = h("button", { type: "button", onclick }, "Show older versions");
+  return section("Versions", list, first.next != null && h("p", {}, button));
+}
+
+/** A run need have no commit, and no policy. */
+function unlessAbsent(error) {
+  if (error.status !== 404) throw error;
+}
+
+export async function runPage(run) {
+  const more = pages(runPath(run), PAGE_SIZE);
+  const [{ value: first }, found, latest] = await Promise.all([
+    more.next(),
+    listing(`v1/history/${runSegment(run)}`, "versions").catch(unlessAbsent),
+    request(versionPath(run, "latest")).catch(unlessAbsent),
+  ]);
+  const policy = first.versions[0].kept_because && (await request(`v1/retention/${runSegment(run)}`).catch(unlessAbsent));
+  const history = found?.versions ?? [];
+  const byName = new Map(history.map((version) => [version.name, version]));
+  const names = scoreNames(history, policy);
+  return [
+    h("h1", {}, run),
+    history.length > 1 && historyChart(run, history, byName, names),
+    versionList(run, first, more, { byName, names, latest }),
+    history.length > 1 && section("Compare two versions", diffForm(run, history.toReversed())),
+  ];
+}

@@ -1,0 +1,132 @@
+"""The web page's list of runs, and a run's chart."""
+
+import numpy as np
+import pytest
+from selenium import webdriver
+from selenium.webdriver.common.keys import Keys
+
+from support import st, tar
+from support.server import wait_until
+
+MARKUP = "<b>acc</b>"
+
+
+def save(server, step, **values):
+    tensors = {"calm": [3, 4], "spiky": [1, 0], "turning": [0, 2]} | values
+    server.put(f"r/s{step}", st.dumps({name: np.array(v, "f4") for name, v in tensors.items()}))
+
+
+def open_run(browser, server):
+    def measured():
+        return not any(v["pending"] for v in server.get("/v1/history/r").json()["versions"])
+
+    wait_until(measured)
+    browser.open(server, "runs/r")
+    browser.find(".chart")
+
+
+def click_chart(browser, share):
+    drawing = browser.all(".chart svg")[-1]
+    offset = round(drawing.size["width"] * (share - 0.5))
+    pointer = webdriver.ActionChains(browser.driver)
+    pointer.move_to_element_with_offset(drawing, offset, 0).click().perform()
+
+
+def moved(browser):
+    browser.find("#changes table")
+    return browser.texts("#changes td")
+
+
+def path_of(browser, selector):
+    return browser.all(selector)[0].get_attribute("d")
+
+
+@pytest.fixture
+def run(server):
+    save(server, 0)
+    save(server, 1)
+    save(server, 2, spiky=[9, 0], turning=[2, 0])
+    save(server, 3, spiky=[90, 0], turning=[2, np.nan])
+    for step, loss in enumerate((3, 1, 2)):
+        server.put(f"r/s{step}/scores", json={"loss": loss, MARKUP: step})
+    return server
+
+
+def test_the_chart_draws_scores_norms_changes_and_nans(browser, run):
+    open_run(browser, run)
+    assert browser.texts(".chart figcaption") == ["loss", "Weight norm", "Size of change, at least"]
+    assert browser.texts(".ticks span") == ["3", "1", "90.16", "5.477", "81", "0"]
+    assert path_of(browser, ".line") == "M0.5 8.00L1.5 92.00L2.5 50.00"
+    assert path_of(browser, "path.nan") == "M3.5 0V100"
+    assert "1 NaN" in browser.find("tr", "s3").text
+    browser.choose("score", MARKUP)
+    assert path_of(browser, ".line") == "M0.5 92.00L1.5 50.00L2.5 8.00"
+    assert MARKUP in browser.texts("th") and not browser.all("main b")
+
+
+def test_one_click_on_a_spike_lists_what_moved_most(browser, run):
+    open_run(browser, run)
+    click_chart(browser, 2.5 / 4)
+    browser.find("h2", "from s1 to s2")
+    assert moved(browser) == ["spiky", "8", "800%", "1", "9", "turning", "2.828", "141%", "2", "2"]
+    browser.snapshot("run")
+    browser.use_scheme("dark")
+    browser.snapshot("run-dark")
+    browser.press(Keys.ARROW_RIGHT, Keys.ENTER)
+    browser.find("h2", "from s2 to s3")
+    assert moved(browser)[::5] == ["turning1 NaN", "spiky"]
+
+
+def test_large_versions_are_read_only_on_request(browser, server):
+    def asked_for_a_diff():
+        script = "return performance.getEntriesByType('resource').map(entry => entry.name)"
+        return any("/diff?" in url for url in browser.driver.execute_script(script))
+
+    save(server, 0)
+    save(server, 1, spiky=[9, 0], turning=[2, 0])
+    weights = server.get("r/s1/weights.safetensors").content
+    server.put("r/s1/files/ballast?attempt=big", bytes(1 << 28))
+    server.put("r/s1/files/model.safetensors?attempt=big", weights)
+    server.post("r/s1/commit?attempt=big&replace=true")
+    open_run(browser, server)
+    click_chart(browser, 0.75)
+    assert moved(browser)[::5] == ["spiky"] and not asked_for_a_diff()
+    browser.find("button", "Measure exactly").click()
+    browser.find("#changes td", "turning")
+    assert asked_for_a_diff()
+
+
+def test_a_spike_is_easy_to_hit_in_a_long_run_that_makes_few_elements(browser, server):
+    for step in range(600):
+        save(server, step, spiky=[50 if step >= 400 else 1, 0])
+    open_run(browser, server)
+    assert len(browser.all(".chart *")) < 50 and len(browser.all("tbody tr")) == 100
+    click_chart(browser, 399.5 / 600)
+    browser.find("h2", "from s399 to s400")
+    browser.find("button", "Show older").click()
+    browser.until(lambda: "s400" in browser.texts("td a"))
+
+
+def test_runs_without_weights_or_commits_and_with_a_policy(browser, server):
+    server.put("r/open/files/config.json", b"{}")
+    browser.open(server, "runs/r")
+    browser.find("td", "still open")
+    server.put("/v1/retention/r", json={"keep_last": 5})
+    for name in "ab":
+        server.put(f"r/{name}", tar.dumps({"config.json": b"{}"}))
+    browser.open(server)
+    browser.find("h1", "Runs")
+    open_run(browser, server)
+    browser.find("td", "keep last")
+    click_chart(browser, 0.75)
+    browser.find("section", "No earlier weights")
+
+
+def test_runs_are_searched(browser, server):
+    for name in ("team~llama-7b", "team~qwen", "llama-old"):
+        server.put(f"{name}/v", tar.dumps({"config.json": b"{}"}))
+    browser.open(server)
+    browser.find("input[type=search]").send_keys("LLAMA team")
+    assert browser.texts("td a") == ["team/llama-7b"]
+    browser.press("x")
+    browser.find("[role=status]", "No run")
