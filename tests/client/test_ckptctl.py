@@ -10,7 +10,7 @@ import pytest
 
 from ckptd.cli import main
 from support import ckpt, st
-from support.server import ROOT
+from support.server import ROOT, wait_until
 from support.tensors import assert_identical, patterned, patterned_model
 
 MODEL = patterned_model({"embed": (12, 6), "evil\x1b[2J": (6,)})
@@ -57,6 +57,27 @@ def test_scores_and_retention(ctl, server):
     assert 'score="loss", mode="min", count=2' in ctl("retention r").out
     ctl("retention r -d")
     server.get("/v1/retention/r", 404)
+
+
+def test_statistics_of_a_run_a_version_and_a_change(ctl, server):
+    def rows(line):
+        return [row.split() for row in ctl(line).out.splitlines()]
+
+    for name, a, b in (("v1", [3, 4], [0, 0]), ("v2", [3, 5], [6, 8]), ("v3", [3, np.nan], [0, 4])):
+        server.put(f"t~r/{name}", st.dumps({"a": np.array(a, "f4"), "b": np.array(b, "f4")}))
+    ctl("score t/r/v1 loss=2.5")
+    wait_until(lambda: "pending" not in ctl("stats t~r").out)
+    history = rows("stats --run t/r")
+    assert history[0][:2] == ["VERSION", "loss"] and history[1] == ["v1", "2.5", "5", "-", "0", "0"]
+    assert history[3][:3] == ["v3", "-", "5"] and history[3][4] == "1"
+
+    version = rows("stats t/r/v3")
+    assert ["parameters", "4"] in version and ["nan", "1"] in version
+    assert version[-2:] == [["a", "3", "3", "1", "0"], ["b", "4", "4", "0", "0"]]
+    assert json.loads(ctl("stats t/r/v3 --include b --json").out)["nan"] == 0
+    changes = rows("diff t/r/v2 t/r/v1 --stats")
+    assert changes[1:3] == [["b", "10", "8", "2"], ["a", "1", "1", "1"]]
+    ctl("diff t/r/v2 t/r/v1 --stats --exit-code", 4)
 
 
 def test_a_guarded_promotion(ctl, server):

@@ -33,6 +33,14 @@ def _add_model(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--model", metavar="NAME", help="one of the models that `show` lists")
 
 
+def _add_report(parser: argparse.ArgumentParser) -> None:
+    _add_model(parser)
+    add = parser.add_argument
+    add("--include", action="append", metavar="GLOB", help="only these tensors")
+    add("--exclude", action="append", metavar="GLOB", help="not these tensors")
+    add("--replicas", action="append", metavar="first", help="where copies differ, take the first")
+
+
 def _add_view(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("view options")
     _add_model(group)
@@ -119,9 +127,15 @@ def build_parser() -> argparse.ArgumentParser:
     sub.add_argument("--tensors", action="store_true", help="list tensors instead of files")
     _add_model(sub)
     _add_view(command("plan", "say what a view would hold", "RUN/VERSION"))
+    sub = command("stats", "list a run's scores and norms, or a version's", "RUN[/VERSION]")
+    sub.add_argument("--run", action="store_true", help="the name is a run's: stats --run team/RUN")
+    _add_report(sub)
     sub = command("diff", "name the tensors that differ from another version's", "RUN/VERSION")
     sub.add_argument("against", metavar="RUN/OLDER")
-    _add_model(sub)
+    _add_report(sub)
+    sub.add_argument(
+        "--stats", action="store_const", const=True, help="measure each change, which reads both"
+    )
     sub.add_argument("--exit-code", action="store_true", help="exit with 4 if any differ")
     sub = command("tag", "name and protect a version", "RUN/VERSION")
     sub.add_argument("tag", metavar="TAG")

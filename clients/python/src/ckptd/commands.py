@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from ckptd import folders, names
+from ckptd import folders, names, stats_output
 from ckptd.client import Client, Json
 from ckptd.errors import Error, ServerError
 from ckptd.output import brief, moment, plain, progress_bar, size, table, warn
@@ -19,6 +19,7 @@ VIEW_OPTIONS = (
     *("model", "layout", "rank", "engine", "tp", "pp", "config", "from_", "name_map", "dtype"),
     *("include", "exclude", "replicas", "format", "crc", "pack", "switches"),
 )
+REPORT_OPTIONS = ("model", "include", "exclude", "replicas")
 COMMIT_OPTIONS = (
     *("layout", "ranks", "allow_missing", "allow"),
     *("files", "attempt", "replace", "ignore_crc"),
@@ -152,11 +153,31 @@ def plan(client: Client, args: Namespace) -> Result:
     return found, lambda: table(rows)
 
 
+def stats(client: Client, args: Namespace) -> Result:
+    if args.run or "/" not in args.reference.strip("/"):
+        if _given(args, REPORT_OPTIONS):
+            raise Error("a run's history takes no options; name a version, as in RUN/latest")
+        versions = client.history(args.reference)
+        return versions, lambda: stats_output.describe_history(versions)
+    pinned = client.pin(args.reference)
+    found = client.summary(pinned, model=args.model)
+    found |= client.stats(pinned, **_given(args, REPORT_OPTIONS))
+    return found, lambda: stats_output.describe_stats(found)
+
+
 def diff(client: Client, args: Namespace) -> Result:
-    found = client.diff(args.reference, args.against, model=args.model)
+    found = client.diff(args.reference, args.against, **_given(args, (*REPORT_OPTIONS, "stats")))
     rows = [(kind, name) for kind in ("added", "removed", "changed") for name in found[kind]]
     args.differs = bool(rows)
-    return found, lambda: table([*rows, ("unchanged", f"{found['unchanged']} tensors")])
+    measured = {change["name"] for change in found.get("changes", [])}
+
+    def describe() -> None:
+        if measured:
+            stats_output.describe_changes(found["changes"])
+        others = [(kind, name) for kind, name in rows if name not in measured]
+        table([*others, ("unchanged", f"{found['unchanged']} tensors")])
+
+    return found, describe
 
 
 def tag(client: Client, args: Namespace) -> Result:
