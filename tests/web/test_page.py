@@ -160,6 +160,19 @@ def test_only_what_applies_is_offered(browser, llama):
     assert "vLLM" in offered(browser)[1]
 
 
+def test_a_subfolder_is_offered_only_if_the_hub_has_it(browser, server):
+    files = {"config.json": json.dumps(CONFIG).encode(), "model.safetensors": st.dumps(WEIGHTS)}
+    files |= {f"checkpoint-5/{path}": data for path, data in files.items()}
+    server.put("r/flat", tar.dumps(files))
+    server.put("r/nested", tar.dumps({f"out/{path}": data for path, data in files.items()}))
+    browser.open(server, "runs/r/flat/model/checkpoint-5")
+    assert 'subfolder="checkpoint-5"' in ready_lines(browser, "Transformers")
+    browser.open(server, "runs/r/nested/model/out%2Fcheckpoint-5")
+    browser.find("h1", "nested")
+    browser.find(".tabs")
+    assert browser.texts(".tabs button") == ["MindSpore", "curl"]
+
+
 def test_a_tag_moves_only_from_where_the_page_said_it_was(browser, llama):
     def prod():
         return llama.get("/v1/tags/llama/prod").json()["version"]

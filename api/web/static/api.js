@@ -32,8 +32,10 @@ export function withQuery(path, params) {
   return query ? `${path}?${query}` : path;
 }
 
+export const escapePath = (path) => path.split("/").map(encodeURIComponent).join("/");
+
 export function fileUrl({ run, version, id, attempt }, path) {
-  const file = `${versionPath(run, id ?? version)}/files/${path.split("/").map(encodeURIComponent).join("/")}`;
+  const file = `${versionPath(run, id ?? version)}/files/${escapePath(path)}`;
   return withQuery(file, [["attempt", id ? null : attempt]]);
 }
 

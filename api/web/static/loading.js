@@ -1,16 +1,20 @@
 // Ready lines that load a model, for each tool that can.
 
-import { curlLine, plans, token, versionPath, withQuery } from "./api.js";
+import { curlLine, escapePath, plans, send, token, versionPath, withQuery } from "./api.js";
 import { copyButton, h, put } from "./dom.js";
 import { modelParams } from "./models.js";
 import { architectureOf, folderOf } from "./summary.js";
 
 const text = JSON.stringify; // Also a string of Python's.
 
-/** The hub serves the main model, and any other that is alone in a folder with its config. */
-function isOnHub({ models }, model, { config, folder, encrypted }) {
-  const neighbours = models.filter(({ files }) => folderOf(files[0]) === folder);
-  return typeof config.model_type === "string" && !encrypted && (model.main || (folder && neighbours.length === 1));
+/** The hub serves the main model. It has the others only if it serves the folder as it was uploaded,
+ * and a loader finds one of them only if it is alone beside its config. */
+async function isOnHub({ run, id, models }, model, { config, folder }) {
+  if (typeof config.model_type !== "string") return false;
+  if (model.main) return true;
+  if (!folder || models.filter(({ files }) => folderOf(files[0]) === folder).length > 1) return false;
+  const weights = `hub/${run}/resolve/${id}/${escapePath(model.files[0])}`;
+  return send(weights, { method: "HEAD" }).then(() => true, () => false);
 }
 
 function vllmLines({ run, version }, server) {
@@ -51,7 +55,7 @@ async function readyLines(manifest, model, summary) {
   if (!model?.tensor_count || summary.encrypted) return [files];
   const params = modelParams(manifest, model);
   const [hub, ckpt, safetensors] = await Promise.all([
-    isOnHub(manifest, model, summary) && plans(pinned, [...params, ["pack", "hf"]]),
+    isOnHub(manifest, model, summary).then((found) => found && plans(pinned, [...params, ["pack", "hf"]])),
     plans(pinned, [...params, ["format", "ckpt"]]),
     plans(pinned, params),
   ]);
