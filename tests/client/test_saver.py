@@ -9,6 +9,7 @@ import pytest
 import ckptd
 from ckptd import replicas
 from ckptd.payload import tensors_payload
+from ckptd.retention import Retention
 from ckptd.saver import Saver
 from ckptd.spool import SaveInfo
 from support import programs, st
@@ -72,7 +73,7 @@ def test_saves_wait_on_disk_and_commit_in_step_order(server, new_saver, tmp_path
 
 def test_a_later_process_sends_what_an_earlier_one_left(server, new_saver):
     strand(server, new_saver(), 5, 6)
-    later = new_saver()
+    later = new_saver(max_pending=1)
     assert later.adopt_leftovers(0) == 2
     later.close(30)
     assert server.committed("r") == ["step-6", "step-5"]
@@ -132,6 +133,68 @@ def test_the_oldest_saves_make_room_and_say_so(server, new_saver, caplog):
     server.start(server.port)
     saver.close(30)
     assert server.committed("r") == ["step-4", "step-3"]
+
+
+def scores(server):
+    return {one["name"]: one["scores"] for one in ckptd.Client(server.url).versions("r")}
+
+
+def test_scores_reach_their_save_whenever_they_come(server, new_saver, caplog):
+    saver = new_saver()
+    saver.score("a", 1, {"early": 1})
+    submit(saver, 1)
+    saver.wait(30)
+    server.stop()
+    saver.score("a", 1, {"committed": 2, "diverged": float("nan"), "text": "fine"})
+    saver.score("a", 2, {"never_saved": 3})
+    submit(saver, 3)
+    saver.score("a", 3, {"spooled": 4})
+    saver.score("another launch", 3, {"foreign": 5})
+    submit(saver, 4)
+    with pytest.raises(ckptd.SaveError):
+        saver.close(0.2)
+
+    later, adopted = new_saver(), []
+    wait_until(lambda: adopted.append(later.adopt_leftovers(0)) or sum(adopted) == 3)
+    server.start(server.port)
+    later.close(30)
+    assert scores(server) == {
+        "step-4": {},
+        "step-3": {"spooled": 4},
+        "step-1": {"early": 1, "committed": 2},
+    }
+    assert "step 1 of r has no score diverged" in caplog.text
+
+
+def test_the_best_save_outlasts_a_full_spool_and_keep_last(server, new_saver):
+    savers = [new_saver(max_pending=2) for _ in range(2)]
+    server.stop()
+    for rank, saver in enumerate(savers):
+        saver.set_retention(Retention(1, None, {"score": "loss", "mode": "min"}), sends=rank == 0)
+        for step, loss in enumerate([3, 1, 2, 4, 5], 1):
+            submit(saver, step, rank=rank, ranks=2)
+            saver.score("a", step, {"loss": loss})
+    wait_until(lambda: all([s.step for s in saver.pending()] == [2, 4, 5] for saver in savers))
+    server.start(server.port)
+    for saver in savers:
+        saver.wait(60)
+    wait_until(lambda: scores(server) == {"step-5": {"loss": 5}, "step-2": {"loss": 1}})
+    assert_identical(server.weights("r/step-2"), weights(2))
+
+
+def test_scores_that_the_server_refuses_are_logged_and_hold_nothing_up(server, new_saver, caplog):
+    saver = new_saver()
+    submit(saver, 1)
+    saver.score("a", 1, {"x" * 1000: 1})
+    saver.close(30)
+    assert scores(server) == {"step-1": {}}
+    assert "lacks its scores" in caplog.text
+
+
+@pytest.mark.parametrize("best", ["loss", {"score": "loss"}, {"score": "loss", "mode": "low"}])
+def test_a_malformed_keep_best_is_refused_at_once(best):
+    with pytest.raises(ValueError, match="write it as"):
+        Retention(keep_best=best)
 
 
 def test_a_save_goes_out_from_memory_if_the_disk_refuses(server, new_saver, tmp_path):

@@ -105,6 +105,19 @@ def test_training_outlives_the_server(server, checkpoint):
     assert server.committed("r") == ["step-12", "step-8"]
 
 
+def test_the_evaluations_of_fit_become_scores_and_keep_the_best(server, checkpoint):
+    network, optimizer, _, batches = jobs.build()
+    model = mindspore.train.Model(network, nn.MSELoss(), optimizer, metrics={"mae"})
+    history = mindspore.train.History()
+    saver = checkpoint(every_steps=4, keep_last=1, keep_best={"score": "mae", "mode": "max"})
+    model.fit(3, batches, jobs.build()[3], callbacks=[saver, history])
+    saver.wait(60)
+    errors = dict(zip((4, 8, 12), history.history["mae"], strict=True))
+    stored = {one["name"]: one["scores"]["mae"] for one in ckptd.Client(server.url).versions("r")}
+    assert stored == {f"step-{at}": errors[at] for at in (12, max(errors, key=errors.get))}
+    assert len(stored) == 2
+
+
 def test_a_write_token_is_enough(launch, checkpoint, tmp_path, caplog):
     (tmp_path / "tokens").write_text("w" * 32 + " write\n")
     client = ckptd.Client(launch("--tokens", tmp_path / "tokens").url, "w" * 32)

@@ -25,8 +25,9 @@ _NOT_YET = {
 
 class Outcome(enum.Enum):
     COMPARING = enum.auto()  # Other ranks' digests are missing.
-    READY = enum.auto()  # The rank now knows what to send, and the next call sends it.
+    READY = enum.auto()  # The next call may commit, so older saves should have their turn first.
     WAITING = enum.auto()  # The rank has done its part.
+    UPLOADED = enum.auto()  # The rank has done its part, and leaves the rest to another.
     COMMITTED = enum.auto()
     OVERTAKEN = enum.auto()
 
@@ -35,25 +36,56 @@ def _overtakes(latest: Json, info: SaveInfo) -> bool:
     """Within a launch the step decides. Between launches the time does, as after a rollback a
     lower step is the newer one."""
     metadata = latest["metadata"]
-    if latest["attempt"] == info.attempt and "step" in metadata:
+    if latest["attempt"] == info.attempt and "step" in metadata and info.step is not None:
         return bool(metadata["step"] > info.step)
     committed_at = datetime.fromisoformat(latest["committed_at"].replace("Z", "+00:00"))
-    return bool(metadata.get("saved_at", committed_at.timestamp()) > info.saved_at)
+    saved_at = metadata.get("saved_at")
+    return (saved_at if isinstance(saved_at, float) else committed_at.timestamp()) > info.saved_at
 
 
-def _candidates(run: str, info: SaveInfo) -> tuple[str, str]:
-    """Every rank works out the same second name, for when another launch holds the first."""
-    launch = hashlib.sha256(info.attempt.encode()).hexdigest()[:8]
-    return f"{run}/step-{info.step}", f"{run}/step-{info.step}-{launch}"
+def reference_for(client: Client, run: str, step: int, attempt: str) -> str:
+    """Where that attempt's save of a step goes, or has gone. Every rank works out the same second
+    name, for when another launch holds the first."""
+    first = f"{run}/step-{step}"
+    second = f"{first}-{hashlib.sha256(attempt.encode()).hexdigest()[:8]}"
+    named = client.find(first)
+    taken = named and named["id"] and named["attempt"] != attempt
+    return second if taken or client.find(second) else first
+
+
+def reference_of(client: Client, run: str, info: SaveInfo) -> str:
+    if info.step is None:
+        return f"{run}/{info.name}"
+    return reference_for(client, run, info.step, info.attempt)
+
+
+def commit(
+    client: Client,
+    reference: str,
+    info: SaveInfo,
+    more_metadata: Json | None = None,
+    if_latest: str | None = None,
+) -> Json:
+    step = {} if info.step is None else {"step": info.step}
+    return client.commit(
+        reference,
+        metadata={**info.metadata, **step, **(more_metadata or {})} or None,
+        attempt=info.attempt,
+        ranks=info.ranks,
+        if_latest=if_latest,
+        **info.options,
+    )
 
 
 class Publication:
     def __init__(self, client: Client, run: str, save: Save) -> None:
         self._client, self._run, self._save, self._info = client, run, save, save.info
         self._reference = ""
+        self._id: str | None = None  # The version's, once it is committed.
         self._digests: bytes | None = None
         self._weights: Payload | None = None  # What this rank sends of its weights file.
         self._sent: set[str] = set()  # The paths under which the server has taken these very bytes.
+        self._complete = False  # Whether the server was seen to have all of `info.paths`.
         self._seen: object = None
         self._changed_at = time.monotonic()
 
@@ -69,6 +101,11 @@ class Publication:
         committed = bool(own and own["id"])
         if committed and self._sent.issuperset(self._save.files):
             return Outcome.COMMITTED
+        if not self._save.files:
+            return Outcome.OVERTAKEN  # The version that its scores are for is gone.
+        if not self._info.commits:
+            self._send_files()
+            return Outcome.UPLOADED
         if not committed and latest and _overtakes(latest, self._info):
             return Outcome.OVERTAKEN
         try:
@@ -77,28 +114,40 @@ class Publication:
                 if not self._weights:
                     return self._compare(patience, urgent)
             self._send_files()
+            if self._info.paths and not self._complete and not committed:
+                self._complete = self._has_all_paths()
+                return Outcome.READY if self._complete else Outcome.WAITING
             if not committed:
                 self._commit(latest)
         except ServerError as error:
             # If another launch has just taken the name, the next round turns to the second one.
             lost_name = error.code == "already_committed" and not committed
+            if lost_name and self._info.name:
+                raise
             if lost_name or error.code in _NOT_YET or error.problem.get("missing_ranks"):
                 undecided = self._info.slices is not None and not self._weights
                 return Outcome.COMPARING if undecided else Outcome.WAITING
             raise
         return Outcome.COMMITTED
 
+    def pinned(self) -> str:
+        """RUN/ID, once `advance` has found the save committed."""
+        return f"{self._run}/{self._id}"
+
+    def _has_all_paths(self) -> bool:
+        manifest = self._client.manifest(self._reference, attempt=self._info.attempt)
+        return {file["path"] for file in manifest["files"]}.issuperset(self._info.paths)
+
     def _locate(self) -> Json | None:
         """Chooses the version's name, and returns this attempt's manifest if it has begun."""
-        reference, fallback = _candidates(self._run, self._info)
-        named = self._client.find(reference)
-        taken = named and named["id"] and named["attempt"] != self._info.attempt
-        if taken or self._client.find(fallback):
-            reference = fallback
+        reference = reference_of(self._client, self._run, self._info)
         if reference != self._reference:
-            self._reference, self._sent = reference, set()
+            self._reference, self._sent, self._complete = reference, set(), False
         own = self._client.find(reference, attempt=self._info.attempt)
-        self._sent &= {file["path"] for file in own["files"]} if own else set()
+        present = {file["path"] for file in own["files"]} if own else set()
+        self._sent &= present
+        self._complete &= present.issuperset(self._info.paths)
+        self._id = own["id"] if own else None
         seen = own and len(own["files"])
         if seen != self._seen or (own and any(upload["arriving"] for upload in own["uploads"])):
             self._seen, self._changed_at = seen, time.monotonic()
@@ -141,7 +190,7 @@ class Publication:
         if replicas.COMPARISON in present:
             return self._read(replicas.COMPARISON)
         # The lowest rank that still waits compares for all, so that each list is read once.
-        lists = [replicas.digests_path(rank) for rank in range(self._info.ranks)]
+        lists = [replicas.digests_path(rank) for rank in range(self._info.ranks or 1)]
         is_lowest = present.issuperset(map(replicas.weights_path, range(self._info.rank)))
         if not present.issuperset(lists) or not (is_lowest or urgent):
             return None
@@ -158,12 +207,5 @@ class Publication:
             self._send(path, files[path])
 
     def _commit(self, latest: Json | None) -> None:
-        info = self._info
-        self._client.commit(
-            self._reference,
-            metadata={**info.metadata, "step": info.step, "saved_at": info.saved_at},
-            attempt=info.attempt,
-            ranks=info.ranks,
-            if_latest=latest["id"] if latest else "none",
-            **info.options,
-        )
+        guard, stamp = latest["id"] if latest else "none", {"saved_at": self._info.saved_at}
+        self._id = commit(self._client, self._reference, self._info, stamp, guard)["id"]

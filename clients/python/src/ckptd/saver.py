@@ -1,25 +1,31 @@
 """Takes a rank's saves off the training loop: to local disk first, then to the server in order.
 
 A save leaves the disk once its version is committed, once a newer commit has overtaken it, or when
-more than `max_pending` are waiting. Every failure is logged, and `wait` raises for it.
+more than `max_pending` are waiting and it is not among the best. Every failure is logged, and
+`wait` raises for it.
+
+A save's scores follow its commit at once. Every rank that knows them sends them before it turns to
+its next save, so they are there when the next commit sets retention to work.
 """
 
 import atexit
+import dataclasses
 import logging
 import math
 import os
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import SupportsFloat
 
-from ckptd import names
-from ckptd.client import Client
+from ckptd.client import Client, PathLike
 from ckptd.errors import Error, SaveError, ServerError
 from ckptd.payload import Payload
 from ckptd.publish import Outcome, Publication
-from ckptd.spool import Save, SaveInfo, make_private
+from ckptd.retention import Retention, finite_scores, send_scores
+from ckptd.spool import Save, SaveInfo, make_private, spool_of
 
 log = logging.getLogger("ckptd")
 
@@ -27,14 +33,14 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE, _LONGEST_PAUSE_FOR_DIGESTS = 0.05, 15.0, 2.0
 # Seconds of silence from the other ranks. After the first, a rank sends all that it has; the second
 # takes its place when the process is about to end or to resume. After the third, `wait` raises.
 _PATIENCE_FOR_DIGESTS, _PATIENCE_IN_A_HURRY, _PATIENCE_FOR_RANKS = 300.0, 20.0, 600.0
-_PATIENCE_AT_EXIT = 30.0
+_PATIENCE_AT_EXIT, _PATIENCE_FOR_LEFTOVERS = 30.0, 600.0
 _OTHERS = "waiting for the other ranks"
 _DIGESTS = "waiting for the other ranks' digests"
 
 
 @dataclass(frozen=True)
 class PendingSave:
-    step: int
+    step: int | None  # None if the user has named the version.
     reason: str  # Why it is not committed yet.
     folder: Path | None  # Where it waits; None while it is in memory.
 
@@ -46,6 +52,8 @@ class _Entry:
     reason: str = "uploading"
     refused: bool = False  # Retrying will not help until someone acts.
     ready: bool = True
+    adopted: bool = False
+    takes_scores: bool = True  # False once it is about to leave the spool.
 
 
 def _is_refusal(error: Exception) -> bool:
@@ -54,22 +62,30 @@ def _is_refusal(error: Exception) -> bool:
     return not isinstance(error, Error) or error.code != "unreachable"
 
 
+def _are_alike(one: Save, other: Save) -> bool:
+    """Whether both count against one limit. Scores alone take no room to speak of."""
+    alike = (one.info.rank, one.info.commits) == (other.info.rank, other.info.commits)
+    return alike and bool(one.files and other.files)
+
+
 class Saver:
     def __init__(
         self,
         client: Client,
         run: str,
-        spool_dir: Path | None = None,
+        spool_dir: PathLike | None = None,
         max_pending: int = 8,
         exit_timeout: float = 600,
     ) -> None:
-        spool_dir = spool_dir or Path(os.environ.get("CKPTD_SPOOL") or "ckptd-spool")
         self._client, self._run, self._max_pending = client, run, max_pending
-        self._spool = spool_dir.absolute() / names.run_segment(run)
+        self._spool = spool_of(run, spool_dir)
         self._exit_timeout, self._pid = exit_timeout, os.getpid()
         self._changed = threading.Condition()
         self._entries: list[_Entry] = []
-        self._chores: list[Callable[[], None]] = []
+        self._retention, self._must_send_retention = Retention(), False
+        # By attempt and step: the saves that were submitted, and the scores of one that was not.
+        self._submitted: dict[tuple[str, int | None], SaveInfo] = {}
+        self._early_scores: dict[tuple[str, int | None], dict[str, float]] = {}
         self._rounds, self._hurry, self._closed = 0, False, False
         self._writer: threading.Thread | None = None
         self._patience = _PATIENCE_FOR_DIGESTS
@@ -77,10 +93,10 @@ class Saver:
         threading.Thread(target=self._work, name="ckptd-upload", daemon=True).start()
         atexit.register(self._flush_at_exit)
 
-    def add_chore(self, chore: Callable[[], None]) -> None:
-        """Runs before the next upload, and again until it raises no error."""
-        with self._changed:
-            self._chores.append(chore)
+    def set_retention(self, retention: Retention, sends: bool) -> None:
+        """Every rank needs it, to spare its best saves. One `sends` it, before its next upload."""
+        self._retention = retention
+        self._must_send_retention |= sends
 
     def wait_for_room(self) -> None:
         """Returns once the last save has left memory, so that there is one copy at a time."""
@@ -89,7 +105,48 @@ class Saver:
 
     def submit(self, info: SaveInfo, files: Mapping[str, Payload]) -> None:
         """The payloads must not change afterwards."""
+        key = info.attempt, info.step
         entry = self._entry(Save(info, files))
+        entry.save.add_scores(self._early_scores.pop(key, {}))
+        self._submitted[key] = dataclasses.replace(info, slices=None, statistics=[], paths=[])
+        self._start_spooling(entry)
+
+    def submit_borrowed(self, save: Save) -> None:
+        """For payloads that may change once this returns, so it waits until they are on disk."""
+        try:
+            save.move_to_disk(self._spool)
+        except OSError as error:
+            raise SaveError(
+                f"{save.info.label} of {self._run} could neither be sent nor wait in "
+                f"{self._spool}: {error}"
+            ) from error
+        self._add([self._entry(save)])
+
+    def score(self, attempt: str, step: int, scores: Mapping[str, SupportsFloat]) -> None:
+        """Gives scores to that save, whether it is still to come, pending or committed. If the
+        step is never saved, they go nowhere."""
+        key, finite = (attempt, step), finite_scores(f"step {step} of {self._run}", scores)
+        if key not in self._submitted:
+            self._early_scores = {key: self._early_scores.get(key, {}) | finite}
+        elif finite:
+            self.wait_for_room()
+            if not self._score_pending(key, finite):
+                entry = self._entry(Save(self._submitted[key], {}))
+                entry.save.add_scores(finite)
+                self._start_spooling(entry)
+
+    def _score_pending(self, key: tuple[str, int], scores: Mapping[str, float]) -> bool:
+        with self._changed:
+            for entry in self._entries:
+                if entry.takes_scores and (entry.save.info.attempt, entry.save.info.step) == key:
+                    try:
+                        entry.save.add_scores(scores)
+                    except OSError as error:
+                        log.warning("the scores of step %d wait in memory: %s", key[1], error)
+                    return True
+        return False
+
+    def _start_spooling(self, entry: _Entry) -> None:
         entry.reason, entry.ready = "writing to local disk", False
         self.wait_for_room()
         self._add([entry])
@@ -99,12 +156,32 @@ class Saver:
     def adopt_leftovers(self, rank: int | None) -> int:
         """Takes on the saves that ended processes left, and returns their number."""
         entries = [self._entry(save) for save in Save.leftovers(self._spool, rank)]
+        for entry in entries:
+            entry.adopted = True
         self._add(entries)
         return len(entries)
+
+    def finish_leftovers(self, rank: int | None) -> None:
+        """A save that some rank has lost can never commit, so this waits for uploads only."""
+        self.adopt_leftovers(rank)
+        self.wait_for_uploads(_PATIENCE_FOR_LEFTOVERS)
+
+    def wait_for_round(self) -> None:
+        """Returns once each pending save has been tried again."""
+        with self._changed:
+            fresh = self._rounds + 2
+            while self._entries and self._rounds < fresh:
+                self._nudge()
+                self._changed.wait()
 
     def pending(self) -> list[PendingSave]:
         with self._changed:
             return [PendingSave(e.save.info.step, e.reason, e.save.folder) for e in self._entries]
+
+    def is_behind(self) -> bool:
+        """Whether a save that went straight to the server would pass one that is on its way."""
+        with self._changed:
+            return not all(entry.refused for entry in self._entries)
 
     def wait(self, timeout: float | None = None) -> None:
         """Raises SaveError if a save is refused, or is still pending after `timeout` seconds.
@@ -119,9 +196,8 @@ class Saver:
                 if timeout is None and self._rounds >= fresh and self._is_deserted():
                     break
                 self._changed.wait(min(left, _LONGEST_PAUSE))
-            waiting = self.pending()
-        if waiting:
-            steps = "; ".join(f"step {save.step}: {save.reason}" for save in waiting)
+            steps = "; ".join(f"{e.save.info.label}: {e.reason}" for e in self._entries)
+        if steps:
             raise SaveError(f"saves of {self._run} wait in {self._spool}, not committed: {steps}")
 
     def wait_for_uploads(self, timeout: float) -> None:
@@ -189,8 +265,8 @@ class Saver:
     def _spool_entry(self, entry: _Entry) -> None:
         try:
             entry.save.move_to_disk(self._spool)
-        except OSError as error:
-            log.warning("step %d waits in memory: %s", entry.save.info.step, error)
+        except (OSError, Error) as error:
+            log.warning("%s is not in the spool: %s", entry.save.info.label, error)
         with self._changed:
             entry.ready, entry.reason = True, "uploading"
             self._nudge()
@@ -216,14 +292,22 @@ class Saver:
     def _without_excess(self, entries: list[_Entry]) -> list[_Entry]:
         kept = []
         for at, entry in enumerate(entries):
-            newer = [e for e in entries[at + 1 :] if e.save.info.rank == entry.save.info.rank]
+            # Leftovers push out no others: the process that saved them may have had another limit.
+            later = (other for other in entries[at + 1 :] if not other.adopted)
+            newer = [other for other in later if _are_alike(other.save, entry.save)]
             # A save that the disk would not take costs memory, so only the newest is kept.
-            if len(newer) < (self._max_pending if entry.save.folder else 1):
+            is_recent = len(newer) < (self._max_pending if entry.save.folder else 1)
+            if is_recent or (entry.save.folder and self._is_among_best(entry, entries)):
                 kept.append(entry)
             else:
-                log.error("gave up step %d for newer saves: %s", entry.save.info.step, entry.reason)
+                log.error("gave up %s for newer saves: %s", entry.save.info.label, entry.reason)
                 self._remove(entry)
         return kept
+
+    def _is_among_best(self, entry: _Entry, entries: list[_Entry]) -> bool:
+        rivals = [other for other in entries if _are_alike(other.save, entry.save)]
+        best = self._retention.best_of([other.save.scores for other in rivals])
+        return any(rivals[at] is entry for at in best)
 
     def _advance_all(self, entries: list[_Entry]) -> None:
         for at, entry in enumerate(entries):
@@ -237,35 +321,52 @@ class Saver:
                     return  # A later step must not pass this one.
 
     def _advance(self, entry: _Entry, older: list[_Entry], urgent: bool = False) -> None:
-        while self._chores:
-            self._chores[0]()
-            del self._chores[0]
-        outcome, step = entry.publication.advance(self._patience, urgent), entry.save.info.step
+        if self._must_send_retention:
+            self._retention.apply(self._client, self._run)
+            self._must_send_retention = False
+        outcome, info = entry.publication.advance(self._patience, urgent), entry.save.info
         if outcome is Outcome.READY:
-            # Ranks send digests in step order, so those of an older save have come or never will.
+            # Ranks send in step order, so their parts of an older save have come or never will.
             # It goes first, lest this one overtake it.
             for other in older:
-                if other.reason == _DIGESTS and other.save.info.rank == entry.save.info.rank:
+                awaited = _OTHERS if other.save.info.paths else _DIGESTS
+                if other.reason == awaited and other.save.info.rank == info.rank:
                     self._advance(other, [], urgent=True)
             entry.reason = "uploading"
             outcome = entry.publication.advance(self._patience)
-        if outcome in (Outcome.COMPARING, Outcome.WAITING):
+        if outcome in (Outcome.COMPARING, Outcome.WAITING, Outcome.READY):
             entry.reason = _DIGESTS if outcome is Outcome.COMPARING else _OTHERS
             entry.refused = False
             return
-        if outcome is Outcome.OVERTAKEN:
-            log.warning("dropped step %d of %s: a newer save is committed", step, self._run)
-        else:
-            log.info("step %d of %s is committed", step, self._run)
+        if outcome is Outcome.COMMITTED:
+            log.info("%s of %s is committed", info.label, self._run)
+            self._send_scores(entry)
+        elif outcome is Outcome.OVERTAKEN and entry.save.files:
+            log.warning("dropped %s of %s: a newer save is committed", info.label, self._run)
+        elif outcome is Outcome.OVERTAKEN:
+            log.warning("dropped the scores of %s of %s, which is gone", info.label, self._run)
         self._remove(entry)
+
+    def _send_scores(self, entry: _Entry) -> None:
+        """Training may add scores meanwhile."""
+        sent: dict[str, float] = {}
+        while True:
+            with self._changed:
+                if entry.save.scores == sent:
+                    entry.takes_scores = False
+                    return
+                sent = entry.save.scores
+            send_scores(self._client, entry.publication.pinned(), sent)
 
     def _note(self, entry: _Entry, reason: str, refused: bool) -> None:
         if reason != entry.reason:
             level = logging.ERROR if refused else logging.WARNING
-            log.log(level, "step %d of %s waits: %s", entry.save.info.step, self._run, reason)
+            log.log(level, "%s of %s waits: %s", entry.save.info.label, self._run, reason)
         entry.reason, entry.refused = reason, refused
 
     def _remove(self, entry: _Entry) -> None:
+        with self._changed:
+            entry.takes_scores = False
         entry.save.discard()
         with self._changed:
             self._entries.remove(entry)

@@ -17,18 +17,21 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from ckptd import names
+from ckptd.errors import Error
 from ckptd.payload import FilePayload, Payload
 
 _DESCRIPTION = "save.json"
 _SENDS_ALL = "sends-all"
+_SCORES = "scores.json"
 
 
 @dataclass(frozen=True)
 class SaveInfo:
-    step: int
+    step: int | None  # None if the user has named the version.
     attempt: str
     rank: int
-    ranks: int
+    ranks: int | None  # None if the files have no ranks that the server could count.
     saved_at: float  # Seconds since the epoch.
     metadata: dict[str, Any] = field(default_factory=dict)
     options: dict[str, Any] = field(default_factory=dict)  # Commit parameters.
@@ -36,6 +39,18 @@ class SaveInfo:
     slices: dict[str, str] | None = None
     statistics: list[str] = field(default_factory=list)  # Batch norm's running ones.
     epochs: list[str] = field(default_factory=list)  # Counters that may differ between ranks.
+    name: str | None = None  # The version's name, for a save with no step.
+    paths: list[str] = field(default_factory=list)  # All ranks' files, which the commit waits for.
+    commits: bool = True  # False if the rank only uploads, and another one commits.
+
+    @property
+    def label(self) -> str:
+        return self.name or f"step {self.step}"
+
+
+def spool_of(run: str, spool_dir: str | os.PathLike[str] | None) -> Path:
+    root = Path(spool_dir or os.environ.get("CKPTD_SPOOL") or "ckptd-spool")
+    return root.absolute() / names.run_segment(run)
 
 
 def _make_folders(folder: Path) -> None:
@@ -75,6 +90,12 @@ def _write(path: Path, blocks: Iterable[bytes | memoryview]) -> None:
         os.fsync(file.fileno())
 
 
+def _write_json(path: Path, value: object) -> None:
+    """The file appears whole or not at all."""
+    _write(path.with_name("unfinished"), [json.dumps(value).encode()])
+    path.with_name("unfinished").rename(path)
+
+
 def _lock(folder: Path) -> int:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -88,11 +109,20 @@ def _lock(folder: Path) -> int:
 
 
 class Save:
+    """One with no files only brings scores to a version that is already committed."""
+
     def __init__(self, info: SaveInfo, files: Mapping[str, Payload]) -> None:
         self.info, self.files = info, files
         self.folder: Path | None = None
         self.sends_all = False  # Whether it has stopped waiting for the other ranks' digests.
+        self.scores: dict[str, float] = {}
         self._descriptor: int | None = None
+
+    def add_scores(self, scores: Mapping[str, float]) -> None:
+        """On OSError they are only in memory."""
+        self.scores = {**self.scores, **scores}
+        if self.folder:
+            _write_json(self.folder / _SCORES, self.scores)
 
     def send_all(self) -> None:
         """A later process must send the same bytes, so the choice is kept on disk."""
@@ -101,18 +131,20 @@ class Save:
         self.sends_all = True
 
     def move_to_disk(self, spool: Path) -> None:
-        """On OSError the save stays in memory."""
-        folder = spool / f"rank-{self.info.rank}" / f"step-{self.info.step}-{uuid.uuid4().hex[:8]}"
+        """If the disk refuses, or a file cannot be read, it raises and the save stays as it was."""
+        leaf = f"step-{self.info.step or 0}-{uuid.uuid4().hex[:8]}"
+        folder = spool / f"rank-{self.info.rank}" / leaf
         _make_folders(folder)
         self.folder, self._descriptor = folder, _lock(folder)
         try:
             for path, payload in self.files.items():
                 _write(folder / "files" / path, payload.blocks())
+            if self.scores:
+                _write_json(folder / _SCORES, self.scores)
             described = {"format": 1, "info": asdict(self.info), "files": list(self.files)}
-            _write(folder / "unfinished", [json.dumps(described).encode()])
-            (folder / "unfinished").rename(folder / _DESCRIPTION)
+            _write_json(folder / _DESCRIPTION, described)
             self.files = {path: FilePayload(folder / "files" / path) for path in self.files}
-        except OSError:
+        except (OSError, Error):
             self.discard()
             raise
 
@@ -144,6 +176,8 @@ class Save:
         save = cls(SaveInfo(**described["info"]), files)
         save.folder, save._descriptor = folder, descriptor
         save.sends_all = (folder / _SENDS_ALL).exists()
+        if (folder / _SCORES).exists():
+            save.scores = json.loads((folder / _SCORES).read_text())
         return save
 
     @classmethod

@@ -6,8 +6,7 @@ import math
 import os
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 import mindspore
 import numpy
@@ -15,7 +14,7 @@ from mindspore import communication
 
 from ckptd import launch, replicas
 from ckptd.client import Client, Json, PathLike
-from ckptd.errors import Error, SaveError, ServerError
+from ckptd.errors import Error, SaveError
 from ckptd.mindspore.parameters import (
     STATISTICS,
     is_epoch_counter,
@@ -26,12 +25,12 @@ from ckptd.mindspore.parameters import (
 from ckptd.mindspore.progress import Resumed, progress_of
 from ckptd.mindspore.sharding import StrategyFinder
 from ckptd.payload import MemoryPayload, Payload, tensors_payload
+from ckptd.retention import Retention
 from ckptd.saver import PendingSave, Saver, log
 from ckptd.snapshot import Snapshots
 from ckptd.spool import SaveInfo
 from ckptd.strategy import Strategy
 
-_LEFTOVER_TIMEOUT = 600
 _MOST_PATTERNS = 64  # That one request may give a parameter.
 
 
@@ -69,6 +68,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         every_minutes: float | None = None,
         keep_last: int | None = None,
         keep_every_minutes: int | None = None,
+        keep_best: Json | None = None,
         on_exception: bool = True,
         network: Any = None,
         append_info: Mapping[str, Any] | None = None,
@@ -82,6 +82,7 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         exit_timeout: float = 600,
     ) -> None:
         super().__init__()
+        retention = Retention(keep_last, keep_every_minutes, keep_best)
         cluster = _has_cluster()
         self._rank = rank if rank is not None else communication.get_rank() if cluster else 0
         self._ranks = ranks or (communication.get_group_size() if cluster else 1)
@@ -102,12 +103,9 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         self._skipped = self._epoch_start = 0
         # The arguments of a step that has begun, and the outputs of the one before it.
         self._unreported: tuple[Any, Any] | None = None
-        spool = Path(spool_dir) if spool_dir else None
-        self._saver = Saver(self._client, run, spool, max_pending, exit_timeout)
+        self._saver = Saver(self._client, run, spool_dir, max_pending, exit_timeout)
         self._snapshots, self._closed = Snapshots(), False
-        retention = {"keep_last": keep_last, "keep_every_minutes": keep_every_minutes}
-        if self._rank == 0 and any(retention.values()):
-            self._saver.add_chore(lambda: self._set_retention(retention))
+        self._saver.set_retention(retention, sends=self._rank == 0)
 
     def _choose_attempt(self, given: str | None) -> str:
         """A job id outlives a restart in place, so ranks that can agree on one add a salt."""
@@ -120,25 +118,6 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
                 raise ValueError("set CKPTD_ATTEMPT to an id that only this launch's ranks share")
             return shared
         return launch.as_name(f"{shared}-{salt.hex()}" if shared else salt.hex())
-
-    def _stored_retention(self) -> Json:
-        try:
-            return self._client.retention(self._run)
-        except ServerError as error:
-            if error.code != "not_found":
-                raise
-            return {}
-
-    def _set_retention(self, given: Mapping[str, int | None]) -> None:
-        try:
-            stored = self._stored_retention()
-            policy = {name: value or stored.get(name) for name, value in given.items()}
-            if any(stored.get(name) != value for name, value in policy.items()):
-                self._client.set_retention(self._run, **policy)
-        except ServerError as error:
-            if error.status >= 500:
-                raise
-            log.warning("retention of %s is not set, so old saves may stay: %s", self._run, error)
 
     def resume(
         self,
@@ -155,15 +134,8 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         """
         if not networks and self._network is None:
             raise ValueError("resume() needs the networks to load into")
-        if self._ranks == 1 or self._together:
-            self._finish_leftovers()
-        reference = f"{self._run}/{version}"
-        manifest = self._client.find(reference)
-        if self._together:
-            self._require_agreement(manifest["id"] if manifest else "")
-        if not manifest and version == "latest":
+        if not (manifest := self._find_start(version)):
             return None
-        manifest = manifest or self._client.manifest(reference)
         pinned = f"{manifest['run']}/{manifest['id'] or version}"
         resumed = progress_of(self._client, pinned, manifest, steps_per_epoch)
         self._load(pinned, networks or (self._network,), manifest, replicas)
@@ -171,11 +143,18 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         self._attempt = launch.as_name(f"{self._attempt}-{manifest['id'][:8]}")
         return resumed
 
+    def _find_start(self, version: str) -> Json | None:
+        """The manifest that all ranks resume from, once the last launch's saves have gone out."""
+        if self._ranks == 1 or self._together:
+            self._finish_leftovers()
+        reference = f"{self._run}/{version}"
+        manifest = self._client.find(reference)
+        if self._together:
+            self._require_agreement(manifest["id"] if manifest else "")
+        return manifest if manifest or version == "latest" else self._client.manifest(reference)
+
     def _finish_leftovers(self) -> None:
-        count = self._saver.adopt_leftovers(self._rank)
-        # A save that some rank has lost can never commit, so its other ranks wait for uploads only.
-        if count:
-            self._saver.wait_for_uploads(_LEFTOVER_TIMEOUT)
+        self._saver.finish_leftovers(self._rank)
         if self._together:
             _sum_over_ranks([0])
 
@@ -291,6 +270,10 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         late = time.monotonic() - self._saved_at >= 60 * self._every_minutes
         return _sum_over_ranks([late]) != [0] if self._together else late
 
+    def on_eval_end(self, run_context: Any) -> None:
+        args = run_context.original_args()
+        self.score(self._step, args.get("eval_results") or args.get("metrics") or {})
+
     def on_train_end(self, run_context: Any) -> None:
         self.save()
 
@@ -351,12 +334,20 @@ class Checkpoint(mindspore.train.Callback):  # type: ignore[misc]
         for name, parameter in parameters.items():
             if hasattr(parameter, "key_dtype"):
                 raise SaveError(f"{name} is a MapParameter; save it to a .ckpt and upload that")
-        tensors = self._snapshots.take({"step_num": numpy.int64(self._step), **parameters})
+        tensors = self._snapshots.take({**self._counters(), **parameters})
         files: dict[str, Payload] = {replicas.weights_path(self._rank): tensors_payload(tensors)}
         if strategy.leads_stage(self._rank):
             folder = f"rank_{self._rank}"
             files |= {f"{folder}/{p}": MemoryPayload([body]) for p, body in strategy.files.items()}
         return files
+
+    def _counters(self) -> dict[str, Any]:
+        """What is saved beside the parameters."""
+        return {"step_num": numpy.int64(self._step)}
+
+    def score(self, step: int, scores: Mapping[str, SupportsFloat]) -> None:
+        """Records scores for the save of that step, before or after it is made."""
+        self._saver.score(self._attempt, step, scores)
 
     def pending(self) -> list[PendingSave]:
         """The saves that are not committed yet, the oldest first, each with the reason."""
