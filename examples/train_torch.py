@@ -12,8 +12,7 @@ from torch.distributed.checkpoint.state_dict import get_state_dict, set_state_di
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
 
-import ckptd
-from ckptd.torch import StorageReader, StorageWriter
+from ckptd.torch import StorageReader, StorageWriter, resume
 
 SAVE_EVERY = 5
 
@@ -31,8 +30,8 @@ def main(run: str = "example-torch", last_step: str = "20") -> None:
         return {"model": weights, "optimizer": moments, "step": step}
 
     saved = state(0)
-    if ckptd.Client().find(f"{run}/latest"):
-        dcp.load(saved, storage_reader=StorageReader(f"{run}/latest"))
+    if start := resume(run):
+        dcp.load(saved, storage_reader=StorageReader(start))
         set_state_dict(
             model, optimizer, model_state_dict=saved["model"], optim_state_dict=saved["optimizer"]
         )
@@ -43,7 +42,7 @@ def main(run: str = "example-torch", last_step: str = "20") -> None:
         optimizer.step()
         optimizer.zero_grad()
         if step % SAVE_EVERY == 0:
-            dcp.save(state(step), storage_writer=StorageWriter(f"{run}/step-{step}"))
+            dcp.save(state(step), storage_writer=StorageWriter(run, step=step))
             if dist.get_rank() == 0:
                 print(f"step {step}: loss {loss.item():.4f}, saved")
     dist.destroy_process_group()

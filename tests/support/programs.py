@@ -42,8 +42,8 @@ def run(server, folder, *args, status=0, **env):
     return finish([start(server, folder, *args, **env)], status)[0]
 
 
-def run_gloo_ranks(server, folder, count, *args):
+def run_gloo_ranks(server, folder, count, *args, status=0):
     group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
-    return finish(
-        [start(server, folder, *args, RANK=r, WORLD_SIZE=count, **group) for r in range(count)]
-    )
+    group |= {"WORLD_SIZE": count, "LOCAL_WORLD_SIZE": count}
+    ranks = [start(server, folder, *args, RANK=r, LOCAL_RANK=r, **group) for r in range(count)]
+    return finish(ranks, status)

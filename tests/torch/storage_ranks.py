@@ -1,6 +1,10 @@
 """A gloo rank that saves to ckptd or loads from it: storage_ranks.py FUNCTION"""
 
+import os
+import runpy
+import signal
 import sys
+from unittest import mock
 
 import pytest
 import torch
@@ -16,6 +20,7 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import ckptd
 from ckptd.torch import StorageReader, StorageWriter
+from support.server import ROOT
 from support.tensors import patterned
 
 
@@ -98,6 +103,27 @@ def mishaps():
     reader = StorageReader("r/2", client=FailingOnce() if rank == 1 else None)
     with pytest.raises(dcp.CheckpointException, match="the network is away"):
         dcp.load(state, storage_reader=reader)
+
+
+class CutOff(ckptd.Client):
+    """Its uploads after step 5 find no server."""
+
+    def upload_file(self, source, reference, *args, **options):
+        if reference != "r/step-5":
+            raise ckptd.Unreachable("the network is away")
+        return super().upload_file(source, reference, *args, **options)
+
+
+def cut_off():
+    train = runpy.run_path(str(ROOT / "examples/train_torch.py"))["main"]
+    with mock.patch.multiple(
+        dist, init_process_group=mock.DEFAULT, destroy_process_group=mock.DEFAULT
+    ):
+        train("unbroken")
+        with mock.patch("ckptd.torch.Client", CutOff if dist.get_rank() else ckptd.Client):
+            train("r", "15")
+    dist.barrier()
+    os.kill(os.getpid(), signal.SIGKILL)
 
 
 def load():

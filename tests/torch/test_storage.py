@@ -1,4 +1,5 @@
 import contextlib
+import signal
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ from torch.distributed.checkpoint.planner import TensorWriteData, WriteItemType
 
 import ckptd
 from ckptd.arrays import RawTensor
-from ckptd.torch import StorageReader, StorageWriter
+from ckptd.torch import StorageReader, StorageWriter, resume
 from support import ckpt, programs, st
 from support.relay import Relay
 from support.server import ROOT
@@ -75,6 +76,71 @@ def test_a_committed_name_is_replaced_only_on_request(server):
         dcp.save({"w": torch.ones(2)}, storage_writer=StorageWriter("r/v", client=client))
     dcp.save({"w": torch.ones(2)}, storage_writer=StorageWriter("r/v", replace=True, client=client))
     assert server.weights("r/v")["w"].tolist() == [1, 1]
+
+
+def test_saves_wait_in_the_spool_with_their_scores_and_commit_in_order(server, enter):
+    enter("job")
+    options = {"client": ckptd.Client(server.url, retries=0), "keep_last": 1}
+    options["keep_best"] = {"score": "loss", "mode": "min"}
+    state = {"w": torch.zeros(4, 4)}
+    server.stop()
+    for step, loss in enumerate([1, 3, 2]):
+        state["w"].copy_(torch.tensor(patterned(f"w{step}", (4, 4))))
+        writer = StorageWriter(f"r/at-{step}", metadata={"n": 1}, scores={"loss": loss}, **options)
+        if step == 1:
+            dcp.async_save(state, storage_writer=writer).result()
+        else:
+            dcp.save(state, storage_writer=writer)
+        state["w"].zero_()
+    with pytest.raises(ckptd.SaveError, match="at-2"):
+        writer.wait(0)
+    server.start(server.port)
+    writer.wait(60)
+    assert server.committed("r") == ["at-2", "at-0"]
+    for step, loss in ((0, 1), (2, 2)):
+        assert_identical(server.weights(f"r/at-{step}"), {"w": patterned(f"w{step}", (4, 4))})
+        manifest = server.get(f"r/at-{step}").json()
+        assert (manifest["scores"], manifest["metadata"]["n"]) == ({"loss": loss}, 1)
+
+    # Now that it has caught up, a save is committed when it returns.
+    dcp.save(state, storage_writer=StorageWriter("r/at-3", scores={"loss": 0}, **options))
+    assert server.get("r/latest").json()["scores"] == {"loss": 0}
+
+
+def test_a_save_that_has_nowhere_to_go_raises(server, tmp_path):
+    (tmp_path / "spool").write_text("a file where the folder should be")
+    client = ckptd.Client(server.url, retries=0)
+    server.stop()
+    writer = StorageWriter("r/v", client=client, spool_dir=tmp_path / "spool")
+    with pytest.raises(dcp.CheckpointException, match="neither be sent nor wait"):
+        dcp.save({"w": torch.ones(2)}, storage_writer=writer)
+
+
+def test_a_spooled_save_does_not_take_a_committed_name(server, enter):
+    enter("job")
+    client = ckptd.Client(server.url, retries=0)
+    dcp.save({"w": torch.zeros(2)}, storage_writer=StorageWriter("r", step=5, client=client))
+    server.stop()
+    writer = StorageWriter("r/step-5", client=client)
+    dcp.save({"w": torch.ones(2)}, storage_writer=writer)
+    server.start(server.port)
+    with pytest.raises(ckptd.SaveError, match="already_committed"):
+        writer.wait(60)
+    dcp.save({"w": torch.full((2,), 2)}, storage_writer=StorageWriter("r", step=5, client=client))
+    writer.wait(60)
+    assert server.committed("r")[0].startswith("step-5-")
+    assert server.weights("r/step-5")["w"].tolist() == [0, 0]
+    assert server.weights(resume("r"))["w"].tolist() == [2, 2]
+
+
+def test_a_job_is_killed_while_one_rank_is_cut_off_and_goes_on_from_the_spool(server, tmp_path):
+    programs.run_gloo_ranks(server, tmp_path, 2, RANKS, "cut_off", status=-signal.SIGKILL)
+    assert server.committed("r") == ["step-5"]
+    outputs = programs.run_gloo_ranks(server, tmp_path, 2, ROOT / "examples/train_torch.py", "r")
+    assert "step 15" not in "".join(outputs)
+    assert server.committed("r") == ["step-20", "step-15", "step-10", "step-5"]
+    assert_identical(server.weights("r/step-20"), server.weights("unbroken/step-20"))
+    assert not list((tmp_path / "ckptd-spool").rglob("save.json"))
 
 
 def test_tensors_of_every_type_come_out_and_go_in_bit_for_bit(server):

@@ -9,25 +9,31 @@ import io
 import json
 import os
 import posixpath
+import time
 import uuid
 from collections import Counter, defaultdict
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, SupportsFloat
 
 import torch
 import torch.distributed.checkpoint as dcp
-from torch.distributed.checkpoint.metadata import TensorProperties
+from torch.distributed.checkpoint.metadata import MetadataIndex, TensorProperties
 from torch.distributed.checkpoint.planner import LoadItemType, WriteItemType
 from torch.distributed.checkpoint.staging import AsyncStager
 from torch.distributed.checkpoint.storage import WriteResult
 
-from ckptd import distcp, folders, launch, names, staging
+from ckptd import distcp, folders, group, launch, names, staging
 from ckptd.arrays import in_stored_elements, synchronize, torch_form
-from ckptd.client import Client, Json
+from ckptd.client import Client, Json, PathLike
+from ckptd.direct import Sender
 from ckptd.errors import Error, ServerError
-from ckptd.payload import tensors_payload
+from ckptd.payload import MemoryPayload, Payload, tensors_payload
+from ckptd.retention import Retention, finite_scores
+from ckptd.saver import PendingSave, Saver
 from ckptd.snapshot import Snapshots
+from ckptd.spool import SaveInfo
 
-__all__ = ["StorageReader", "StorageWriter"]
+__all__ = ["StorageReader", "StorageWriter", "resume"]
 
 _CONTENTS = "dcp/contents.json"
 _FOREIGN_PLAN = (
@@ -52,6 +58,7 @@ class _Written:
     attempt: str
     holder: int
     span: tuple[str, int, int] | None = None  # Of a value that is no tensor: file, offset, size.
+    spooled: bool = False  # Whether the rank's files have yet to reach the server.
 
 
 class _Planning:
@@ -85,13 +92,46 @@ def _done(result: Any) -> Any:
     return future
 
 
+def _shard_path(holder: int) -> str:
+    return f"shard-{holder + 1:05}-model-00001-of-00001.safetensors"
+
+
+def _shard(items: list[Any], planner: Any) -> Payload:
+    places = {}
+    for item in items:
+        data = item.tensor_data
+        offsets = in_stored_elements(data.properties.dtype, data.chunk.offsets)
+        places[item.index.fqn] = {"saved_offsets": offsets}
+    return tensors_payload(
+        {item.index.fqn: planner.resolve_data(item) for item in items},
+        {"format": "pt", "DCP_VERSION": "1.0", "DCP_SHARDING_INFO": json.dumps(places)},
+    )
+
+
+def resume(
+    run: str,
+    version: str = "latest",
+    *,
+    client: Client | None = None,
+    spool_dir: PathLike | None = None,
+) -> str | None:
+    """Sends what the last launch left in the spool, and returns the reference for a StorageReader.
+    That is None if the run has no commit yet. Every rank must call it."""
+    client = client or Client()
+    manifest = group.find_start(client, Saver(client, run, spool_dir), run, version)
+    return f"{run}/{manifest['id']}" if manifest else None
+
+
 class _Storage:
     def __init__(self, reference: str | None, client: Client | None) -> None:
         self._reference, self._client = reference or "", client or Client()
 
     def reset(self, checkpoint_id: str | os.PathLike[str] | None = None) -> None:
         self._reference = os.fspath(checkpoint_id or self._reference)
-        names.split(self._reference)
+        self._split()
+
+    def _split(self) -> tuple[str, str | None]:
+        return names.split(self._reference)
 
     @classmethod
     def validate_checkpoint_id(cls, checkpoint_id: str | os.PathLike[str]) -> bool:
@@ -103,7 +143,8 @@ class _Storage:
 
 class StorageWriter(_Storage, dcp.StorageWriter, AsyncStager):  # type: ignore[misc]
     """Saves to RUN/VERSION, given here or as `checkpoint_id`. The coordinator commits once every
-    rank has uploaded; until then readers see nothing.
+    rank has uploaded; until then readers see nothing. With `step`, the reference is only RUN, and
+    the version gets a name that is free. If the server is away, the save waits in the spool.
 
     Under dcp.async_save it also makes the copy of the state, in memory that all writers of the
     process share and keep for the next save.
@@ -115,12 +156,39 @@ class StorageWriter(_Storage, dcp.StorageWriter, AsyncStager):  # type: ignore[m
         self,
         reference: str | None = None,
         *,
+        step: int | None = None,
         metadata: Json | None = None,
+        scores: Mapping[str, SupportsFloat] | None = None,
         replace: bool = False,
+        keep_last: int | None = None,
+        keep_every_minutes: int | None = None,
+        keep_best: Json | None = None,
         client: Client | None = None,
+        spool_dir: PathLike | None = None,
+        max_pending: int = 8,
+        exit_timeout: float = 600,
     ) -> None:
         super().__init__(reference, client)
-        self._metadata, self._replace, self._attempt = metadata, replace, ""
+        self._step, self._metadata, self._replace = step, dict(metadata or {}), replace
+        self._scores = finite_scores(f"the save to {reference}", scores or {})
+        self._retention = Retention(keep_last, keep_every_minutes, keep_best)
+        self._spooling = spool_dir, max_pending, exit_timeout
+        self._attempt, self._rank, self._saved_at = "", 0, 0.0
+
+    def _split(self) -> tuple[str, str | None]:
+        """The run, and the version's name unless the step decides it."""
+        return super()._split() if self._step is None else (self._reference, None)
+
+    def _sender(self) -> Sender:
+        return Sender(self._client, self._split()[0], *self._spooling)
+
+    def pending(self) -> list[PendingSave]:
+        """This rank's saves of the run that wait in the spool, each with the reason."""
+        return self._sender().saver().pending()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Returns once none of them waits. Raises SaveError for one refused or too late."""
+        self._sender().saver().wait(timeout)
 
     def stage(self, state_dict: Any) -> Any:
         return staging.stage(state_dict, _snapshots)
@@ -163,47 +231,45 @@ class StorageWriter(_Storage, dcp.StorageWriter, AsyncStager):  # type: ignore[m
                 files[seen[item.index.fqn]].append(item)
                 seen[item.index.fqn] += 1
             results.append(WriteResult(item.index, size, written))
-        for holder, items in zip(share.holders, files, strict=True):
-            self._upload_shard(holder, items, planner)
+        payloads: dict[str, Payload] = {
+            _shard_path(holder): _shard(items, planner)
+            for holder, items in zip(share.holders, files, strict=True)
+        }
         if objects.tell():
-            self._client.upload_file(
-                objects.getvalue(), self._reference, objects_path, attempt=attempt
-            )
+            payloads[objects_path] = MemoryPayload([objects.getvalue()])
+        self._rank, self._saved_at = share.holders[0], time.time()
+        info = self._info(commits=False)
+        if not self._sender().send(info, payloads, self._scores, self._retention):
+            written = _Written(attempt, self._rank, spooled=True)
+            results.append(WriteResult(MetadataIndex(""), 0, written))
         return _done(results)
 
-    def _upload_shard(self, holder: int, items: list[Any], planner: Any) -> None:
-        places = {}
-        for item in items:
-            data = item.tensor_data
-            offsets = in_stored_elements(data.properties.dtype, data.chunk.offsets)
-            places[item.index.fqn] = {"saved_offsets": offsets}
-        payload = tensors_payload(
-            {item.index.fqn: planner.resolve_data(item) for item in items},
-            {"format": "pt", "DCP_VERSION": "1.0", "DCP_SHARDING_INFO": json.dumps(places)},
+    def _info(self, ranks: int | None = None, **more: Any) -> SaveInfo:
+        name = self._split()[1]
+        return SaveInfo(
+            self._step, self._attempt, self._rank, ranks, self._saved_at, name=name, **more
         )
-        path = f"shard-{holder + 1:05}-model-00001-of-00001.safetensors"
-        self._client.upload_file(payload, self._reference, path, attempt=self._attempt)
 
     def finish(self, metadata: Any, results: list[list[Any]]) -> None:
         written = [(result.index.fqn, result.storage_data) for each in results for result in each]
         if any(place.attempt != self._attempt for _, place in written):
             raise Error(_FOREIGN_PLAN)
         holders = {*range(len(results)), *(place.holder for _, place in written)}
+        ranks = max(holders) + 1
         # A rank whose plan has changed may no longer need a number that it had.
-        for unused in set(range(max(holders))) - holders:
-            self._upload_shard(unused, [], None)
+        files = {_shard_path(unused): _shard([], None) for unused in set(range(ranks)) - holders}
         objects = {name: place.span for name, place in written if place.span}
         contents = json.dumps({"format": 1, "objects": objects, "paths": metadata.planner_data})
-        self._client.upload_file(
-            contents.encode(), self._reference, _CONTENTS, attempt=self._attempt
-        )
-        self._client.commit(
-            self._reference,
+        files[_CONTENTS] = MemoryPayload([contents.encode()])
+        paths = {*map(_shard_path, range(ranks)), *(span[0] for span in objects.values())}
+        info = self._info(
+            ranks,
             metadata=self._metadata,
-            attempt=self._attempt,
-            ranks=max(holders) + 1,
-            replace=self._replace or None,
+            options={"replace": self._replace or None},
+            paths=sorted(paths),
         )
+        must_wait = any(place.spooled for _, place in written)
+        self._sender().send(info, files, self._scores, self._retention, must_wait)
 
 
 class StorageReader(_Storage, dcp.StorageReader):  # type: ignore[misc]
