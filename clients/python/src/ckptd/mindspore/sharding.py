@@ -54,7 +54,10 @@ class StrategyFinder:
             compiled |= cell.parameter_layout_dict
         if marked and not compiled:
             compiled = _layouts_of_jit()
-        path = self._path or context("strategy_ckpt_config")["save_file"]
+        path = self._path
+        # MindFormers names a strategy file for every job, but only a parallel one writes it.
+        if not path and (by_context or marked or compiled):
+            path = context("strategy_ckpt_config")["save_file"]
         if not path and wrapper is not None and (marked or compiled):
             path = wrapper._save_strategy_file_path
         if path and not self._files:
