@@ -65,12 +65,12 @@ static void work(struct pool_job *job)
 static int run_batch(struct batch *batch, struct error *err)
 {
     const struct compressor *compressor = batch->compressor;
-    /* Half of the back end's transfers, so that readers keep the rest. */
-    size_t threads = min_u64(compressor->storage->objects->transfers / 2, MOST_THREADS);
+    /* Readers keep the other cores, and most transfers of a back end that is slow to answer. */
+    size_t threads = max_u64(pool_cpu_count() / 2, compressor->storage->objects->transfers / 4);
     struct batch_worker workers[MOST_THREADS];
     struct pool *pool = NULL;
 
-    threads = min_u64(threads, batch->end - batch->next);
+    threads = min_u64(min_u64(threads, MOST_THREADS), batch->end - batch->next);
     if (soundness_require(compressor->storage, err) < 0 ||
         pool_new((unsigned)threads, &pool, err) < 0)
         return -1;
