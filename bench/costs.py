@@ -70,6 +70,7 @@ def small_ranges(stage: Stage) -> Iterator[Result]:
             server.call("PUT", VERSION, b"".join(models.safetensors(model)))
             server.call("PUT", "/v1/layouts/rows", _layout(["*"]))
             server.call("PUT", "/v1/name-maps/blocks", b'{"layers.*": "blocks.*"}')
+            server.settle(VERSION)
             return {f"1 KiB of {name}": _cpu_of_range(server, path) for name, path in paths.items()}
 
     amounts = stage.scaled(900, 3), stage.scaled(90_000, 3)
