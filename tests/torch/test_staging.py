@@ -151,6 +151,13 @@ def test_nothing_in_the_copy_changes_with_the_state(server):
     torch.testing.assert_close(loaded, expected, rtol=0, atol=0)
 
 
+def test_a_conjugate_keeps_its_sign_wherever_it_stands():
+    marked = torch.tensor([1 + 2j]).conj()
+    marked.note = True
+    copy = StorageWriter("r/v").stage({"marked": marked, "pair": (marked.imag, marked.conj())})
+    assert [one.item() for one in (copy["marked"], *copy["pair"])] == [1 - 2j, -2, 1 + 2j]
+
+
 def test_tied_weights_are_copied_once():
     weight = torch.arange(6.0)
     staged = StorageWriter().stage({"embedding": weight, "head": weight.detach()})

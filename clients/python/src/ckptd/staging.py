@@ -33,6 +33,15 @@ def _identity(tensor: torch.Tensor) -> tuple[object, ...]:
     return *place, tensor.dtype, tensor.is_conj(), tensor.is_neg()
 
 
+class _Stager(StateDictStager):  # type: ignore[misc]
+    """PyTorch's own copies a tensor's storage, and forgets that it is conjugated or negated."""
+
+    def deepcopy_with_tensor_offload(self, x: Any, memo: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(x, torch.Tensor) and id(x) not in memo and (x.is_conj() or x.is_neg()):
+            x = x.resolve_conj().resolve_neg()
+        return super().deepcopy_with_tensor_offload(x, memo, *args, **kwargs)
+
+
 @torch.no_grad()  # type: ignore[untyped-decorator]
 def stage(state: Mapping[str, Any], snapshots: Snapshots) -> Any:
     """Ordinary tensors go into a snapshot. PyTorch's default stager copies all that is left."""
@@ -45,4 +54,4 @@ def stage(state: Mapping[str, Any], snapshots: Snapshots) -> Any:
     copied |= BlockingAsyncStager().stage(
         {id(leaf): leaf for leaf in leaves if isinstance(leaf, ShardedTensor)}
     )
-    return StateDictStager().deepcopy_with_tensor_offload(state, copied)
+    return _Stager().deepcopy_with_tensor_offload(state, copied)
