@@ -1,14 +1,17 @@
 """`ckptctl import` of a trainer's output folder."""
 
+import io
 import json
 import os
 import shutil
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
 
+from ckptd import Client, importing
 from ckptd.cli import main
 from support import ckpt, st, strategy
 from support.server import ROOT, wait_until
@@ -107,6 +110,7 @@ def test_after_a_rollback_the_new_saves_are_imported_under_fresh_names(server, o
         ("resnet50_epoch_{}.safetensors", "epoch-10"),
         ("llama2_7b-1_{}.safetensors", "epoch-1-step-10"),
         ("ckpt_{}.safetensors", "step-10"),
+        ("checkpoint_1_{}.safetensors", "epoch-1-step-10"),
     ],
 )
 def test_the_names_that_trainers_give(server, out, run_import, pattern, version):
@@ -155,6 +159,106 @@ def test_a_tracker_file_holds_back_what_it_does_not_name(out, run_import):
         write(out / f"global_step{step}/model.safetensors", st.dumps(model(step)))
     write(out / "latest", b"global_step1")
     assert run_import(status=1) == {"global_step1": "imported", "global_step2": "incomplete"}
+
+
+@pytest.mark.parametrize(
+    "versions",
+    [
+        {"step=1-reward=-0.5": "step-1", "step=2-reward=0.5": "step-2"},
+        {"step_500": "step-500", "step_1.5k": "step-1500", "step_2k": "step-2000"},
+        {
+            "epoch_0_step_50": "epoch-0-step-50",
+            "epoch_0_step_900": "epoch-0-step-900",
+            "epoch_1_step_50": "epoch-1-step-50",
+        },
+    ],
+)
+def test_names_with_more_than_a_plain_step(server, out, run_import, versions):
+    for name in versions:
+        write(out / f"{name}.safetensors", st.dumps(model(name)))
+    run_import()
+    assert server.committed("r")[::-1] == list(versions.values())
+    assert_identical(server.weights("r/latest"), model(name))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("net-5_100.ckpt", "net_1-1_100.ckpt"),
+        ("rank_0/net_rank_0-1_100.ckpt", "rank_0/net_rank_0_1-1_100.ckpt"),
+        ("epoch=0-step=5.ckpt", "epoch=0-step=5-v1.ckpt"),
+    ],
+)
+def test_the_files_of_two_launches_are_not_mixed(out, run_import, names):
+    for name in names:
+        write(out / name, ckpt.dumps(model(name)))
+    assert "different launches" in run_import(status=1)
+
+
+def test_files_added_to_an_old_checkpoint_do_not_make_it_the_latest(server, out, run_import):
+    for step in (1, 2):
+        save(out, step)
+    run_import()
+    write(out / "checkpoint-1/eval_results.json", b"{}")
+    assert run_import() == {}
+    write(out / "checkpoint-2/eval_results.json", b"{}")
+    assert run_import() == {"checkpoint-2": "imported"}
+    assert_identical(server.weights("r/latest"), model(2))
+
+
+def zipped():
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("state", bytes(500))
+    return content.getvalue()
+
+
+def test_what_a_crash_left_is_not_imported_wherever_it_stands(server, out, run_import):
+    for step in range(1, 7):
+        save(out, step)
+        for rank in range(2):
+            write(out / f"checkpoint-{step}/optim_{rank}.pt", zipped())
+    (out / "checkpoint-2/model.safetensors").unlink()
+    (out / "checkpoint-3/link").symlink_to("nowhere")
+    write(out / "checkpoint-5/optim_1.pt", zipped()[:300])
+    (out / "checkpoint-6/optim_1.pt").unlink()
+    states = ["imported", "incomplete", "failed", "imported", "incomplete", "incomplete"]
+    assert list(run_import(status=1).values()) == states
+    assert server.committed("r") == ["step-4", "step-1"]
+
+
+def test_a_trainer_may_begin_to_save_less(out, run_import):
+    for step in (1, 2, 3):
+        save(out, step)
+    write(out / "checkpoint-1/optimizer.pt", zipped())
+    for step in (1, 3):
+        write(out / f"checkpoint-{step}/eval_results.json", b"{}")
+    assert list(run_import().values()) == ["imported"] * 3
+
+
+def test_what_lies_beside_the_checkpoints(server, out, capsys):
+    for step in (1, 2):
+        write(out / f"model_{step}.safetensors", st.dumps(model(step)))
+        write(out / f"optim_{step}.pth.tar", zipped())
+    write(out / "samples_epoch_2/cat.png", b"")
+    (out / "latest").symlink_to("model_2.safetensors")
+    assert main(["--url", server.url, "import", str(out), "r"]) == 0
+    assert "samples_epoch_2: skipped: it has no weights" in capsys.readouterr().out
+    paths = {file["path"] for file in server.get("r/step-2").json()["files"]}
+    assert paths == {"model_2.safetensors", "optim_2.pth.tar"}
+
+
+def test_watching_outlasts_a_folder_that_is_in_disorder(server, out, monkeypatch, caplog):
+    save(out, 1)
+    watcher = importing.Import(Client(server.url), out, "r", lambda _: True).watch(1e-9)
+    assert next(watcher).detail == "r/step-1"
+    save(out, 2)
+    merged = shutil.copytree(out / "checkpoint-1", out / "checkpoint-1-merged")
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            importing.time, "sleep", lambda _: caplog.text and shutil.rmtree(merged, True)
+        )
+        assert next(watcher).detail == "r/step-2"
+    assert "same step" in caplog.text
 
 
 def test_watching_waits_for_whole_checkpoints_and_outlasts_the_server(server, out):

@@ -3,7 +3,8 @@
 Retention may have deleted a checkpoint that was imported, and importing it again would make it the
 run's latest. So each version's metadata says how far the import had got: the highest step, and the
 newest time of writing. A checkpoint is new if it is beyond either. One that is beyond the time
-alone was written after a rollback, unless the whole folder has been copied.
+alone was written after a rollback, unless the whole folder has been copied, or someone has only put
+more files into it.
 """
 
 import logging
@@ -23,6 +24,7 @@ from ckptd.upload import Progress
 log = logging.getLogger("ckptd")
 
 _LONGEST_PAUSE = 5.0
+_NOT_ALLOWED = (401, 403)
 
 
 @dataclass(frozen=True)
@@ -47,16 +49,19 @@ class Import:
         self._client, self._folder, self._run, self._is_chosen = client, folder, run, is_chosen
         self._progress, self._options = progress, options
         self._highest: Order = ()
+        self._last: Order = ()
         self._until_ns = 0
-        self._failed: set[tuple[Order, int]] = set()
+        self._failed: set[object] = set()
         self._unequal: set[tuple[str, int]] = set()
 
     def once(self) -> Iterator[Outcome]:
-        saves = past_saves.find(self._folder, self._is_chosen)
+        saves, others = past_saves.find(self._folder, self._is_chosen)
+        for source in others:
+            yield Outcome(source, "skipped", "it has no weights file of a known kind")
         if not saves:
             raise Error(
-                f"{self._folder} has no checkpoints with a step in their names, such as "
-                "checkpoint-500; upload a single one with `ckptctl push`"
+                f"{self._folder} has no checkpoints with weights and a step in their names, such "
+                "as checkpoint-500; upload a single one with `ckptctl push`"
             )
         self._catch_up()
         yield from self._advance(saves, 0)
@@ -64,25 +69,31 @@ class Import:
     def watch(self, settle: float) -> Iterator[Outcome]:
         """Endless. A checkpoint goes once it looks whole and is unchanged for `settle` seconds."""
         self._catch_up()
+        self._present()  # A folder whose order is unknown is refused while the user is there.
         told: set[Outcome] = set()
         # By this machine's clock, since a file server's may differ.
         unchanged_since: dict[object, float] = {}
+        trouble = ""
         while True:
-            saves = past_saves.find(self._folder, self._is_chosen) if self._folder.exists() else []
-            now = time.monotonic()
-            stamps = [tuple((p, file.stamp) for p, file in save.files.items()) for save in saves]
-            unchanged_since = {stamp: unchanged_since.get(stamp, now) for stamp in stamps}
-            busy = [at for at, stamp in enumerate(stamps) if now - unchanged_since[stamp] < settle]
             try:
+                saves, now = self._present(), time.monotonic()
+                stamps = [save.stamp() for save in saves]
+                unchanged_since = {stamp: unchanged_since.get(stamp, now) for stamp in stamps}
+                busy = [at for at, one in enumerate(stamps) if now - unchanged_since[one] < settle]
                 for outcome in self._advance(saves, len(saves) - min(busy, default=len(saves))):
                     if outcome.state != "skipped" and outcome not in told:
                         told.add(outcome)
                         yield outcome
-            except Error as error:
-                if not is_passing(error):
+                trouble = ""
+            except (Error, OSError) as error:
+                if getattr(error, "status", 0) in _NOT_ALLOWED:
                     raise
-                log.warning("%s; trying again", error)
+                if trouble != (trouble := str(error)):
+                    log.warning("%s; trying again", error)
             time.sleep(min(settle / 2, _LONGEST_PAUSE))
+
+    def _present(self) -> list[PastSave]:
+        return past_saves.find(self._folder, self._is_chosen)[0] if self._folder.exists() else []
 
     def _catch_up(self) -> None:
         try:
@@ -95,22 +106,40 @@ class Import:
             manifest = self._client.find(f"{self._run}/{version['id']}") or {}
             if reached := (manifest.get("metadata") or {}).get("imported"):
                 self._highest, self._until_ns = tuple(reached["highest"]), int(reached["until_ns"])
+                self._last = tuple(reached.get("last", self._highest))
                 return
+
+    def _is_rewritten(self, save: PastSave) -> bool:
+        """The one that was imported last may have been taken too early, so any change counts."""
+        if save.order == self._last:
+            return save.written_ns > self._until_ns
+        return save.order <= self._highest and save.is_saved_after(self._until_ns)
 
     def _advance(self, saves: list[PastSave], held_back: int) -> Iterator[Outcome]:
         ready = saves[: len(saves) - held_back]
-        rewritten = [s for s in ready if s.order <= self._highest and s.written_ns > self._until_ns]
+        rewritten = list(filter(self._is_rewritten, ready))
         if self._is_a_copy(rewritten):
             self._until_ns = max(save.written_ns for save in rewritten)
-        new = [s.order for s in saves if s.order > self._highest or s.written_ns > self._until_ns]
+        new = [s.order for s in saves if s.order > self._highest or self._is_rewritten(s)]
+        before = None
         for at, save in enumerate(ready):
-            before = saves[at - 1] if at else None
+            after = next((later for later in ready[at + 1 : at + 2] if not later.fault), None)
             if save.order not in new:
                 yield Outcome(save.source, "skipped", "the run has had it, or a later one")
-            elif save.order == new[-1] and (why := past_saves.lacks(self._folder, save, before)):
+            elif save.fault:
+                yield Outcome(save.source, "failed", save.fault)
+            elif why := self._lacks(save, before, after, save.order == new[-1]):
                 yield Outcome(save.source, "incomplete", why)
-            elif (save.order, save.written_ns) not in self._failed:
+                continue
+            elif save.stamp() not in self._failed:
                 yield self._try(save)
+            before = before if save.fault else save
+
+    def _lacks(
+        self, save: PastSave, before: PastSave | None, after: PastSave | None, is_newest: bool
+    ) -> str | None:
+        unannounced = past_saves.not_announced(self._folder, save) if is_newest else None
+        return unannounced or past_saves.lacks(save, before, after)
 
     def _committed(self, name: str) -> Json | None:
         manifest = self._client.find(f"{self._run}/{name}")
@@ -143,20 +172,21 @@ class Import:
     def _try(self, save: PastSave) -> Outcome:
         highest, until_ns = max(self._highest, save.order), max(self._until_ns, save.written_ns)
         # As text, since JSON's readers round numbers this large.
-        metadata: Json = {"imported": {"highest": highest, "until_ns": str(until_ns)}}
+        reached = {"highest": highest, "last": save.order, "until_ns": str(until_ns)}
+        metadata: Json = {"imported": reached}
         if save.name.startswith("step-"):
-            metadata["step"] = save.order[0]
+            metadata["step"] = save.order[-1]
         try:
             manifest = self._push(save, metadata)
         except Error as error:
             # Whatever would fail for every checkpoint must not let a later one pass this one.
-            if is_passing(error) or getattr(error, "status", 0) in (401, 403, 500, 507):
+            if is_passing(error) or getattr(error, "status", 0) in (*_NOT_ALLOWED, 500, 507):
                 raise
-            self._failed.add((save.order, save.written_ns))
+            self._failed.add(save.stamp())
             return Outcome(save.source, "failed", str(error))
         for warning in manifest["warnings"]:
             log.warning("%s: %s", save.source, warning["detail"])
-        self._highest, self._until_ns = highest, until_ns
+        self._highest, self._last, self._until_ns = highest, save.order, until_ns
         return Outcome(save.source, "imported", f"{manifest['run']}/{manifest['version']}")
 
     def _push(self, save: PastSave, metadata: Json) -> Json:

@@ -21,31 +21,31 @@ class Payload(Protocol):
 
 class FilePayload:
     def __init__(self, path: Path) -> None:
-        self._path = path
+        self.path = path
         self.stamp = self._current_stamp()
         self.size = self.stamp[0]
         # Archives and image builders set the time of modification, but nothing sets this one.
         self.changed_at = path.stat().st_ctime_ns
 
     def _current_stamp(self) -> tuple[int, int]:
-        status = self._path.stat()
+        status = self.path.stat()
         return status.st_size, status.st_mtime_ns
 
     def blocks(self, start: int = 0) -> Iterator[memoryview]:
         room, left = memoryview(bytearray(BLOCK_SIZE)), self.size - start
         try:
-            with self._path.open("rb", buffering=0) as file:
+            with self.path.open("rb", buffering=0) as file:
                 file.seek(start)
                 while left:
                     size = file.readinto(room[:left])
                     left -= size
                     # Checked before the last block goes out, so a torn file is never whole.
                     if not size or (not left and self._current_stamp() != self.stamp):
-                        raise Error(f"{self._path} changed while it was being uploaded")
+                        raise Error(f"{self.path} changed while it was being uploaded")
                     yield room[:size]
         except OSError as cause:
             # The HTTP library would take an OSError for a fault of the network.
-            raise Error(f"cannot read {self._path}: {cause.strerror}") from cause
+            raise Error(f"cannot read {self.path}: {cause.strerror}") from cause
 
 
 class MemoryPayload:

@@ -74,10 +74,10 @@ def _in_memory(block: memoryview) -> Read:
 def reading(payload: Payload) -> Iterator[Read]:
     if isinstance(payload, FilePayload):
         try:
-            with payload._path.open("rb", buffering=0) as file:
+            with payload.path.open("rb", buffering=0) as file:
                 yield lambda start, size: [os.pread(file.fileno(), size, start)]
         except OSError as cause:
-            raise Error(f"cannot read {payload._path}: {cause.strerror}") from cause
+            raise Error(f"cannot read {payload.path}: {cause.strerror}") from cause
     elif isinstance(payload, MemoryPayload):
         yield _joined([(_in_memory(block), 0, block.nbytes) for block in payload.blocks()])
     elif isinstance(payload, JoinedPayload):
