@@ -2,16 +2,15 @@
 
 import gc
 import threading
-import weakref
 
 import numpy as np
 import pytest
 
-from ckptd import arrays, snapshot
+from ckptd import snapshot
 from ckptd.arrays import from_raw
 from ckptd.payload import tensors_payload
 from ckptd.snapshot import Snapshots
-from support import programs
+from support import pages, programs
 from support.tensors import NUMPY_TYPES, assert_identical, patterned, patterned_model
 
 SHAPES = {"a": (301, 1000), "b": (7,), "scalar": (), "empty": (0, 3)}
@@ -28,14 +27,7 @@ def values(copies):
 @pytest.fixture
 def mappings(monkeypatch):
     """Weak references to all memory that snapshots have taken."""
-    made, new_pages = [], arrays.new_pages
-
-    def watched(size):
-        made.append(weakref.ref(pages := new_pages(size)))
-        return pages
-
-    monkeypatch.setattr(arrays, "new_pages", watched)
-    return made
+    return pages.watch(monkeypatch)
 
 
 def test_every_type_and_order_is_copied_in_pieces_on_threads(monkeypatch):

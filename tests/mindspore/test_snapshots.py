@@ -3,15 +3,15 @@
 import errno
 import gc
 import time
-import weakref
 
 import mindspore
 import numpy as np
 import pytest
 
 import ckptd
-from ckptd import arrays, spool
+from ckptd import spool
 from ckptd.mindspore import Checkpoint
+from support import pages
 from support.server import wait_until
 from support.tensors import assert_identical, patterned
 
@@ -38,14 +38,7 @@ class Network(mindspore.nn.Cell):
 
 @pytest.fixture
 def mappings(monkeypatch):
-    made, new_pages = [], arrays.new_pages
-
-    def watched(size):
-        made.append(weakref.ref(pages := new_pages(size)))
-        return pages
-
-    monkeypatch.setattr(arrays, "new_pages", watched)
-    return made
+    return pages.watch(monkeypatch)
 
 
 @pytest.fixture

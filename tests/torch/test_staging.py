@@ -4,7 +4,6 @@ import collections
 import gc
 import io
 import threading
-import weakref
 from pathlib import Path
 
 import pytest
@@ -12,10 +11,9 @@ import torch
 import torch.distributed.checkpoint as dcp
 
 import ckptd
-from ckptd import arrays
 from ckptd.snapshot import Snapshots
 from ckptd.torch import StorageReader, StorageWriter
-from support import programs
+from support import pages, programs
 from support.server import wait_until
 from support.tensors import NUMPY_TYPES, assert_identical, patterned, patterned_model
 
@@ -45,14 +43,8 @@ class Slow(ckptd.Client):
 
 @pytest.fixture
 def mappings(monkeypatch):
-    made, new_pages = [], arrays.new_pages
-
-    def watched(size):
-        made.append(weakref.ref(pages := new_pages(size)))
-        return pages
-
     StorageWriter().close()
-    monkeypatch.setattr(arrays, "new_pages", watched)
+    made = pages.watch(monkeypatch)
     gc.disable()  # As many trainers do.
     yield made
     gc.enable()
