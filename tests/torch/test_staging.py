@@ -150,6 +150,11 @@ def test_a_conjugate_keeps_its_sign_wherever_it_stands():
     assert [one.item() for one in (copy["marked"], *copy["pair"])] == [1 - 2j, -2, 1 + 2j]
 
 
+def test_a_device_that_only_poses_as_cuda_is_not_pinned_for(monkeypatch):
+    monkeypatch.setattr(torch.Tensor, "is_cuda", True)
+    assert StorageWriter("r/v").stage({"w": torch.arange(3)})["w"].tolist() == [0, 1, 2]
+
+
 def test_tied_weights_are_copied_once():
     weight = torch.arange(6.0)
     staged = StorageWriter().stage({"embedding": weight, "head": weight.detach()})

@@ -175,9 +175,14 @@ class Snapshots:
         if not (memory and memory.claim(size / _NEW_BYTES_PER_SECOND) and memory.size >= size):
             memory = self._memory = _Memory(max(size, _ALIGNMENT))
         loan = memory.lend()
-        if devices := [one.device for one in tensors if arrays.is_torch(one) and one.is_cuda]:
+        if devices := [one.device for one in tensors if arrays.is_torch(one) and _is_cuda(one)]:
             memory.pin(devices[0])
         return [loan[span] for span in spans]
+
+
+def _is_cuda(tensor: Any) -> bool:
+    """Ascend's transfer_to_npu makes `is_cuda` true for its own tensors."""
+    return bool(tensor.device.type == "cuda")
 
 
 def _size_of(value: Any) -> int:
@@ -195,7 +200,7 @@ def _copy_from_torch(rooms: Sequence[memoryview], tensors: Sequence[Any]) -> Non
                 copier.add(room, memoryview(flat.numpy()))
             elif room:
                 target = importlib.import_module("torch").frombuffer(room, dtype=flat.dtype)
-                target.copy_(flat, non_blocking=flat.is_cuda)
+                target.copy_(flat, non_blocking=_is_cuda(flat))
         copier.finish()
     finally:
         arrays.synchronize(devices)
