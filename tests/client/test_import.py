@@ -282,3 +282,12 @@ def test_watching_waits_for_whole_checkpoints_and_outlasts_the_server(server, ou
             watcher.kill()
     assert server.committed("r") == ["step-3", "step-2", "step-1"]
     assert len(server.get("r/step-2").json()["files"]) == 2
+
+
+def test_the_commit_s_files_option_chooses_the_main_model(server, client, out, run_import):
+    save(out, 1)
+    write(out / "checkpoint-1/ema/model.safetensors", st.dumps(model("ema")))
+    run_import("--files", "ema/*")
+    client.push(out / "checkpoint-1", "pushed/v", files="ema/*")
+    for version in ("r/latest", "pushed/v"):
+        assert_identical(server.weights(version), model("ema"))

@@ -88,7 +88,7 @@ class Client(Catalog):
         return self._push(files, reference, own, not attempt, progress=progress, **options)
 
     def push_files(
-        self, files: Mapping[str, Payload], reference: str, *, attempt: str, **options: Any
+        self, files: Mapping[str, Payload], reference: str, /, *, attempt: str, **options: Any
     ) -> Json:
         """As `push`, for files that are given by their paths in the version. It keeps what has
         arrived under `attempt`, which must therefore stand for these very bytes."""
@@ -100,6 +100,7 @@ class Client(Catalog):
         reference: str,
         attempt: str,
         continues: bool,
+        /,
         *,
         metadata: Json | None = None,
         ignore_crc: bool = False,
