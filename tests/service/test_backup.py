@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from support import backends, blobs, ckpt, st, steps, tar
+from support.server import wait_until
 from support.tensors import assert_identical, patterned_model
 
 
@@ -186,7 +187,8 @@ def test_backups_under_traffic_are_consistent(local_server, restore):
             done.set()
         traffic.result()
     copy = restore(*chain)
-    assert copy.committed("r")
+    # A backup may fall between a commit and its retention, which the copy then finishes.
+    wait_until(lambda: len(copy.committed("r")) == 2)
     for name in copy.committed("r"):
         assert_identical(copy.weights(f"r/{name}"), model(name))
     blobs.assert_sound(copy)
