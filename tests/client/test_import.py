@@ -6,6 +6,7 @@ import os
 import shutil
 import subprocess
 import sys
+import time
 import zipfile
 
 import numpy as np
@@ -291,3 +292,23 @@ def test_the_commit_s_files_option_chooses_the_main_model(server, client, out, r
     client.push(out / "checkpoint-1", "pushed/v", files="ema/*")
     for version in ("r/latest", "pushed/v"):
         assert_identical(server.weights(version), model("ema"))
+
+
+def test_a_rollback_in_a_copied_folder_is_imported(server, out, run_import):
+    for step in (100, 200, 300):
+        save(out, step)
+    run_import()
+    shutil.copytree(out.rename(out.with_name("old")), out, copy_function=shutil.copyfile)
+    save(out, 200, "again")
+    later = time.time() + 60
+    os.utime(out / "checkpoint-200/model.safetensors", (later, later))
+    assert run_import() == {"checkpoint-200": "imported"}
+    assert_identical(server.weights("r/latest"), model("200again"))
+
+
+def test_a_lower_step_that_arrives_late_does_not_become_the_latest(server, out, run_import):
+    save(out, 1000)
+    run_import()
+    save(out, 500)
+    assert run_import(status=1) == {"checkpoint-500": "failed"}
+    assert server.committed("r") == ["step-1000"]

@@ -3,11 +3,12 @@
 Retention may have deleted a checkpoint that was imported, and importing it again would make it the
 run's latest. So each version's metadata says how far the import had got: the highest step, and the
 newest time of writing. A checkpoint is new if it is beyond either. One that is beyond the time
-alone was written after a rollback, unless the whole folder has been copied, or someone has only put
-more files into it.
+alone may come from a rollback, from a copy of the whole folder, or from a transfer that brought it
+late. Comparing such checkpoints with the stored ones of their steps tells which.
 """
 
 import logging
+import math
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -25,6 +26,10 @@ log = logging.getLogger("ckptd")
 
 _LONGEST_PAUSE = 5.0
 _NOT_ALLOWED = (401, 403)
+_ORDER_UNKNOWN = (
+    "it was written after a later step, and nothing shows yet that training was rolled back; "
+    "`ckptctl push` makes it the run's latest"
+)
 
 
 @dataclass(frozen=True)
@@ -117,9 +122,7 @@ class Import:
 
     def _advance(self, saves: list[PastSave], held_back: int) -> Iterator[Outcome]:
         ready = saves[: len(saves) - held_back]
-        rewritten = list(filter(self._is_rewritten, ready))
-        if self._is_a_copy(rewritten):
-            self._until_ns = max(save.written_ns for save in rewritten)
+        rolled_back = self._compare(list(filter(self._is_rewritten, ready)))
         new = [s.order for s in saves if s.order > self._highest or self._is_rewritten(s)]
         before = None
         for at, save in enumerate(ready):
@@ -128,6 +131,8 @@ class Import:
                 yield Outcome(save.source, "skipped", "the run has had it, or a later one")
             elif save.fault:
                 yield Outcome(save.source, "failed", save.fault)
+            elif save.order < self._highest and not rolled_back:
+                yield Outcome(save.source, "failed", _ORDER_UNKNOWN)
             elif why := self._lacks(save, before, after, save.order == new[-1]):
                 yield Outcome(save.source, "incomplete", why)
                 continue
@@ -162,12 +167,17 @@ class Import:
             return False
         return True
 
-    def _is_a_copy(self, rewritten: list[PastSave]) -> bool:
-        """Copying gives files new times, and leaves their bytes as they were."""
-        for save in reversed(rewritten):
-            if stored := self._committed(save.name):
-                return self._is_stored_as(save, stored)
-        return False
+    def _compare(self, rewritten: list[PastSave]) -> bool:
+        """Returns whether training has gone back, and marks what is only a copy as imported.
+        Copying gives files new times, and leaves their bytes as they were."""
+        stored = [(save, one) for save in rewritten if (one := self._committed(save.name))]
+        copies = [save for save, one in stored if self._is_stored_as(save, one)]
+        changed = [save for save, _ in stored if save not in copies]
+        if copies:
+            first_change = min((save.written_ns for save in changed), default=math.inf)
+            times = [save.written_ns for save in (copies if changed else rewritten)]
+            self._until_ns = max([self._until_ns, *(t for t in times if t < first_change)])
+        return bool(changed) or self._last < self._highest
 
     def _try(self, save: PastSave) -> Outcome:
         highest, until_ns = max(self._highest, save.order), max(self._until_ns, save.written_ns)
