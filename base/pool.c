@@ -3,6 +3,8 @@
 #include <pthread.h>
 #include <sched.h>
 #include <stdbool.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include "base/mem.h"
 
@@ -90,4 +92,11 @@ unsigned pool_cpu_count(void)
     cpu_set_t allowed;
 
     return sched_getaffinity(0, sizeof allowed, &allowed) < 0 ? 1 : (unsigned)CPU_COUNT(&allowed);
+}
+
+void pool_lower_priority(void)
+{
+    enum { NICENESS = 10 };
+
+    (void)setpriority(PRIO_PROCESS, (id_t)gettid(), NICENESS);
 }

@@ -20,5 +20,7 @@ void pool_submit(struct pool *pool, struct pool_job *job);
 
 /* The processors that this process may run on. */
 unsigned pool_cpu_count(void);
+/* Gives the calling thread the priority of background work, for good. */
+void pool_lower_priority(void);
 
 #endif

@@ -139,20 +139,3 @@ int codec_decode(struct codec *codec, struct bytes encoded,
         memcpy(out + blocking.whole_size, rest.data, rest.size);
     return 0;
 }
-
-bool codec_is_cast(struct bytes copy, struct bytes master)
-{
-    enum { STEP = 1024 };
-    cast_kernel *cast = cast_choose(DTYPE_F32, 0, DTYPE_BF16).run;
-    size_t count = min_u64(copy.size / BF16_SIZE, master.size / F32_SIZE);
-    uint8_t rounded[STEP * BF16_SIZE];
-
-    for (size_t at = 0; at < count; at += STEP) {
-        size_t run = min_u64(STEP, count - at);
-
-        cast(master.data + at * F32_SIZE, rounded, run);
-        if (memcmp(rounded, copy.data + at * BF16_SIZE, run * BF16_SIZE) != 0)
-            return false;
-    }
-    return count > 0;
-}

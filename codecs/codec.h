@@ -46,8 +46,4 @@ int codec_decode(struct codec *codec, struct bytes encoded,
                  const struct bytes bases[CODEC_MAX_BASES], uint8_t *out, size_t size,
                  struct error *err);
 
-/* Whether the F32 elements of `master` round to the BF16 elements of `copy`, as far as both go.
- * It is false if either is empty, and it stops soon after the first that differs. */
-bool codec_is_cast(struct bytes copy, struct bytes master);
-
 #endif

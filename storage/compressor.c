@@ -1,8 +1,5 @@
 #include "storage/compressor.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include "base/checked.h"
 #include "base/pool.h"
 #include "storage/blobs/writer.h"
@@ -14,7 +11,6 @@ enum {
     MOST_PER_BATCH = 256,
     FREE_SPACE_DIVISOR = 8, /* A batch's new objects take at most this part of the free space. */
     MOST_THREADS = 8,
-    NICENESS = 10,
 };
 
 /* Either `hints` to compress, or `digests` to expand. */
@@ -55,7 +51,7 @@ static void work(struct pool_job *job)
     struct batch *batch = ((struct batch_worker *)job)->batch;
     struct error err;
 
-    (void)setpriority(PRIO_PROCESS, (id_t)gettid(), NICENESS);
+    pool_lower_priority();
     for (size_t i = batch->next++; i < batch->end && !batch->failed; i = batch->next++) {
         if (work_on(batch, i, &err) < 0 && !atomic_exchange(&batch->failed, true))
             batch->failure = err;

@@ -40,11 +40,6 @@ static int add_if_stray(const struct listed_object *object, void *context, struc
     return 0;
 }
 
-static bool is_unreadable(const struct error *err)
-{
-    return err->kind == ERROR_DAMAGED || err->kind == ERROR_NOT_FOUND;
-}
-
 static int try_stray(struct storage *storage, struct stray *stray, bool *moved, struct error *err)
 {
     struct blob_row old, found;
@@ -55,13 +50,14 @@ static int try_stray(struct storage *storage, struct stray *stray, bool *moved, 
     loaded_blob_release(storage, &blob);
     if (stray->settled)
         return 0;
-    if (!is_unreadable(err) || index_blob_find(storage->index, &stray->digest, &old, NULL, err) < 0)
+    if (!blob_is_unreadable(err) ||
+        index_blob_find(storage->index, &stray->digest, &old, NULL, err) < 0)
         return -1;
     found = old;
     found.stored_size = stray->size;
     memcpy(found.key, stray->key, sizeof found.key);
     if (old.seq == 0 || blob_recognise_object(storage, &found, err) < 0)
-        return old.seq == 0 || is_unreadable(err) ? 0 : -1;
+        return old.seq == 0 || blob_is_unreadable(err) ? 0 : -1;
     if (index_blob_recode(storage->index, &old, &found, RECODE_REGARDLESS, moved, err) < 0)
         return -1;
     stray->settled = *moved;

@@ -1,12 +1,10 @@
 #include "checkpoint/upkeep/compression.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include "base/account.h"
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/log.h"
+#include "base/pool.h"
 #include "checkpoint/upkeep/compress_version.h"
 #include "checkpoint/upkeep/state.h"
 #include "storage/index/compressions.h"
@@ -15,7 +13,6 @@
 enum {
     SETTLING_MS = 5 * 60 * 1000, /* Pods and followers may still be loading a younger version. */
     PASS_EVERY_MS = 60 * 1000,
-    NICENESS = 10,
 };
 
 struct compression_pass {
@@ -181,7 +178,7 @@ static void run_in_background(struct pool_job *job)
     uint64_t freed_bytes;
     struct error err;
 
-    (void)setpriority(PRIO_PROCESS, (id_t)gettid(), NICENESS);
+    pool_lower_priority();
     pthread_mutex_lock(&upkeep->compressor);
     if (run_pass(store, false, &freed_bytes, &err) < 0 && !upkeep->stopping)
         log_message(LOG_WARN, "%s; it will be tried again", err.message);

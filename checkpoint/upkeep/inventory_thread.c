@@ -1,13 +1,12 @@
 #include "checkpoint/upkeep/inventory_thread.h"
 
 #include <pthread.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 #include "base/checked.h"
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/pool.h"
 #include "checkpoint/catalog/retention.h"
 #include "checkpoint/model/weightless.h"
 #include "checkpoint/upkeep/take_inventory.h"
@@ -18,7 +17,6 @@ enum {
     RETRY_MS = 10 * 60 * 1000, /* A version that failed may be large, and fail again. */
     REQUEST_BYTES = 32 << 20,  /* What a request reads itself: some milliseconds' work. */
     VERSION_COST = 1 << 20,    /* A smaller version counts as this much. */
-    NICENESS = 10,
 };
 
 struct inventory_thread {
@@ -110,7 +108,7 @@ static void *run_thread(void *argument)
     struct inventory_thread *thread = store->inventories;
     struct error err;
 
-    (void)setpriority(PRIO_PROCESS, (id_t)gettid(), NICENESS);
+    pool_lower_priority();
     while (!thread->stopping) {
         if (work(store, &err) < 0)
             log_message(LOG_WARN, "statistics and retention will be tried again: %s", err.message);

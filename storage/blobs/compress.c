@@ -22,12 +22,6 @@ struct attempt {
     bool done;
 };
 
-/* The blob or its base was collected, or is damaged, which loading has recorded. */
-static bool is_unreadable(const struct error *err)
-{
-    return err->kind == ERROR_NOT_FOUND || err->kind == ERROR_DAMAGED;
-}
-
 static size_t with_gain(size_t size)
 {
     return size - size / LEAST_GAIN;
@@ -49,7 +43,7 @@ static int try_encoding(struct attempt *attempt, const struct encoded_header *he
         base_bytes[i] = bases[i].bytes;
         base_size += bases[i].bytes.size;
     }
-    if (rc < 0 && is_unreadable(err))
+    if (rc < 0 && blob_is_unreadable(err))
         rc = 0;
     if (rc == 0 && base_size == wanted) {
         rc = encoded_make(header, attempt->hint->dtype, attempt->blob.bytes, base_bytes,
@@ -130,7 +124,7 @@ int blob_compress(struct storage *storage, const struct blob_hint *hint, int64_t
     int rc = 0;
 
     if (blob_load(storage, &hint->digest, LOAD_QUICK, &attempt.blob, err) < 0)
-        return is_unreadable(err) ? 0 : -1;
+        return blob_is_unreadable(err) ? 0 : -1;
     if (row->encoding == CODEC_RAW && row->key[0]) {
         if (hint->master_count > 0)
             rc = try_cast(&attempt, err);
@@ -156,7 +150,7 @@ int blob_expand(struct storage *storage, const struct digest *digest, int64_t *f
     int rc = 0;
 
     if (blob_load(storage, digest, LOAD_THOROUGH, &blob, err) < 0)
-        return is_unreadable(err) ? 0 : -1;
+        return blob_is_unreadable(err) ? 0 : -1;
     if (blob.row.encoding != CODEC_RAW)
         rc = blob_recode(storage, &(struct recoding){.blob = &blob, .object = blob.bytes}, &done,
                          err);

@@ -277,3 +277,8 @@ int blob_recognise_object(struct storage *storage, struct blob_row *row, struct 
     loaded_blob_release(storage, &blob);
     return rc;
 }
+
+bool blob_is_unreadable(const struct error *err)
+{
+    return err->kind == ERROR_NOT_FOUND || err->kind == ERROR_DAMAGED;
+}

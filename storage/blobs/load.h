@@ -34,6 +34,8 @@ int blob_load_object(struct storage *storage, const struct blob_row *row, struct
 /* Checks thoroughly whether the object `row->key`, of `row->stored_size` bytes, holds the blob,
  * and fills in the rest of how it is stored. ERROR_DAMAGED if it does not. It notes nothing. */
 int blob_recognise_object(struct storage *storage, struct blob_row *row, struct error *err);
+/* Whether a load failed because the blob or its base is damaged, or was collected. */
+bool blob_is_unreadable(const struct error *err);
 void loaded_blob_release(struct storage *storage, struct loaded_blob *blob);
 
 #endif

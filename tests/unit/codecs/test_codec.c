@@ -220,12 +220,9 @@ static void test_a_cast_takes_no_room_wherever_its_master_is_cut(void **state)
         free(first);
         free(last);
     }
-    assert_true(codec_is_cast(plain, whole[0]));
-    assert_false(codec_is_cast(plain, whole[1]));
 
     master[COUNT - 1] = 0xffc12345;
     copy[COUNT - 1] = 0xffc1;
-    assert_false(codec_is_cast(plain, whole[0]));
     assert_in_range(round_trip(CODEC_CAST, DTYPE_BF16, plain, whole), 19, 60);
     round_trip(CODEC_CAST, DTYPE_BF16, (struct bytes){plain.data, 101},
                (struct bytes[2]){{whole->data, 202}});
