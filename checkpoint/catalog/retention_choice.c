@@ -89,26 +89,43 @@ static void keep_awaiting_score(struct retention_candidate *commits, size_t coun
     }
 }
 
-/* A model that has diverged can report a perfect loss, so a commit with NaNs, or with no weights,
- * takes no place from a sound one. Returns whether the choice is final. */
+/* A commit whose own inventory is missing waits for it in any case, so it needs no place here. */
+static bool can_displace(const struct retention_candidate *better,
+                         const struct retention_candidate *worse, bool waits)
+{
+    if (better->weightless && !worse->weightless)
+        return false;
+    if (!better->inventory)
+        return !waits;
+    return !worse->inventory || better->inventory == worse->inventory ||
+           inventory_covers(better->inventory->body, worse->inventory->body);
+}
+
+/* A model that has diverged can report a perfect loss, and a save that was cut short has the score
+ * of the whole. So a commit loses its place only to better ones that can stand in for it. Returns
+ * whether the choice is final. */
 static bool keep_best(const struct retention_best *best, struct retention_candidate *commits,
                       size_t count, bool waits)
 {
     bool highest = best->highest, final = true;
-    size_t better_and_sound = 0;
+    size_t chosen = 0; /* These are moved to the front. */
 
     if (!best->count || !count)
         return true;
     keep_awaiting_score(commits, count);
     qsort_r(commits, count, sizeof *commits, by_score, &highest);
-    for (size_t i = 0; i < count && !isnan(commits[i].score) && better_and_sound < best->count;
-         i++) {
-        struct retention_candidate *commit = &commits[i];
-        bool sound = !commit->has_nan && !commit->weightless && (commit->inventory || !waits);
+    for (size_t i = 0; i < count && !isnan(commits[i].score); i++) {
+        struct retention_candidate commit = commits[i];
+        size_t stand_ins = 0;
 
-        commit->kept |= reason_if(sound || i < best->count, KEPT_BEST);
-        better_and_sound += sound;
-        final &= commit->inventory != NULL;
+        for (size_t k = 0; chosen >= best->count && k < chosen && stand_ins < best->count; k++)
+            stand_ins += can_displace(&commits[k], &commit, waits);
+        if (stand_ins == best->count)
+            continue;
+        commit.kept |= reason_if(true, KEPT_BEST);
+        final &= commit.inventory != NULL;
+        commits[i] = commits[chosen];
+        commits[chosen++] = commit;
     }
     qsort(commits, count, sizeof *commits, by_commit_order);
     return final;

@@ -195,8 +195,7 @@ static int add_commit(const struct db_row *row, void *context, struct error *err
         .tagged = db_row_int(row, VERSION_COLUMN_COUNT) > 0,
         .weightless = db_row_int(row, VERSION_COLUMN_COUNT + 1) == 1,
         .spared = db_row_int(row, VERSION_COLUMN_COUNT + 3) > 0,
-        .has_nan = db_row_int(row, VERSION_COLUMN_COUNT + 4) > 0,
-        .score = rows_read_real(row, VERSION_COLUMN_COUNT + 5),
+        .score = rows_read_real(row, VERSION_COLUMN_COUNT + 4),
     };
     rows_read_version(row, &commit->row);
     if (digest.size > 0 && table_get(&pass->inventories, digest.data, digest.size, &place))
@@ -224,7 +223,7 @@ static int choose_commits(struct db *db, struct retention_pass *pass, struct err
             "SELECT " VERSION_COLUMNS ","
             " (SELECT COUNT(*) FROM tags t WHERE t.version = v.seq), v.weightless,"
             " v.inventory, (SELECT COUNT(*) FROM reads r WHERE r.version = v.seq"
-            " AND r.spared_until > $2), v.nan_count,"
+            " AND r.spared_until > $2),"
             " (SELECT s.value FROM scores s WHERE s.version = v.seq AND s.name = $3)"
             " FROM versions v WHERE v.run = $1 AND v.state = " SQL_COMMITTED
             " ORDER BY v.commit_order",

@@ -40,7 +40,7 @@ struct retention_inventory {
 
 struct retention_candidate {
     struct version_row row;
-    bool tagged, weightless, has_nan;
+    bool tagged, weightless;
     double score;                          /* The one that keep_best names, or NaN. */
     bool spared;                           /* By retention_spare. */
     struct retention_inventory *inventory; /* NULL until it is taken. */

@@ -3,12 +3,13 @@
 import numpy as np
 import pytest
 
-from support import st
+from support import st, tar, torch_files
 from support.server import wait_until
 from support.tensors import patterned_model
 
 GOOD = patterned_model({"a": (8, 4), "b": (8, 4)})
 DIVERGED = GOOD | {"b": np.full((8, 4), np.nan, "f4")}
+PICKLE = torch_files.dumps(patterned_model({"w": (40, 50)}))
 BEST = {"score": "eval/loss", "mode": "min", "count": 2}
 
 
@@ -102,7 +103,33 @@ def test_a_score_that_never_comes_keeps_ten(server):
     wait_until(lambda: server.committed("r") == [str(step) for step in range(12, 2, -1)])
 
 
-def test_a_diverged_model_with_a_perfect_score_takes_no_place(server):
+def folder(tensors=GOOD, ema=PICKLE):
+    return tar.dumps({"model.safetensors": st.dumps(tensors), "ema.pt": ema})
+
+
+SPOILT = {
+    "NaN": folder(DIVERGED),
+    "infinity": folder(GOOD | {"b": np.full((8, 4), np.inf, "f4")}),
+    "a tensor missing": folder({"a": GOOD["a"]}),
+    "one rank's half": folder({name: value[:4] for name, value in GOOD.items()}),
+    "a cut pickle": folder(ema=PICKLE[:-40]),
+    "a model missing": st.dumps(GOOD),
+    "no weights": tar.dumps({"config.json": b"{}"}),
+}
+
+
+@pytest.mark.parametrize("fault", SPOILT)
+def test_a_spoilt_save_with_a_perfect_score_takes_no_place(server, fault):
+    keep(server, count=1)
+    whole, spoilt = folder(), SPOILT[fault]
+    saves = {"best": (whole, 1), "bad1": (spoilt, 0), "bad2": (spoilt, 0)}
+    for name, (body, loss) in (saves | {"good": (whole, 2), "last": (whole, 3)}).items():
+        server.put(f"r/{name}", body)
+        server.put(f"r/{name}/scores", json={"eval/loss": loss})
+    expect(server, best="keep_best", bad1="keep_best", last="keep_last")
+
+
+def test_a_run_that_stays_diverged_keeps_its_last_sound_version_too(server):
     keep(server, count=1)
     save(server, "best", 1)
     save(server, "good", 2)
