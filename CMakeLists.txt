@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(ckptd VERSION 0.1.0 DESCRIPTION "Checkpoint storage service" LANGUAGES C)
+project(ckptd VERSION 0.2.0 DESCRIPTION "Checkpoint storage service" LANGUAGES C)
 
 if(NOT CMAKE_BUILD_TYPE)
     set(CMAKE_BUILD_TYPE RelWithDebInfo CACHE STRING "Build type" FORCE)

@@ -3,7 +3,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources: [pod.yaml]
 images:
-  - {name: ckptd, newName: registry.example.com/ckptd, newTag: 0.1.0}
+  - {name: ckptd, newName: registry.example.com/ckptd, newTag: 0.2.0}
 replacements:
   - source: {kind: Pod, fieldPath: metadata.annotations.tensor-parallel-size}
     targets:

@@ -5,7 +5,7 @@ resources: [../base, disruption-budget.yaml]
 patches:
   - path: deployment.yaml
 images:
-  - {name: ckptd, newName: registry.example.com/ckptd, newTag: 0.1.0}
+  - {name: ckptd, newName: registry.example.com/ckptd, newTag: 0.2.0}
 configMapGenerator:
   - name: ckptd
     literals:

@@ -6,4 +6,4 @@ patches:
   - path: stateful-set.yaml
     target: {kind: Deployment, name: ckptd}
 images:
-  - {name: ckptd, newName: registry.example.com/ckptd, newTag: 0.1.0}
+  - {name: ckptd, newName: registry.example.com/ckptd, newTag: 0.2.0}
