@@ -101,6 +101,14 @@ int version_require_committed(const struct version *version, struct error *err)
                           version->row.name, version->row.run);
 }
 
+int version_find_file(const struct version *version, const char *path, struct arena *arena,
+                      struct file_row *out, struct error *err)
+{
+    if (names_is_in_git(path))
+        return error_set(err, ERROR_NOT_FOUND, "the files of a .git folder are not served");
+    return index_file_find(version->store->index, version->row.seq, path, arena, out, err);
+}
+
 int version_list_files(const struct version *version, struct arena *arena,
                        const struct file_row **out, size_t *count, struct error *err)
 {

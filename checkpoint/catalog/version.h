@@ -38,6 +38,11 @@ void version_close(struct version *version);
 /* ERROR_CONFLICT, "not_committed", if the version is open. */
 int version_require_committed(const struct version *version, struct error *err);
 
+/* The file at a clean path, for a client that reads or copies from it. One in a .git folder, which
+ * only format 1 stored, is ERROR_NOT_FOUND. *out lives in the arena. */
+int version_find_file(const struct version *version, const char *path, struct arena *arena,
+                      struct file_row *out, struct error *err);
+
 /* The whole files, by path, in the arena. */
 int version_list_files(const struct version *version, struct arena *arena,
                        const struct file_row **out, size_t *count, struct error *err);

@@ -70,12 +70,8 @@ static int open_file(struct view *view, struct error *err)
     char path[LIMIT_PATH + 1];
     struct file_row file;
 
-    if (names_parse_path(inputs->request.name, path, err) < 0)
-        return -1;
-    if (names_is_in_git(path))
-        return error_set(err, ERROR_NOT_FOUND, "the files of a .git folder are not served");
-    if (index_file_find(inputs->store->index, inputs->version->row.seq, path, &inputs->arena, &file,
-                        err) < 0 ||
+    if (names_parse_path(inputs->request.name, path, err) < 0 ||
+        version_find_file(inputs->version, path, &inputs->arena, &file, err) < 0 ||
         byte_source_new_original(&file, &view->source, err) < 0)
         return -1;
     return view_finish(view, text_base_name(path), err);

@@ -83,7 +83,7 @@ int report_file_digests(struct version *version, const char *path, json_t **out,
     int rc = -1;
 
     if (version_require_committed(version, err) == 0 && names_parse_path(path, clean, err) == 0 &&
-        index_file_find(version->store->index, version->row.seq, clean, &arena, &row, err) == 0 &&
+        version_find_file(version, clean, &arena, &row, err) == 0 &&
         cached_record_open(version->store, &row, &cached, err) == 0) {
         body = json_pack("{s:s, s:s, s:I}", "id", version->row.id, "path", row.path, "bytes",
                          (json_int_t)row.bytes);

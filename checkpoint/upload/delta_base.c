@@ -84,7 +84,7 @@ static int load_file(struct delta_base *base, const char *path, struct error *er
 
     if (arena_reserve(&base->arena, &base->files, &base->file_capacity, base->file_count + 1,
                       sizeof *base->files, err) < 0 ||
-        index_file_find(index, base->version->row.seq, path, &base->arena, &row, err) < 0 ||
+        version_find_file(base->version, path, &base->arena, &row, err) < 0 ||
         file_record_load(index, row.seq, &record, err) < 0)
         return -1;
     base->files[base->file_count++] = (struct base_file){row.path, record};

@@ -7,7 +7,7 @@ import tarfile
 
 import pytest
 
-from support import archives, backends, st, tar
+from support import archives, backends, deltas, st, tar
 from support.server import ROOT, warning_codes
 from support.tensors import patterned_model
 
@@ -186,9 +186,12 @@ def test_the_git_folder_of_an_older_version_is_not_served(launch, tmp_path):
         assert set(tar.loads(server.get(f"r/v/{view}").content)) == set(FOLDER)
     for listing in ("r/v", "/hub/api/models/r", "/hub/api/models/r/tree/main?recursive=true"):
         assert ".git" not in server.get(listing).text
-    for route in ("r/v/files", "r/v/sha256", "/hub/r/resolve/main"):
+    for route in ("r/v/files", "r/v/sha256", "r/v/digests", "/hub/r/resolve/main"):
         for path in (".git/config", "sub/.git/config.json"):
             server.get(f"{route}/{path}", 404)
+    copy = deltas.file(".git/config") + deltas.copy(0, 6) + deltas.end(b"secret")
+    reply = server.put("r/new/files/a?delta=true&bytes=6&base=r/v", copy, range(400, 500))
+    assert reply.json()["code"] == "bad_base"
     server.stop()
     assert server.command("export", "r/v", tmp_path / "out").returncode == 0
     assert (tmp_path / "out/.git/config").read_bytes() == b"secret"
