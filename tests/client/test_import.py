@@ -6,14 +6,14 @@ import os
 import shutil
 import subprocess
 import sys
-import time
 import zipfile
 
 import numpy as np
 import pytest
 
-from ckptd import Client, importing
+from ckptd import Client, Unreachable, importing
 from ckptd.cli import main
+from ckptd.payload import FilePayload
 from support import ckpt, st, strategy
 from support.server import ROOT, wait_until
 from support.tensors import assert_identical, patterned_model
@@ -38,6 +38,17 @@ def out(tmp_path):
 def save(out, step, launch=""):
     write(out / f"checkpoint-{step}/model.safetensors", st.dumps(model(f"{step}{launch}")))
     write(out / f"checkpoint-{step}/trainer_state.json", b"{}")
+
+
+def copy_in_place(out):
+    """Every file keeps its bytes and gets a new time."""
+    shutil.copytree(out.rename(out.with_name("old")), out, copy_function=shutil.copyfile)
+    shutil.rmtree(out.with_name("old"))
+
+
+def backdate(folder):
+    for path in folder.iterdir():
+        os.utime(path, (1e9, 1e9))
 
 
 @pytest.fixture
@@ -78,7 +89,7 @@ def test_a_copied_folder_is_not_imported_again(server, out, run_import):
     for step in (9, 10, 11, 12):
         save(out, step)
     run_import()
-    shutil.copytree(out.rename(out.with_name("old")), out, copy_function=shutil.copyfile)
+    copy_in_place(out)
     save(out, 13)
     assert run_import() == {"checkpoint-13": "imported"}
     assert [version["name"] for version in server.get("r").json()["versions"]] == [
@@ -141,6 +152,7 @@ def test_a_broken_checkpoint_is_named_and_the_rest_go_on(server, out, run_import
     (out / "checkpoint-2/model.safetensors").write_bytes(st.dumps(model(2))[:-9])
     assert list(run_import(status=1).values()) == ["imported", "failed", "imported"]
     assert server.committed("r") == ["step-3", "step-1"]
+    assert run_import(status=1) == {"checkpoint-2": "failed"}
 
 
 def test_a_folder_whose_order_is_unknown_is_refused(out, run_import):
@@ -201,9 +213,11 @@ def test_files_added_to_an_old_checkpoint_do_not_make_it_the_latest(server, out,
         save(out, step)
     run_import()
     write(out / "checkpoint-1/eval_results.json", b"{}")
-    assert run_import() == {}
+    assert run_import(status=1) == {"checkpoint-1": "failed"}
     write(out / "checkpoint-2/eval_results.json", b"{}")
-    assert run_import() == {"checkpoint-2": "imported"}
+    assert run_import(status=1) == {"checkpoint-1": "failed", "checkpoint-2": "imported"}
+    write(out / "checkpoint-1/converted/model.safetensors", st.dumps(model("converted")))
+    assert run_import(status=1) == {"checkpoint-1": "failed"}
     assert_identical(server.weights("r/latest"), model(2))
 
 
@@ -246,6 +260,12 @@ def test_what_lies_beside_the_checkpoints(server, out, capsys):
     assert "samples_epoch_2: skipped: it has no weights" in capsys.readouterr().out
     paths = {file["path"] for file in server.get("r/step-2").json()["files"]}
     assert paths == {"model_2.safetensors", "optim_2.pth.tar"}
+
+
+def test_a_checkpoint_whose_weights_have_not_come_is_incomplete(out, run_import):
+    save(out, 1)
+    write(out / "checkpoint-2/config.json", b"{}")
+    assert run_import(status=1) == {"checkpoint-1": "imported", "checkpoint-2": "incomplete"}
 
 
 def test_watching_outlasts_a_folder_that_is_in_disorder(server, out, monkeypatch, caplog):
@@ -294,21 +314,119 @@ def test_the_commit_s_files_option_chooses_the_main_model(server, client, out, r
         assert_identical(server.weights(version), model("ema"))
 
 
-def test_a_rollback_in_a_copied_folder_is_imported(server, out, run_import):
+@pytest.mark.parametrize("keep_last", [1, 5])
+def test_a_rollback_in_a_copied_folder_is_imported(server, out, run_import, caplog, keep_last):
+    server.put("/v1/retention/r", json={"keep_last": keep_last})
     for step in (100, 200, 300):
         save(out, step)
     run_import()
-    shutil.copytree(out.rename(out.with_name("old")), out, copy_function=shutil.copyfile)
     save(out, 200, "again")
-    later = time.time() + 60
-    os.utime(out / "checkpoint-200/model.safetensors", (later, later))
+    copy_in_place(out)
     assert run_import() == {"checkpoint-200": "imported"}
     assert_identical(server.weights("r/latest"), model("200again"))
+    assert "checkpoint-200 takes r/latest back" in caplog.text
+    assert run_import() == {}
+    write(out / "checkpoint-300/eval_results.json", b"{}")
+    assert run_import(status=1) == {"checkpoint-300": "failed"}
 
 
-def test_a_lower_step_that_arrives_late_does_not_become_the_latest(server, out, run_import):
+@pytest.mark.parametrize("keeps_its_time", [False, True])
+def test_a_lower_step_that_arrives_late_is_named_until_it_is_forced(
+    server, out, run_import, keeps_its_time
+):
     save(out, 1000)
     run_import()
     save(out, 500)
+    if keeps_its_time:
+        backdate(out / "checkpoint-500")
     assert run_import(status=1) == {"checkpoint-500": "failed"}
-    assert server.committed("r") == ["step-1000"]
+    save(out, 1500)
+    assert run_import(status=1) == {"checkpoint-500": "failed", "checkpoint-1500": "imported"}
+    assert server.committed("r") == ["step-1500", "step-1000"]
+    assert run_import("--force") == {"checkpoint-500": "imported"}
+    assert_identical(server.weights("r/latest"), model(500))
+    assert run_import() == {}
+
+
+def test_a_save_of_an_earlier_launch_is_no_rollback(server, out, run_import):
+    for step in (1, 2):
+        save(out, step)
+        backdate(out / f"checkpoint-{step}")
+    run_import()
+    save(out, 1, "before")
+    backdate(out / "checkpoint-1")
+    assert run_import(status=1) == {"checkpoint-1": "failed"}
+    assert server.committed("r") == ["step-2", "step-1"]
+
+
+def test_versions_that_came_another_way_are_known_and_stay_ahead(server, client, out, run_import):
+    for step in (1, 2, 3):
+        save(out, step)
+    for step in (1, 3):
+        client.push(out / f"checkpoint-{step}", f"r/step-{step}")
+    assert run_import(status=1) == {"checkpoint-2": "failed"}
+    assert server.committed("r") == ["step-3", "step-1"]
+
+
+def test_a_checkpoint_that_has_lost_files_is_compared_with_its_version(out, run_import):
+    for step in (1, 2):
+        save(out, step)
+        write(out / f"checkpoint-{step}/optimizer.pt", zipped())
+    run_import()
+    (out / "checkpoint-1/optimizer.pt").unlink()
+    assert run_import() == {}
+
+
+def test_nothing_comes_back_when_retention_has_taken_every_imported_version(
+    server, out, run_import
+):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    save(out, 1)
+    run_import()
+    server.put("r/final", st.dumps(model("final")))
+    wait_until(lambda: server.committed("r") == ["final"])
+    assert run_import(status=1) == {"checkpoint-1": "failed"}
+    assert server.committed("r") == ["final"]
+
+
+def test_an_unchanged_checkpoint_is_not_read_again(out, run_import, monkeypatch):
+    for step in (1, 2):
+        save(out, step)
+    run_import()
+    monkeypatch.delattr(FilePayload, "blocks")
+    assert run_import() == {}
+
+
+def save_evaluated(out, step, losses):
+    save(out, step)
+    history = [
+        entry | {"epoch": 0.5, "step": at}
+        for at, loss in losses.items()
+        for entry in ({"loss": 9.0, "train_runtime": 2.0}, {"eval_loss": loss, "eval_runtime": 1.0})
+    ]
+    state = {"global_step": step, "log_history": history}
+    write(out / f"checkpoint-{step}/trainer_state.json", json.dumps(state).encode())
+
+
+def test_evaluations_become_scores_that_keep_best_acts_on(client, out, run_import):
+    client.set_retention("r", keep_last=1, keep_best={"score": "eval_loss", "mode": "min"})
+    losses = {1: 3.0, 2: 1.0, 4: float("nan"), 5: 2.0}
+    for step in range(1, 7):
+        save_evaluated(out, step, {at: loss for at, loss in losses.items() if at <= step})
+    run_import()
+    scores = {version["name"]: version["scores"] for version in client.versions("r")}
+    assert scores == {"step-6": {}, "step-2": {"eval_loss": 1.0}}
+
+
+def test_an_import_that_broke_off_before_the_scores_makes_up_for_them(
+    client, out, run_import, monkeypatch
+):
+    def fail(*_):
+        raise Unreachable("no reply")
+
+    save_evaluated(out, 1, {1: 3.0})
+    with monkeypatch.context() as patch:
+        patch.setattr(Client, "set_scores", fail)
+        run_import(status=3)
+    assert run_import() == {}
+    assert client.manifest("r/step-1")["scores"] == {"eval_loss": 3.0}

@@ -86,6 +86,7 @@ def _add_import(parser: argparse.ArgumentParser) -> None:
     add("run", metavar="RUN")
     add("--watch", action="store_true", help="go on, and upload each new one once it is complete")
     add("--settle", type=float, default=30, metavar="SECONDS", help="unchanged for this long (30)")
+    add("--force", action="store_true", help="also upload what may take latest to an older step")
     add("--include", action="append", metavar="GLOB", help="only these checkpoints, or hub files")
     add("--exclude", action="append", metavar="GLOB")
     _add_proof(parser)

@@ -66,7 +66,8 @@ def run(client: Client, args: Namespace, options: dict[str, Any]) -> list[dict[s
             events = iter([_from_hub(client, args, options, progress)])
         else:
             chosen = partial(_is_chosen, args)
-            job = Import(client, Path(args.source), args.run, chosen, progress, **options)
+            options = {**options, "progress": progress}
+            job = Import(client, Path(args.source), args.run, chosen, args.force, **options)
             events = job.watch(args.settle) if args.watch else job.once()
         for outcome in events:
             outcomes.append(asdict(outcome))

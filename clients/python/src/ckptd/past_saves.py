@@ -50,12 +50,20 @@ class PastSave:
     name: str  # For its version.
     order: Order
     source: str  # Its folder or first file, for people.
-    files: dict[str, FilePayload]  # By their paths in the version.
-    written_ns: int  # The last change to any of its own files.
+    own: dict[str, FilePayload]  # By their paths in the version.
+    layouts: dict[str, FilePayload]  # The strategy files, which all checkpoints share.
     fault: str | None = None  # Why its files could not be listed.
 
+    @property
+    def files(self) -> dict[str, FilePayload]:
+        return self.own | self.layouts
+
+    @property
+    def written_ns(self) -> int:
+        return max(file.stamp[1] for file in self.own.values())
+
     def kinds(self) -> Counter[str]:
-        return Counter(map(_kind, self.files))
+        return Counter(map(kind_of, self.files))
 
     def ranks(self) -> set[str]:
         return {top for path in self.files if _RANK_FOLDER.fullmatch(top := path.split("/")[0])}
@@ -64,14 +72,12 @@ class PastSave:
         """It differs after any change."""
         return self.source, self.fault, *((path, file.stamp) for path, file in self.files.items())
 
-    def is_saved_after(self, time_ns: int) -> bool:
-        """Notes, results and converted weights that were put beside the weights do not count."""
-        weights = [file for path, file in self.files.items() if _WEIGHTS.search(path)]
-        newer = sum(file.size for file in weights if file.stamp[1] > time_ns)
-        return 2 * newer > sum(file.size for file in weights)
+
+def is_weights(path: str) -> bool:
+    return bool(_WEIGHTS.search(path))
 
 
-def _kind(path: str) -> str:
+def kind_of(path: str) -> str:
     """The name of a weights file may hold a score, a hash or a remark, so it does not count."""
     if extension := _WEIGHTS.search(path):
         return posixpath.join(re.sub(r"\d+", "0", posixpath.dirname(path)), "*" + extension[0])
@@ -84,7 +90,7 @@ def _value(number: str) -> int:
 
 def _number(path: Path) -> tuple[str, Order] | None:
     """The form of its version's name, and the numbers for that."""
-    if _UNFINISHED.search(path.name) or not (path.is_dir() or _WEIGHTS.search(path.name)):
+    if _UNFINISHED.search(path.name) or not (path.is_dir() or is_weights(path.name)):
         return None
     for form, pattern in _NUMBERINGS:
         if found := re.search(pattern, _WEIGHTS.sub("", path.name).lower()):
@@ -97,7 +103,7 @@ def _holds_weights(path: Path) -> bool:
     unreadable: list[OSError] = []
     walk = os.walk(path, onerror=unreadable.append, followlinks=True)
     names = (leaf for _, _, leaves in walk for leaf in leaves)
-    return not path.is_dir() or any(map(_WEIGHTS.search, names)) or bool(unreadable)
+    return not path.is_dir() or any(map(is_weights, names)) or bool(unreadable)
 
 
 def _files_of(root: Path, paths: list[Path]) -> dict[str, FilePayload]:
@@ -177,13 +183,12 @@ def find(root: Path, is_chosen: Callable[[str], bool]) -> tuple[list[PastSave], 
         name, source = form.format(*order), paths[0].relative_to(root).as_posix()
         try:
             own = _files_of(root, paths)
-            files = own | (_layout_files(root, layouts) if paths[0].parent != root else {})
+            shared = _layout_files(root, layouts) if paths[0].parent != root else {}
         except (OSError, Error) as error:
             if any(map(os.path.lexists, paths)):
-                saves.append(PastSave(name, order, source, {}, 0, str(error)))
+                saves.append(PastSave(name, order, source, {}, {}, str(error)))
         else:
-            written_ns = max(file.stamp[1] for file in own.values())
-            saves.append(PastSave(name, order, source, files, written_ns))
+            saves.append(PastSave(name, order, source, own, shared))
     return saves, [path.relative_to(root).as_posix() for path in numbered if path not in held]
 
 
@@ -222,7 +227,7 @@ def lacks(save: PastSave, before: PastSave | None, after: PastSave | None) -> st
     """What shows that a save is only half there. If the next one lacks the same files, the trainer
     has changed what it saves."""
     for path, file in save.files.items():
-        if _WEIGHTS.search(path) and not path.endswith(".distcp") and _is_cut_short(file.path):
+        if is_weights(path) and not path.endswith(".distcp") and _is_cut_short(file.path):
             return f"{path} is cut short"
     if not before:
         return None
@@ -230,10 +235,10 @@ def lacks(save: PastSave, before: PastSave | None, after: PastSave | None) -> st
     if after:
         # Other files, such as the results of an evaluation, may be in only some checkpoints.
         shared = (usual & after.kinds()).elements()
-        usual = Counter(k for k in shared if _WEIGHTS.search(k) or k.endswith(".metadata"))
+        usual = Counter(k for k in shared if is_weights(k) or k.endswith(".metadata"))
     if not (missing := usual - save.kinds()):
         return None
-    example = next(p for p in before.files if _kind(p) in missing and p not in save.files)
-    if _kind(example) in save.kinds():
+    example = min(p for p in before.files.keys() - save.files if kind_of(p) in missing)
+    if kind_of(example) in save.kinds():
         return f"it has fewer files like {example} than {before.source}"
     return f"it has nothing like {example} yet, which {before.source} has"

@@ -49,7 +49,7 @@ class Retention:
         if self.keep_best:
             given["keep_best"] = {"count": 1, **self.keep_best}
         try:
-            policy = _stored(client, run)
+            policy = stored_policy(client, run)
             stored = {name: policy[name] for name in settings if policy.get(name)}
             if stored | given != stored:
                 client.set_retention(run, **stored | given)
@@ -59,7 +59,8 @@ class Retention:
             log.warning("retention of %s is not set, so it stays as it was: %s", run, error)
 
 
-def _stored(client: Client, run: str) -> Json:
+def stored_policy(client: Client, run: str) -> Json:
+    """It is empty if the run has none."""
     try:
         return client.retention(run)
     except ServerError as error:
