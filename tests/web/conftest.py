@@ -100,5 +100,6 @@ def browser(driver):
     browser = Browser(driver)
     browser.use_scheme("light")
     yield browser
+    driver.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
     driver.get("about:blank")
     assert [entry for entry in driver.get_log("browser") if entry["source"] != "network"] == []

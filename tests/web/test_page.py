@@ -151,7 +151,7 @@ def test_only_what_applies_is_offered(browser, llama):
     browser.find("h1", "ints")
     assert offered(browser)[0] == {"format", "pack", "include", "exclude", "config"}
     browser.find(".tabs")
-    assert browser.texts(".tabs button") == ["MindSpore", "curl"]
+    assert browser.texts(".tabs button") == ["curl", "MindSpore"]
 
     browser.open(llama, "runs/llama/step-1000")
     browser.find("h1", "step-1000")
@@ -170,7 +170,77 @@ def test_a_subfolder_is_offered_only_if_the_hub_has_it(browser, server):
     browser.open(server, "runs/r/nested/model/out%2Fcheckpoint-5")
     browser.find("h1", "nested")
     browser.find(".tabs")
-    assert browser.texts(".tabs button") == ["MindSpore", "curl"]
+    assert browser.texts(".tabs button") == ["curl", "MindSpore"]
+
+
+def test_no_line_is_offered_that_its_tool_would_refuse_or_misread(browser, server):
+    def tools(place):
+        browser.open(server, f"runs/{place}")
+        browser.find("h1", place.replace("/", " / "))
+        browser.find(".tabs")
+        return browser.texts(".tabs button")
+
+    files = {"config.json": json.dumps(CONFIG).encode(), "model.safetensors": st.dumps(WEIGHTS)}
+    server.put("--help/v", tar.dumps(files))
+    dashed = server.put("r/--help", tar.dumps(files)).json()
+    server.put("r/ckpt", ckpt.dumps(WEIGHTS))
+    server.put("r/complex", ckpt.dumps({"z": np.ones(2, "c8")}))
+    assert tools("--help/v") == ["curl", "MindSpore"]
+    assert tools("r/ckpt") == ["MindSpore", "curl"]
+    assert tools("r/complex") == ["curl"]
+    assert "vLLM" in tools("r/--help")
+    assert f"--revision {dashed['id']} " in ready_lines(browser, "vLLM")
+
+
+def test_the_transformers_lines_stop_if_they_would_ask_another_hub(browser, llama):
+    browser.open(llama, "runs/llama/prod")
+    setup = ready_lines(browser, "Transformers").partition("from transformers")[0]
+
+    def run(code):
+        return subprocess.run([sys.executable, "-c", code], env={}, capture_output=True, text=True)
+
+    assert run(setup + "print(ENDPOINT)").stdout == f"{llama.url}/hub\n"
+    assert "restart Python" in run("import huggingface_hub.constants\n" + setup).stderr
+
+
+def test_copy_works_where_the_browser_withholds_its_clipboard_object(browser, llama):
+    browser.open(llama, "runs/llama/prod")
+    line = ready_lines(browser, "curl")
+    browser.driver.execute_script("delete Navigator.prototype.clipboard")
+    browser.find(".heading > button", "Copy").click()
+    field = browser.find("input[name=tag]")
+    field.send_keys(Keys.CONTROL, "v")
+    assert field.get_attribute("value") == line
+
+
+def test_a_version_shows_its_nans_and_every_digit_of_a_seed(browser, server):
+    seed = 2**62 + 1
+    tensors = {"w": np.array([np.nan, np.inf, np.inf], "f4"), "seed": np.array(seed)}
+    server.put("r/v/files/model.safetensors", st.dumps(tensors))
+    server.post("r/v/commit", json={"metadata": {"seeds": [-seed, 1.5, "7"]}})
+    server.put("r/v/scores", json={"tokens": float(seed)})
+    browser.open(server, "runs/r/v")
+    browser.find("#flaws", "NaN")
+    assert browser.texts("#flaws .tag") == ["1 NaN", "2 infinite"]
+    assert {str(seed), f'[-{seed},1.5,"7"]'} <= set(browser.texts("td"))
+    assert "4.61169e+18" in browser.texts("dd")
+
+
+def test_long_names_fit_a_narrow_window(browser, server):
+    name = "x" * 128
+    for version in "ab":
+        server.put(f"{name}/{version}", st.dumps({name: np.ones((2, 2), "f4")}))
+        server.put(f"{name}/{version}/scores", json={name: 1, "loss": 2})
+    phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": False}
+    browser.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    overflow = "return arguments[0].scrollWidth - arguments[0].clientWidth"
+    for place, last, parts in (
+        (name, ".chart", "html, section:has(.chart)"),
+        (f"{name}/a", "#cut h3", "html"),
+    ):
+        browser.open(server, f"runs/{place}")
+        browser.find(last)
+        assert {browser.driver.execute_script(overflow, part) for part in browser.all(parts)} == {0}
 
 
 def test_a_tag_moves_only_from_where_the_page_said_it_was(browser, llama):
@@ -306,7 +376,9 @@ def test_it_asks_for_a_token_until_one_works(browser, launch, tmp_path):
     server.put("secret/v", st.dumps(WEIGHTS), headers={"Authorization": f"Bearer {token}"})
     browser.open(server)
     browser.find("dialog", "needs a token")
-    browser.press("wrong", Keys.ENTER)
+    browser.press("“quoted”", Keys.ENTER)
+    browser.find("#token:invalid").clear()
+    browser.find("#token").send_keys("wrong", Keys.ENTER)
     browser.find("dialog", "does not know")
     browser.press(token, Keys.ENTER)
     browser.find("main a", "secret").click()

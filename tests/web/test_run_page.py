@@ -1,5 +1,7 @@
 """The web page's list of runs, and a run's chart."""
 
+import sys
+
 import numpy as np
 import pytest
 from selenium import webdriver
@@ -54,7 +56,9 @@ def run(server):
 
 def test_the_chart_draws_scores_norms_changes_and_nans(browser, run):
     open_run(browser, run)
-    assert browser.texts(".chart figcaption") == ["loss", "Weight norm", "Size of change, at least"]
+    *captions, bound = browser.texts(".chart figcaption")
+    assert captions == ["loss", "Weight norm"]
+    assert bound.startswith("Change of norms · the weights moved at least this far")
     assert browser.texts(".ticks span") == ["3", "1", "90.16", "5.477", "81", "0"]
     assert path_of(browser, ".line") == "M0.5 8.00L1.5 92.00L2.5 50.00"
     assert path_of(browser, "path.nan") == "M3.5 0V100"
@@ -75,6 +79,26 @@ def test_one_click_on_a_spike_lists_what_moved_most(browser, run):
     browser.press(Keys.ARROW_RIGHT, Keys.ENTER)
     browser.find("h2", "from s2 to s3")
     assert moved(browser)[::5] == ["turning1 NaN", "spiky"]
+
+
+def test_figures_stay_true_at_the_edges(browser, server):
+    save(server, 0, calm=[3000, 4000])
+    save(server, 1, calm=[3000, 4000.125], turning=[np.inf, 2])
+    server.put("r/s0/scores", json={"a": -sys.float_info.max, "b": 123456})
+    server.put("r/s1/scores", json={"a": 5e-324, "b": 0.00012})
+    open_run(browser, server)
+    assert browser.texts(".ticks span")[:4] == ["4.941e-324", "-1.798e+308", "5000.1", "5000"]
+    assert {"123456", "1.2e-4"} <= set(browser.texts("td"))
+    assert "1 infinite" in browser.find("tr", "s1").text
+
+
+def test_tensors_that_cannot_be_compared_do_not_pass_for_unmoved(browser, server):
+    server.put("r/s0", st.dumps({"w": np.ones(2, "f4"), "same": np.ones(2, "f4")}))
+    tensors = {"w": np.zeros(2, "f2"), "new": np.ones(2, "f4"), "same": np.ones(2, "f4")}
+    server.put("r/s1", st.dumps(tensors))
+    open_run(browser, server)
+    click_chart(browser, 0.75)
+    assert "moved" not in browser.find("#changes", "2 tensors could not be compared").text
 
 
 def test_large_versions_are_read_only_on_request(browser, server):

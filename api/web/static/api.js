@@ -26,9 +26,8 @@ export function askForToken(reason) {
 
 /** `params` is a list of [name, value]; empty values are left out. */
 export function withQuery(path, params) {
-  const escape = (value) => encodeURIComponent(value).replaceAll("'", "%27");
   const given = params.filter(([, value]) => value != null && value !== "");
-  const query = given.map(([name, value]) => `${name}=${escape(value)}`).join("&");
+  const query = given.map(([name, value]) => `${name}=${encodeURIComponent(value)}`).join("&");
   return query ? `${path}?${query}` : path;
 }
 
@@ -64,6 +63,14 @@ export async function send(url, options = {}) {
 
 export const request = (path, params = [], method = "GET", options = {}) =>
   send(withQuery(path, params), { method, ...options }).then(bodyOf);
+
+/** Values and metadata may have whole numbers past 2^53, such as seeds. Those keep their digits. */
+export async function loadManifest(run, version, attempt) {
+  const keepDigits = (_, value, context) =>
+    /^-?\d+$/.test(context?.source) && !Number.isSafeInteger(value) ? JSON.rawJSON(context.source) : value;
+  const reply = await send(withQuery(versionPath(run, version), [["attempt", attempt]]));
+  return JSON.parse(await reply.text(), keepDigits);
+}
 
 /** Resolves to whether the server would serve that view of a version. It reads no weights. */
 export const plans = (path, params) =>

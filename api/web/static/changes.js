@@ -1,8 +1,8 @@
-// The tensors that moved most between two versions. Stored statistics give the least that each
-// moved; the exact size reads both versions, so for large ones it waits to be asked for.
+// The tensors that moved most between two versions. Stored statistics give the change of each
+// one's norm; the size of change reads both versions, so for large ones it waits to be asked for.
 
 import { listing, request, versionPath } from "./api.js";
-import { count, figure, h, plural, quiet, showsLatest, size, table } from "./dom.js";
+import { figure, flawBadges, h, plural, quiet, showsLatest, size, table } from "./dom.js";
 
 const READ_UNASKED = 2 ** 28; // Bytes of one version.
 const FIRST_ROWS = 10;
@@ -19,30 +19,34 @@ async function modelRows(newer, older, model, exact) {
     exact && request(`${path(newer)}/diff`, [...params, ["against", `${older.run}/${older.id}`], ["stats", true]]),
   ]);
   const [earlier, changes] = [byName(before.tensors), byName(diff ? diff.changes : [])];
+  const changed = new Set(diff ? diff.changed : []);
   return now.tensors.map((tensor) => {
     const old = earlier.get(tensor.name);
     const moved = exact ? changes.get(tensor.name)?.norm : old && Math.abs(tensor.norm - old.norm);
     const spoilt = tensor.nan > (old?.nan ?? 0) || tensor.inf > (old?.inf ?? 0);
-    return { ...tensor, model: model.name, before: old?.norm, moved, spoilt };
+    const unmatched = !old || (changed.has(tensor.name) && moved == null);
+    return { ...tensor, model: model.name, before: old?.norm, moved, spoilt, unmatched };
   });
 }
 
 function ranking(rows, exact, namesModels) {
   const moved = rows.filter((row) => row.moved || row.spoilt);
   moved.sort((a, b) => b.spoilt - a.spoilt || (b.moved ?? 0) - (a.moved ?? 0));
-  const flaw = (number, what) => number > 0 && h("span", { class: "tag bad" }, `${count(number)} ${what}`);
-  const name = (row) => [
-    namesModels && quiet(`${row.model} `), h("code", {}, row.name), flaw(row.nan, "NaN"), flaw(row.inf, "infinite"),
-  ];
+  const name = (row) => [namesModels && quiet(`${row.model} `), h("code", {}, row.name), flawBadges(row)];
   const columns = [
     ["Tensor", name],
-    [exact ? "Size of change" : "Size of change, at least", (row) => figure(row.moved), true],
+    [exact ? "Size of change" : "Change of norm", (row) => figure(row.moved || null), true],
     ["Of its norm", (row) => (row.before && row.moved ? `${figure((100 * row.moved) / row.before, 3)}%` : "–"), true],
-    ["Norm before", (row) => figure(row.before), true],
-    ["Norm now", (row) => figure(row.norm), true],
+    ["Norm before", (row) => figure(row.before, 6), true],
+    ["Norm now", (row) => figure(row.norm, 6), true],
   ];
   const none = exact ? "No floating-point tensor moved." : "No tensor's norm moved.";
-  return moved.length ? table(columns, moved, FIRST_ROWS) : h("p", {}, none);
+  const unmatched = rows.filter((row) => row.unmatched).length;
+  const note = `${plural(unmatched, "tensor")} could not be compared, being new or of another type or shape.`;
+  return [
+    moved.length ? table(columns, moved, FIRST_ROWS) : !unmatched && h("p", {}, none),
+    unmatched > 0 && h("p", {}, note),
+  ];
 }
 
 /** `newer` and `older` are manifests, and `models` are some of the newer one's. */
@@ -61,9 +65,10 @@ export function changes(newer, older, models) {
       show(measure(true));
     };
     const label = `Measure exactly, which reads up to ${size(newer.bytes + older.bytes)}`;
+    const caution = quiet("A tensor can move far while its norm stays, so this order is only a hint. ");
     return [
       ranking(rows.flat(), exact, shared.length > 1),
-      !exact && h("p", {}, h("button", { type: "button", onclick }, label)),
+      !exact && h("p", {}, caution, h("button", { type: "button", onclick }, label)),
     ];
   }
 

@@ -1,10 +1,11 @@
 // Figures over a run's versions, in panels that share one cursor. A line is one path, so the
 // number of elements does not grow with the run.
 
-import { figure, h, put, svg } from "./dom.js";
+import { figure, h, put, quiet, svg } from "./dom.js";
 
 const REACH = 5; // Pixels within which the pointer snaps to a peak.
 const MOST_DOTS = 120;
+const MOST_DIGITS = 9;
 
 /** Maps values onto 0..1, by their logarithm if they span more than a linear axis can show. */
 function scaleOf(values) {
@@ -16,7 +17,14 @@ function scaleOf(values) {
   return { low, high, logarithmic, place, known: known.length };
 }
 
-/** `series` is a list of {title, value: version => number or null, absent: text}. */
+/** A weight norm may move only in its sixth digit, so the ends get as many as tell them apart. */
+function tickTexts({ low, high }) {
+  let digits = 4;
+  while (digits < MOST_DIGITS && low !== high && figure(low, digits) === figure(high, digits)) digits++;
+  return [...new Set([figure(high, digits), figure(low, digits)])];
+}
+
+/** `series` is a list of {title, value: version => number or null, note: text, absent: text}. */
 export function chart(versions, series, { describe, onChoose }) {
   const last = versions.length - 1;
   const readout = h("p", { class: "readout", role: "status" });
@@ -53,7 +61,7 @@ export function chart(versions, series, { describe, onChoose }) {
     return best;
   }
 
-  function panel({ title, value, absent }) {
+  function panel({ title, value, note, absent }) {
     const values = versions.map(value);
     const scale = scaleOf(values);
     const points = values.flatMap((v, at) => (v == null ? [] : `${at + 0.5} ${(92 - 84 * scale.place(v)).toFixed(2)}`));
@@ -73,12 +81,12 @@ export function chart(versions, series, { describe, onChoose }) {
       scale.known > 0 && svg("path", { class: "line", d: `M${points.join("L")}` }),
       scale.known <= MOST_DOTS && svg("path", { class: "dots", d: points.map((place) => `M${place}h0`).join("") }),
     );
-    const ticks = scale.known > 0 && [...new Set([scale.high, scale.low])].map((v) => h("span", {}, figure(v)));
-    const note = scale.known ? scale.logarithmic && "logarithmic" : absent;
+    const ticks = scale.known > 0 && tickTexts(scale).map((text) => h("span", {}, text));
+    const notes = scale.known ? [scale.logarithmic && "logarithmic", note] : [absent];
     return h(
       "figure",
       {},
-      h("figcaption", {}, title, note && h("span", { class: "quiet" }, ` · ${note}`)),
+      h("figcaption", {}, title, notes.map((text) => text && quiet(` · ${text}`))),
       h("div", { class: "ticks" }, ticks),
       drawing,
     );

@@ -107,7 +107,7 @@ async function targetShares(path, name, view) {
 }
 
 function explain(view, own) {
-  if (view.rank == null) return "Choose a cut below to see what each rank would get.";
+  if (view.rank == null) return "The download below is not cut for any rank.";
   if (!own) return `Rank ${view.rank} does not hold this tensor.`;
   const sources = own.slices.filter(({ read }) => read).map(({ ranks }) => ranks[0]);
   const origin = sources.length ? `, read from saved rank ${rankText(sources.sort((a, b) => a - b))}` : "";

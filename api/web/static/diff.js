@@ -1,6 +1,6 @@
 // Which tensors differ between two versions.
 
-import { request, runSegment, versionPath } from "./api.js";
+import { loadManifest, request, runSegment, versionPath } from "./api.js";
 import { changes } from "./changes.js";
 import { count, facts, h, inBatches, problem, section } from "./dom.js";
 import { chooseModel, modelList, modelParams } from "./models.js";
@@ -37,7 +37,7 @@ function differences(diff, moved) {
 }
 
 export async function diffPage(run, version, { diff: against, model: modelName }) {
-  const manifest = await request(versionPath(run, version));
+  const manifest = await loadManifest(run, version);
   const model = chooseModel(manifest, modelName);
   // Each side's main model is compared, whatever its name, until another one is chosen.
   const params = model?.main ? [] : modelParams(manifest, model);
@@ -45,7 +45,7 @@ export async function diffPage(run, version, { diff: against, model: modelName }
     const diff = await request(`${versionPath(run, version)}/diff`, [["against", against], ...params]);
     if (!diff.changed.length) return differences(diff);
     const slash = against.lastIndexOf("/");
-    const older = await request(versionPath(against.slice(0, slash), against.slice(slash + 1)));
+    const older = await loadManifest(against.slice(0, slash), against.slice(slash + 1));
     return differences(diff, section("What moved most", changes(manifest, older, [model])));
   };
   return [

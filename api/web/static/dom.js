@@ -37,17 +37,23 @@ export function size(bytes) {
   return `${(bytes / 1024 ** power).toFixed(power ? 1 : 0)} ${units[power]}`;
 }
 
-/** A measured number, to a few digits. */
+/** A measured number, to a few digits. No digit before the point is rounded to a zero. */
 export function figure(value, digits = 4) {
   if (value == null) return "–";
-  const rounded = Number(value.toPrecision(digits));
-  return rounded && (Math.abs(rounded) < 1e-3 || Math.abs(rounded) >= 1e6) ? rounded.toExponential() : `${rounded}`;
+  const magnitude = Math.abs(value);
+  if (value && (magnitude < 1e-3 || magnitude >= 1e6)) return value.toExponential(digits - 1).replace(/\.?0*e/, "e");
+  return `${Number(magnitude >= 10 ** digits ? value.toFixed() : value.toPrecision(digits))}`;
 }
+
+export const flawBadges = ({ nan, inf } = {}) =>
+  [[nan, "NaN"], [inf, "infinite"]].map(
+    ([number, what]) => number > 0 && h("span", { class: "tag bad" }, `${count(number)} ${what}`),
+  );
 
 export function copyButton(element) {
   const onclick = () => {
     getSelection().selectAllChildren(element);
-    navigator.clipboard?.writeText(element.textContent);
+    document.execCommand("copy"); // Over plain HTTP, another machine's page has no navigator.clipboard.
   };
   return h("button", { type: "button", onclick }, "Copy");
 }

@@ -7,20 +7,27 @@ import { architectureOf, folderOf } from "./summary.js";
 
 const text = JSON.stringify; // Also a string of Python's.
 
+/** Hugging Face's clients refuse other names, and a command would take "--name" for an option. */
+const isRepositoryName = (run) =>
+  run.split("/").every((part) => /^\w(.{0,94}\w)?$/.test(part)) && !/--|\.\.|\.git$/.test(run);
+
+/** MindSpore writes 8-bit floats and complex numbers, but loads no file that has them. */
+const suitsMindspore = ({ dtypes }) => !Object.keys(dtypes).some((dtype) => /F8|^C\d/.test(dtype));
+
 /** The hub serves the main model. It has the others only if it serves the folder as it was uploaded,
  * and a loader finds one of them only if it is alone beside its config. */
 async function isOnHub({ run, id, models }, model, { config, folder }) {
-  if (typeof config.model_type !== "string") return false;
+  if (typeof config.model_type !== "string" || !isRepositoryName(run)) return false;
   if (model.main) return true;
   if (!folder || models.filter(({ files }) => folderOf(files[0]) === folder).length > 1) return false;
   const weights = `hub/${run}/resolve/${id}/${escapePath(model.files[0])}`;
   return send(weights, { method: "HEAD" }).then(() => true, () => false);
 }
 
-function vllmLines({ run, version }, server) {
+function vllmLines({ run, version, id }, server) {
   return [
     `export CKPTD_URL='${server}' HF_ENDPOINT='${server}/hub'${token() ? " HF_TOKEN=$CKPTD_TOKEN" : ""}`,
-    `vllm serve ${run} --revision ${version} --load-format ckptd`,
+    `vllm serve ${run} --revision ${version.startsWith("-") ? id : version} --load-format ckptd`,
   ];
 }
 
@@ -33,6 +40,9 @@ function transformersLines({ run, version }, server, model, { config, folder }) 
   return [
     "import os",
     `os.environ["HF_ENDPOINT"] = ${text(`${server}/hub`)}`,
+    // After an earlier import, as in a notebook, the name and the token would go to the public hub.
+    "from huggingface_hub.constants import ENDPOINT",
+    'assert ENDPOINT == os.environ["HF_ENDPOINT"], "restart Python, and run these lines first"',
     `from transformers import ${name}`,
     `model = ${name}.from_pretrained(${options.filter(Boolean).join(", ")})`,
   ];
@@ -47,7 +57,7 @@ function mindsporeLines({ run, version }, server, params) {
   ];
 }
 
-/** Resolves to a list of [tool, lines]. */
+/** Resolves to a list of [tool, lines], with the likeliest tool first. */
 async function readyLines(manifest, model, summary) {
   const server = new URL(".", location.href).href.slice(0, -1);
   const [named, pinned] = [manifest.version, manifest.id].map((version) => versionPath(manifest.run, version));
@@ -56,15 +66,17 @@ async function readyLines(manifest, model, summary) {
   const params = modelParams(manifest, model);
   const [hub, ckpt, safetensors] = await Promise.all([
     isOnHub(manifest, model, summary).then((found) => found && plans(pinned, [...params, ["pack", "hf"]])),
-    plans(pinned, [...params, ["format", "ckpt"]]),
+    suitsMindspore(summary) && plans(pinned, [...params, ["format", "ckpt"]]),
     plans(pinned, params),
   ]);
   const generates = /(ForCausalLM|LMHeadModel|ForConditionalGeneration)$/.test(architectureOf(summary.config));
+  const mindspore = ckpt && ["MindSpore", mindsporeLines(manifest, server, params)];
+  const curl = safetensors ? ["curl", [curlLine(withQuery(`${named}/weights.safetensors`, params))]] : files;
+  const isCkpt = manifest.files.find(({ path }) => path === model.files[0])?.format === "ckpt";
   return [
     hub && model.main && generates && ["vLLM", vllmLines(manifest, server)],
     hub && ["Transformers", transformersLines(manifest, server, model, summary)],
-    ckpt && ["MindSpore", mindsporeLines(manifest, server, params)],
-    safetensors ? ["curl", [curlLine(withQuery(`${named}/weights.safetensors`, params))]] : files,
+    ...(isCkpt ? [mindspore, curl] : [curl, mindspore]),
   ].filter(Boolean);
 }
 

@@ -1,18 +1,18 @@
 // One run: the chart of its history, and the list of its versions.
 
-import { listing, pages, request, runPath, runSegment, versionPath } from "./api.js";
+import { listing, loadManifest, pages, request, runPath, runSegment } from "./api.js";
 import { changes } from "./changes.js";
 import { chart } from "./chart.js";
 import { diffForm } from "./diff.js";
-import { count, figure, h, moment, problem, put, quiet, section, showsLatest, table } from "./dom.js";
+import { count, figure, flawBadges, h, moment, problem, put, quiet, section, showsLatest, table } from "./dom.js";
 import { SPACE, versionLink } from "./lists.js";
 import { tagBadges } from "./tags.js";
 
 const PAGE_SIZE = 100;
 const SCORE_COLUMNS = 3;
+const BOUND_NOTE = "the weights moved at least this far, and usually much further";
 
 const scoreOf = (version, name) => (Object.hasOwn(version.scores, name) ? version.scores[name] : null);
-const nanBadge = (nan) => nan > 0 && h("span", { class: "tag bad" }, `${count(nan)} NaN`);
 
 /** The score that retention goes by comes first, and then losses. */
 function scoreNames(history, policy) {
@@ -23,7 +23,7 @@ function scoreNames(history, policy) {
 
 async function movedMost(run, version, previous) {
   if (!previous) return section("What moved most", `No earlier weights can be compared with ${version.name}.`);
-  const [newer, older] = await Promise.all([version, previous].map(({ id }) => request(versionPath(run, id))));
+  const [newer, older] = await Promise.all([version, previous].map(({ id }) => loadManifest(run, id)));
   const main = newer.models.filter((model) => model.main);
   const title = ["What moved most from ", versionLink(run, previous.name), " to ", versionLink(run, version.name)];
   return section(title, changes(newer, older, main.length ? main : newer.models));
@@ -44,12 +44,12 @@ function historyChart(run, history, byName, names) {
     const series = [
       ...(names.length ? [{ title: score.value, value: (version) => scoreOf(version, score.value) }] : []),
       { title: "Weight norm", value: ({ norm }) => norm, absent },
-      { title: "Size of change, at least", value: ({ least_change: change }) => change, absent },
+      { title: "Change of norms", value: (version) => version.least_change, note: BOUND_NOTE, absent },
     ];
     const describe = (version) => [
       h("strong", {}, version.name),
-      series.map(({ title, value }) => h("span", {}, quiet(`${title} `), figure(value(version)))),
-      nanBadge(version.nan),
+      series.map(({ title, value }) => h("span", {}, quiet(`${title} `), figure(value(version), 6))),
+      flawBadges(version),
     ];
     put(drawing, chart(history, series, { describe, onChoose }));
   }
@@ -73,7 +73,7 @@ function versionList(run, first, more, { byName, names, latest }) {
     version.id && [
       version.id === latest?.id && h("span", { class: "tag" }, "latest"),
       tagBadges(first.tags, version.name),
-      nanBadge(byName.get(version.name)?.nan),
+      flawBadges(byName.get(version.name)),
     ],
   ];
   const reasons = ({ kept_because: codes = [] }) => quiet(codes.join(", ").replaceAll("_", " "));
@@ -111,7 +111,7 @@ export async function runPage(run) {
   const [{ value: first }, found, latest] = await Promise.all([
     more.next(),
     listing(`v1/history/${runSegment(run)}`, "versions").catch(unlessAbsent),
-    request(versionPath(run, "latest")).catch(unlessAbsent),
+    loadManifest(run, "latest").catch(unlessAbsent),
   ]);
   const policy = first.versions[0].kept_because && (await request(`v1/retention/${runSegment(run)}`).catch(unlessAbsent));
   const history = found?.versions ?? [];

@@ -1,8 +1,7 @@
 // The store's space, what was never committed, collection, compression and scrub.
 
 import { request } from "./api.js";
-import { count, facts, h, moment, plural, put, quiet, section } from "./dom.js";
-import { showsLatest, size, table } from "./dom.js";
+import { count, facts, h, moment, plural, put, quiet, section, showsLatest, size, table } from "./dom.js";
 import { runLink, versionLink } from "./lists.js";
 
 const names = (list) => list.slice(0, 20).join(", ") + (list.length > 20 ? ", …" : "");

@@ -1,8 +1,8 @@
 // One version: its facts, tags, warnings, models, tensors, views and files.
 
-import { request, runSegment, versionPath } from "./api.js";
+import { loadManifest, request, runSegment, versionPath } from "./api.js";
 import { cutPictures } from "./cut.js";
-import { count, facts, figure, h, moment, section, showsLatest, size, table } from "./dom.js";
+import { count, facts, figure, flawBadges, h, moment, put, section, showsLatest, size, table } from "./dom.js";
 import { fileLists } from "./files.js";
 import { viewForm } from "./form.js";
 import { runLink } from "./lists.js";
@@ -16,7 +16,6 @@ const HEADLINES = {
   crc_mismatch: "A file's own checksum does not match its content.",
   incremental: "This save holds only what changed since an earlier one.",
   looks_unsplit: "The ranks seem to hold whole tensors, although the layout describes slices.",
-  rank_count_unknown: "Nobody said how many ranks the job had, so a lost one could go unnoticed.",
   replicas_differ: "Copies that should be equal differ between ranks.",
   unmerged_tensors: "Some tensors may be only one process's part, so views refuse them.",
   unverified: "An encrypted file came without its key, so it could not be checked.",
@@ -31,6 +30,17 @@ function entries(title, object) {
   const text = (value) => (typeof value === "string" ? value : JSON.stringify(value));
   const columns = [["Name", ([name]) => name], ["Value", ([, value]) => text(value)]];
   return Object.keys(object).length > 0 && section(title, table(columns, Object.entries(object)));
+}
+
+/** It fills in later, since statistics may still be to come. An encrypted model gives none. */
+function flaws(manifest, model) {
+  const element = h("span", { id: "flaws" });
+  const params = [...modelParams(manifest, model), ["replicas", "first"], ["limit", 1]];
+  request(`${versionPath(manifest.run, manifest.id)}/stats`, params).then(
+    (stats) => put(element, flawBadges(stats)),
+    () => {},
+  );
+  return element;
 }
 
 async function explorer(manifest, model, summary) {
@@ -54,14 +64,15 @@ async function explorer(manifest, model, summary) {
 }
 
 export async function versionPage(run, version, { attempt, model: modelName }) {
-  const manifest = await request(versionPath(run, version), [["attempt", attempt]]);
+  const manifest = await loadManifest(run, version, attempt);
   const model = chooseModel(manifest, modelName);
   const [summary, tags] = await Promise.all([model && loadSummary(manifest, model), manifest.id && tagControls(manifest)]);
   const scores = Object.entries(manifest.scores).map(([name, value]) => [name, figure(value, 6)]);
   const loading = manifest.id && h("section", {}, h("h2", {}, "Load it"));
   if (loading) showsLatest(loading)(loadingTabs(manifest, model, summary));
+  const title = h("h1", {}, runLink(run), ` / ${manifest.version}`);
   return [
-    h("div", { class: "heading" }, h("h1", {}, runLink(run), ` / ${manifest.version}`), tags?.badges, tags?.form),
+    h("div", { class: "heading" }, title, tags?.badges, model && flaws(manifest, model), tags?.form),
     facts([
       ...(summary ? summaryFacts(summary) : []),
       ["Tensors", manifest.id ? count(model?.tensor_count ?? 0) : "–"],
