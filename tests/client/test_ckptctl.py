@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ckptd.cli import main
-from support import ckpt, st
+from support import ckpt, programs, st
 from support.server import ROOT, wait_until
 from support.tensors import assert_identical, patterned, patterned_model
 
@@ -48,8 +48,8 @@ def test_scores_and_retention(ctl, server):
     assert server.get("r/v1").json()["scores"] == {"loss": 1.5, "a=b": 1}
     assert "loss=1.5" in ctl("show r/v1").out
     assert "not finite" in ctl("score r/v1 loss=nan", 1).err
-    assert "NAME=NUMBER" in ctl("score r/v1 loss", 1).err
-    assert "--mode" in ctl("retention r --keep-best loss", 1).err
+    assert "NAME=NUMBER" in ctl("score r/v1 loss", 2).err
+    assert "--mode" in ctl("retention r --keep-best loss", 2).err
     line = "retention r --keep-best loss --mode min"
     assert json.loads(ctl(f"{line} -n --json").out)["would_delete"] == ["v1"]
     assert "no retention policy" in ctl("retention r", 1).err
@@ -88,7 +88,7 @@ def test_a_guarded_promotion(ctl, server):
     for _ in ("promote", "repeat"):
         assert "is now v2" in ctl(f"tag r/v2 prod --if-at {first}").out
     ctl(f"tag r/v3 prod --if-at {first}", 1)
-    ctl(f"tag -d r prod --if-at {first}", 1)
+    ctl(f"tag -d r prod --if-at {first}", 2)
     assert server.get("r/prod").json()["id"] == second
 
 
@@ -146,6 +146,29 @@ def test_failures_have_their_own_exit_codes(ctl, server):
     assert "absent" in ctl("push absent r/v", 1).err
     server.stop()
     assert server.url in ctl("ls --retries 0", 3).err
+
+
+def test_a_value_that_cannot_be_parsed_is_named(ctl, monkeypatch):
+    assert "--metadata" in ctl("push model.ckpt r/v --metadata {loss:1}", 2).err
+    monkeypatch.setenv("CKPTD_KEY", "hunter2")
+    refusal = ctl("ls", 2).err
+    assert "CKPTD_KEY" in refusal and "hunter2" not in refusal
+
+
+def test_long_metadata_is_cut_short_only_for_people(ctl, client):
+    client.push(MODEL, "r/v", metadata={"notes": "x" * 5000, "step": 7})
+    shown = ctl("show r/v").out
+    assert "step=7" in shown and "x" * 200 not in shown
+    assert "x" * 5000 in ctl("show r/v --json").out
+
+
+def test_a_warning_in_the_log_cannot_drive_the_terminal(server, tmp_path):
+    (tmp_path / "out/checkpoint-1").mkdir(parents=True)
+    (tmp_path / "out/checkpoint-1/model.safetensors").write_bytes(st.dumps(MODEL))
+    state = {"global_step": 1, "log_history": [{"step": 1, "eval_\x1b[2J": float("nan")}]}
+    (tmp_path / "out/checkpoint-1/trainer_state.json").write_text(json.dumps(state))
+    shown = programs.run(server, tmp_path, "-m", "ckptd", "import", "out", "r")
+    assert "eval_\\x1b[2J" in shown and "\x1b" not in shown
 
 
 def test_progress_is_drawn_on_a_terminal_only(ctl, server):

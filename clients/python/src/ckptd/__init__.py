@@ -1,4 +1,4 @@
-"""A client for ckptd. The training hooks are in `ckptd.mindspore` and `ckptd.torch`."""
+"""A client for ckptd. The training hooks are in modules named after their frameworks."""
 
 from ckptd.client import Client
 from ckptd.errors import (

@@ -53,8 +53,10 @@ class Catalog:
 
     def pin(self, reference: str) -> str:
         """RUN/ID for the version that the reference means now; ranks that must agree share it."""
-        manifest = self.manifest(reference)
-        return f"{manifest['run']}/{manifest['id'] or manifest['version']}"
+        return names.pinned(self.manifest(reference))
+
+    def _with_pinned_config(self, view: Json) -> Json:
+        return {**view, "config": self.pin(view["config"])} if view.get("config") else view
 
     def models(self, reference: str) -> list[Json]:
         """Each model's `name`, which `model=` takes, its `files`, `tensor_count` and `main`."""

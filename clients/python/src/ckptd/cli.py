@@ -9,7 +9,7 @@ from pathlib import Path
 from ckptd import commands
 from ckptd.client import Client
 from ckptd.errors import Error, ServerError, Unreachable
-from ckptd.output import plain
+from ckptd.output import log_plainly, plain
 
 FAILED, MISUSED, UNREACHABLE, DIFFERENT, INTERRUPTED = 1, 2, 3, 4, 130
 _EPILOG = """CKPTD_URL names the server and CKPTD_TOKEN holds the token. CKPTD_KEY is the key of
@@ -185,13 +185,20 @@ def _report(error: Exception, as_json: bool) -> int:
     return UNREACHABLE if isinstance(error, Unreachable) else FAILED
 
 
+def _key() -> bytes:
+    try:
+        return bytes.fromhex(os.environ.get("CKPTD_KEY", ""))
+    except ValueError:
+        raise ValueError("CKPTD_KEY must hold the key in hex") from None
+
+
 def main(argv: list[str] | None = None) -> int:
     defaults = argparse.Namespace(url=None, json=False, no_verify=False, jobs=4, retries=5)
     args = build_parser().parse_args(argv, defaults)
+    log_plainly()
     try:
-        key = bytes.fromhex(os.environ.get("CKPTD_KEY", ""))
         with Client(
-            args.url, key=key, verify=not args.no_verify, jobs=args.jobs, retries=args.retries
+            args.url, key=_key(), verify=not args.no_verify, jobs=args.jobs, retries=args.retries
         ) as client:
             result, describe = getattr(commands, args.command)(client, args)
         if args.json:

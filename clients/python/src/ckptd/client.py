@@ -200,8 +200,7 @@ class Client(Catalog):
         output_key: bytes | None = None,
     ) -> Download:
         path = f"{names.version_path(self.pin(reference))}/{name}"
-        if view.get("config"):
-            view = {**view, "config": self.pin(view["config"])}
+        view = self._with_pinned_config(view)
         headers = self._headers | (
             {"Checkpoint-Output-Key": output_key.hex()} if output_key else {}
         )
@@ -255,9 +254,7 @@ class Client(Catalog):
 
     def slices(self, reference: str, items: Iterable[Slice], **view: Any) -> None:
         """Fills buffers with parts of tensors. An item is (name, "0:4,8:" or None, buffer)."""
-        if view.get("config"):
-            view["config"] = self.pin(view["config"])
-        read_slices(self, self.pin(reference), items, **view)
+        read_slices(self, self.pin(reference), items, **self._with_pinned_config(view))
 
     def wait(self, reference: str, known: str | None, seconds: float = math.inf) -> Json | None:
         """The manifest, once the reference means a committed version whose id is not `known`; or
@@ -318,7 +315,7 @@ class Client(Catalog):
                 f"{reference} is still open, so files may be missing; commit it, or ask for what "
                 "it has with --allow-open (allow_open=True)"
             )
-        pinned = f"{manifest['run']}/{manifest['id'] or manifest['version']}"
+        pinned = names.pinned(manifest)
         attempt = None if manifest["id"] else manifest["attempt"]
         sizes = {
             file["path"]: file["bytes"]

@@ -10,7 +10,7 @@ from typing import Any
 
 from ckptd import folders, names, stats_output
 from ckptd.client import Client, Json
-from ckptd.errors import Error, ServerError
+from ckptd.errors import ServerError
 from ckptd.output import brief, moment, plain, progress_bar, size, table, warn
 
 Result = tuple[Any, Callable[[], None]]
@@ -34,12 +34,11 @@ def _says(text: str) -> Callable[[], None]:
     return lambda: print(plain(text))
 
 
-def _name(manifest: Json) -> str:
-    return f"{manifest['run']}/{manifest['version']}"
-
-
 def push(client: Client, args: Namespace) -> Result:
-    metadata = json.loads(args.metadata) if args.metadata else None
+    try:
+        metadata = json.loads(args.metadata) if args.metadata else None
+    except ValueError as error:
+        raise ValueError(f"--metadata is no JSON: {error}") from None
     with progress_bar() as progress:
         options = _given(args, COMMIT_OPTIONS)
         options["base"] = None if args.no_base else args.base
@@ -50,7 +49,7 @@ def push(client: Client, args: Namespace) -> Result:
     models = [model["name"] for model in manifest["models"]]
     held = f"the models {brief(models)}" if models[1:] else f"{manifest['tensor_count']} tensors"
     summary = f"{held}, {size(manifest['bytes'])}"
-    return manifest, _says(f"committed {_name(manifest)} as {manifest['id']}: {summary}")
+    return manifest, _says(f"committed {names.named(manifest)} as {manifest['id']}: {summary}")
 
 
 def import_(client: Client, args: Namespace) -> Result:
@@ -109,12 +108,10 @@ def show(client: Client, args: Namespace) -> Result:
     manifest = client.manifest(args.reference)
     lists_tensors = args.tensors or args.model
     if lists_tensors:
-        manifest["tensors"] = client.tensors(
-            f"{manifest['run']}/{manifest['id'] or manifest['version']}", model=args.model
-        )
+        manifest["tensors"] = client.tensors(names.pinned(manifest), model=args.model)
 
     def describe() -> None:
-        facts = [("version", _name(manifest)), ("size", size(manifest["bytes"]))]
+        facts = [("version", names.named(manifest)), ("size", size(manifest["bytes"]))]
         facts += [(key, manifest[key]) for key in ("id", "state", "committed_at", "tensor_count")]
         facts += [
             (key, brief(manifest[key])) for key in ("scores", "metadata", "values") if manifest[key]
@@ -156,7 +153,7 @@ def plan(client: Client, args: Namespace) -> Result:
 def stats(client: Client, args: Namespace) -> Result:
     if args.run or "/" not in args.reference.strip("/"):
         if _given(args, REPORT_OPTIONS):
-            raise Error("a run's history takes no options; name a version, as in RUN/latest")
+            raise ValueError("a run's history takes no options; name a version, as in RUN/latest")
         versions = client.history(args.reference)
         return versions, lambda: stats_output.describe_history(versions)
     pinned = client.pin(args.reference)
@@ -182,7 +179,7 @@ def diff(client: Client, args: Namespace) -> Result:
 
 def tag(client: Client, args: Namespace) -> Result:
     if args.delete and args.if_at is not None:
-        raise Error("--if-at guards setting a tag, and cannot go with --delete")
+        raise ValueError("--if-at guards setting a tag, and cannot go with --delete")
     if args.delete:
         client.untag(args.reference, args.tag)
         return {}, _says(f"removed the tag {args.tag} from {args.reference}")
@@ -197,7 +194,7 @@ def score(client: Client, args: Namespace) -> Result:
         try:
             given[name] = float(number)
         except ValueError:
-            raise Error(f"a score is NAME=NUMBER, as in eval_loss=1.7, not {pair!r}") from None
+            raise ValueError(f"a score is NAME=NUMBER, as in eval_loss=1.7, not {pair!r}") from None
     scores = client.set_scores(args.reference, given)
     return scores, lambda: table(list(scores.items()))
 
@@ -206,11 +203,11 @@ def retention(client: Client, args: Namespace) -> Result:
     policy = _given(args, ("keep_last", "keep_every_minutes"))
     if best := _given(args, ("keep_best", "mode", "count")):
         if not (args.keep_best and args.mode):
-            raise Error("--keep-best SCORE and --mode min or max go together")
+            raise ValueError("--keep-best SCORE and --mode min or max go together")
         policy["keep_best"] = {"score": best.pop("keep_best"), **best}
     if args.delete:
         if policy or args.dry_run:
-            raise Error("--delete removes the policy, and takes no other option")
+            raise ValueError("--delete removes the policy, and takes no other option")
         client.delete_retention(args.reference)
         return {}, _says(f"{args.reference} now keeps every version")
     if policy:
@@ -231,7 +228,6 @@ def rm(client: Client, args: Namespace) -> Result:
     if args.run:
         found = client.delete_run(args.reference, dry_run=args.dry_run)
     else:
-        names.split(args.reference)
         found = client.delete(args.reference, dry_run=args.dry_run)
     if args.dry_run:
         return found, _says(f"deleting {args.reference} would free {size(found['freed_bytes'])}")
@@ -271,7 +267,7 @@ def follow(client: Client, args: Namespace) -> Result:
         elif "detail" in event:
             print(f"ckptctl: {plain(event['detail'])}", file=sys.stderr)
         else:
-            print(plain(f"serving {_name(event)} after {event['seconds']:.1f} s"), flush=True)
+            print(plain(f"serving {names.named(event)} after {event['seconds']:.1f} s"), flush=True)
 
     from ckptd.vllm.follower import Engine, Follower
 
@@ -279,7 +275,7 @@ def follow(client: Client, args: Namespace) -> Result:
     if not args.once:
         follower.run(report)
     served = follower.catch_up()
-    return served, _says(f"serving {_name(served)}")
+    return served, _says(f"serving {names.named(served)}")
 
 
 def flush(client: Client, args: Namespace) -> Result:

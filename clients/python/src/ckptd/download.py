@@ -18,6 +18,7 @@ from ckptd import blocks
 from ckptd.arrays import RawTensor, new_pages
 from ckptd.blocks import BLOCK_SIZE, SUM_SIZE
 from ckptd.errors import Error, VerificationError
+from ckptd.folders import OWN_PREFIX
 from ckptd.locks import locked
 from ckptd.transport import Params, Response, Transport, query
 from ckptd.upload import Progress
@@ -193,7 +194,7 @@ class Download:
         """The target appears whole or not at all. What an earlier try left is continued."""
         identity = hashlib.sha256(f"{target.name} {self.etag}".encode()).hexdigest()[:24]
         target.parent.mkdir(parents=True, exist_ok=True)
-        shared = target.with_name(f".ckptd-{identity}.part")
+        shared = target.with_name(f"{OWN_PREFIX}{identity}.part")
         with _alone_in(shared, bool(self.etag)) as (partial, file):
             sums_path = partial.with_suffix(".sums")
             try:

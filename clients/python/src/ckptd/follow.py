@@ -16,10 +16,6 @@ if TYPE_CHECKING:
 _LOAD_WHOLE = {"not_found", "no_space", "nothing_selected"}
 
 
-def _pinned(manifest: "Json") -> str:
-    return f"{manifest['run']}/{manifest['id']}"
-
-
 class Follower:
     """`manifest` and `tensors` are those of the version that it last reached."""
 
@@ -41,7 +37,7 @@ class Follower:
                     self._load(manifest)
             except ServerError as error:
                 # Retention may take a version between the news of it and its first read.
-                if error.code != "not_found" or self._client.find(_pinned(manifest)):
+                if error.code != "not_found" or self._client.find(names.pinned(manifest)):
                     raise
             else:
                 self.manifest, self._etag = manifest, etag
@@ -52,7 +48,7 @@ class Follower:
         view than the one that is held, and its CRCs say nothing of the tensors that it omits."""
         if not (self._view.get("layout") or self._view.get("name_map")):
             return None
-        http, path = self._client._http, names.version_path(_pinned(manifest))
+        http, path = self._client._http, names.version_path(names.pinned(manifest))
         # The refusal of a HEAD would not name its cause.
         headers = {**self._client._headers, "Range": "bytes=0-0"}
         reply = http.retry(
@@ -66,7 +62,7 @@ class Follower:
             return False
         try:
             patch = read_patch(
-                self._client, _pinned(manifest), _pinned(self.manifest), **self._view
+                self._client, names.pinned(manifest), names.pinned(self.manifest), **self._view
             )
             if self._view_etag(self.manifest) != self._etag:
                 return False
@@ -81,7 +77,7 @@ class Follower:
 
     def _load(self, manifest: "Json") -> None:
         self.manifest, self.tensors = None, {}
-        reference = _pinned(manifest)
+        reference = names.pinned(manifest)
         with self._client._open_view(reference, "weights.safetensors", self._view, None) as view:
             self.tensors = dict(view.tensors(self._client.jobs))
 
@@ -90,9 +86,7 @@ def follow(
     client: "Client", reference: str, framework: Framework, in_place: bool, view: "Json"
 ) -> Iterator[tuple["Json", dict[str, Any]]]:
     # A patch takes both versions under one config, so that must not move between patches.
-    if view.get("config"):
-        view = {**view, "config": client.pin(view["config"])}
-    follower = Follower(client, reference, view)
+    follower = Follower(client, reference, client._with_pinned_config(view))
 
     def hand_over(raw: RawTensor) -> Any:
         own = raw if in_place else dataclasses.replace(raw, data=memoryview(bytearray(raw.data)))

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ckptd import folders, past_saves, trainer_state
+from ckptd import folders, names, past_saves, trainer_state
 from ckptd.client import Client, Json
 from ckptd.errors import Error, ServerError
 from ckptd.fingerprints import Fingerprint, fingerprint_of, identity_of
@@ -203,11 +203,12 @@ class Import:
         if identity_of(save) in self._unequal or not (stored := self._committed(save.name)):
             return False
         sizes = {file["path"]: file["bytes"] for file in stored["files"]}
-        reference, attempt = f"{self._run}/{stored['version']}", stored["attempt"]
+        reference = names.named(stored)
+        options = {"attempt": stored["attempt"], "ignore_crc": self._options.get("ignore_crc")}
         if all(sizes.get(path) == file.size for path, file in save.own.items()):
             try:
                 for path, file in save.own.items():
-                    self._client.upload_file(file, reference, path, base=reference, attempt=attempt)
+                    self._client.upload_file(file, reference, path, base=reference, **options)
                 return True
             except ServerError as error:
                 if error.status != 409:
@@ -271,7 +272,7 @@ class Import:
         self._hold(self._fingerprint(save))
         self._latest, self._written_ns = save.order, save.written_ns
         self._score(manifest)
-        return Outcome(save.source, "imported", f"{manifest['run']}/{manifest['version']}")
+        return Outcome(save.source, "imported", names.named(manifest))
 
     def _push(self, save: PastSave, present: set[Order]) -> Json:
         kept = {*present, *list(self._held)[-_REMEMBERED:]}
@@ -291,7 +292,7 @@ class Import:
     def _score(self, manifest: Json) -> None:
         if all(file["path"] != trainer_state.FILE for file in manifest["files"]):
             return
-        reference = f"{self._run}/{manifest['version']}"
+        reference = names.named(manifest)
         results = trainer_state.own_results(self._client.read_file(reference, trainer_state.FILE))
         if scores := finite_scores(reference, results):
             send_scores(self._client, reference, scores)

@@ -1,6 +1,18 @@
 """References of the form RUN/VERSION, where the run may hold one slash."""
 
+from collections.abc import Mapping
+from typing import Any
+
 from ckptd.transport import segment
+
+
+def named(manifest: Mapping[str, Any]) -> str:
+    return f"{manifest['run']}/{manifest['version']}"
+
+
+def pinned(manifest: Mapping[str, Any]) -> str:
+    """RUN/ID. An open version has no id yet, so it keeps its name."""
+    return f"{manifest['run']}/{manifest['id'] or manifest['version']}"
 
 
 def split(reference: str) -> tuple[str, str]:

@@ -169,6 +169,9 @@ class Strategy:
         name = f"{hashlib.sha256(body).hexdigest()[:16]}.{'json' if is_json else 'ckpt'}"
         self.files[f"strategy/{name}"] = body
 
+    def _stage_of(self, rank: int) -> int:
+        return rank // self._stage_size if self._stage_size else 0
+
     def leads_stage(self, rank: int) -> bool:
         return not self._stage_size or rank % self._stage_size == 0
 
@@ -206,14 +209,14 @@ class Strategy:
 
     def _agrees(self, rank: int, name: str, entry: Sequence[Any] | None) -> bool:
         """Whether the files are silent on that parameter, or say what its compiled layout does."""
-        layout = self._layouts.get((rank // self._stage_size if self._stage_size else 0, name))
+        layout = self._layouts.get((self._stage_of(rank), name))
         if not layout:
             return True
         stated = (layout.mesh, layout.tensor_map, bool(layout.optimizer_shards))
         return entry is not None and stated == (tuple(entry[0]), tuple(entry[1]), bool(entry[5]))
 
     def names(self, rank: int, name: str) -> bool:
-        return (rank // self._stage_size if self._stage_size else 0, name) in self._layouts
+        return (self._stage_of(rank), name) in self._layouts
 
     def slice_of(self, rank: int, name: str, shapes: Shapes) -> str:
         """A text that is the same on the ranks that should hold copies of this rank's slice.

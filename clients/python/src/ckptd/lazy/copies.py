@@ -131,7 +131,7 @@ class CopyQueue:
             self._batches.clear()
             self._spare.clear()
 
-    def _pieces(
+    def _cut_to_fit(
         self, target: torch.Tensor, tensor: LazyTensor, wanted: list[range], read: Read
     ) -> Iterator[tuple[torch.Tensor, Read]]:
         """Cuts a copy that is larger than a batch, along an axis where that adds no bytes."""
@@ -145,20 +145,20 @@ class CopyQueue:
             if len(parts) > 1 and sum(own.size for own in reads) <= read.size * 1.05:
                 for start, part, own in zip(starts, parts, reads, strict=True):
                     narrowed = target.narrow(axis, start, len(part[axis]))
-                    yield from self._pieces(narrowed, tensor, part, own)
+                    yield from self._cut_to_fit(narrowed, tensor, part, own)
                 return
         yield target, read
 
     def _add(self, target: torch.Tensor, tensor: LazyTensor) -> None:
         wanted = [range(size) for size in target.shape]
         # An alias keeps its place in memory, whatever the caller does to its own tensor.
-        for piece, read in self._pieces(aten.alias(target), tensor, wanted, tensor.plan(wanted)):
+        for part, read in self._cut_to_fit(aten.alias(target), tensor, wanted, tensor.plan(wanted)):
             size = room_for(read.slices)
             batch = self._batch_for(tensor.source, size)
-            batch.copies.append((piece, read))
+            batch.copies.append((part, read))
             batch.slices += read.slices
             batch.size += size
-            storage, span = _spans(piece)
+            storage, span = _spans(part)
             batch.targets.setdefault(storage, []).append(span)
 
     def _batch_for(self, source: Source, size: int) -> _Batch:

@@ -26,7 +26,7 @@ class Source:
 
     def __init__(self, client: Client, reference: str, **view: Any) -> None:
         self.client, self.reference = client, client.pin(reference)
-        self.view = {**view, "config": client.pin(view["config"])} if view.get("config") else view
+        self.view = client._with_pinned_config(view)
         self.tensors = {
             entry["name"]: entry for entry in client.tensors(self.reference, **self.view)
         }
