@@ -33,12 +33,19 @@ static struct formula_value number_value(int64_t number)
     return (struct formula_value){.kind = VALUE_NUMBER, .number = number};
 }
 
+static bool is_whole(double real)
+{
+    return real > -0x1p63 && real < 0x1p63 && real == (double)(int64_t)real;
+}
+
 static struct formula_value value_of(const json_t *json)
 {
     if (!json || json_is_null(json))
         return (struct formula_value){0};
     if (json_is_integer(json) || json_is_boolean(json))
         return number_value(json_is_true(json) ? 1 : json_integer_value(json));
+    if (json_is_real(json) && is_whole(json_real_value(json)))
+        return number_value((int64_t)json_real_value(json));
     if (json_is_string(json))
         return (struct formula_value){
             .kind = VALUE_TEXT,
@@ -48,13 +55,13 @@ static struct formula_value value_of(const json_t *json)
 
 static bool is_true(struct formula_value value)
 {
-    return value.number != 0 || value.text.size > 0 ||
-           (value.other && (!json_is_array(value.other) || json_array_size(value.other) > 0));
+    return value.number != 0 || value.text.size > 0 || json_is_real(value.other) ||
+           json_array_size(value.other) > 0 || json_object_size(value.other) > 0;
 }
 
 static bool are_equal(struct formula_value a, struct formula_value b)
 {
-    return a.kind == b.kind && a.number == b.number && a.other == b.other &&
+    return a.kind == b.kind && a.number == b.number && (!a.other || json_equal(a.other, b.other)) &&
            a.text.size == b.text.size &&
            (a.text.size == 0 || memcmp(a.text.data, b.text.data, a.text.size) == 0);
 }
@@ -216,10 +223,17 @@ static int read_chain(struct formula_reader *r, bool products, struct formula_va
     return 0;
 }
 
-static bool is_listed(struct formula_value value, const json_t *list)
+/* Python's `in`: an item of a list, a key of an object, or a part of a text. */
+static bool is_in(struct formula_value value, struct formula_value whole)
 {
-    for (size_t i = 0; i < json_array_size(list); i++) {
-        if (are_equal(value, value_of(json_array_get(list, i))))
+    const struct bytes text = value.text;
+
+    if (value.kind == VALUE_TEXT && whole.kind == VALUE_TEXT)
+        return memmem(whole.text.data, whole.text.size, text.data, text.size) != NULL;
+    if (value.kind == VALUE_TEXT && json_is_object(whole.other))
+        return json_object_getn(whole.other, (const char *)text.data, text.size) != NULL;
+    for (size_t i = 0; i < json_array_size(whole.other); i++) {
+        if (are_equal(value, value_of(json_array_get(whole.other, i))))
             return true;
     }
     return false;
@@ -246,8 +260,8 @@ static int read_comparison(struct formula_reader *r, struct formula_value *out)
         return refuse_value(r, "it needs whole numbers");
 
     const int64_t a = left.number, b = right.number;
-    const bool equal = are_equal(left, right), less = a<b, more = a> b;
-    const bool results[] = {is_listed(left, right.other), equal, !equal, !more, !less, less, more};
+    const bool equal = are_equal(left, right);
+    const bool results[] = {is_in(left, right), equal, !equal, a <= b, a >= b, (a < b), (a > b)};
 
     *out = number_value(results[sign]);
     return 0;

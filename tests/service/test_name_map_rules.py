@@ -159,11 +159,16 @@ def test_large_tensors_move_across_blobs_and_read_blocks(shared_server, mapped):
         ("kind == 'x' and not n in few and 4 or 5", 5),
         ("n >= 3 and n <= 3 and n != 4 and n < 4 and n > 2 and absent == null and 9", 9),
         ("zero and 1 / zero or 1", 1),
+        ("'moe' in model and not 'x' in model and 4 or 5", 4),
+        ("'factor' in rope and not 'base' in rope and 4 or 5", 4),
+        ("dropout or nothing or n", 3),
+        ("dropout == 0 and epsilon and few == same and 4 or 5", 4),
     ],
 )
 def test_formulas_read_the_config_as_python_would(shared_server, mapped, formula, rows):
     rule = {"from": {"name": "a", "padded": 4}, "to": "a", "shape": [formula, None]}
-    config = {"n": 3, "zero": 0, "kind": "x", "few": [1, 3]}
+    config = {"n": 3, "zero": 0, "kind": "x", "few": [1, 3], "same": [1, 3], "model": "qwen3_moe"}
+    config |= {"rope": {"factor": 2}, "nothing": {}, "dropout": 0.0, "epsilon": 1e-6}
     path = mapped({"a": A}, {"sizes": {"twice": "2 * n"}, "rules": [rule]}, config)
     assert_identical(st.loads(shared_server.get(path).content), {"a": A[:rows]})
 
