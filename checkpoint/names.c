@@ -42,21 +42,26 @@ static int check_unreserved(const char *what, const char *name, struct error *er
     return 0;
 }
 
+int names_check_characters(const char *what, const char *name, struct error *err)
+{
+    return check_characters(what, name, NAME_CHARACTERS, err);
+}
+
 int names_check(const char *what, const char *name, struct error *err)
 {
-    if (check_characters(what, name, NAME_CHARACTERS, err) < 0)
+    if (names_check_characters(what, name, err) < 0)
         return -1;
     return check_unreserved(what, name, err);
 }
 
 int names_check_reference(const char *reference, struct error *err)
 {
-    return check_characters("version", reference, NAME_CHARACTERS, err);
+    return names_check_characters("version", reference, err);
 }
 
 int names_check_attempt(const char *attempt, struct error *err)
 {
-    return check_characters("launch attempt", attempt, NAME_CHARACTERS, err);
+    return names_check_characters("launch attempt", attempt, err);
 }
 
 int names_parse_run(const char *text, char run[LIMIT_NAME + 1], struct error *err)

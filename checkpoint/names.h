@@ -18,6 +18,8 @@ int names_parse_run_version(const char *text, char run[LIMIT_NAME + 1],
 /* A name that is being given to something: `what` is "version", "tag", "layout" and so on.
  * Reserved names are refused. */
 int names_check(const char *what, const char *name, struct error *err);
+/* The same, but a reserved name passes: for reading what may be built in. */
+int names_check_characters(const char *what, const char *name, struct error *err);
 /* What may stand for a version when reading: a name, an id, a tag or "latest". */
 int names_check_reference(const char *reference, struct error *err);
 /* A launch's id: the usual characters, with no name reserved, since a commit hash is a fair one. */

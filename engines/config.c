@@ -72,13 +72,11 @@ static int read_family(const json_t *root, struct engine_config *config, struct 
     const char *model_type = json_string_value(json_object_get(root, "model_type"));
     const char *architecture =
         json_string_value(json_array_get(json_object_get(root, "architectures"), 0));
-    const struct family *family = families;
+    const struct family *family = model_type ? family_find(model_type) : NULL;
 
     if (!model_type)
         return error_set(err, ERROR_BAD_FORMAT, "it must be an object with a \"model_type\"");
-    while (family->model_type && strcmp(family->model_type, model_type) != 0)
-        family++;
-    if (!family->model_type)
+    if (!family)
         return refuse_family(model_type, err);
     /* vLLM picks its class by this name, and another class holds other tensors. */
     if (architecture && strcmp(architecture, family->architecture) != 0)

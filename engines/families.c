@@ -1,5 +1,7 @@
 #include "engines/families.h"
 
+#include <string.h>
+
 const struct module module_qkv = {
     .joined = "self_attn.qkv_proj",
     .members = {{"self_attn.q_proj", LENGTH_QUERIES},
@@ -166,6 +168,15 @@ const struct quantization quantization_block_fp8 = {
             {0},
         },
 };
+
+const struct family *family_find(const char *model_type)
+{
+    const struct family *family = families;
+
+    while (family->model_type && strcmp(family->model_type, model_type) != 0)
+        family++;
+    return family->model_type ? family : NULL;
+}
 
 size_t module_member_count(const struct module *module)
 {

@@ -115,6 +115,9 @@ extern const struct quantization quantization_none, quantization_awq, quantizati
 extern const struct module module_qkv, module_output, module_gate_up, module_down;
 extern const struct expert_names transformers_expert_names;
 
+/* NULL if no family has that model_type. */
+const struct family *family_find(const char *model_type);
+
 size_t module_member_count(const struct module *module);
 
 #endif

@@ -243,11 +243,9 @@ static bool read_class(const json_t *root, enum class_head *head)
 {
     const char *type = json_string_value(json_object_get(root, "model_type"));
     const char *name = json_string_value(json_array_get(json_object_get(root, "architectures"), 0));
-    const struct family *family = families;
+    const struct family *family = type ? family_find(type) : NULL;
 
-    while (type && family->model_type && strcmp(family->model_type, type) != 0)
-        family++;
-    if (!type || !family->model_type)
+    if (!family)
         return false;
     name = name ? name : family->architecture;
 

@@ -224,7 +224,7 @@ static int restore_tensor(struct layout *layout, const StoredLayout__Tensor *sto
     struct box_layout_tensor *tensor;
 
     if (ndim > LIMIT_DIMS || stored->n_boxes != stored->n_ranks * 2 * ndim)
-        return error_set(err, ERROR_DAMAGED, "the stored layout cannot be decoded");
+        return layout_undecodable(err);
     if (box_layout_tensor(layout, stored->name, (struct shape){(uint32_t)ndim, stored->whole},
                           &tensor, err) < 0)
         return -1;

@@ -62,8 +62,12 @@ int layout_new(enum layout_kind kind, const struct layout_ops *ops, size_t state
                struct layout **out, struct error *err);
 /* Hands over the layout if `rc` is 0 and frees it otherwise. Returns `rc`. */
 int layout_finish(struct layout *layout, int rc, struct layout **out);
-/* Whether the layout names a tensor one by one. The name is `size` bytes. */
-bool layout_names(const struct layout *layout, const char *name, size_t size);
+static inline bool has_one_element(struct shape shape)
+{
+    uint64_t count;
+
+    return shape_elements(shape, &count) && count == 1;
+}
 /* Refuses a name that no tensor can have. */
 int layout_check_name(const char *name, struct error *err);
 

@@ -46,7 +46,10 @@ uint32_t layout_stage_count(const struct layout *layout);
 /* The tensors that the layout names one by one, sorted by name. Rules name none. */
 size_t layout_tensor_count(const struct layout *layout);
 const char *layout_tensor_name(const struct layout *layout, size_t index);
-/* Whether a version may lack that tensor: gradient accumulators, which jobs seldom save. */
+/* Whether the first `size` bytes of `name` are one of those names. */
+bool layout_names(const struct layout *layout, const char *name, size_t size);
+/* Whether a version may lack the tensor at that index: gradient accumulators, which jobs seldom
+ * save. */
 bool layout_tensor_is_optional(const struct layout *layout, size_t index);
 
 struct layout_share {

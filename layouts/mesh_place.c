@@ -14,13 +14,6 @@ struct mesh_placer {
     uint32_t *cut_of; /* For each piece, an index into the holding. */
 };
 
-static bool has_one_element(struct shape shape)
-{
-    uint64_t count;
-
-    return shape_elements(shape, &count) && count == 1;
-}
-
 static int refuse_stray(const struct mesh_placer *p, uint32_t rank, struct error *err)
 {
     return layout_mismatch(err,

@@ -10,13 +10,6 @@
 
 #define NO_NAMING UINT32_MAX
 
-static bool has_one_element(struct shape shape)
-{
-    uint64_t count;
-
-    return shape_elements(shape, &count) && count == 1;
-}
-
 static enum state_cut factored_cut(enum role_factor factor, struct shape shape, struct shape weight)
 {
     bool lacks = shape.ndim + 1 == weight.ndim;

@@ -3,7 +3,6 @@
 #include <assert.h>
 #include <string.h>
 
-#include "base/text.h"
 #include "formats/tar/tar.h"
 #include "layouts/mindspore/strategy.h"
 
@@ -45,9 +44,7 @@ static int end_member(void *context, struct error *err)
     struct strategy_archive *members = context;
 
     (void)err;
-    /* tar on macOS puts a ._NAME companion beside each file. */
-    if (!text_starts_with(text_base_name(members->files[members->count].path), "._"))
-        members->count++;
+    members->count++;
     return 0;
 }
 

@@ -24,7 +24,6 @@ enum file_use {
     USE_TOKENIZER,
     USE_INHERITED, /* It also serves the models in folders below, as a licence does. */
     USE_OTHER,
-    USE_COUNT,
 };
 
 /* Whether a model has views. The values are stored. */

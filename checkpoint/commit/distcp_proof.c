@@ -265,12 +265,10 @@ int distcp_proof_run(const struct model_task *task, struct arena *arena, struct 
 {
     struct distcp_folder folder = {.task = task};
     int rc = prove(&folder, arena, out, err);
-    bool is_fault_of_files =
-        rc < 0 && (err->kind == ERROR_CONFLICT || err->kind == ERROR_BAD_FORMAT ||
-                   err->kind == ERROR_IMPOSSIBLE);
 
     arena_release(&folder.arena);
-    if (!is_fault_of_files || (folder.is_broken && !task->options->allow_missing_tensors))
+    if (rc == 0 || !model_proof_blames_files(err) ||
+        (folder.is_broken && !task->options->allow_missing_tensors))
         return rc;
     out->record.source_count = 0;
     return warnings_add(task->warnings, err, "file_not_used",

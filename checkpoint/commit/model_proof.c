@@ -234,6 +234,12 @@ void model_proof_release(struct model_proof *proof)
     json_decref(proof->missing_ranks);
 }
 
+bool model_proof_blames_files(const struct error *err)
+{
+    return err->kind == ERROR_CONFLICT || err->kind == ERROR_BAD_FORMAT ||
+           err->kind == ERROR_IMPOSSIBLE;
+}
+
 void model_proof_list_missing(const struct survey_input *in, struct candidate *candidate,
                               const struct commit_options *options, json_t **out)
 {

@@ -35,6 +35,9 @@ int model_proof_run(const struct model_task *task, struct arena *arena, struct m
                     struct error *err);
 void model_proof_release(struct model_proof *proof);
 
+/* Whether a proof failed because of what the files hold, and not for a fault of the server. */
+bool model_proof_blames_files(const struct error *err);
+
 /* Sets *out to the ranks below ranks= that the candidate, which may be NULL, has no file of. It is
  * a courtesy beside another error, so a failure leaves *out alone. */
 void model_proof_list_missing(const struct survey_input *in, struct candidate *candidate,

@@ -94,12 +94,6 @@ static struct commit_options options_for(const struct proving *proving,
     return options;
 }
 
-static bool is_fault_of_files(const struct error *err)
-{
-    return err->kind == ERROR_CONFLICT || err->kind == ERROR_BAD_FORMAT ||
-           err->kind == ERROR_IMPOSSIBLE;
-}
-
 static void take_model(struct proving *proving, const struct candidate *candidate, bool is_main,
                        struct model_proof *proven, struct proof *out)
 {
@@ -148,8 +142,8 @@ static int prove_candidate(struct proving *proving, struct candidate *candidate,
         take_model(proving, candidate, is_main, &proven, out);
     else if (rc < 0 && is_meant)
         out->missing_ranks = json_incref(proven.missing_ranks);
-    else if (rc < 0 &&
-             (is_fault_of_files(err) || (candidate->pickled && err->kind == ERROR_TOO_LARGE)))
+    else if (rc < 0 && (model_proof_blames_files(err) ||
+                        (candidate->pickled && err->kind == ERROR_TOO_LARGE)))
         rc = warnings_add(task.warnings, err, "file_not_used",
                           "%s and the files with it are kept, but make no model: %s",
                           candidate_path(candidate), err->message);
@@ -256,7 +250,7 @@ static int run_once(void *context, struct error *err)
         rc = -1;
     }
     /* The request is sound; it is the stored files that do not fit together. */
-    if (rc < 0 && is_fault_of_files(err))
+    if (rc < 0 && model_proof_blames_files(err))
         err->kind = ERROR_CONFLICT;
     survey_release(&proving.survey);
     warnings_release(&proving.warnings);

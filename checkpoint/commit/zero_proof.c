@@ -334,8 +334,7 @@ static bool is_kept(const struct model_task *task, const struct error *err)
         return task->options->allow_missing_ranks;
     if (err->code == CODE_MIXED_STEPS || task->options->layout)
         return false;
-    return err->kind == ERROR_CONFLICT || err->kind == ERROR_BAD_FORMAT ||
-           err->kind == ERROR_IMPOSSIBLE || err->kind == ERROR_TOO_LARGE;
+    return model_proof_blames_files(err) || err->kind == ERROR_TOO_LARGE;
 }
 
 int zero_proof_run(const struct model_task *task, struct arena *arena, struct model_proof *out,

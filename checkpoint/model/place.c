@@ -221,24 +221,6 @@ static int store_cut(struct placer *placer, const struct builder_tensor *from,
     return placement->overlapping || out->other ? examine_overlaps(placer, out, err) : 0;
 }
 
-static bool is_named_by(const struct layout *layout, const char *name)
-{
-    size_t low = 0, high = layout_tensor_count(layout);
-
-    while (low < high) {
-        size_t middle = low + (high - low) / 2;
-        int order = strcmp(layout_tensor_name(layout, middle), name);
-
-        if (order == 0)
-            return true;
-        if (order < 0)
-            low = middle + 1;
-        else
-            high = middle;
-    }
-    return false;
-}
-
 /* Whether the layout says nothing that would give these pieces one shape. Ranks keep state of
  * their own, of any length, beside the weights. */
 static int is_free_in_shape(struct placer *placer, const struct layout_pieces *in, bool *out,
@@ -249,7 +231,7 @@ static int is_free_in_shape(struct placer *placer, const struct layout_pieces *i
     struct layout_placement placement;
     struct error cause;
 
-    *out = !is_named_by(layout, in->name);
+    *out = !layout_names(layout, in->name, strlen(in->name));
     one.count = 1;
     for (size_t i = 0; *out && i < in->count; i++) {
         one.pieces = &in->pieces[i];

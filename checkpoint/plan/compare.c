@@ -1,10 +1,11 @@
-/* Compares two stored tensors, however each is cut. */
+#include "checkpoint/plan/compare.h"
+
 #include <string.h>
 
 #include "base/account.h"
 #include "base/checked.h"
 #include "checkpoint/plan/byte_plan.h"
-#include "checkpoint/plan/tensor_set.h"
+#include "checkpoint/plan/leaf.h"
 
 enum { HALF_BLOCK = READ_BLOCK_SIZE / 2 };
 
@@ -61,7 +62,7 @@ static int compare_bytes(struct budget *budget, struct side *a, struct side *b, 
     return rc;
 }
 
-static bool described_alike(const struct tensor *a, const struct tensor *b)
+bool compare_types(const struct tensor *a, const struct tensor *b)
 {
     return a->dtype == b->dtype && a->flags == b->flags && a->bytes == b->bytes &&
            shape_equal(a->shape, b->shape);
@@ -73,7 +74,7 @@ static bool compare_digests(const struct model_tensor *a, const struct model_ten
     /* The unused half of a four-byte BF16 is in its digest. */
     bool wide = (a->tensor.flags | b->tensor.flags) & TENSOR_WIDE_BF16;
 
-    if (!described_alike(&a->tensor, &b->tensor))
+    if (!compare_types(&a->tensor, &b->tensor))
         return false;
     *same = digest_equal(&a->content, &b->content);
     return *same || (!wide && a->placement_id != 0 && a->placement_id == b->placement_id);
@@ -93,7 +94,7 @@ int compare_tensors(const struct view_inputs *a_inputs, const struct model_tenso
         open_side(b_inputs, b, &arena, &second, err) < 0)
         goto out;
     *same = false;
-    if (described_alike(&first.tensor.expr->type, &second.tensor.expr->type) &&
+    if (compare_types(&first.tensor.expr->type, &second.tensor.expr->type) &&
         !compare_digests(a, b, same) &&
         compare_bytes(a_inputs->store->budget, &first, &second, same, err) < 0)
         goto out;
@@ -116,7 +117,7 @@ int compare_computed(const struct view_inputs *inputs, const struct named_expr *
     byte_plan_reader_init(&second.reader, &second.plan, inputs, RANK_NONE);
     if (tensor_reader_check(a, err) < 0 || tensor_reader_check(b, err) < 0)
         rc = -1;
-    else if (described_alike(&a->expr->type, &b->expr->type))
+    else if (compare_types(&a->expr->type, &b->expr->type))
         rc = compare_bytes(inputs->store->budget, &first, &second, same, err);
     close_side(&first);
     close_side(&second);

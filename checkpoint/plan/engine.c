@@ -2,6 +2,7 @@
 #include "engines/engine.h"
 
 #include "base/mem.h"
+#include "checkpoint/plan/compare.h"
 #include "checkpoint/plan/steps.h"
 #include "layouts/layout.h"
 
@@ -16,7 +17,7 @@ static struct engine_source describe_source(const struct named_expr *tensor)
     struct layout_parts parts;
 
     /* The parts describe the stored tensor, and not what a name map has made of its rows. */
-    if (tensor->expr->op == EXPR_STORED && leaf->model->layout &&
+    if (tensor->expr->op == EXPR_STORED &&
         layout_parts(leaf->model->layout, source.stored_name, &parts)) {
         source.parts = parts.lengths;
         source.part_count = parts.count;

@@ -4,6 +4,7 @@
 #include "base/mem.h"
 #include "checkpoint/plan/cached_record.h"
 #include "checkpoint/plan/steps.h"
+#include "checkpoint/survey/input.h"
 #include "formats/safetensors/safetensors.h"
 #include "layouts/pytorch/dcp.h"
 #include "layouts/source.h"
@@ -28,11 +29,10 @@ static void destroy_names(struct cached *cached)
 static int add_names(struct version_names *all, struct index *index, const struct file_row *file,
                      struct error *err)
 {
-    enum file_kind kind = file_kind_from_name(file->format);
     struct file_record *record = NULL;
     int rc;
 
-    if (!file_kind_holds_weights(kind))
+    if (!input_is_weights(file))
         return 0;
     rc = file_record_load(index, file->seq, &record, err);
     for (size_t i = 0; rc == 0 && i < record->piece_count; i++) {

@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "checkpoint/plan/job_settings.h"
 #include "checkpoint/record/file_reader.h"
+#include "checkpoint/survey/paths.h"
 #include "formats/yaml_settings.h"
 
 enum { FILES_PER_JOB_MAX = 64 };
@@ -73,20 +74,13 @@ static int load(const struct view_inputs *inputs, const struct file_row *file,
     return rc < 0 ? error_wrap(err, "%s", file->path) : 0;
 }
 
-static size_t folder_size(const char *path, size_t size)
-{
-    while (size > 0 && path[size - 1] != '/')
-        size--;
-    return size;
-}
-
 /* A path that leads out of the version is left such that no file has it. */
 static int resolve(const char *from, const char *path, struct buffer *out, struct error *err)
 {
-    size_t size = *path == '/' ? 0 : folder_size(from, strlen(from));
+    size_t size = *path == '/' ? 0 : path_folder_size(from);
 
     while (text_starts_with(path, "./") || (size > 0 && text_starts_with(path, "../"))) {
-        size = path[1] == '.' ? folder_size(from, size - 1) : size;
+        size = path[1] == '.' ? path_parent_size(from, size) : size;
         path = strchr(path, '/') + 1;
     }
     return buffer_printf(out, err, "%.*s%s", (int)size, from, path);

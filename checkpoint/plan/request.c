@@ -54,7 +54,7 @@ static int add_glob(struct view_globs *globs, const char *pattern, struct error 
 static int parse_layout(struct view_request *request, const char *value, struct error *err)
 {
     request->layout = value;
-    return names_check_attempt(value, err) < 0 ? names_check("layout", value, err) : 0;
+    return names_check_characters("layout", value, err);
 }
 
 static int parse_model(struct view_request *request, const char *value, struct error *err)
@@ -67,7 +67,7 @@ static int parse_model(struct view_request *request, const char *value, struct e
 static int parse_from(struct view_request *request, const char *value, struct error *err)
 {
     request->from = value;
-    return names_check_attempt(value, err) < 0 ? names_check("layout", value, err) : 0;
+    return names_check_characters("layout", value, err);
 }
 
 static int parse_name_map(struct view_request *request, const char *value, struct error *err)
@@ -212,7 +212,7 @@ static int parse_pack(struct view_request *request, const char *value, struct er
 static int parse_prefix(struct view_request *request, const char *value, struct error *err)
 {
     request->prefix = value;
-    if (*value != '\0' && names_check_attempt(value, err) < 0)
+    if (*value != '\0' && names_check_characters("prefix", value, err) < 0)
         return refuse(err, "a prefix has up to %d letters, digits and ._-", LIMIT_NAME);
     return 0;
 }

@@ -99,14 +99,4 @@ size_t tensor_set_first_after(const struct tensor_set *set, const char *after);
 /* What one of the set's tensors is to its model, by its stored name and by its present one. */
 struct role tensor_set_role(const struct tensor_set *set, const struct named_expr *tensor);
 
-/* Whether two stored tensors are equal in dtype, shape and bits, however each is cut. Each belongs
- * to the model of its inputs. Digests settle it where they can; otherwise both are read up to the
- * first difference. Copies that differ need their request's replicas=. */
-int compare_tensors(const struct view_inputs *a_inputs, const struct model_tensor *a,
-                    const struct view_inputs *b_inputs, const struct model_tensor *b, bool *same,
-                    struct error *err);
-/* The same for two tensors of one view, which are always read. */
-int compare_computed(const struct view_inputs *inputs, const struct named_expr *a,
-                     const struct named_expr *b, bool *same, struct error *err);
-
 #endif

@@ -7,6 +7,7 @@
 #include "base/mem.h"
 #include "checkpoint/record/record_rules.h"
 #include "formats/mindspore/cipher.h"
+#include "layouts/message.h"
 #include "proto/file_record.pb-c.h"
 
 /* The message is unpacked into the record's arena, so the record may point into it. */
@@ -14,23 +15,7 @@ struct decoder {
     struct file_record *record;
     const Record__FileRecord *msg;
     struct error *err;
-    bool out_of_memory;
 };
-
-static void *decoder_alloc(void *context, size_t size)
-{
-    struct decoder *dec = context;
-    void *room = arena_alloc(&dec->record->arena, size, 1, dec->err);
-
-    dec->out_of_memory |= !room;
-    return room;
-}
-
-static void decoder_free(void *context, void *pointer)
-{
-    (void)context;
-    (void)pointer;
-}
 
 #define damaged(dec, part)                                                                         \
     error_set((dec)->err, ERROR_DAMAGED,                                                           \
@@ -329,15 +314,17 @@ static bool checksum_holds(struct bytes encoded)
 
 static int decode_record(struct decoder *dec, struct bytes encoded)
 {
-    ProtobufCAllocator allocator = {decoder_alloc, decoder_free, dec};
     const Record__FileRecord *msg;
     struct file_record *record = dec->record;
 
     if (!checksum_holds(encoded))
         return damaged(dec, "checksum");
-    dec->msg = msg = record__file_record__unpack(&allocator, encoded.size, encoded.data);
+    if (message_unpack(&record__file_record__descriptor, encoded, SIZE_MAX, &record->arena, &msg,
+                       dec->err) < 0)
+        return -1;
     if (!msg)
-        return dec->out_of_memory ? -1 : damaged(dec, "framing");
+        return damaged(dec, "framing");
+    dec->msg = msg;
     if (msg->revision != RECORD_REVISION || msg->kind >= FILE_KIND_COUNT)
         return error_set(dec->err, ERROR_DAMAGED,
                          "a file record has revision %u and kind %u, which this build does not "

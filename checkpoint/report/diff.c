@@ -4,6 +4,7 @@
 #include "base/checked.h"
 #include "base/json.h"
 #include "checkpoint/plan/byte_plan.h"
+#include "checkpoint/plan/compare.h"
 #include "checkpoint/report/json.h"
 #include "checkpoint/report/report.h"
 #include "reshard/stats.h"
@@ -55,9 +56,7 @@ static int measure(struct diff_side *a, struct diff_side *b, json_t **changes, s
     struct stats stats = {0};
     uint64_t elements = 0;
 
-    if (type->dtype != other->dtype || type->flags != other->flags ||
-        !shape_equal(type->shape, other->shape) || type->dtype == DTYPE_STR ||
-        tensor_is_opaque(type))
+    if (!compare_types(type, other) || type->dtype == DTYPE_STR || tensor_is_opaque(type))
         return 0;
     for (uint64_t offset = 0; offset < type->bytes; offset += BLOCK_SIZE) {
         size_t size = min_u64(type->bytes - offset, BLOCK_SIZE);

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/table.h"
@@ -58,7 +59,7 @@ struct recent_parts {
 
 static bool seen_recently(struct recent_parts *recent, struct expr_part part)
 {
-    const size_t room = sizeof recent->parts / sizeof recent->parts[0];
+    const size_t room = COUNT_OF(recent->parts);
 
     for (size_t i = 0; i < recent->count && i < room; i++) {
         if (reads_alike(recent->parts[i], part))
@@ -171,7 +172,7 @@ static int find_leaders(struct groupings *all, const struct named_expr *chosen, 
         return layout_replica_groups(inputs->layout, chosen->name, shape, weight, all->ranks,
                                      all->leaders, err);
     /* The layout also knows the replicas that saved nothing. */
-    if (inputs->model->layout && tensor->slice_count > 1)
+    if (tensor->slice_count > 1)
         return layout_replica_groups(inputs->model->layout, tensor->tensor.name, shape, NULL,
                                      all->ranks, all->leaders, err);
     memset(all->leaders, 0xff, all->ranks * sizeof *all->leaders);

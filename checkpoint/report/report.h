@@ -39,7 +39,7 @@ int report_stats(struct version *version, const struct view_request *request, st
                  json_t **out, struct error *err);
 
 /* {"added", "removed", "changed", "unchanged"} for VIEW_DIFF: "added" is what `version` has and
- * the version of spec->other lacks. It reads weights only where digests cannot settle it.
+ * the version of request->other lacks. It reads weights only where digests cannot settle it.
  * stats=true adds "changes", for which it reads both sides of every changed tensor. */
 int report_diff(struct version *version, const struct view_request *request, json_t **out,
                 struct error *err);

@@ -2,6 +2,8 @@
 #ifndef CHECKPOINT_SURVEY_CANDIDATE_H
 #define CHECKPOINT_SURVEY_CANDIDATE_H
 
+#include "base/arena.h"
+#include "base/table.h"
 #include "checkpoint/survey/input.h"
 #include "formats/weight_index.h"
 
@@ -45,6 +47,21 @@ struct candidate {
     bool module;  /* See struct model_record. */
     bool chosen;  /* files= admits it, or was not given. */
 };
+
+/* A zeroed list is empty. It lives in an arena. */
+struct candidate_list {
+    struct candidate *items;
+    size_t count, capacity;
+};
+
+/* Appends a copy of `fresh`, which stays in place until the next call, and notes its place in
+ * `by_key`. The key is borrowed. NULL on failure; past LIMIT_MODELS that is ERROR_TOO_LARGE. */
+struct candidate *candidate_list_add(struct candidate_list *list, const struct candidate *fresh,
+                                     const char *key, struct table *by_key, struct arena *arena,
+                                     struct error *err);
+
+int candidate_add_file(struct candidate *candidate, struct candidate_file file, struct arena *arena,
+                       struct error *err);
 
 /* Orders the files and sets `ranked`, after ranks were given or changed. */
 void candidate_sort(struct candidate *candidate);

@@ -25,24 +25,13 @@ bool deepspeed_read_name(const char *path, struct deepspeed_name *out)
 static struct candidate *candidate_for(const char *path, struct table *by_home, struct arena *arena,
                                        struct candidate_list *list, struct error *err)
 {
-    size_t size = path_folder_size(path), place = list->count;
-    const char *home;
+    struct candidate fresh = {.kind = CANDIDATE_ZERO};
+    size_t size = path_folder_size(path), place;
 
     if (table_get(by_home, path, size, &place))
         return &list->items[place];
-    if (list->count >= LIMIT_MODELS) {
-        error_record(err, CODE_TOO_LARGE,
-                     "a version holds at most %d models; upload the folders as several versions",
-                     LIMIT_MODELS);
-        return NULL;
-    }
-    home = arena_copy(arena, path, size, err);
-    if (!home || table_put(by_home, home, size, place, err) < 0 ||
-        arena_reserve(arena, &list->items, &list->capacity, place + 1, sizeof *list->items, err) <
-            0)
-        return NULL;
-    list->items[list->count++] = (struct candidate){.kind = CANDIDATE_ZERO, .home = home};
-    return &list->items[place];
+    fresh.home = arena_copy(arena, path, size, err);
+    return fresh.home ? candidate_list_add(list, &fresh, fresh.home, by_home, arena, err) : NULL;
 }
 
 static int add_files(const struct survey_input *in, struct table *by_home, struct arena *arena,
@@ -56,11 +45,9 @@ static int add_files(const struct survey_input *in, struct table *by_home, struc
             continue;
         candidate = candidate_for(row->path, by_home, arena, list, err);
         if (!candidate ||
-            arena_reserve(arena, &candidate->files, &candidate->capacity, candidate->file_count + 1,
-                          sizeof *candidate->files, err) < 0)
+            candidate_add_file(candidate, (struct candidate_file){.row = row, .rank = RANK_NONE},
+                               arena, err) < 0)
             return -1;
-        candidate->files[candidate->file_count++] =
-            (struct candidate_file){.row = row, .rank = RANK_NONE};
         candidate->chosen |= input_admits(in, row->path);
     }
     return 0;

@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "base/limits.h"
 #include "base/table.h"
 #include "base/text.h"
 #include "checkpoint/record/file_record.h"
@@ -32,31 +31,19 @@ static struct candidate *folder_of(const struct distcp_folders *folders, const c
                : NULL;
 }
 
-static int add_folder(struct distcp_folders *folders, const char *path, struct candidate **out,
-                      struct error *err)
+static struct candidate *add_folder(struct distcp_folders *folders, const char *path,
+                                    struct error *err)
 {
-    struct candidate_list *list = folders->list;
     size_t size = path_folder_size(path);
     const char *home = arena_copy(folders->arena, path, size, err);
+    struct candidate fresh = {.kind = CANDIDATE_DISTCP, .home = home};
 
-    if (list->count == LIMIT_MODELS)
-        return error_set_code(err, CODE_TOO_LARGE,
-                              "a version holds at most %d models; upload the folders as several "
-                              "versions",
-                              LIMIT_MODELS);
-    if (!home || table_put(&folders->by_home, home, size, list->count, err) < 0 ||
-        arena_reserve(folders->arena, &list->items, &list->capacity, list->count + 1,
-                      sizeof *list->items, err) < 0)
-        return -1;
+    if (!home)
+        return NULL;
     /* Accelerate saves optimizer_0/ beside pytorch_model_fsdp_0/. */
-    *out = &list->items[list->count++];
-    **out = (struct candidate){
-        .kind = CANDIDATE_DISTCP,
-        .home = home,
-        .aside = path_is_hidden(home) ||
-                 (size > 0 && text_starts_with(home + path_parent_size(home, size), "optimizer")),
-    };
-    return 0;
+    fresh.aside =
+        path_is_hidden(home) || text_starts_with(home + path_parent_size(home, size), "optimizer");
+    return candidate_list_add(folders->list, &fresh, home, &folders->by_home, folders->arena, err);
 }
 
 static int add_file(const struct survey_input *in, struct distcp_folders *folders,
@@ -64,15 +51,11 @@ static int add_file(const struct survey_input *in, struct distcp_folders *folder
 {
     struct candidate *candidate = folder_of(folders, row->path);
 
-    if (!candidate && add_folder(folders, row->path, &candidate, err) < 0)
+    if (!candidate && !(candidate = add_folder(folders, row->path, err)))
         return -1;
     candidate->chosen |= input_admits(in, row->path);
-    if (arena_reserve(folders->arena, &candidate->files, &candidate->capacity,
-                      candidate->file_count + 1, sizeof *candidate->files, err) < 0)
-        return -1;
-    candidate->files[candidate->file_count++] =
-        (struct candidate_file){.row = row, .rank = RANK_NONE};
-    return 0;
+    return candidate_add_file(candidate, (struct candidate_file){.row = row, .rank = RANK_NONE},
+                              folders->arena, err);
 }
 
 /* Other programs also write files of this name. */

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/checked.h"
-#include "base/limits.h"
 #include "base/text.h"
 #include "checkpoint/survey/hugging_face.h"
 #include "checkpoint/survey/mindformers.h"
@@ -28,25 +27,13 @@ struct grouping {
 static struct candidate *candidate_for(struct grouping *grouping, const char *key,
                                        const struct candidate *fresh, struct error *err)
 {
-    struct candidate_list *list = grouping->list;
-    size_t place = list->count;
+    size_t place;
 
     if (!key)
         return NULL;
     if (table_get_text(&grouping->by_key, key, &place))
-        return &list->items[place];
-    if (list->count == LIMIT_MODELS) {
-        error_record(err, CODE_TOO_LARGE,
-                     "a version holds at most %d models; upload the folders as several versions",
-                     LIMIT_MODELS);
-        return NULL;
-    }
-    if (arena_reserve(grouping->arena, &list->items, &list->capacity, place + 1, sizeof *fresh,
-                      err) < 0 ||
-        table_put_text(&grouping->by_key, key, place, err) < 0)
-        return NULL;
-    list->items[list->count++] = *fresh;
-    return &list->items[place];
+        return &grouping->list->items[place];
+    return candidate_list_add(grouping->list, fresh, key, &grouping->by_key, grouping->arena, err);
 }
 
 /* Accepts a NULL candidate, as a failure that is already in `err`. */
@@ -56,13 +43,11 @@ static int add_file(struct grouping *grouping, struct candidate *candidate,
     const char *path = file->row->path;
     size_t size = path_home_size(path);
 
-    if (!candidate || arena_reserve(grouping->arena, &candidate->files, &candidate->capacity,
-                                    candidate->file_count + 1, sizeof *file, err) < 0)
+    if (!candidate || candidate_add_file(candidate, *file, grouping->arena, err) < 0)
         return -1;
-    candidate->aside = (candidate->aside || candidate->file_count == 0) &&
+    candidate->aside = (candidate->aside || candidate->file_count == 1) &&
                        file->rank == RANK_NONE &&
                        (path_is_hidden(path) || hf_names_training_state(text_base_name(path)));
-    candidate->files[candidate->file_count++] = *file;
     if (candidate->home)
         size = min_u64(size, path_common_size(path, candidate->home, strlen(candidate->home)));
     if (!candidate->home || candidate->home[size] != '\0')

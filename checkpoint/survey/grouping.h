@@ -13,12 +13,8 @@
 
 #include "checkpoint/survey/indexes.h"
 
-struct candidate_list {
-    struct candidate *items; /* Each is sorted, and has no name yet. */
-    size_t count, capacity;
-};
-
-/* `files` are ordered by path and have their ranks. *out starts zeroed and lives in the arena. */
+/* `files` are ordered by path and have their ranks. *out starts zeroed and lives in the arena.
+ * Its candidates are sorted, and have no names yet. */
 int grouping_run(const struct survey_input *in, const struct index_list *indexes,
                  struct candidate_file *files, size_t count, struct arena *arena,
                  struct candidate_list *out, struct warnings *warnings, struct error *err);

@@ -155,8 +155,8 @@ static int add_file(struct gathering *gathering, const struct candidate_file *fi
 {
     struct candidate_list *list = gathering->list;
     const char *key = key_of(gathering, file, err);
-    struct candidate *candidate;
     size_t place = list->count;
+    struct candidate fresh;
 
     if (!key)
         return -1;
@@ -165,18 +165,11 @@ static int add_file(struct gathering *gathering, const struct candidate_file *fi
             gathering->left_out = gathering->left_out ? gathering->left_out : file->row->path;
             return 0;
         }
-        if (arena_reserve(gathering->arena, &list->items, &list->capacity, place + 1,
-                          sizeof *list->items, err) < 0 ||
-            describe(gathering, file, &list->items[list->count++], err) < 0 ||
-            table_put_text(&gathering->by_key, key, place, err) < 0)
+        if (describe(gathering, file, &fresh, err) < 0 ||
+            !candidate_list_add(list, &fresh, key, &gathering->by_key, gathering->arena, err))
             return -1;
     }
-    candidate = &list->items[place];
-    if (arena_reserve(gathering->arena, &candidate->files, &candidate->capacity,
-                      candidate->file_count + 1, sizeof *file, err) < 0)
-        return -1;
-    candidate->files[candidate->file_count++] = *file;
-    return 0;
+    return candidate_add_file(&list->items[place], *file, gathering->arena, err);
 }
 
 /* Training state comes last, so that it is what a full list leaves out. */

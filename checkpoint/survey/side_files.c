@@ -201,8 +201,7 @@ static int list_file(struct side_listing *listing, size_t file, const char *path
 {
     if (table_get_text(&listing->listed, path, NULL))
         return 0;
-    listing->items[listing->count++] =
-        (struct side_file){path, &listing->files[file], listing->record->uses.data[file]};
+    listing->items[listing->count++] = (struct side_file){path, &listing->files[file]};
     return table_put_text(&listing->listed, path, file, err);
 }
 

@@ -13,7 +13,6 @@ int side_files_record(const struct survey *survey, const struct candidate *const
 struct side_file {
     const char *path; /* In a folder that has the model at its top. */
     const struct file_row *row;
-    enum file_use use; /* USE_WEIGHTS and USE_INDEX are those of a module. */
 };
 
 /* The side files of the model in `folder`, by path, in the arena. `files` are the version's.

@@ -6,6 +6,7 @@
 #include "base/checked.h"
 #include "base/text.h"
 #include "checkpoint/record/file_record.h"
+#include "checkpoint/survey/distcp.h"
 #include "checkpoint/survey/hugging_face.h"
 #include "checkpoint/survey/indexes.h"
 #include "checkpoint/survey/paths.h"
@@ -113,7 +114,7 @@ int unread_list(const struct survey_input *in, struct unread_weights out[UNREAD_
             continue;
         /* PyTorch writes .metadata last, and cannot load a folder without it. */
         bool complete = strcmp(kind, "distcp") != 0 ||
-                        input_find_in(in, path, path_folder_size(path), ".metadata");
+                        input_find_in(in, path, path_folder_size(path), DISTCP_METADATA);
 
         add(out, kind, complete ? (uint64_t)in->files[i].bytes : 0);
     }

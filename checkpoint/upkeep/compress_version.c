@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "checkpoint/survey/input.h"
 #include "checkpoint/upkeep/masters.h"
 #include "storage/index/compressions.h"
 
@@ -58,7 +59,7 @@ static int list_files(struct version_work *work, int64_t version, struct version
     if (!out->weights)
         return -1;
     for (size_t i = 0; i < out->count; i++) {
-        if (file_kind_holds_weights(file_kind_from_name(out->by_path[i].format)))
+        if (input_is_weights(&out->by_path[i]))
             out->weights[out->weight_count++] = out->by_path[i];
     }
     qsort(out->weights, out->weight_count, sizeof *out->weights, compare_places);
@@ -121,10 +122,9 @@ struct blob_range {
 
 static struct blob_range blobs_of(const struct file_record *record, const struct piece *piece)
 {
-    size_t first = 0, end = 0;
+    size_t first, end;
 
-    if (piece->tensor.bytes > 0)
-        file_map_blob_range(&record->map, piece->location, piece_reach(piece), &first, &end);
+    file_map_blob_range(&record->map, piece->location, piece_reach(piece), &first, &end);
     return end > first ? (struct blob_range){record->map.blobs + first, end - first}
                        : (struct blob_range){0};
 }

@@ -117,10 +117,9 @@ static json_t *sorted_and_distinct(struct names *names)
 static bool is_hit(const struct naming *naming, const struct file_map *map,
                    const struct piece *piece)
 {
-    size_t first = 0, end = 0;
+    size_t first, end;
 
-    if (piece->tensor.bytes > 0)
-        file_map_blob_range(map, piece->location, piece_reach(piece), &first, &end);
+    file_map_blob_range(map, piece->location, piece_reach(piece), &first, &end);
     while (first < end &&
            !table_get(&naming->digests, &map->blobs[first].digest, DIGEST_SIZE, NULL))
         first++;

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdarg.h>
 
+#include "base/checked.h"
 #include "base/json.h"
 #include "base/table.h"
 #include "checkpoint/catalog/version.h"
@@ -310,7 +311,7 @@ static int run_stages(struct store *store, enum fsck_mode mode, FILE *report_to,
     struct arena arena = {0};
     int rc = 0;
 
-    for (size_t i = 0; rc == 0 && i < sizeof STAGES / sizeof *STAGES; i++) {
+    for (size_t i = 0; rc == 0 && i < COUNT_OF(STAGES); i++) {
         if (!(STAGES[i].modes & mode) || STAGES[i].run(&fsck, &arena, err) == 0)
             continue;
         if (is_finding(err))

@@ -232,28 +232,12 @@ int strategy_read_json(json_t *document, struct arena *arena, struct strategy_pa
 
 /* Each of these gives NULL when memory runs out, and passes on a NULL that it is given. */
 
-static json_t *append(json_t *list, json_t *item)
-{
-    if (json_array_append_new(list, item) == 0)
-        return list;
-    json_decref(list);
-    return NULL;
-}
-
-static json_t *set(json_t *object, const char *key, json_t *value)
-{
-    if (json_object_set_new(object, key, value) == 0)
-        return object;
-    json_decref(object);
-    return NULL;
-}
-
 static json_t *numbers_json(struct numbers numbers)
 {
     json_t *list = json_array();
 
     for (size_t i = 0; i < numbers.count; i++)
-        list = append(list, json_integer(numbers.values[i]));
+        json_push(&list, json_integer(numbers.values[i]));
     return list;
 }
 
@@ -264,27 +248,29 @@ static json_t *nested_json(const struct strategy_entry *entry)
 
     for (size_t i = 0; i < entry->nesting.count; i++) {
         group = (struct numbers){(size_t)entry->nesting.values[i], group.values + group.count};
-        list = append(list, numbers_json(group));
+        json_push(&list, numbers_json(group));
     }
     return list;
 }
 
 static json_t *entry_json(const struct strategy_entry *entry)
 {
-    json_t *object = set(json_object(), field_keys[MATRIX], numbers_json(entry->dev_matrix));
+    json_t *object = json_object();
 
-    object = set(object, field_keys[MAP], numbers_json(entry->tensor_map));
+    json_put(&object, field_keys[MATRIX], numbers_json(entry->dev_matrix));
+    json_put(&object, field_keys[MAP], numbers_json(entry->tensor_map));
     if (entry->nesting.count > 0)
-        object = set(object, NESTED_KEY, nested_json(entry));
+        json_put(&object, NESTED_KEY, nested_json(entry));
     if (entry->shape.count > 0)
-        object = set(object, "tensor_shape", numbers_json(entry->shape));
+        json_put(&object, "tensor_shape", numbers_json(entry->shape));
     if (entry->split_rows.count > 0) {
-        object = set(object, field_keys[ROWS], numbers_json(entry->split_rows));
-        object = set(object, "indices_offset", numbers_json(entry->split_offsets));
+        json_put(&object, field_keys[ROWS], numbers_json(entry->split_rows));
+        json_put(&object, "indices_offset", numbers_json(entry->split_offsets));
     }
-    object = set(object, field_keys[FIELD], json_integer(entry->field));
-    object = set(object, field_keys[STEP], json_integer(entry->shard_step));
-    return set(object, field_keys[SIZE], json_integer(entry->shard_size));
+    json_put(&object, field_keys[FIELD], json_integer(entry->field));
+    json_put(&object, field_keys[STEP], json_integer(entry->shard_step));
+    json_put(&object, field_keys[SIZE], json_integer(entry->shard_size));
+    return object;
 }
 
 static json_t *operator_json(const struct strategy_operator *op)
@@ -292,24 +278,25 @@ static json_t *operator_json(const struct strategy_operator *op)
     json_t *inputs = json_array();
 
     for (size_t i = 0; i < op->input_count; i++)
-        inputs = append(inputs, numbers_json(op->inputs[i]));
-    return set(set(json_object(), "stage", json_integer(op->stage)), "parallel_strategy", inputs);
+        json_push(&inputs, numbers_json(op->inputs[i]));
+    return json_pack("{s:I, s:o}", "stage", (json_int_t)op->stage, "parallel_strategy", inputs);
 }
 
 int strategy_write_json(const struct layout *layout, struct buffer *out, struct error *err)
 {
     const struct strategy *s = layout->strategy;
-    json_t *operators = json_object(), *layouts = json_object(), *document;
+    json_t *operators = json_object(), *layouts = json_object(), *document = json_object();
     struct arena arena = {0};
     int rc;
 
     for (size_t i = 0; i < s->operator_count; i++)
-        operators = set(operators, s->operators[i].name, operator_json(&s->operators[i]));
+        json_put(&operators, s->operators[i].name, operator_json(&s->operators[i]));
     for (size_t i = 0; i < s->entry_count; i++)
-        layouts = set(layouts, strategy_written_name(layout, &s->entries[i], &arena, err),
-                      entry_json(&s->entries[i]));
-    document = set(json_object(), "current_stage", json_integer(1));
-    document = set(set(document, OPERATORS_KEY, operators), LAYOUTS_KEY, layouts);
+        json_put(&layouts, strategy_written_name(layout, &s->entries[i], &arena, err),
+                 entry_json(&s->entries[i]));
+    json_put(&document, "current_stage", json_integer(1));
+    json_put(&document, OPERATORS_KEY, operators);
+    json_put(&document, LAYOUTS_KEY, layouts);
     rc = json_append(out, document, err);
     json_decref(document);
     arena_release(&arena);

@@ -110,13 +110,6 @@ static int cut_entries(struct entries entries, struct request request, struct ar
     return 0;
 }
 
-static bool has_one_element(struct shape shape)
-{
-    uint64_t count;
-
-    return shape_elements(shape, &count) && count == 1;
-}
-
 /* Whole on the stages of the entries. */
 static int hold_whole(struct entries entries, struct arena *arena, struct holding *out,
                       struct error *err)

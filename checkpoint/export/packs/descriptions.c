@@ -8,6 +8,7 @@
 #include "checkpoint/export/files/files.h"
 #include "checkpoint/record/file_reader.h"
 #include "checkpoint/survey/input.h"
+#include "checkpoint/survey/paths.h"
 #include "formats/hf_config.h"
 #include "formats/weight_index.h"
 #include "layouts/mindspore/mindformers.h"
@@ -59,7 +60,7 @@ static int note_changes(struct rewriting *job, const char *name, struct error *e
     const struct view_inputs *inputs = job->folder->inputs;
     const char *own = job->file->path;
     const char *path =
-        arena_format(&job->arena, err, "%.*s%s", (int)(text_base_name(own) - own), own, name);
+        arena_format(&job->arena, err, "%.*s%s", (int)path_folder_size(own), own, name);
     const struct file_row *file = path ? contents_find_file(inputs->contents, path) : NULL;
     bool emptied = false;
 

@@ -7,6 +7,7 @@
 #include "checkpoint/export/packs/model_files.h"
 #include "checkpoint/export/packs/packs.h"
 #include "checkpoint/names.h"
+#include "checkpoint/survey/input.h"
 #include "layouts/pytorch/dcp.h"
 
 static bool changes_tensors(const struct view_request *request)
@@ -113,7 +114,7 @@ static const struct model_record *find_pytorch_owner(const struct view_inputs *i
 {
     const struct model_record *model = meant_model(inputs);
 
-    if (!file_kind_is_pytorch(file_kind_from_name(file->format)))
+    if (!input_is_pytorch(file))
         return NULL;
     for (size_t i = 0; model && i < model->source_count; i++) {
         if (strcmp(model->sources[i].path, file->path) == 0)

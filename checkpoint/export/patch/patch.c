@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "base/mem.h"
 #include "base/metrics.h"
+#include "checkpoint/plan/compare.h"
 #include "formats/safetensors/safetensors.h"
 #include "reshard/sparse.h"
 
@@ -44,11 +45,6 @@ static bool is_listed(const struct named_expr *tensor)
     return tensor && tensor->expr->type.dtype != DTYPE_STR;
 }
 
-static bool described_alike(const struct tensor *a, const struct tensor *b)
-{
-    return a->dtype == b->dtype && a->flags == b->flags && shape_equal(a->shape, b->shape);
-}
-
 static int pair_tensors(struct patch_builder *builder, struct error *err)
 {
     const struct tensor_set *now = builder->now->set, *before = builder->before->set;
@@ -71,7 +67,7 @@ static int pair_tensors(struct patch_builder *builder, struct error *err)
             before_at += before->tensors[next++].expr->type.bytes;
         builder->tensors[builder->tensor_count++] = (struct patch_tensor){
             .now = tensor,
-            .before = old && described_alike(&type, &old->expr->type) ? old->expr : NULL,
+            .before = old && compare_types(&type, &old->expr->type) ? old->expr : NULL,
             .now_at = now_at,
             .before_at = before_at,
         };
