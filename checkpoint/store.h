@@ -20,10 +20,10 @@ struct store {
     struct watches *watches;
     struct cleanup_queue *cleanup;
     struct upkeep *upkeep;
-    struct checksum_queue *checksums;
+    struct hub_digests *hub_digests;
     struct inventory_thread *inventories;
-    /* Has the inventories that commits lack taken in the background. Those of the run's small
-     * versions are taken before it returns; `run` may be NULL. It lets the catalog call upwards. */
+    /* Takes the missing inventories of the run's small versions at once, and wakes the thread for
+     * all others. `run` may be NULL. It is a pointer since the catalog may not include upkeep/. */
     void (*catch_up)(struct store *store, const char *run);
     int64_t open_ttl_ms;
     uint64_t hub_file_bytes;

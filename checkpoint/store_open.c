@@ -6,7 +6,7 @@
 #include "base/mem.h"
 #include "checkpoint/catalog/cleanup_queue.h"
 #include "checkpoint/catalog/watch.h"
-#include "checkpoint/export/packs/checksums.h"
+#include "checkpoint/export/packs/hub_digests.h"
 #include "checkpoint/export/patch/patch_cache.h"
 #include "checkpoint/upkeep/inventory_thread.h"
 #include "checkpoint/upkeep/upkeep.h"
@@ -60,7 +60,7 @@ int store_open(const struct store_options *options, struct store **out, struct e
         keyed_lock_new(&store->view_digests, err) < 0 ||
         patch_cache_new(memory / PATCHES_DIVISOR, &store->patches, err) < 0 ||
         watches_new(&store->watches, err) < 0 || cleanup_queue_new(&store->cleanup, err) < 0 ||
-        upkeep_new(&store->upkeep, err) < 0 || checksum_queue_new(&store->checksums, err) < 0 ||
+        upkeep_new(&store->upkeep, err) < 0 || hub_digests_new(&store->hub_digests, err) < 0 ||
         inventory_thread_new(&store->inventories, err) < 0) {
         store_close(store);
         return -1;
@@ -74,7 +74,7 @@ void store_close(struct store *store)
     if (!store)
         return;
     inventory_thread_free(store->inventories);
-    checksum_queue_free(store->checksums);
+    hub_digests_free(store->hub_digests);
     upkeep_free(store->upkeep);
     cleanup_queue_free(store->cleanup);
     watches_free(store->watches);

@@ -124,8 +124,8 @@ struct interval shares_of_layers(const struct engine_config *config, uint64_t pp
 {
     uint64_t each = config->layers / pp;
     uint64_t extra = config->layers % pp;
-    /* A run of stages takes one more layer each: Transformers' begins at the first stage, and
-     * vLLM's ends just before the last. */
+    /* The layers that are left over go to neighbouring stages, one each: in Transformers from
+     * the first stage on, and in vLLM up to the one before the last. */
     uint64_t first = config->engine == ENGINE_VLLM ? pp - 1 - extra : 0;
     uint64_t earlier = stage > first ? min_u64(stage - first, extra) : 0;
     uint64_t start = stage * each + earlier;

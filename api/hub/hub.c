@@ -10,7 +10,7 @@
 #include "base/clock.h"
 #include "base/json.h"
 #include "base/text.h"
-#include "checkpoint/export/packs/checksums.h"
+#include "checkpoint/export/packs/hub_digests.h"
 #include "checkpoint/names.h"
 
 typedef int answer_fn(struct http_request *req, struct version *version, struct error *err);
@@ -148,8 +148,8 @@ static int add_checksums(struct http_request *req, struct version *version, stru
     bool lacking = false;
 
     if (is_verifying(req))
-        return checksums_complete(version, tree->files, tree->count, err);
-    if (checksums_fill(version, tree->files, tree->count, err) < 0)
+        return hub_digests_complete(version, tree->files, tree->count, err);
+    if (hub_digests_fill(version, tree->files, tree->count, err) < 0)
         return -1;
     for (size_t i = 0; i < tree->count; i++)
         lacking |= !*tree->files[i].sha256;
@@ -261,7 +261,7 @@ static int answer_file(struct http_request *req, struct version *version, struct
         return -1;
     /* Whoever downloads with huggingface_hub may verify next, without having listed anything. */
     if (!model && is_from_hub_client(req) &&
-        checksums_prepare(version, view_info(view)->etag, err) < 0) {
+        hub_digests_prepare(version, view_info(view)->etag, err) < 0) {
         view_close(view);
         return -1;
     }

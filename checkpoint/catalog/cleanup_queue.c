@@ -21,49 +21,48 @@ struct cleanup_queue {
 
 int cleanup_queue_new(struct cleanup_queue **out, struct error *err)
 {
-    struct cleanup_queue *backlog = mem_alloc(1, sizeof *backlog, err);
+    struct cleanup_queue *queue = mem_alloc(1, sizeof *queue, err);
 
-    if (!backlog || mem_reserve(&backlog->items, &backlog->capacity, FIRST_CAPACITY,
-                                sizeof *backlog->items, err) < 0) {
-        free(backlog);
+    if (!queue || mem_reserve(&queue->items, &queue->capacity, FIRST_CAPACITY, sizeof *queue->items,
+                              err) < 0) {
+        free(queue);
         return -1;
     }
-    pthread_mutex_init(&backlog->lock, NULL);
-    *out = backlog;
+    pthread_mutex_init(&queue->lock, NULL);
+    *out = queue;
     return 0;
 }
 
-void cleanup_queue_free(struct cleanup_queue *backlog)
+void cleanup_queue_free(struct cleanup_queue *queue)
 {
-    if (!backlog)
+    if (!queue)
         return;
-    pthread_mutex_destroy(&backlog->lock);
-    free(backlog->items);
-    free(backlog);
+    pthread_mutex_destroy(&queue->lock);
+    free(queue->items);
+    free(queue);
 }
 
-static void postpone(struct cleanup_queue *backlog, struct leftover leftover)
+static void postpone(struct cleanup_queue *queue, struct leftover leftover)
 {
     struct error err;
 
-    pthread_mutex_lock(&backlog->lock);
-    if (mem_reserve(&backlog->items, &backlog->capacity, backlog->count + 1, sizeof leftover,
-                    &err) == 0)
-        backlog->items[backlog->count++] = leftover;
+    pthread_mutex_lock(&queue->lock);
+    if (mem_reserve(&queue->items, &queue->capacity, queue->count + 1, sizeof leftover, &err) == 0)
+        queue->items[queue->count++] = leftover;
     else
         log_message(LOG_ERROR, "an upload's rows stay until they expire: %s", err.message);
-    pthread_mutex_unlock(&backlog->lock);
+    pthread_mutex_unlock(&queue->lock);
 }
 
-static bool take_next(struct cleanup_queue *backlog, struct leftover *out)
+static bool take_next(struct cleanup_queue *queue, struct leftover *out)
 {
     bool found;
 
-    pthread_mutex_lock(&backlog->lock);
-    found = backlog->count > 0;
+    pthread_mutex_lock(&queue->lock);
+    found = queue->count > 0;
     if (found)
-        *out = backlog->items[--backlog->count];
-    pthread_mutex_unlock(&backlog->lock);
+        *out = queue->items[--queue->count];
+    pthread_mutex_unlock(&queue->lock);
     return found;
 }
 

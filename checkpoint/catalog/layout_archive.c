@@ -6,7 +6,7 @@
 #include "formats/tar/tar.h"
 #include "layouts/mindspore/strategy.h"
 
-/* The archive is pushed whole, so each member's bytes are one run of it and need no copy. */
+/* The archive is pushed whole, so each member's bytes lie together in it and need no copy. */
 struct strategy_archive {
     struct arena arena;
     struct strategy_file *files;

@@ -78,10 +78,10 @@ static int committed_json(const struct version_row *row, struct bytes encoded,
                           struct error *err)
 {
     struct version_record record;
-    json_t *description, *models;
+    json_t *fields, *models;
 
     if (version_record_decode(encoded, arena, &record, err) < 0 ||
-        json_parse(record.description, &description, err) < 0)
+        json_parse(record.manifest_fields, &fields, err) < 0)
         return -1;
     models = json_array();
     for (size_t i = 0; i < record.model_count; i++) {
@@ -93,9 +93,9 @@ static int committed_json(const struct version_row *row, struct bytes encoded,
         if (record.surveyed)
             take_ranks(model, files, count);
     }
-    json_put(&description, "models", models);
+    json_put(&fields, "models", models);
     *out = row_json(row, files, count);
-    if (json_object_update_new(*out, description) < 0)
+    if (json_object_update_new(*out, fields) < 0)
         return error_no_memory(err);
     return 0;
 }

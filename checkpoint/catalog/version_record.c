@@ -104,7 +104,7 @@ int version_record_encode(const struct version_record *record, struct buffer *ou
     }
     message.n_models = record->model_count;
     message.revision = REVISION;
-    message.description = binary_of(record->description);
+    message.description = binary_of(record->manifest_fields);
     message.has_has_main = message.has_uses = message.has_loads_as_uploaded = true;
     message.has_main = record->has_main;
     message.uses = binary_of(record->uses);
@@ -229,7 +229,7 @@ int version_record_decode(struct bytes encoded, struct arena *arena, struct vers
     if (message->revision == 1 ? decode_first_revision(body, arena, &record, err) < 0
                                : decode_surveyed(message, arena, &record, err) < 0)
         return -1;
-    record.description = bytes_of(message->description);
+    record.manifest_fields = bytes_of(message->description);
     *out = record;
     return 0;
 }

@@ -71,8 +71,8 @@ struct model_record {
 struct version_record {
     struct model_record *models;
     size_t model_count;
-    bool has_main; /* The first model is the one that a view means by default. */
-    struct bytes description;
+    bool has_main;                /* The first model is the one that a view means by default. */
+    struct bytes manifest_fields; /* As JSON: "metadata", "values", "warnings" and "source". */
 
     /* Format 1 recorded one model at most, and neither the next fields nor a model's `folder`,
      * `ranked` and `tensor_count`. If this is false, they are unset. */

@@ -8,7 +8,8 @@
 #include "checkpoint/survey/steps.h"
 
 /* The ranks of one save upload together or in turn, while a restarted job must first train up to
- * that step again. The index knows when a file ended, so a slow link's time is added for it. */
+ * that step again. The index knows only when a file's upload ended, so the pause that is
+ * allowed grows by the time that a slow link needs for the file. */
 enum { MINUTE_MS = 60 * 1000, PAUSE_MS = 10 * MINUTE_MS, SLOW_BYTES_PER_MS = 10 * 1000 };
 
 struct arrival {

@@ -25,7 +25,7 @@ static int collect_values(struct described_sinks *sinks, size_t file,
             &sinks->builder.description->tensors[uses[i].tensor];
         const struct piece *piece = &record->pieces[tensor->pieces[uses[i].piece].piece];
 
-        if (tensor->shape.ndim == 0 && !tensor->of_runs &&
+        if (tensor->shape.ndim == 0 && !tensor->of_stretches &&
             values_add(&sinks->values, tensor->name, piece, err) < 0)
             return -1;
     }
@@ -58,7 +58,7 @@ static int prove(const struct model_task *task, const struct description *descri
 {
     const struct candidate *candidate = task->candidate;
     struct model_source *sources = arena_alloc(arena, candidate->file_count, sizeof *sources, err);
-    const struct model_order order = {
+    const struct model_options options = {
         .identity = task->identity, .store = task->store, .reading = MODEL_READ_NOTHING};
     struct model_findings findings;
 
@@ -68,7 +68,7 @@ static int prove(const struct model_task *task, const struct description *descri
         if (take_file(task, i, &sources[i], sinks, err) < 0)
             return -1;
     }
-    if (model_build(&sinks->builder, &order, &out->model, &findings, err) < 0)
+    if (model_build(&sinks->builder, &options, &out->model, &findings, err) < 0)
         return -1;
     out->record = (struct model_record){
         .name = candidate->name,

@@ -56,7 +56,7 @@ static int build(const struct model_task *task, const struct job *job,
                  const struct source_layout *layout, struct model_builder *builder,
                  struct model_findings *findings, struct model_proof *out, struct error *err)
 {
-    struct model_order order = {
+    struct model_options options = {
         .identity = task->identity,
         .store = task->store,
         .rows = job->in->files,
@@ -69,7 +69,7 @@ static int build(const struct model_task *task, const struct job *job,
     if (model_builder_fit(builder, task->options->ranks, err) < 0 ||
         ranks_list_missing(job, layout_rank_count(builder->layout), &out->missing_ranks, err) < 0 ||
         ranks_check_stages(job, builder->layout, err) < 0 ||
-        model_build(builder, &order, &out->model, findings, err) < 0 ||
+        model_build(builder, &options, &out->model, findings, err) < 0 ||
         model_check_source(out->model, err) < 0) {
         if (err->kind == ERROR_CONFLICT && !task->candidate->ranked && !layout->assumed)
             error_prefix(err, "%s has no rank_N folder or ?rank=N, so it counts as rank 0",

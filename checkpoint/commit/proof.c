@@ -172,20 +172,19 @@ static int repeat_other_warnings(struct proving *proving, struct error *err)
 
 static int write_record(struct proving *proving, struct buffer *out, struct error *err)
 {
-    json_t *metadata = proving->request->metadata, *description = json_object();
+    json_t *metadata = proving->request->metadata, *fields = json_object();
     struct buffer text = {0};
     int rc;
 
-    json_put(&description, "metadata", metadata ? json_incref(metadata) : json_object());
-    json_put(&description, "values",
-             proving->values ? json_incref(proving->values) : json_object());
-    json_put(&description, "warnings", warnings_json(&proving->warnings));
-    json_put(&description, "source",
+    json_put(&fields, "metadata", metadata ? json_incref(metadata) : json_object());
+    json_put(&fields, "values", proving->values ? json_incref(proving->values) : json_object());
+    json_put(&fields, "warnings", warnings_json(&proving->warnings));
+    json_put(&fields, "source",
              proving->source ? json_incref(proving->source)
                              : source_layout_json(NULL, NULL, NULL, 0));
-    rc = json_append(&text, description, err);
-    json_decref(description);
-    proving->record.description = (struct bytes){text.data, text.size};
+    rc = json_append(&text, fields, err);
+    json_decref(fields);
+    proving->record.manifest_fields = (struct bytes){text.data, text.size};
     if (rc == 0)
         rc = version_record_encode(&proving->record, out, err);
     buffer_release(&text);

@@ -63,7 +63,7 @@ static bool heads_differ(struct piece_head *merged, struct piece_head *module)
     return false;
 }
 
-/* How many elements the slice has if it begins the tensor, else 0. Each slice is a run. */
+/* How many elements the slice has if it begins the tensor, else 0. Each slice is a stretch. */
 static uint64_t leading_elements(struct selection slice)
 {
     uint64_t count = 1;

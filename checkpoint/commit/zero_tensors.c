@@ -11,8 +11,8 @@
 #include "base/text.h"
 #include "checkpoint/record/file_record.h"
 
-/* Pieces whose elements are taken in turn, as if they lay end to end. Each is a run of those that
- * are left. */
+/* Pieces whose elements are taken in turn, as if they lay end to end. Each is a stretch of those
+ * that are left. */
 struct flat {
     struct described_piece *parts;
     size_t count, capacity;
@@ -28,8 +28,8 @@ struct zero_listing {
     size_t count, capacity;
     struct table by_name;
     /* The pieces of the tensor in hand. */
-    struct described_piece *runs;
-    size_t run_count, run_capacity;
+    struct described_piece *stretches;
+    size_t stretch_count, stretch_capacity;
 };
 
 /* A file's record, with the pieces whose names have some prefix listed by the rest. */
@@ -86,26 +86,26 @@ static int add_part(struct zero_listing *listing, struct flat *flat,
     return 0;
 }
 
-/* Moves past `count` elements, or as many as are left. With `keep`, they become the next runs of
- * the tensor in hand. */
+/* Moves past `count` elements, or as many as are left. With `keep`, they become the next stretches
+ * of the tensor in hand. */
 static int take(struct zero_listing *listing, struct flat *flat, uint64_t count, bool keep,
                 struct error *err)
 {
     while (count > 0 && flat->next < flat->count) {
-        struct described_piece *part = &flat->parts[flat->next], run = *part;
+        struct described_piece *part = &flat->parts[flat->next], stretch = *part;
 
-        run.count = min_u64(count, part->count);
-        part->first += run.count;
-        part->count -= run.count;
-        flat->left -= run.count;
+        stretch.count = min_u64(count, part->count);
+        part->first += stretch.count;
+        part->count -= stretch.count;
+        flat->left -= stretch.count;
         flat->next += part->count == 0;
-        count -= run.count;
-        if (!keep || run.count == 0)
+        count -= stretch.count;
+        if (!keep || stretch.count == 0)
             continue;
-        if (arena_reserve(listing->arena, &listing->runs, &listing->run_capacity,
-                          listing->run_count + 1, sizeof run, err) < 0)
+        if (arena_reserve(listing->arena, &listing->stretches, &listing->stretch_capacity,
+                          listing->stretch_count + 1, sizeof stretch, err) < 0)
             return -1;
-        listing->runs[listing->run_count++] = run;
+        listing->stretches[listing->stretch_count++] = stretch;
     }
     return 0;
 }
@@ -133,16 +133,16 @@ static enum dtype widened(enum dtype dtype)
     return dtype_is_castable(dtype) ? DTYPE_F32 : dtype;
 }
 
-/* Makes a tensor of the runs in hand. */
-static int add_runs(struct zero_listing *listing, const struct zero_parameter *parameter,
-                    enum dtype dtype, struct error *err)
+/* Makes a tensor of the stretches in hand. */
+static int add_stretches(struct zero_listing *listing, const struct zero_parameter *parameter,
+                         enum dtype dtype, struct error *err)
 {
     struct described_tensor tensor = {parameter->name, parameter->shape, widened(dtype),
-                                      .of_runs = true, .piece_count = listing->run_count};
+                                      .of_stretches = true, .piece_count = listing->stretch_count};
 
-    tensor.pieces =
-        arena_copy(listing->arena, listing->runs, listing->run_count * sizeof *listing->runs, err);
-    listing->run_count = 0;
+    tensor.pieces = arena_copy(listing->arena, listing->stretches,
+                               listing->stretch_count * sizeof *listing->stretches, err);
+    listing->stretch_count = 0;
     return tensor.pieces ? add_tensor(listing, tensor, err) : -1;
 }
 
@@ -227,7 +227,7 @@ static int add_group(struct zero_listing *listing, const struct zero_group *grou
     for (const struct zero_parameter *at = group->parameters; at < end; at++) {
         if (take(listing, flat, at->elements, true, err) < 0 ||
             take(listing, flat, at->padding, false, err) < 0 ||
-            add_runs(listing, at, DTYPE_F32, err) < 0)
+            add_stretches(listing, at, DTYPE_F32, err) < 0)
             return -1;
     }
     return 0;
@@ -266,7 +266,7 @@ static int add_partitioned(struct zero_listing *listing, const struct zero_param
             return -1;
         left -= kept;
     }
-    return add_runs(listing, parameter, DTYPE_F32, err);
+    return add_stretches(listing, parameter, DTYPE_F32, err);
 }
 
 static int add_trained(struct zero_listing *listing, struct error *err)
@@ -337,7 +337,7 @@ static int add_frozen(struct zero_listing *listing, struct error *err)
             return refuse_size(parameter->name, flats[i].left, parameter->elements, err);
         if (take(listing, &flats[i], parameter->elements, true, err) < 0)
             return -1;
-        rc = add_runs(listing, parameter, dtypes[i], err);
+        rc = add_stretches(listing, parameter, dtypes[i], err);
     }
     return rc;
 }

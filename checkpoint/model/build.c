@@ -64,7 +64,7 @@ static uint64_t fingerprint_of(const struct model_tensor *tensor)
     return checksum_of(words, sizeof words);
 }
 
-static int place_tensors(struct model_builder *builder, const struct model_order *order,
+static int place_tensors(struct model_builder *builder, const struct model_options *options,
                          struct model_private *own, struct model_findings *findings,
                          struct error *err)
 {
@@ -72,7 +72,7 @@ static int place_tensors(struct model_builder *builder, const struct model_order
         arena_alloc(&own->arena, builder->tensor_count, sizeof *tensors, err);
     struct placer placer = {
         .builder = builder,
-        .order = order,
+        .options = options,
         .home = &own->arena,
         .placements = {.home = &own->arena},
         .findings = findings,
@@ -81,7 +81,7 @@ static int place_tensors(struct model_builder *builder, const struct model_order
 
     if (!tensors)
         return -1;
-    piece_bytes_init(&placer.bytes, order->store, order->key);
+    piece_bytes_init(&placer.bytes, options->store, options->key);
     if (builder->tensor_count > 0)
         qsort(builder->tensors, builder->tensor_count, sizeof *builder->tensors, compare_names);
     for (size_t i = 0; i < builder->tensor_count; i++) {
@@ -97,7 +97,7 @@ static int place_tensors(struct model_builder *builder, const struct model_order
     own->model.tensor_count = builder->tensor_count;
     own->model.needs_key = findings->unread.count > 0;
     own->unsplit = findings->unsplit.names[0];
-    rc = unmerged_mark(&own->model, tensors, order, &findings->unmerged, err);
+    rc = unmerged_mark(&own->model, tensors, options, &findings->unmerged, err);
 out:
     piece_bytes_release(&placer.bytes);
     table_release(&placer.constants);
@@ -137,7 +137,7 @@ static int list_missing(const struct layout *layout, struct model_private *own, 
     return 0;
 }
 
-int model_build(struct model_builder *builder, const struct model_order *order,
+int model_build(struct model_builder *builder, const struct model_options *options,
                 const struct model **out, struct model_findings *findings, struct error *err)
 {
     struct model_private *own;
@@ -153,11 +153,11 @@ int model_build(struct model_builder *builder, const struct model_order *order,
     builder->kept = (struct arena){0};
     own->model.own = own;
     own->model.described = builder->description != NULL;
-    own->model.identity = order->identity;
+    own->model.identity = options->identity;
     own->model.rank_count = layout_rank_count(builder->layout);
     if (take_files(builder, own, err) < 0 ||
-        place_tensors(builder, order, own, findings, err) < 0 ||
-        list_missing(builder->layout, own, order->allow_missing_tensors, err) < 0) {
+        place_tensors(builder, options, own, findings, err) < 0 ||
+        list_missing(builder->layout, own, options->allow_missing_tensors, err) < 0) {
         model_close(&own->model);
         return -1;
     }

@@ -27,7 +27,7 @@ enum model_reading {
 };
 
 /* Everything is borrowed. */
-struct model_order {
+struct model_options {
     struct digest identity;
     struct store *store;
     const struct file_row *rows; /* The version's whole files. */
@@ -44,7 +44,7 @@ struct model_order {
 /* The builder's layout must have been fitted. The caller releases the builder afterwards and can
  * make no other use of it. Files at odds with the layout are ERROR_CONFLICT: "incomplete",
  * "missing_tensors", "layout_mismatch" or "rank_required". */
-int model_build(struct model_builder *builder, const struct model_order *order,
+int model_build(struct model_builder *builder, const struct model_options *options,
                 const struct model **out, struct model_findings *findings, struct error *err);
 
 /* `name` is NULL for the main model. `layout` is the digest of a from= layout, or NULL for the

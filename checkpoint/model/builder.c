@@ -11,7 +11,8 @@
 
 enum { TRIM_PIECES = 1 << 18, PREFETCH_TENSORS = 12 };
 
-/* A builder is four times its model, and glibc keeps freed small blocks unless it is asked. */
+/* A builder takes four times the memory of its model, and glibc keeps small blocks that were
+ * freed unless it is asked to return them. */
 static void return_free_memory(void)
 {
 #ifdef __GLIBC__

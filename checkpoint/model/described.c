@@ -147,29 +147,29 @@ static int take_box(struct model_builder *builder, const struct described_tensor
     return piece->strides && !out->strides ? -1 : 0;
 }
 
-static int take_run(const struct described_piece *run, const struct piece *piece,
-                    struct builder_piece *out, struct error *err)
+static int take_stretch(const struct described_piece *stretch, const struct piece *piece,
+                        struct builder_piece *out, struct error *err)
 {
     const unsigned bits = dtype_bits(piece->tensor.dtype);
     uint64_t count = 0;
 
     if (piece->strides || bits % 8 != 0)
-        return error_set_code(err, CODE_LAYOUT_MISMATCH, "it is no dense run of whole bytes");
+        return error_set_code(err, CODE_LAYOUT_MISMATCH, "it is no dense stretch of whole bytes");
     (void)shape_elements(piece->tensor.shape, &count);
-    if (run->first > count || run->count > count - run->first)
+    if (stretch->first > count || stretch->count > count - stretch->first)
         return error_set_code(err, CODE_LAYOUT_MISMATCH,
                               "it has %" PRIu64 " elements, and %" PRIu64
                               " are needed from element %" PRIu64 " on",
-                              count, run->count, run->first);
-    if (run->count < count) {
+                              count, stretch->count, stretch->first);
+    if (stretch->count < count) {
         struct hasher hasher;
 
         hasher_init(&hasher);
         hasher_add(&hasher, piece->digest.bytes, DIGEST_SIZE);
-        hasher_add_u64(&hasher, run->first);
-        hasher_add_u64(&hasher, run->count);
+        hasher_add_u64(&hasher, stretch->first);
+        hasher_add_u64(&hasher, stretch->count);
         memcpy(out->digest, hasher_finish(&hasher).bytes, sizeof out->digest);
-        out->location += run->first * (bits / 8);
+        out->location += stretch->first * (bits / 8);
         out->is_view = true;
     }
     return 0;
@@ -198,8 +198,8 @@ static int take_piece(struct model_builder *builder, struct described_use use,
     memcpy(out->digest, piece->digest.bytes, sizeof out->digest);
     if (find_form(builder, tensor, stored, &out->form, err) < 0)
         return -1;
-    return tensor->of_runs ? take_run(described, piece, out, err)
-                           : take_box(builder, tensor, described, piece, out, err);
+    return tensor->of_stretches ? take_stretch(described, piece, out, err)
+                                : take_box(builder, tensor, described, piece, out, err);
 }
 
 int described_add(struct model_builder *builder, const struct model_source *source, int64_t seq,
@@ -238,9 +238,9 @@ static int add_box(struct boxes *boxes, const uint64_t *offsets, struct shape si
 }
 
 /* Elements [start, end) of a tensor are fewer boxes than twice its dimensions, and each box is a
- * run itself: the rest of a row, some whole rows, and so on. */
-static int add_run(struct boxes *boxes, const struct tensor *whole, uint64_t start, uint64_t end,
-                   struct builder_piece piece, struct error *err)
+ * stretch itself: the rest of a row, some whole rows, and so on. */
+static int add_stretch(struct boxes *boxes, const struct tensor *whole, uint64_t start,
+                       uint64_t end, struct builder_piece piece, struct error *err)
 {
     const struct shape shape = whole->shape;
     uint64_t offsets[LIMIT_DIMS], sizes[LIMIT_DIMS];
@@ -279,12 +279,12 @@ static int list_boxes(const struct builder_tensor *from, const struct tensor *wh
         const struct shape sizes = {whole->shape.ndim, piece->sizes};
         int rc = 0;
 
-        if (tensor->of_runs && piece->count > elements - start)
+        if (tensor->of_stretches && piece->count > elements - start)
             rc = error_set_code(err, CODE_LAYOUT_MISMATCH,
                                 "the pieces of tensor '%s' have more elements than its shape",
                                 from->name);
-        else if (tensor->of_runs)
-            rc = add_run(boxes, whole, start, start + piece->count, from->pieces[i], err);
+        else if (tensor->of_stretches)
+            rc = add_stretch(boxes, whole, start, start + piece->count, from->pieces[i], err);
         else if (!is_empty(sizes))
             rc = add_box(boxes, piece->offsets, sizes, &from->pieces[i], err);
         if (rc < 0)
@@ -314,7 +314,7 @@ int described_place(struct placer *placer, const struct builder_tensor *from,
 {
     const struct tensor *whole = &placer->builder->forms[from->pieces->form];
     const size_t most =
-        from->count * (from->described->of_runs ? 2 * (size_t)whole->shape.ndim + 1 : 1);
+        from->count * (from->described->of_stretches ? 2 * (size_t)whole->shape.ndim + 1 : 1);
     struct boxes boxes = {.arena = &placer->scratch};
 
     arena_reset(boxes.arena);

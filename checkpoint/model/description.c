@@ -4,9 +4,9 @@
 #include "layouts/message.h"
 #include "proto/description.pb-c.h"
 
-static size_t words_per_piece(bool of_runs, size_t ndim)
+static size_t words_per_piece(bool of_stretches, size_t ndim)
 {
-    return 2 + (of_runs ? 2 : 2 * ndim);
+    return 2 + (of_stretches ? 2 : 2 * ndim);
 }
 
 static int encode_tensor(const struct described_tensor *tensor, struct arena *arena,
@@ -19,19 +19,19 @@ static int encode_tensor(const struct described_tensor *tensor, struct arena *ar
     out->dims = (uint64_t *)tensor->shape.dims;
     out->n_dims = ndim;
     out->dtype = tensor->dtype;
-    out->of_runs = tensor->of_runs;
-    out->n_pieces = tensor->piece_count * words_per_piece(tensor->of_runs, ndim);
+    out->of_runs = tensor->of_stretches;
+    out->n_pieces = tensor->piece_count * words_per_piece(tensor->of_stretches, ndim);
     out->pieces = word = arena_alloc(arena, out->n_pieces, sizeof *word, err);
     for (size_t i = 0; word && i < tensor->piece_count; i++) {
         const struct described_piece *piece = &tensor->pieces[i];
 
         *word++ = piece->file;
         *word++ = piece->piece;
-        if (tensor->of_runs) {
+        if (tensor->of_stretches) {
             *word++ = piece->first;
             *word++ = piece->count;
         }
-        for (uint32_t k = 0; !tensor->of_runs && k < 2 * ndim; k++)
+        for (uint32_t k = 0; !tensor->of_stretches && k < 2 * ndim; k++)
             *word++ = k < ndim ? piece->offsets[k] : piece->sizes[k - ndim];
     }
     return word ? 0 : -1;

@@ -11,7 +11,7 @@
 #include "base/buffer.h"
 #include "base/tensor.h"
 
-/* Either a box or a run. One tensor has only boxes or only runs. */
+/* Either a box or a stretch. One tensor has only boxes or only stretches. */
 struct described_piece {
     uint32_t file;  /* Its place among the model's files. */
     uint32_t piece; /* Its place among the pieces of that file's record. */
@@ -19,8 +19,8 @@ struct described_piece {
      * each dimension of the tensor. `sizes` is the piece's shape, give or take dimensions of
      * length 1. */
     const uint64_t *offsets, *sizes;
-    /* A run is `count` elements of a dense piece, from its element `first` on. A tensor's runs
-     * follow each other in its row-major order. */
+    /* A stretch is `count` elements of a dense piece, from its element `first` on. A tensor's
+     * stretches follow each other in its row-major order. */
     uint64_t first, count;
 };
 
@@ -29,7 +29,7 @@ struct described_tensor {
     struct shape shape;
     /* Its pieces have one type. If that is another than this, they are cast as they are read. */
     enum dtype dtype;
-    bool of_runs;
+    bool of_stretches;
     const struct described_piece *pieces; /* None is needed if it has no elements. */
     size_t piece_count;
 };

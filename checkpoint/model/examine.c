@@ -16,11 +16,11 @@ static struct model_piece stored(const struct placer *placer, const struct build
 /* Whether to read the tensor's pieces now. One that should be read and cannot is noted. */
 static bool should_read(struct placer *placer, const struct model_tensor *tensor)
 {
-    const struct model_order *order = placer->order;
+    const struct model_options *options = placer->options;
 
-    if (order->reading == MODEL_READ && (!tensor->encrypted || order->key.size > 0))
+    if (options->reading == MODEL_READ && (!tensor->encrypted || options->key.size > 0))
         return true;
-    if (order->reading != MODEL_READ_BEFORE)
+    if (options->reading != MODEL_READ_BEFORE)
         name_sample_add(&placer->findings->unread, tensor->tensor.name);
     return false;
 }
@@ -151,7 +151,7 @@ int examine_slices(struct placer *placer, const struct builder_tensor *from,
     bool constant;
 
     /* These two state each slice's place beside the slice itself. */
-    if (kind == LAYOUT_DCP || kind == LAYOUT_MINDFORMERS || placer->order->allow_equal_slices ||
+    if (kind == LAYOUT_DCP || kind == LAYOUT_MINDFORMERS || placer->options->allow_equal_slices ||
         placement->slice_count < 2 || tensor->tensor.bytes == 0)
         return 0;
     name_sample_add(&placer->findings->split, from->name);

@@ -1,5 +1,5 @@
 /* Compares a tensor's pieces with each other: by their digests where those can tell, and otherwise
- * by reading them, if the order allows it. */
+ * by reading them, if the options allow it. */
 #ifndef CHECKPOINT_MODEL_EXAMINE_H
 #define CHECKPOINT_MODEL_EXAMINE_H
 

@@ -20,11 +20,11 @@ struct loading {
     struct bytes key;     /* Empty, or one that opens every file. */
 };
 
-static struct model_order order_of(const struct loading *loading)
+static struct model_options options_of(const struct loading *loading)
 {
     const struct model_record *record = loading->record;
 
-    return (struct model_order){
+    return (struct model_options){
         .identity = loading->identity,
         .store = loading->version->store,
         .rows = loading->contents->files,
@@ -94,13 +94,13 @@ static int start_as_committed(const struct model_record *record, struct model_bu
 static int build_as_committed(const struct loading *loading, struct model_builder *builder,
                               const struct model **out, struct error *err)
 {
-    struct model_order order = order_of(loading);
+    struct model_options options = options_of(loading);
     struct model_findings findings;
     const struct model *model;
 
     if (start_as_committed(loading->record, builder, err) < 0 ||
         add_sources(loading, builder, err) < 0 ||
-        model_build(builder, &order, &model, &findings, err) < 0)
+        model_build(builder, &options, &model, &findings, err) < 0)
         return -1;
     if (findings.fingerprint != loading->record->fingerprint) {
         model_close(model);
@@ -117,7 +117,7 @@ static int build_as_committed(const struct loading *loading, struct model_builde
 static int build_from(const struct loading *loading, struct model_builder *builder,
                       const struct model **out, struct error *err)
 {
-    struct model_order order = order_of(loading);
+    struct model_options options = options_of(loading);
     struct model_findings findings;
 
     if (loading->record->described.data)
@@ -130,7 +130,7 @@ static int build_from(const struct loading *loading, struct model_builder *build
         add_sources(loading, builder, err) < 0)
         return -1;
     if (model_builder_fit(builder, loading->record->job_ranks, err) < 0 ||
-        model_build(builder, &order, out, &findings, err) < 0)
+        model_build(builder, &options, out, &findings, err) < 0)
         return error_wrap(err, "from=%s", loading->from);
     if (model_check_source(*out, err) < 0) {
         model_close(*out);

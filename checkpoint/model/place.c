@@ -82,8 +82,8 @@ int place_group(struct placer *placer, const struct piece_group *group, struct m
     return place_in_cut(placer, group, cut, out, err);
 }
 
-/* Stores pieces of one form, each of which is the whole tensor. */
-static int store_whole(struct placer *placer, const char *name, const struct builder_piece *pieces,
+/* Places pieces of one form, each of which is the whole tensor. */
+static int place_whole(struct placer *placer, const char *name, const struct builder_piece *pieces,
                        size_t count, struct model_tensor *out, struct error *err)
 {
     struct placement_holder *holders = arena_alloc(&placer->scratch, count, sizeof *holders, err);
@@ -109,8 +109,8 @@ static int compare_by_form(const void *left, const void *right, void *first_form
     return (a->file > b->file) - (a->file < b->file);
 }
 
-/* Stores a tensor that is not cut. Copies of another form than the first are chained behind it. */
-static int store_uncut(struct placer *placer, const struct builder_tensor *from,
+/* Places a tensor that is not cut. Copies of another form than the first are chained behind it. */
+static int place_uncut(struct placer *placer, const struct builder_tensor *from,
                        struct model_tensor *out, struct error *err)
 {
     static const bool differing[] = {true};
@@ -125,7 +125,7 @@ static int store_uncut(struct placer *placer, const struct builder_tensor *from,
         values &= tensor_is_value(form_of(placer, &pieces[i]));
     }
     if (regular)
-        return store_whole(placer, from->name, pieces, from->count, out, err);
+        return place_whole(placer, from->name, pieces, from->count, out, err);
     sorted = arena_copy(&placer->scratch, pieces, from->count * sizeof *pieces, err);
     if (!sorted)
         return -1;
@@ -141,7 +141,7 @@ static int store_uncut(struct placer *placer, const struct builder_tensor *from,
             link->other = next;
             link = next;
         }
-        if (store_whole(placer, from->name, sorted + start, end - start, link, err) < 0)
+        if (place_whole(placer, from->name, sorted + start, end - start, link, err) < 0)
             return -1;
         out->encrypted |= link->encrypted;
     }
@@ -150,8 +150,8 @@ static int store_uncut(struct placer *placer, const struct builder_tensor *from,
     return 0;
 }
 
-/* Stores the pieces whose slices are [first, end) of the placement. */
-static int store_slices(struct placer *placer, const struct builder_tensor *from,
+/* Places the pieces whose slices are [first, end) of the placement. */
+static int place_slices(struct placer *placer, const struct builder_tensor *from,
                         const struct layout_placement *placement, size_t first, size_t end,
                         struct model_tensor *out, struct error *err)
 {
@@ -199,17 +199,17 @@ int place_check_one_type(const struct placer *placer, const struct builder_tenso
     return 0;
 }
 
-static int store_cut(struct placer *placer, const struct builder_tensor *from,
+static int place_cut(struct placer *placer, const struct builder_tensor *from,
                      const struct layout_placement *placement, struct model_tensor *out,
                      struct error *err)
 {
     if (place_check_one_type(placer, from, err) < 0 ||
-        store_slices(placer, from, placement, 0, placement->cover_count, out, err) < 0)
+        place_slices(placer, from, placement, 0, placement->cover_count, out, err) < 0)
         return -1;
     if (placement->cover_count < placement->slice_count) {
         struct model_tensor *spare = arena_alloc(placer->home, 1, sizeof *spare, err);
 
-        if (!spare || store_slices(placer, from, placement, placement->cover_count,
+        if (!spare || place_slices(placer, from, placement, placement->cover_count,
                                    placement->slice_count, spare, err) < 0)
             return -1;
         out->other = spare;
@@ -245,8 +245,8 @@ static int is_free_in_shape(struct placer *placer, const struct layout_pieces *i
     return 0;
 }
 
-/* Does what store_uncut or store_cut did for an earlier tensor. */
-static int store_as_known(struct placer *placer, const struct builder_tensor *from,
+/* Does what place_uncut or place_cut did for an earlier tensor. */
+static int place_as_known(struct placer *placer, const struct builder_tensor *from,
                           const struct known_cut *known, struct model_tensor *out,
                           struct error *err)
 {
@@ -266,9 +266,9 @@ static int store_as_known(struct placer *placer, const struct builder_tensor *fr
     return known->overlapping ? examine_overlaps(placer, out, err) : 0;
 }
 
-static int store_as_placed(struct placer *placer, const struct builder_tensor *from,
-                           const struct layout_placement *placement, struct model_tensor *out,
-                           struct error *err)
+static int take_placement(struct placer *placer, const struct builder_tensor *from,
+                          const struct layout_placement *placement, struct model_tensor *out,
+                          struct error *err)
 {
     struct known_cut known = {
         .whole = placement->slice_count == 1 &&
@@ -280,8 +280,8 @@ static int store_as_placed(struct placer *placer, const struct builder_tensor *f
 
     if (placement->saved_whole)
         name_sample_add(&placer->findings->saved_whole, from->name);
-    if ((known.whole ? store_uncut(placer, from, out, err)
-                     : store_cut(placer, from, placement, out, err)) < 0)
+    if ((known.whole ? place_uncut(placer, from, out, err)
+                     : place_cut(placer, from, placement, out, err)) < 0)
         return -1;
     known.cut = out->placement;
     return out->other ? 0 : known_cuts_add(&placer->known, known, err);
@@ -304,9 +304,9 @@ static int place_by_layout(struct placer *placer, const struct builder_tensor *f
     if (layout_place(placer->builder->layout, &in, &placer->scratch, &placement, err) < 0) {
         if (err->kind != ERROR_CONFLICT || is_free_in_shape(placer, &in, &free_in_shape, err) < 0)
             return -1;
-        return free_in_shape ? store_uncut(placer, from, out, err) : -1;
+        return free_in_shape ? place_uncut(placer, from, out, err) : -1;
     }
-    return store_as_placed(placer, from, &placement, out, err);
+    return take_placement(placer, from, &placement, out, err);
 }
 
 static int place_ranked(struct placer *placer, const struct builder_tensor *from,
@@ -314,10 +314,10 @@ static int place_ranked(struct placer *placer, const struct builder_tensor *from
 {
     struct known_cut known = {0};
 
-    if (placer->order->proven &&
+    if (placer->options->proven &&
         known_cuts_find(&placer->known, placer->builder, from, &placer->scratch, &known, err) < 0)
         return -1;
-    return known.cut ? store_as_known(placer, from, &known, out, err)
+    return known.cut ? place_as_known(placer, from, &known, out, err)
                      : place_by_layout(placer, from, out, err);
 }
 
@@ -361,7 +361,7 @@ static int place_rankless(struct placer *placer, const struct builder_tensor *fr
                               "%s has no rank, yet the layout cuts its tensor '%s'; upload it into "
                               "a rank_N folder or with ?rank=N, or leave it out with files=GLOB",
                               file_of(placer, from->pieces)->path, from->name);
-    return store_uncut(placer, from, out, err);
+    return place_uncut(placer, from, out, err);
 }
 
 int place_tensor(struct placer *placer, const struct builder_tensor *from, struct model_tensor *out,

@@ -10,7 +10,7 @@
 /* What the tensors of one model share while they are placed. */
 struct placer {
     const struct model_builder *builder;
-    const struct model_order *order;
+    const struct model_options *options;
     struct arena *home; /* The model's. */
     struct placement_table placements;
     struct known_cuts known;

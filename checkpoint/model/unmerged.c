@@ -26,7 +26,7 @@ static bool is_running_statistic(const char *name)
 
 /* For a tensor that MindSpore copied from rank 0's file. NULL if it is whole. */
 static const char *judge_unlisted(const struct model *model, const struct model_tensor *tensor,
-                                  const struct model_order *order)
+                                  const struct model_options *options)
 {
     struct role role = role_of_tensor(&tensor->tensor, model_role_lookup(model));
     const struct model_tensor *weight = model_weight_of(model, tensor);
@@ -36,7 +36,7 @@ static const char *judge_unlisted(const struct model *model, const struct model_
                    ? NULL
                    : "is only rank 0's slice: it lies in " MINDSPORE_UNLISTED
                      ", and its weight has another shape";
-    if (order->of_format_1 || role.kind == ROLE_TRAINING_STATE ||
+    if (options->of_format_1 || role.kind == ROLE_TRAINING_STATE ||
         is_running_statistic(tensor->tensor.name))
         return NULL;
     return "may be only rank 0's slice: MindSpore put it into " MINDSPORE_UNLISTED " unmerged";
@@ -63,11 +63,11 @@ static int mark_stand_ins(const struct model *model, struct model_tensor *tensor
 }
 
 int unmerged_mark(const struct model *model, struct model_tensor *tensors,
-                  const struct model_order *order, struct name_sample *found, struct error *err)
+                  const struct model_options *options, struct name_sample *found, struct error *err)
 {
     for (struct model_tensor *tensor = tensors; tensor < tensors + model->tensor_count; tensor++) {
         const char *reason = !tensor_is_value(&tensor->tensor) && is_unlisted(model, tensor)
-                                 ? judge_unlisted(model, tensor, order)
+                                 ? judge_unlisted(model, tensor, options)
                                  : NULL;
 
         if (reason)
@@ -75,9 +75,10 @@ int unmerged_mark(const struct model *model, struct model_tensor *tensors,
     }
     if (mindspore_is_parameter_servers(model->files->path))
         return 0;
-    for (const struct file_row *row = order->rows; row < order->rows + order->row_count; row++) {
+    for (const struct file_row *row = options->rows; row < options->rows + options->row_count;
+         row++) {
         if (mindspore_is_parameter_servers(row->path) && input_is_weights(row) &&
-            mark_stand_ins(model, tensors, order->store->index, row, found, err) < 0)
+            mark_stand_ins(model, tensors, options->store->index, row, found, err) < 0)
             return -1;
     }
     return 0;

@@ -7,6 +7,7 @@
 /* Sets `unmerged` and `differs` in those of `tensors`, which are the model's own, and adds their
  * names to `found`. */
 int unmerged_mark(const struct model *model, struct model_tensor *tensors,
-                  const struct model_order *order, struct name_sample *found, struct error *err);
+                  const struct model_options *options, struct name_sample *found,
+                  struct error *err);
 
 #endif

@@ -1,4 +1,4 @@
-/* A byte plan: a file as a list of segments, each literal bytes or a run of one tensor's bytes.
+/* A byte plan: a file as a list of segments, each literal bytes or a range of one tensor's bytes.
  * Once it is whole it never changes, and each request reads it with a reader of its own.
  * A read finds its segment by binary search, and has the blobs that follow loaded meanwhile. */
 #ifndef CHECKPOINT_PLAN_BYTE_PLAN_H

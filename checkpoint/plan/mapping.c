@@ -35,7 +35,7 @@ static uint64_t rows_within(struct selection_axis axis, uint64_t start, uint64_t
 }
 
 /* In Megatron's own rank files, linear_fc1 is the rank's share of gate and then its share of up. A
- * source layout that takes it for one run of rows gives the right shape and mixes the two. */
+ * source layout that takes it for one range of rows gives the right shape and mixes the two. */
 static int check_megatron_join(const struct model *model, const struct model_tensor *tensor,
                                struct error *err)
 {

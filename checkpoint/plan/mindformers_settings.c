@@ -99,21 +99,21 @@ static void release_job(struct yaml_job *job)
     json_decref(job->fault);
 }
 
-static int inherit(struct yaml_files *files, const char *path, unsigned *budget,
+static int inherit(struct yaml_files *files, const char *path, unsigned *files_left,
                    struct yaml_job *job, struct error *err);
 
 /* As in MindFormers, a later base replaces the whole model of an earlier one. */
 static int take_base(struct yaml_files *files, const char *from, const json_t *name,
-                     unsigned *budget, struct yaml_job *job, struct error *err)
+                     unsigned *files_left, struct yaml_job *job, struct error *err)
 {
     struct buffer path = {0};
     struct yaml_job base = {0};
     int rc = resolve(from, json_is_string(name) ? json_string_value(name) : "?", &path, err);
 
     if (rc == 0)
-        rc = inherit(files, buffer_text(&path), budget, &base, err);
+        rc = inherit(files, buffer_text(&path), files_left, &base, err);
     /* Files that inherit from each other stay in view, with their fault. */
-    if (rc == 0 && *budget > 0 &&
+    if (rc == 0 && *files_left > 0 &&
         json_object_set_new_nocheck(files->bases, buffer_text(&path), json_null()) < 0)
         rc = error_no_memory(err);
     job->mode = base.mode = base.mode ? base.mode : job->mode;
@@ -125,25 +125,25 @@ static int take_base(struct yaml_files *files, const char *from, const json_t *n
     return rc;
 }
 
-static int inherit(struct yaml_files *files, const char *path, unsigned *budget,
+static int inherit(struct yaml_files *files, const char *path, unsigned *files_left,
                    struct yaml_job *job, struct error *err)
 {
     const json_t *own = json_object_get(files->own, path), *bases = json_object_get(own, BASE);
     const size_t count = json_is_array(bases) ? json_array_size(bases) : json_is_string(bases);
     json_t *model = json_object_get(own, MODEL);
 
-    if (*budget == 0)
+    if (*files_left == 0)
         return json_take(json_string("its base_config leads through too many files"), &job->fault,
                          err);
-    --*budget;
+    --*files_left;
     if (!own) {
         error_record(err, CODE_IMPOSSIBLE, "the version lacks its base_config %.200s", path);
         return json_take(json_lossy_string(err->message), &job->fault, err);
     }
     job->fault = json_incref(json_object_get(own, JOB_SETTINGS_FAULT));
     for (size_t i = 0; i < count; i++) {
-        if (take_base(files, path, json_is_array(bases) ? json_array_get(bases, i) : bases, budget,
-                      job, err) < 0)
+        if (take_base(files, path, json_is_array(bases) ? json_array_get(bases, i) : bases,
+                      files_left, job, err) < 0)
             return -1;
     }
     job->mode = json_object_get(own, MODE) ? json_object_get(own, MODE) : job->mode;
@@ -154,9 +154,9 @@ static int inherit(struct yaml_files *files, const char *path, unsigned *budget,
 
 static int list_job(struct yaml_files *files, const char *path, json_t **found, struct error *err)
 {
-    unsigned budget = FILES_PER_JOB_MAX;
+    unsigned files_left = FILES_PER_JOB_MAX;
     struct yaml_job job = {0};
-    int rc = inherit(files, path, &budget, &job, err);
+    int rc = inherit(files, path, &files_left, &job, err);
     const bool predicts =
         json_is_string(job.mode) && strcmp(json_string_value(job.mode), "predict") == 0;
 

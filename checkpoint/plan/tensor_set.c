@@ -51,7 +51,7 @@ int tensor_set_derive(const struct tensor_set *from, struct tensor_set **out, st
 
     if (!set)
         return -1;
-    /* Other threads may be writing the count of references, which comes later. */
+    /* Only the fields before the arena are copied: other threads may be changing `cached`. */
     memcpy(set, from, offsetof(struct tensor_set, arena));
     cached_init(&set->cached, destroy_set);
     tensor_set_hold(set, (struct cached *)&from->cached);

@@ -7,8 +7,9 @@
 
 _Static_assert((int)FILE_BLOB_SIZE <= (int)BLOB_SIZE, "a buffer holds a whole blob");
 
-/* Packs and skeleton blobs are filled on the heap and copied into every saved start of an upload,
- * so they are smaller than data blobs. A mark is a lane above an address within that lane. */
+/* Blobs of small pieces and of the skeleton are filled on the heap and copied into every saved
+ * start of an upload, so they are smaller than data blobs. A mark is a lane above an address within
+ * that lane. */
 enum { SHARED_BLOB_SIZE = 1 << 20, MARK_LANE_SHIFT = 60 };
 
 struct lane_blob {
@@ -22,7 +23,7 @@ void chunker_release(struct chunker *chunker)
         mem_free(chunker->lanes[i].blobs);
         buffer_release(&chunker->lanes[i].open);
     }
-    mem_free(chunker->runs);
+    mem_free(chunker->spans);
     *chunker = (struct chunker){0};
 }
 
@@ -78,19 +79,19 @@ static int submit_open(struct chunker *chunker, enum lane_kind kind, struct erro
     return 0;
 }
 
-/* A piece never extends the run before it, so that it can be moved to another lane later. */
-static int add_run(struct chunker *chunker, uint64_t mark, size_t size, struct error *err)
+/* A piece never extends the span before it, so that it can be moved to another lane later. */
+static int add_span(struct chunker *chunker, uint64_t mark, size_t size, struct error *err)
 {
-    size_t count = chunker->run_count;
+    size_t count = chunker->span_count;
 
-    if (count > chunker->piece_first_run &&
-        chunker->runs[count - 1].target + chunker->runs[count - 1].size == mark) {
-        chunker->runs[count - 1].size += size;
+    if (count > chunker->piece_first_span &&
+        chunker->spans[count - 1].target + chunker->spans[count - 1].size == mark) {
+        chunker->spans[count - 1].size += size;
     } else {
-        if (mem_reserve(&chunker->runs, &chunker->run_capacity, count + 1, sizeof *chunker->runs,
+        if (mem_reserve(&chunker->spans, &chunker->span_capacity, count + 1, sizeof *chunker->spans,
                         err) < 0)
             return -1;
-        chunker->runs[chunker->run_count++] = (struct file_span){chunker->size, size, mark};
+        chunker->spans[chunker->span_count++] = (struct file_span){chunker->size, size, mark};
     }
     chunker->size += size;
     return 0;
@@ -107,7 +108,7 @@ static int add_to_lane(struct chunker *chunker, enum lane_kind kind, struct byte
         if ((kind == LANE_DATA
                  ? append_data(chunker, bytes.data, step, err)
                  : buffer_append(&chunker->lanes[kind].open, bytes.data, step, err)) < 0 ||
-            add_run(chunker, open_mark(chunker, kind) + used, step, err) < 0)
+            add_span(chunker, open_mark(chunker, kind) + used, step, err) < 0)
             return -1;
         if (used + step == full && submit_open(chunker, kind, err) < 0)
             return -1;
@@ -124,36 +125,36 @@ int chunker_add_skeleton(struct chunker *chunker, struct bytes bytes, struct err
 
 int chunker_begin_piece(struct chunker *chunker, bool large, struct error *err)
 {
-    enum lane_kind kind = large ? LANE_DATA : LANE_PACK;
+    enum lane_kind kind = large ? LANE_DATA : LANE_SMALL;
 
-    if (!large && open_size(chunker, kind) > SHARED_BLOB_SIZE - FILE_PACK_BELOW &&
+    if (!large && open_size(chunker, kind) > SHARED_BLOB_SIZE - FILE_SMALL_BELOW &&
         submit_open(chunker, kind, err) < 0)
         return -1;
     chunker->piece_lane = kind;
     chunker->piece_mark = open_mark(chunker, kind) + open_size(chunker, kind);
-    chunker->piece_first_run = chunker->run_count;
+    chunker->piece_first_span = chunker->span_count;
     chunker->piece_size = 0;
     return 0;
 }
 
-/* The piece turned out large: its bytes leave the end of the pack. */
-static int unpack_piece(struct chunker *chunker, struct error *err)
+/* The piece turned out large: its bytes leave the end of the small pieces' blob. */
+static int move_to_data_lane(struct chunker *chunker, struct error *err)
 {
-    struct buffer *pack = &chunker->lanes[LANE_PACK].open;
+    struct buffer *blob = &chunker->lanes[LANE_SMALL].open;
     uint64_t mark = open_mark(chunker, LANE_DATA);
 
     if (chunker->piece_size > 0) {
-        size_t start = pack->size - chunker->piece_size;
+        size_t start = blob->size - chunker->piece_size;
 
-        if (append_data(chunker, pack->data + start, chunker->piece_size, err) < 0)
+        if (append_data(chunker, blob->data + start, chunker->piece_size, err) < 0)
             return -1;
-        pack->size = start;
+        blob->size = start;
     }
-    for (size_t i = chunker->piece_first_run; i < chunker->run_count; i++) {
-        struct file_span *run = &chunker->runs[i];
+    for (size_t i = chunker->piece_first_span; i < chunker->span_count; i++) {
+        struct file_span *span = &chunker->spans[i];
 
-        if (lane_of(run->target) == LANE_PACK)
-            run->target = mark + (run->target - chunker->piece_mark);
+        if (lane_of(span->target) == LANE_SMALL)
+            span->target = mark + (span->target - chunker->piece_mark);
     }
     chunker->piece_lane = LANE_DATA;
     chunker->piece_mark = mark;
@@ -162,25 +163,25 @@ static int unpack_piece(struct chunker *chunker, struct error *err)
 
 int chunker_add_piece(struct chunker *chunker, struct bytes bytes, struct error *err)
 {
-    if (chunker->piece_lane == LANE_PACK && chunker->piece_size + bytes.size >= FILE_PACK_BELOW &&
-        unpack_piece(chunker, err) < 0)
+    if (chunker->piece_lane == LANE_SMALL && chunker->piece_size + bytes.size >= FILE_SMALL_BELOW &&
+        move_to_data_lane(chunker, err) < 0)
         return -1;
     chunker->piece_size += bytes.size;
     return add_to_lane(chunker, chunker->piece_lane, bytes, err);
 }
 
-int chunker_end_piece(struct chunker *chunker, uint64_t *mark, struct bytes *packed,
+int chunker_end_piece(struct chunker *chunker, uint64_t *mark, struct bytes *small,
                       struct error *err)
 {
-    const struct buffer *pack = &chunker->lanes[LANE_PACK].open;
+    const struct buffer *blob = &chunker->lanes[LANE_SMALL].open;
     size_t size = chunker->piece_size;
 
     *mark = size ? chunker->piece_mark : 0;
-    *packed = (struct bytes){(const uint8_t *)"", 0};
+    *small = (struct bytes){(const uint8_t *)"", 0};
     if (chunker->piece_lane == LANE_DATA)
         return submit_open(chunker, LANE_DATA, err);
     if (size > 0)
-        *packed = (struct bytes){pack->data + pack->size - size, size};
+        *small = (struct bytes){blob->data + blob->size - size, size};
     return 0;
 }
 
@@ -246,27 +247,27 @@ static int describe_blobs(const struct chunker *chunker, struct file_record *rec
 
 int chunker_describe(const struct chunker *chunker, struct file_record *record, struct error *err)
 {
-    struct file_span *runs = arena_alloc(&record->arena, chunker->run_count, sizeof *runs, err);
+    struct file_span *spans = arena_alloc(&record->arena, chunker->span_count, sizeof *spans, err);
     uint64_t unstored = open_mark(chunker, LANE_DATA);
     bool complete = true;
     size_t count = 0;
 
-    if (!runs || describe_blobs(chunker, record, err) < 0)
+    if (!spans || describe_blobs(chunker, record, err) < 0)
         return -1;
-    for (size_t i = 0; i < chunker->run_count && complete; i++) {
-        struct file_span run = chunker->runs[i];
+    for (size_t i = 0; i < chunker->span_count && complete; i++) {
+        struct file_span span = chunker->spans[i];
 
-        complete = lane_of(run.target) != LANE_DATA || run.target + run.size <= unstored;
+        complete = lane_of(span.target) != LANE_DATA || span.target + span.size <= unstored;
         if (!complete)
-            run.size = run.target < unstored ? unstored - run.target : 0;
-        run.target = chunker_address(chunker, run.target);
-        if (count > 0 && runs[count - 1].target + runs[count - 1].size == run.target)
-            runs[count - 1].size += run.size;
-        else if (run.size > 0)
-            runs[count++] = run;
-        record->bytes = run.start + run.size;
+            span.size = span.target < unstored ? unstored - span.target : 0;
+        span.target = chunker_address(chunker, span.target);
+        if (count > 0 && spans[count - 1].target + spans[count - 1].size == span.target)
+            spans[count - 1].size += span.size;
+        else if (span.size > 0)
+            spans[count++] = span;
+        record->bytes = span.start + span.size;
     }
-    record->runs = runs;
-    record->run_count = count;
+    record->spans = spans;
+    record->span_count = count;
     return 0;
 }

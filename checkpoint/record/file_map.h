@@ -1,7 +1,7 @@
 /* Where a stored file's bytes lie: all that reading its pieces needs, and no names.
  *
  * A piece is found by its file's map and one 64-bit *location*. Byte n of the piece is at
- * location + n, whether the piece fills blobs of its own, is packed with others or is encrypted.
+ * location + n, whether the piece fills blobs of its own, shares one with others or is encrypted.
  * So a model keeps one map per file and eight bytes per piece. */
 #ifndef CHECKPOINT_RECORD_FILE_MAP_H
 #define CHECKPOINT_RECORD_FILE_MAP_H
@@ -16,9 +16,9 @@
 
 /* These are part of the stored format. */
 enum {
-    FILE_BLOB_SIZE = 4 << 20,  /* A piece is cut into blobs of this size from its first byte. */
-    FILE_PACK_BELOW = 4 << 10, /* Smaller pieces share blobs. */
-    FILE_HEAD_SIZE = 4 << 10,  /* How much of a blob its head_crc covers. */
+    FILE_BLOB_SIZE = 4 << 20,   /* A piece is cut into blobs of this size from its first byte. */
+    FILE_SMALL_BELOW = 4 << 10, /* Smaller pieces share blobs. */
+    FILE_HEAD_SIZE = 4 << 10,   /* How much of a blob its head_crc covers. */
     FILE_IV_SIZE = 16,
 };
 

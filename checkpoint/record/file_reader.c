@@ -184,22 +184,23 @@ static int copy_original(void *context, struct error *err)
 {
     struct range_copy *copy = context;
     const struct file_record *record = copy->record;
-    const struct file_span *run = file_span_find(record->runs, record->run_count, copy->position);
+    const struct file_span *span =
+        file_span_find(record->spans, record->span_count, copy->position);
     struct bytes window;
 
     while (copy->size > 0) {
-        uint64_t done = copy->position - run->start, address = run->target + done;
+        uint64_t done = copy->position - span->start, address = span->target + done;
         size_t next = address / FILE_BLOB_SIZE + 1;
 
         /* Blobs are listed in file order, so those that follow are wanted next. */
         if (address % FILE_BLOB_SIZE == 0)
             prefetch(copy->reader, copy->map, next, next + BLOB_READ_AHEAD);
-        if (stored_window(copy->reader, copy->map, address, min_u64(copy->size, run->size - done),
+        if (stored_window(copy->reader, copy->map, address, min_u64(copy->size, span->size - done),
                           &window, err) < 0)
             return -1;
         copy_take(copy, window);
-        if (copy->position == run->start + run->size)
-            run++;
+        if (copy->position == span->start + span->size)
+            span++;
     }
     return 0;
 }

@@ -94,7 +94,7 @@ const char *file_record_metadata(const struct file_record *record, const char *k
 
 bool file_record_is_verbatim(const struct file_record *record)
 {
-    return record->kind == FILE_KIND_OTHER && record->run_count == 1 && record->runs->target == 0;
+    return record->kind == FILE_KIND_OTHER && record->span_count == 1 && record->spans->target == 0;
 }
 
 struct digest file_record_digest(const struct file_record *record)
@@ -105,16 +105,16 @@ struct digest file_record_digest(const struct file_record *record)
     hasher_add_u64(&hasher, record->map.blob_count);
     for (size_t i = 0; i < record->map.blob_count; i++)
         hasher_add(&hasher, &record->map.blobs[i].digest, DIGEST_SIZE);
-    for (size_t i = 0; i < record->run_count; i++) {
-        hasher_add_u64(&hasher, record->runs[i].target);
-        hasher_add_u64(&hasher, record->runs[i].size);
+    for (size_t i = 0; i < record->span_count; i++) {
+        hasher_add_u64(&hasher, record->spans[i].target);
+        hasher_add_u64(&hasher, record->spans[i].size);
     }
     return hasher_finish(&hasher);
 }
 
 bool record_piece_owns_blobs(const struct file_map *map, const struct piece *piece)
 {
-    return !map->encryption && !piece->is_view && piece->tensor.bytes >= FILE_PACK_BELOW;
+    return !map->encryption && !piece->is_view && piece->tensor.bytes >= FILE_SMALL_BELOW;
 }
 
 struct digest record_piece_digest(const struct file_map *map, const struct piece *piece)

@@ -1,5 +1,5 @@
 /* The record of one uploaded file: its pieces, and how its bytes come back together.
- * A decoded record was checked: every location and run lies inside its blobs. It never changes,
+ * A decoded record was checked: every location and span lies inside its blobs. It never changes,
  * so threads may share it. proto/file_record.proto is the stored form. */
 #ifndef CHECKPOINT_RECORD_FILE_RECORD_H
 #define CHECKPOINT_RECORD_FILE_RECORD_H
@@ -69,9 +69,9 @@ struct file_record {
     size_t warning_count;
     const struct file_pair *warnings;    /* Code and detail; the detail names the file. */
     uint64_t pickle_offset, pickle_size; /* In a FILE_KIND_TORCH file: the saved object's. */
-    size_t run_count;
-    const struct file_span *runs; /* From offsets in the file to addresses in its blobs. */
-    struct arena arena;           /* Owns all of the above. */
+    size_t span_count;
+    const struct file_span *spans; /* From offsets in the file to addresses in its blobs. */
+    struct arena arena;            /* Owns all of the above. */
 };
 
 /* As the manifest and `files.format` spell it: "other", "ckpt", "safetensors", "strategy",

@@ -130,7 +130,7 @@ static int on_begin(void *context, const struct tensor *tensor, size_t replaces,
     }
     builder->keeps_value = !tensor_is_opaque(tensor) && tensor_is_value(tensor);
     buffer_clear(&builder->value);
-    return chunker_begin_piece(&builder->chunker, tensor->bytes >= FILE_PACK_BELOW, err);
+    return chunker_begin_piece(&builder->chunker, tensor->bytes >= FILE_SMALL_BELOW, err);
 }
 
 static int add_plaintext(struct record_builder *builder, struct bytes bytes, struct error *err)
@@ -164,12 +164,12 @@ static int on_data(void *context, struct bytes bytes, struct error *err)
 
 static int end_plain_piece(struct record_builder *builder, struct piece *piece, struct error *err)
 {
-    struct bytes packed;
+    struct bytes small;
 
-    if (chunker_end_piece(&builder->chunker, &piece->location, &packed, err) < 0)
+    if (chunker_end_piece(&builder->chunker, &piece->location, &small, err) < 0)
         return -1;
-    if (piece->tensor.bytes < FILE_PACK_BELOW)
-        piece->digest = digest_of(packed.data, packed.size);
+    if (piece->tensor.bytes < FILE_SMALL_BELOW)
+        piece->digest = digest_of(small.data, small.size);
     if (builder->keeps_value &&
         !(piece->value = arena_copy(&builder->record->arena, buffer_text(&builder->value),
                                     builder->value.size, err)))
@@ -354,6 +354,7 @@ int record_builder_take(struct record_builder *builder, struct file_record **out
 
 size_t record_builder_weight(const struct record_builder *builder)
 {
-    return builder->record->arena.bytes + builder->chunker.run_capacity * sizeof(struct file_span) +
+    return builder->record->arena.bytes +
+           builder->chunker.span_capacity * sizeof(struct file_span) +
            builder->piece_capacity * sizeof *builder->pieces + builder->value.capacity;
 }

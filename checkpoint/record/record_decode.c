@@ -106,20 +106,20 @@ static int decode_spans(struct decoder *dec, const uint64_t *targets, size_t tar
     return 0;
 }
 
-static int decode_runs(struct decoder *dec)
+static int decode_file_spans(struct decoder *dec)
 {
     const Record__FileRecord *msg = dec->msg;
     struct file_record *record = dec->record;
 
     if (decode_spans(dec, msg->run_addresses, msg->n_run_addresses, msg->run_sizes,
-                     msg->n_run_sizes, &record->runs) < 0)
+                     msg->n_run_sizes, &record->spans) < 0)
         return -1;
-    record->run_count = msg->n_run_sizes;
-    for (size_t i = 0; i < record->run_count; i++) {
-        if (!addresses_exist(&record->map, record->runs[i].target, record->runs[i].size))
-            return damaged(dec, "run");
+    record->span_count = msg->n_run_sizes;
+    for (size_t i = 0; i < record->span_count; i++) {
+        if (!addresses_exist(&record->map, record->spans[i].target, record->spans[i].size))
+            return damaged(dec, "span");
     }
-    if (spans_size(record->runs, record->run_count) != record->bytes)
+    if (spans_size(record->spans, record->span_count) != record->bytes)
         return damaged(dec, "length");
     return 0;
 }
@@ -139,12 +139,12 @@ static int decode_encryption(struct decoder *dec, const Record__Encryption *msg)
     encryption->frame_count = msg->n_frame_offsets;
     encryption->extent_count = msg->n_extent_offsets;
     encryption->ivs = msg->frame_ivs.data;
-    /* An encrypted file must be one run from address 0, since readers use its offsets as
+    /* An encrypted file must be one span from address 0, since readers use its offsets as
      * addresses. */
     if (msg->cipher == CIPHER_NONE || msg->cipher >= CIPHER_COUNT ||
         msg->key_check.len != DIGEST_SIZE ||
-        msg->frame_ivs.len != encryption->frame_count * FILE_IV_SIZE || record->run_count != 1 ||
-        record->runs[0].target != 0 || dec->msg->n_value_pieces != 0)
+        msg->frame_ivs.len != encryption->frame_count * FILE_IV_SIZE || record->span_count != 1 ||
+        record->spans[0].target != 0 || dec->msg->n_value_pieces != 0)
         return damaged(dec, "encryption");
     memcpy(&encryption->key_check, msg->key_check.data, DIGEST_SIZE);
     for (size_t i = 0; i < encryption->frame_count; i++) {
@@ -338,7 +338,7 @@ static int decode_record(struct decoder *dec, struct bytes encoded)
         return damaged(dec, "pickle");
     record->metadata_count = msg->n_metadata;
     record->warning_count = msg->n_warnings;
-    if (decode_blobs(dec) < 0 || decode_runs(dec) < 0 ||
+    if (decode_blobs(dec) < 0 || decode_file_spans(dec) < 0 ||
         (msg->encryption && decode_encryption(dec, msg->encryption) < 0) ||
         decode_pieces(dec) < 0 ||
         decode_pairs(dec, msg->metadata, msg->n_metadata, &record->metadata) < 0)

@@ -189,7 +189,7 @@ static int encode_message(struct encoder *enc, const struct file_record *record,
     msg->revision = RECORD_REVISION;
     msg->kind = record->kind;
     msg->bytes = record->bytes;
-    msg->n_run_addresses = msg->n_run_sizes = record->run_count;
+    msg->n_run_addresses = msg->n_run_sizes = record->span_count;
     msg->n_metadata = record->metadata_count;
     msg->n_warnings = record->warning_count;
     msg->has_pickle_offset = msg->has_pickle_size = record->pickle_size > 0;
@@ -197,7 +197,7 @@ static int encode_message(struct encoder *enc, const struct file_record *record,
     msg->pickle_size = record->pickle_size;
     if (encode_blobs(enc, record, err) < 0 || encode_pieces(enc, record, err) < 0 ||
         encode_views(enc, record, err) < 0 ||
-        encode_spans(arena, record->runs, record->run_count, &msg->run_addresses, &msg->run_sizes,
+        encode_spans(arena, record->spans, record->span_count, &msg->run_addresses, &msg->run_sizes,
                      err) < 0 ||
         encode_pairs(arena, record->metadata, record->metadata_count, &msg->metadata, err) < 0 ||
         encode_pairs(arena, record->warnings, record->warning_count, &msg->warnings, err) < 0)

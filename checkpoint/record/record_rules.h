@@ -6,8 +6,8 @@
 
 enum { RECORD_REVISION = 1, RECORD_CHECKSUM_SIZE = 8 };
 
-/* Whether the piece is exactly a run of blobs. Its digest then follows from theirs and is not
- * stored. */
+/* Whether the piece is exactly some blobs, one after another. Its digest then follows from theirs
+ * and is not stored. */
 bool record_piece_owns_blobs(const struct file_map *map, const struct piece *piece);
 /* The digest of such a piece: its one blob's, or the SHA-256 of its blobs' digests. */
 struct digest record_piece_digest(const struct file_map *map, const struct piece *piece);

@@ -21,7 +21,7 @@ struct record_series {
     const int64_t *files;
     size_t count;
     struct pool *pool;
-    void *room;              /* Never touched. */
+    void *room;              /* Only held, so that the budget counts the thread's records. */
     struct file_record *own; /* The last one given, if the caller's thread loaded it. */
     /* The thread frees these too, so that the caller's account is not refunded for them. */
     struct file_record *slots[SLOTS];

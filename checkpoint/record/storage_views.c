@@ -9,7 +9,7 @@ struct storage_view {
     struct piece piece;
     uint64_t offset;
     uint8_t *value; /* The piece's, while it is being copied. */
-    /* Of its storage. The digest is known only if that was packed. */
+    /* Of its storage. The digest is known only if the storage is small. */
     uint64_t mark, size;
     struct digest digest;
 };
@@ -49,7 +49,7 @@ int storage_views_begin(struct storage_views *views, struct chunker *chunker, st
         if (copy_view(&tensors[i], size, arena, &views->items[views->count++], err) < 0)
             return -1;
     }
-    return chunker_begin_piece(chunker, size >= FILE_PACK_BELOW, err);
+    return chunker_begin_piece(chunker, size >= FILE_SMALL_BELOW, err);
 }
 
 int storage_views_add(struct storage_views *views, struct chunker *chunker, struct bytes bytes,
@@ -74,12 +74,12 @@ int storage_views_add(struct storage_views *views, struct chunker *chunker, stru
 int storage_views_end(struct storage_views *views, struct chunker *chunker, struct error *err)
 {
     struct digest digest;
-    struct bytes packed;
+    struct bytes small;
     uint64_t mark;
 
-    if (chunker_end_piece(chunker, &mark, &packed, err) < 0)
+    if (chunker_end_piece(chunker, &mark, &small, err) < 0)
         return -1;
-    digest = digest_of(packed.data, packed.size);
+    digest = digest_of(small.data, small.size);
     for (size_t i = views->first; i < views->count; i++) {
         views->items[i].mark = mark;
         views->items[i].size = views->position;

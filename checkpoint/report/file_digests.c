@@ -24,39 +24,39 @@ static void add_part(json_t **parts, uint64_t offset, uint64_t size, const struc
 /* The blobs that lie in the file in one stretch. */
 static void add_blobs(json_t **parts, const struct file_record *record)
 {
-    for (size_t i = 0; i < record->run_count && *parts; i++) {
-        const struct file_span *run = &record->runs[i];
-        uint64_t place = (run->target + FILE_BLOB_SIZE - 1) / FILE_BLOB_SIZE;
+    for (size_t i = 0; i < record->span_count && *parts; i++) {
+        const struct file_span *span = &record->spans[i];
+        uint64_t place = (span->target + FILE_BLOB_SIZE - 1) / FILE_BLOB_SIZE;
 
         for (; place < record->map.blob_count; place++) {
             const struct file_blob *blob = &record->map.blobs[place];
-            uint64_t skipped = place * FILE_BLOB_SIZE - run->target;
+            uint64_t skipped = place * FILE_BLOB_SIZE - span->target;
 
-            if (skipped + blob->size > run->size)
+            if (skipped + blob->size > span->size)
                 break;
             if (blob->size >= SMALLEST_PART)
-                add_part(parts, run->start + skipped, blob->size, &blob->digest,
+                add_part(parts, span->start + skipped, blob->size, &blob->digest,
                          record->has_head_crcs ? &blob->head_crc : NULL);
         }
     }
 }
 
-/* The pieces that share blobs. Both they and the runs are in file order. */
-static void add_packed_pieces(json_t **parts, const struct file_record *record)
+/* The pieces that share blobs. Both they and the spans are in file order. */
+static void add_small_pieces(json_t **parts, const struct file_record *record)
 {
-    const struct file_span *run = record->runs, *end = run + record->run_count;
+    const struct file_span *span = record->spans, *end = span + record->span_count;
 
     for (size_t i = 0; i < record->piece_count && *parts; i++) {
         const struct piece *piece = &record->pieces[i];
         uint64_t size = piece->tensor.bytes;
 
-        if (size < SMALLEST_PART || size >= FILE_PACK_BELOW)
+        if (size < SMALLEST_PART || size >= FILE_SMALL_BELOW)
             continue;
-        while (run < end &&
-               (piece->location < run->target || piece->location >= run->target + run->size))
-            run++;
-        if (run < end && piece->location + size <= run->target + run->size)
-            add_part(parts, run->start + (piece->location - run->target), size, &piece->digest,
+        while (span < end &&
+               (piece->location < span->target || piece->location >= span->target + span->size))
+            span++;
+        if (span < end && piece->location + size <= span->target + span->size)
+            add_part(parts, span->start + (piece->location - span->target), size, &piece->digest,
                      NULL);
     }
 }
@@ -69,7 +69,7 @@ static json_t *parts_json(const struct file_record *record)
         return parts;
     add_blobs(&parts, record);
     if (!file_kind_is_pytorch(record->kind))
-        add_packed_pieces(&parts, record);
+        add_small_pieces(&parts, record);
     return parts;
 }
 

@@ -39,7 +39,7 @@ const struct file_row *input_find_in(const struct survey_input *in, const char *
 bool input_admits(const struct survey_input *in, const char *path);
 /* Whether the file was taken for weights when it arrived. */
 bool input_is_weights(const struct file_row *file);
-/* Whether it was taken for a torch.save file, or for a run of them. */
+/* Whether it was taken for a torch.save file, or for several of them end to end. */
 bool input_is_pytorch(const struct file_row *file);
 
 #endif

@@ -1,8 +1,8 @@
 /* The survey says which of a version's files form which models.
  *
  * It is a function of the paths, the commit's parameters and a few small files, which it reads
- * through its input. Each convention has a file in this folder. Nothing outside the folder decides
- * anything by a file's name: commit proves each candidate, and records the result. */
+ * through its input. Each convention has a file in this folder. Nothing outside the folder tells by
+ * a file's name what it belongs to: commit proves each candidate, and records the result. */
 #ifndef CHECKPOINT_SURVEY_SURVEY_H
 #define CHECKPOINT_SURVEY_SURVEY_H
 

@@ -97,12 +97,12 @@ int scrub_run(struct store *store, const char *run, const char *version, json_t 
 
 /* Where the slow scrub stands. It is kept in the index, so that restarts and replicas go on from
  * there. */
-struct patrol {
+struct slow_scrub {
     uint64_t after;  /* The last blob checked; 0 between passes. */
     uint64_t due_at; /* Of the next pass, as wall time. */
 };
 
-static int load_patrol(struct store *store, struct patrol *out, struct error *err)
+static int load_slow_scrub(struct store *store, struct slow_scrub *out, struct error *err)
 {
     char text[SETTING_SIZE];
     const char *space;
@@ -112,15 +112,15 @@ static int load_patrol(struct store *store, struct patrol *out, struct error *er
     space = strchr(text, ' ');
     if (!space || !text_parse_u64(text, (size_t)(space - text), &out->after) ||
         !text_parse_u64(space + 1, strlen(space + 1), &out->due_at))
-        *out = (struct patrol){0};
+        *out = (struct slow_scrub){0};
     return 0;
 }
 
-static int save_patrol(struct store *store, struct patrol patrol, struct error *err)
+static int save_slow_scrub(struct store *store, struct slow_scrub scrub, struct error *err)
 {
     char text[SETTING_SIZE];
 
-    snprintf(text, sizeof text, "%" PRIu64 " %" PRIu64, patrol.after, patrol.due_at);
+    snprintf(text, sizeof text, "%" PRIu64 " %" PRIu64, scrub.after, scrub.due_at);
     return index_setting_put(store->index, "scrub", text, err);
 }
 
@@ -129,8 +129,8 @@ static int save_patrol(struct store *store, struct patrol patrol, struct error *
 static int finish_pass(struct store *store, struct error *err)
 {
     struct upkeep *upkeep = store->upkeep;
-    struct damage damage = {.checked_blobs = upkeep->patrolled_blobs,
-                            .checked_bytes = upkeep->patrolled_bytes};
+    struct damage damage = {.checked_blobs = upkeep->slow_scrub_blobs,
+                            .checked_bytes = upkeep->slow_scrub_bytes};
     struct audit_blobs marked = {0};
     json_t *result = NULL;
     int rc = index_blobs_damaged(store->index, &damage.arena, &marked, err);
@@ -144,44 +144,44 @@ static int finish_pass(struct store *store, struct error *err)
     return rc;
 }
 
-static int take_step(struct store *store, struct patrol *patrol, struct error *err)
+static int take_step(struct store *store, struct slow_scrub *scrub, struct error *err)
 {
     struct damage damage = {0};
     struct audit_blobs page = {0};
-    int rc = index_blobs_page(store->index, (int64_t)patrol->after, STEP_BLOBS, &damage.arena,
-                              &page, err);
+    int rc = index_blobs_page(store->index, (int64_t)scrub->after, STEP_BLOBS, &damage.arena, &page,
+                              err);
 
     for (size_t i = 0; rc == 0 && i < page.count && damage.checked_bytes < STEP_BYTES; i++) {
         rc = damage_check(store, &damage, &page.items[i], err);
-        patrol->after = (uint64_t)page.items[i].seq;
+        scrub->after = (uint64_t)page.items[i].seq;
     }
     log_findings(&damage);
-    store->upkeep->patrolled_blobs += damage.checked_blobs;
-    store->upkeep->patrolled_bytes += damage.checked_bytes;
+    store->upkeep->slow_scrub_blobs += damage.checked_blobs;
+    store->upkeep->slow_scrub_bytes += damage.checked_bytes;
     if (rc == 0 && damage.checked_blobs == page.count && page.count < STEP_BLOBS) {
-        *patrol = (struct patrol){.due_at = (uint64_t)(clock_now_ms() + REST_MS)};
+        *scrub = (struct slow_scrub){.due_at = (uint64_t)(clock_now_ms() + REST_MS)};
         rc = finish_pass(store, err);
     }
     damage_release(&damage);
     return rc;
 }
 
-int scrub_patrol(struct store *store, int64_t *due, struct error *err)
+int scrub_slow_step(struct store *store, int64_t *due, struct error *err)
 {
     struct upkeep *upkeep = store->upkeep;
-    struct patrol patrol;
+    struct slow_scrub scrub;
 
-    if (load_patrol(store, &patrol, err) < 0)
+    if (load_slow_scrub(store, &scrub, err) < 0)
         return -1;
     /* A pass is due further off than a whole rest only if the clock has been set back. */
-    if (clock_now_ms() >= (int64_t)patrol.due_at ||
-        (int64_t)patrol.due_at - clock_now_ms() > REST_MS + HOUR_MS) {
-        if (!atomic_exchange(&upkeep->patrolling, true))
-            upkeep->patrolled_bytes = upkeep->patrolled_blobs = 0;
-        if (take_step(store, &patrol, err) < 0 || save_patrol(store, patrol, err) < 0)
+    if (clock_now_ms() >= (int64_t)scrub.due_at ||
+        (int64_t)scrub.due_at - clock_now_ms() > REST_MS + HOUR_MS) {
+        if (!atomic_exchange(&upkeep->slow_scrub_running, true))
+            upkeep->slow_scrub_bytes = upkeep->slow_scrub_blobs = 0;
+        if (take_step(store, &scrub, err) < 0 || save_slow_scrub(store, scrub, err) < 0)
             return -1;
     }
-    upkeep->patrolling = patrol.after != 0;
-    *due = clock_steady_ms() + ((int64_t)patrol.due_at - clock_now_ms());
+    upkeep->slow_scrub_running = scrub.after != 0;
+    *due = clock_steady_ms() + ((int64_t)scrub.due_at - clock_now_ms());
     return 0;
 }

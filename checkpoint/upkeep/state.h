@@ -31,8 +31,8 @@ struct upkeep {
 
     atomic_uint scrubs;              /* Requested ones in progress. */
     _Atomic uint64_t scrubbed_bytes; /* By those. */
-    atomic_bool patrolling;          /* A pass of the slow scrub is under way. */
-    _Atomic uint64_t patrolled_bytes;
+    atomic_bool slow_scrub_running;  /* A pass of the slow scrub is under way. */
+    _Atomic uint64_t slow_scrub_bytes;
 
     pthread_mutex_t results_lock;
     json_t *last_collection, *last_compression, *last_scrub; /* NULL until there was one. */
@@ -41,9 +41,9 @@ struct upkeep {
     _Atomic int64_t expiry_resumes; /* On the steady clock. */
 
     /* The tick's own. Times are on the steady clock. */
-    int64_t collection_due, sweep_due, patrol_due, pressure_since;
+    int64_t collection_due, sweep_due, slow_scrub_due, pressure_since;
     int64_t complained_at;
-    uint64_t patrolled_blobs;
+    uint64_t slow_scrub_blobs;
 };
 
 /* Takes over `result`, which may be NULL, and puts it in one of the three places above. */
@@ -61,6 +61,6 @@ int compression_start_if_due(struct store *store, struct error *err);
 uint64_t compression_progress(const struct upkeep *upkeep);
 
 /* One step of the slow scrub. *due is when the next one is, on the steady clock. */
-int scrub_patrol(struct store *store, int64_t *due, struct error *err);
+int scrub_slow_step(struct store *store, int64_t *due, struct error *err);
 
 #endif

@@ -298,7 +298,7 @@ static bool was_deleted(struct store *store, int64_t seq)
     return now.state != VERSION_COMMITTED;
 }
 
-struct inventory_order {
+struct inventory_task {
     struct store *store;
     const struct version_row *row;
     const atomic_bool *stop;
@@ -306,11 +306,11 @@ struct inventory_order {
 
 static int take_afresh(void *context, struct error *err)
 {
-    const struct inventory_order *order = context;
-    struct taking taking = {.stop = order->stop,
-                            .row = {.version = order->row->seq, .nan_count = -1}};
+    const struct inventory_task *task = context;
+    struct taking taking = {.stop = task->stop,
+                            .row = {.version = task->row->seq, .nan_count = -1}};
     struct buffer body = {0};
-    int rc = version_open_unleased(order->store, order->row, &taking.version, err) < 0
+    int rc = version_open_unleased(task->store, task->row, &taking.version, err) < 0
                  ? -1
                  : take(&taking, &body, err);
 
@@ -334,7 +334,7 @@ int take_inventory(struct store *store, const struct version_row *row, const ato
     /* A commit may be waiting for it, and retention is. */
     struct account account = {
         .budget = store->budget, .insists = true, .watch = {is_stopped, (const void *)stop}};
-    int rc = account_run(&account, take_afresh, &(struct inventory_order){store, row, stop}, err);
+    int rc = account_run(&account, take_afresh, &(struct inventory_task){store, row, stop}, err);
 
     account_release(&account);
     return rc < 0 && !was_deleted(store, row->seq) ? error_wrap(err, "%s/%s", row->run, row->name)

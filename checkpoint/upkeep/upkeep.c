@@ -19,7 +19,7 @@ enum {
     /* After an upload was refused for space. Its own blobs are garbage by then. */
     PRESSED_COLLECTION_MS = 5000,
     SWEEP_EVERY_MS = 24 * 60 * MINUTE_MS,
-    FIRST_PATROL_MS = 10 * MINUTE_MS, /* After a restart, readers get the disk first. */
+    FIRST_SLOW_SCRUB_MS = 10 * MINUTE_MS, /* After a restart, readers get the disk first. */
 };
 
 int upkeep_new(struct upkeep **out, struct error *err)
@@ -33,7 +33,7 @@ int upkeep_new(struct upkeep **out, struct error *err)
     pthread_mutex_init(&upkeep->results_lock, NULL);
     upkeep->collection_due = clock_steady_ms() + COLLECTION_EVERY_MS;
     upkeep->compression_due = clock_steady_ms() + MINUTE_MS;
-    upkeep->patrol_due = clock_steady_ms() + FIRST_PATROL_MS;
+    upkeep->slow_scrub_due = clock_steady_ms() + FIRST_SLOW_SCRUB_MS;
     upkeep->complained_at = clock_steady_ms() - MINUTE_MS;
     upkeep->wall_offset = clock_now_ms() - clock_steady_ms();
     *out = upkeep;
@@ -126,9 +126,9 @@ void upkeep_tick(struct store *store)
         complain(upkeep, "collection", &err);
     if (compression_start_if_due(store, &err) < 0)
         complain(upkeep, "starting compression", &err);
-    if (clock_steady_ms() >= upkeep->patrol_due &&
-        scrub_patrol(store, &upkeep->patrol_due, &err) < 0) {
-        upkeep->patrol_due = clock_steady_ms() + MINUTE_MS;
+    if (clock_steady_ms() >= upkeep->slow_scrub_due &&
+        scrub_slow_step(store, &upkeep->slow_scrub_due, &err) < 0) {
+        upkeep->slow_scrub_due = clock_steady_ms() + MINUTE_MS;
         complain(upkeep, "the background scrub", &err);
     }
 }
@@ -203,8 +203,8 @@ int upkeep_status(struct store *store, json_t **out, struct error *err)
                           &upkeep->last_collection));
     json_put(&status, "compression", describe_compression(store));
     json_put(&status, "scrub",
-             describe_job(upkeep, requested || upkeep->patrolling, "checked_bytes",
-                          requested ? upkeep->scrubbed_bytes : upkeep->patrolled_bytes,
+             describe_job(upkeep, requested || upkeep->slow_scrub_running, "checked_bytes",
+                          requested ? upkeep->scrubbed_bytes : upkeep->slow_scrub_bytes,
                           &upkeep->last_scrub));
     return json_take(status, out, err);
 }

@@ -31,7 +31,8 @@ struct delta_base {
     struct budget_hold memory;
 };
 
-/* Other failures are the server's own, or pass. */
+/* Recodes the failures that sending the whole file would mend. Others, such as a lack of memory,
+ * stay as they are. */
 static int blame_base(struct error *err)
 {
     if (err->kind == ERROR_DAMAGED)

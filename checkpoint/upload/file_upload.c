@@ -154,7 +154,7 @@ static int open_upload(struct file_upload *upload, struct buffer *start,
                    ? refuse_range(file_resume_point(stored), result, err)
                    : -1;
     upload->saved = stored;
-    /* A whole file is compared in the end, where other bytes contest its path. */
+    /* A file that is sent again after it was whole is compared by its digest once it ends. */
     upload->overlap_end = upload->rows.repeat ? 0 : stored;
     if (blob_writer_open(upload->store->storage, upload->rows.file, &upload->writer, err) < 0 ||
         file_parser_new(upload->store, request,

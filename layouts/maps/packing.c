@@ -217,7 +217,7 @@ int packing_take_apart(const struct map_packing *packing, const struct expr *ten
     return 0;
 }
 
-/* Joins runs of `count` blocks along a new first dimension, and moves the results to the front. */
+/* Joins each `count` blocks along a new first dimension, and moves the results to the front. */
 static int stack_dimension(const struct expr **blocks, uint64_t total, uint64_t count,
                            struct arena *arena, struct error *err)
 {

@@ -58,7 +58,7 @@ int pattern_compile(const char *text, const json_t *counts, struct arena *arena,
 }
 
 /* Matches the code up to its next star. Returns the end of that in the name, or NULL. */
-static const char *match_run(const char *code, const char *name, struct pattern_match *match)
+static const char *match_to_star(const char *code, const char *name, struct pattern_match *match)
 {
     for (; *code && *code != '*'; code++) {
         size_t size = 1;
@@ -85,11 +85,11 @@ bool pattern_match(const struct pattern *pattern, const char *name, struct patte
     out->name = name;
     out->stars.count = 0;
     memset(out->indices, 0, sizeof out->indices);
-    at = match_run(pattern->code, name, out);
+    at = match_to_star(pattern->code, name, out);
     for (const char *star = strchr(pattern->code, '*'); at && star; star = strchr(star + 1, '*')) {
         const char *start = at, *end = at;
 
-        while (!(at = match_run(star + 1, end, out)) && *end)
+        while (!(at = match_to_star(star + 1, end, out)) && *end)
             end++;
         out->stars.spans[out->stars.count].start = (size_t)(start - name);
         out->stars.spans[out->stars.count++].size = (size_t)(end - start);

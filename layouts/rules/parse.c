@@ -355,9 +355,9 @@ static int parse_layer_pattern(struct rules_parser *p, const json_t *object, str
 static int deal_layers(struct rules_parser *p, struct lengths counts, uint64_t segments,
                        uint64_t *stages, struct error *err)
 {
-    struct layer_run *runs = arena_alloc(p->arena, counts.count, sizeof *runs, err);
+    struct layer_range *ranges = arena_alloc(p->arena, counts.count, sizeof *ranges, err);
 
-    if (!runs)
+    if (!ranges)
         return -1;
     if (*stages == 0)
         *stages = max_u64(counts.count / segments, 1);
@@ -367,14 +367,14 @@ static int deal_layers(struct rules_parser *p, struct lengths counts, uint64_t s
                       " segment(s) need %" PRIu64,
                       counts.count, *stages, segments, *stages * segments);
     for (size_t i = 0; i < counts.count; i++) {
-        runs[i].count = counts.values[i];
+        ranges[i].count = counts.values[i];
         if (i > 0)
-            runs[i].first = runs[i - 1].first + runs[i - 1].count;
+            ranges[i].first = ranges[i - 1].first + ranges[i - 1].count;
         if (i >= *stages)
-            runs[i].first_local = runs[i - *stages].first_local + runs[i - *stages].count;
+            ranges[i].first_local = ranges[i - *stages].first_local + ranges[i - *stages].count;
     }
-    p->layout->rules->layers.runs = runs;
-    p->layout->rules->layers.run_count = counts.count;
+    p->layout->rules->layers.ranges = ranges;
+    p->layout->rules->layers.range_count = counts.count;
     return 0;
 }
 

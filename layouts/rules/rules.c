@@ -95,12 +95,12 @@ bool rules_is_in_a_layer(const struct rules *rules, const char *name, struct sta
     return find_layer_of(&rules->layers, name, link, &number);
 }
 
-static int find_run(const struct layers *layers, uint64_t layer, size_t *out, struct error *err)
+static int find_range(const struct layers *layers, uint64_t layer, size_t *out, struct error *err)
 {
-    const struct layer_run *last = &layers->runs[layers->run_count - 1];
+    const struct layer_range *last = &layers->ranges[layers->range_count - 1];
 
-    for (*out = 0; *out < layers->run_count; ++*out)
-        if (layer < layers->runs[*out].first + layers->runs[*out].count)
+    for (*out = 0; *out < layers->range_count; ++*out)
+        if (layer < layers->ranges[*out].first + layers->ranges[*out].count)
             return 0;
     return error_set(err, ERROR_IMPOSSIBLE,
                      "it belongs to layer %" PRIu64 ", but \"per_stage\" places only %" PRIu64
@@ -129,16 +129,16 @@ int rules_local_name(const struct layout *layout, const char *name, struct state
 {
     const struct layers *layers = &layout->rules->layers;
     struct layer_number number;
-    size_t run;
+    size_t range;
 
     *out = name;
     if (!find_layer_of(layers, name, link, &number) || number.size == 0)
         return 0;
-    if (find_run(layers, number.value, &run, err) < 0)
+    if (find_range(layers, number.value, &range, err) < 0)
         return -1;
     return renumber(name, number,
-                    number.value - layers->runs[run].first + layers->runs[run].first_local, arena,
-                    out, err);
+                    number.value - layers->ranges[range].first + layers->ranges[range].first_local,
+                    arena, out, err);
 }
 
 static bool is_in_a_layer(const void *layers, const char *name, size_t size)
@@ -178,13 +178,13 @@ int rules_global_name(const struct layout *layout, uint32_t stage, const char *n
         return -1;
     if (!find_layer_of(layers, name, link, &number))
         return 0;
-    for (size_t i = stage; i < layers->run_count; i += layout->stage_count) {
-        const struct layer_run *run = &layers->runs[i];
+    for (size_t i = stage; i < layers->range_count; i += layout->stage_count) {
+        const struct layer_range *range = &layers->ranges[i];
 
-        held += run->count;
+        held += range->count;
         if (number.value < held)
-            return renumber(name, number, number.value - run->first_local + run->first, arena, out,
-                            err);
+            return renumber(name, number, number.value - range->first_local + range->first, arena,
+                            out, err);
     }
     return layout_mismatch(err,
                            "stage %" PRIu32 " saved it, but \"per_stage\" gives that stage %" PRIu64
@@ -239,7 +239,7 @@ static int resolve(const struct layout *layout, const struct layout_subject *sub
     const struct rule *rule = rules_taker(rules, subject->name, subject->link.weight, &follows);
     struct layer_number number;
     struct stage_split *stage;
-    size_t run;
+    size_t range;
 
     *out = rule ? rule->holding : holding_everywhere();
     if (follows && follow(subject, arena, out, err) < 0)
@@ -247,9 +247,9 @@ static int resolve(const struct layout *layout, const struct layout_subject *sub
     if (!find_layer_of(&rules->layers, subject->name, subject->link, &number))
         return 0;
     stage = arena_alloc(arena, 1, sizeof *stage, err);
-    if (!stage || find_run(&rules->layers, number.value, &run, err) < 0)
+    if (!stage || find_range(&rules->layers, number.value, &range, err) < 0)
         return -1;
-    *stage = (struct stage_split){(uint32_t)(run % layout->stage_count), out->stages[0].cut};
+    *stage = (struct stage_split){(uint32_t)(range % layout->stage_count), out->stages[0].cut};
     *out = (struct holding){.count = 1, .stages = stage};
     return 0;
 }

@@ -14,8 +14,8 @@ struct rule {
     struct holding holding; /* The cut on each stage that the rule names. */
 };
 
-/* A run of layers on one stage. */
-struct layer_run {
+/* A range of layers on one stage. */
+struct layer_range {
     uint64_t first, count;
     uint64_t first_local;
 };
@@ -23,8 +23,8 @@ struct layer_run {
 struct layers {
     /* The pattern on either side of the star that stands for the number; NULL if none is given. */
     const char *head, *tail;
-    const struct layer_run *runs; /* Run i is on stage i % stage_count. */
-    size_t run_count;
+    const struct layer_range *ranges; /* Range i is on stage i % stage_count. */
+    size_t range_count;
     bool local_numbers;
 };
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "base/mem.h"
-#include "checkpoint/export/packs/descriptions.h"
 #include "checkpoint/export/packs/packs.h"
+#include "checkpoint/export/packs/rewrites.h"
 #include "checkpoint/export/packs/shards.h"
 #include "checkpoint/record/file_reader.h"
 #include "checkpoint/survey/hugging_face.h"
@@ -54,7 +54,7 @@ int hf_add_side_files(struct file_set *folder, struct error *err)
         const char *path = arena_strdup(&folder->arena, file->path, err);
         bool is_config = home->config && strcmp(file->row->path, home->config) == 0;
 
-        if ((is_config ? descriptions_add_config(folder, path, file->row, err)
+        if ((is_config ? rewrites_add_config(folder, path, file->row, err)
                        : file_set_add_original(folder, path, file->row, err)) < 0)
             return -1;
     }

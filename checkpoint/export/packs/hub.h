@@ -11,7 +11,7 @@ struct hub_file {
     const char *path;
     uint64_t size;
     char etag[DIGEST_HEX_SIZE];   /* That of the file's view. */
-    char sha256[DIGEST_HEX_SIZE]; /* Empty until checksums_fill finds it. */
+    char sha256[DIGEST_HEX_SIZE]; /* Empty until hub_digests_fill finds it. */
 };
 
 /* Every file, ordered by path, in `arena`. */

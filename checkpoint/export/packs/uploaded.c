@@ -3,9 +3,9 @@
 
 #include "base/table.h"
 #include "checkpoint/export/files/files.h"
-#include "checkpoint/export/packs/descriptions.h"
 #include "checkpoint/export/packs/model_files.h"
 #include "checkpoint/export/packs/packs.h"
+#include "checkpoint/export/packs/rewrites.h"
 #include "checkpoint/names.h"
 #include "checkpoint/survey/input.h"
 #include "layouts/pytorch/dcp.h"
@@ -143,7 +143,7 @@ static int check_pytorch_converts(const struct view_request *request,
 
 /* `file` lives in the folder's arena. */
 static int add_converted(struct file_set *folder, const struct file_row *file,
-                         struct description_notes *notes, struct error *err)
+                         struct rewrite_notes *notes, struct error *err)
 {
     const struct contents *contents = folder->inputs->contents;
     enum file_use use = contents_use(contents, contents_find_file(contents, file->path));
@@ -152,14 +152,14 @@ static int add_converted(struct file_set *folder, const struct file_row *file,
     if (owner && check_pytorch_converts(&folder->inputs->request, owner, file->path, err) < 0)
         return -1;
     if (owner || stored_format(file))
-        return file_set_add(folder, descriptions_converted_path(folder, file->path, err),
+        return file_set_add(folder, rewrites_converted_path(folder, file->path, err),
                             build_converted, file, err);
     if (use == USE_INDEX)
-        return descriptions_add_index(folder, file, notes, err);
+        return rewrites_add_index(folder, file, notes, err);
     if (use == USE_LAYOUT)
-        return descriptions_add_layout(folder, file, notes, err);
+        return rewrites_add_layout(folder, file, notes, err);
     if (use == USE_CONFIG && is_config_of_a_model(folder->inputs, file->path))
-        return descriptions_add_config(folder, file->path, file, err);
+        return rewrites_add_config(folder, file->path, file, err);
     return file_set_add_original(folder, file->path, file, err);
 }
 
@@ -316,7 +316,7 @@ static void remove_emptied(struct file_set *folder, const struct table *emptied)
 }
 
 /* `notes` is NULL if nothing is converted. */
-static int add_files(struct file_set *folder, const bool *of_model, struct description_notes *notes,
+static int add_files(struct file_set *folder, const bool *of_model, struct rewrite_notes *notes,
                      struct error *err)
 {
     const struct view_inputs *inputs = folder->inputs;
@@ -347,7 +347,7 @@ static int add_files(struct file_set *folder, const bool *of_model, struct descr
 int uploaded_folder_fill(struct file_set *folder, struct error *err)
 {
     struct view_inputs *inputs = folder->inputs;
-    struct description_notes notes = {0};
+    struct rewrite_notes notes = {0};
     const bool *of_model = NULL;
     int rc = -1;
 

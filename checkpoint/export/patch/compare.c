@@ -13,7 +13,7 @@
 
 enum {
     /* A thread takes neighbouring tensors of this many bytes at a time, and reads ahead in them. */
-    SHARE_BYTES = 16 << 20,
+    BATCH_BYTES = 16 << 20,
     STEP_SIZE = 16 << 10,
     STEP_RECORDS_MAX = STEP_SIZE * (1 + sizeof(uint64_t)) + SPARSE_SLACK,
     RECORDS_SIZE = 512 << 10,
@@ -139,25 +139,25 @@ static int compare_tensor(struct comparer *own, struct patch_tensor *tensor, str
 }
 
 /* Gives the tensors [*first, *end), or returns false if none are left. */
-static bool take_share(struct patch_comparison *all, size_t *first, size_t *end)
+static bool take_batch(struct patch_comparison *all, size_t *first, size_t *end)
 {
     uint64_t bytes = 0;
 
     pthread_mutex_lock(&all->lock);
     *first = all->next;
-    while (!all->failed && all->next < all->count && bytes < SHARE_BYTES)
+    while (!all->failed && all->next < all->count && bytes < BATCH_BYTES)
         bytes += all->tensors[all->next++].now->expr->type.bytes;
     *end = all->next;
     pthread_mutex_unlock(&all->lock);
     return *end > *first;
 }
 
-static int compare_shares(struct comparer *own, struct error *err)
+static int compare_batches(struct comparer *own, struct error *err)
 {
     struct patch_tensor *tensors = own->all->tensors;
     size_t first, end;
 
-    while (take_share(own->all, &first, &end)) {
+    while (take_batch(own->all, &first, &end)) {
         uint64_t last_bytes = tensors[end - 1].now->expr->type.bytes;
 
         own->now->end = tensors[end - 1].now_at + last_bytes;
@@ -176,7 +176,7 @@ static void run_comparer(struct pool_job *job)
     struct patch_comparison *all = own->all;
     struct error err;
 
-    if (compare_shares(own, &err) == 0)
+    if (compare_batches(own, &err) == 0)
         return;
     pthread_mutex_lock(&all->lock);
     if (!all->failed)
@@ -217,7 +217,7 @@ int patch_compare(const struct patch_side *now, const struct patch_side *before,
     struct patch_comparison all = {now,           before, tensors, count, PTHREAD_MUTEX_INITIALIZER,
                                    .failure = err};
     unsigned threads = (unsigned)min_u64(min_u64(PATCH_THREADS, pool_cpu_count()),
-                                         now->bytes->size / SHARE_BYTES + 1);
+                                         now->bytes->size / BATCH_BYTES + 1);
     struct comparer comparers[PATCH_THREADS] = {0};
     struct pool *pool = NULL;
     int rc = comparer_init(&comparers[0], &all, &files[0], err);

@@ -15,17 +15,17 @@
 enum { RECORDS_READ = 48 << 10 };
 
 /* A part of the file. It ends where the next one starts. */
-struct patch_run {
+struct patch_segment {
     uint64_t start;
     const struct scratch_file *file; /* NULL for bytes of the new side. */
     uint64_t at;
-    /* Unless these are 0, the run is the `width` bytes at `field` of each record. */
+    /* Unless these are 0, the segment is the `width` bytes at `field` of each record. */
     uint8_t record_size, field, width;
 };
 
 struct patch_entry {
     struct tensor tensor;
-    struct patch_run run;
+    struct patch_segment segment;
 };
 
 struct patch_builder {
@@ -81,10 +81,10 @@ static int pair_tensors(struct patch_builder *builder, struct error *err)
 }
 
 static int add_entry(struct patch_builder *builder, const char *kind, struct tensor tensor,
-                     struct patch_run run, struct error *err)
+                     struct patch_segment segment, struct error *err)
 {
     tensor.name = arena_format(&builder->arena, err, "%s/%s", kind, tensor.name);
-    builder->entries[builder->entry_count++] = (struct patch_entry){tensor, run};
+    builder->entries[builder->entry_count++] = (struct patch_entry){tensor, segment};
     return tensor.name ? 0 : -1;
 }
 
@@ -108,8 +108,8 @@ static int add_sparse(struct patch_builder *builder, const struct patch_tensor *
     uint8_t gap = changed->gap_size, value = (uint8_t)(dtype_bits(dtype) / 8);
     uint8_t record = (uint8_t)(changed->stored_gap_size + value);
     struct shape shape = {1, &changed->count};
-    struct patch_run gaps = {0, changed->file, changed->records_at, record, 0, gap};
-    struct patch_run values = gaps;
+    struct patch_segment gaps = {0, changed->file, changed->records_at, record, 0, gap};
+    struct patch_segment values = gaps;
 
     values.field = changed->stored_gap_size;
     values.width = value;
@@ -147,8 +147,9 @@ static int list_entries(struct patch_builder *builder, struct error *err)
         return -1;
     for (const struct patch_tensor *at = builder->tensors; at < builder->tensors + count; at++) {
         if ((at->form == PATCH_SPARSE && add_sparse(builder, at, err) < 0) ||
-            (at->form == PATCH_WHOLE && add_entry(builder, "whole", named_expr_tensor(at->now),
-                                                  (struct patch_run){.at = at->now_at}, err) < 0))
+            (at->form == PATCH_WHOLE &&
+             add_entry(builder, "whole", named_expr_tensor(at->now),
+                       (struct patch_segment){.at = at->now_at}, err) < 0))
             return -1;
     }
     qsort(builder->entries, builder->entry_count, sizeof *builder->entries, compare_entries);
@@ -171,16 +172,17 @@ static int write_header(struct patch_builder *builder, struct error *err)
     return safetensors_header(&builder->header, &contents, err);
 }
 
-/* Neighbours in the new side become one run, so that reading ahead goes on across them. */
-static void add_run(struct patch *patch, struct patch_run run, uint64_t size)
+/* Neighbours in the new side become one segment, so that reading ahead goes on across them. */
+static void add_segment(struct patch *patch, struct patch_segment segment, uint64_t size)
 {
-    const struct patch_run *last = patch->run_count ? &patch->runs[patch->run_count - 1] : NULL;
+    const struct patch_segment *last =
+        patch->segment_count ? &patch->segments[patch->segment_count - 1] : NULL;
     bool continues =
-        last && !last->file && !run.file && run.at - last->at == patch->size - last->start;
+        last && !last->file && !segment.file && segment.at - last->at == patch->size - last->start;
 
-    run.start = patch->size;
+    segment.start = patch->size;
     if (size > 0 && !continues)
-        patch->runs[patch->run_count++] = run;
+        patch->segments[patch->segment_count++] = segment;
     patch->size += size;
 }
 
@@ -190,13 +192,14 @@ static int lay_out(struct patch_builder *builder, struct patch *patch, struct er
     struct scratch_file *file = patch->files[0];
     struct hasher hasher;
 
-    patch->runs = mem_alloc(1 + builder->entry_count, sizeof *patch->runs, err);
-    if (!patch->runs)
+    patch->segments = mem_alloc(1 + builder->entry_count, sizeof *patch->segments, err);
+    if (!patch->segments)
         return -1;
-    patch->memory_bytes = (1 + builder->entry_count) * sizeof *patch->runs;
-    add_run(patch, (struct patch_run){.file = file, .at = scratch_file_size(file)}, header->size);
+    patch->memory_bytes = (1 + builder->entry_count) * sizeof *patch->segments;
+    add_segment(patch, (struct patch_segment){.file = file, .at = scratch_file_size(file)},
+                header->size);
     for (size_t i = 0; i < builder->entry_count; i++)
-        add_run(patch, builder->entries[i].run, builder->entries[i].tensor.bytes);
+        add_segment(patch, builder->entries[i].segment, builder->entries[i].tensor.bytes);
     hasher_init(&hasher);
     hasher_add_text(&hasher, "patch");
     hasher_add(&hasher, &builder->now->bytes->identity, sizeof(struct digest));
@@ -243,39 +246,39 @@ void patch_free(struct patch *patch)
         scratch_file_close(patch->files[i]);
     if (patch->budget)
         budget_refund(patch->budget, patch->memory_bytes);
-    free(patch->runs);
+    free(patch->segments);
     free(patch);
 }
 
-static int read_fields(const struct patch_run *run, uint64_t offset, uint8_t *out, size_t size,
-                       struct error *err)
+static int read_fields(const struct patch_segment *segment, uint64_t offset, uint8_t *out,
+                       size_t size, struct error *err)
 {
     uint8_t records[RECORDS_READ];
 
     for (size_t done = 0, step; done < size; done += step) {
-        uint64_t first = (offset + done) / run->width;
-        size_t skipped = (offset + done) % run->width;
-        size_t count = min_u64((skipped + size - done + run->width - 1) / run->width,
-                               sizeof records / run->record_size);
+        uint64_t first = (offset + done) / segment->width;
+        size_t skipped = (offset + done) % segment->width;
+        size_t count = min_u64((skipped + size - done + segment->width - 1) / segment->width,
+                               sizeof records / segment->record_size);
 
-        if (scratch_file_read(run->file, run->at + first * run->record_size, records,
-                              count * run->record_size, err) < 0)
+        if (scratch_file_read(segment->file, segment->at + first * segment->record_size, records,
+                              count * segment->record_size, err) < 0)
             return -1;
-        sparse_pick(records + run->field, run->record_size, run->width, count, records);
-        step = min_u64(size - done, count * run->width - skipped);
+        sparse_pick(records + segment->field, segment->record_size, segment->width, count, records);
+        step = min_u64(size - done, count * segment->width - skipped);
         memcpy(out + done, records + skipped, step);
     }
     return 0;
 }
 
-static size_t find_run(const struct patch *patch, uint64_t offset)
+static size_t find_segment(const struct patch *patch, uint64_t offset)
 {
-    size_t low = 0, high = patch->run_count;
+    size_t low = 0, high = patch->segment_count;
 
     while (high - low > 1) {
         size_t middle = low + (high - low) / 2;
 
-        *(patch->runs[middle].start <= offset ? &low : &high) = middle;
+        *(patch->segments[middle].start <= offset ? &low : &high) = middle;
     }
     return low;
 }
@@ -283,20 +286,20 @@ static size_t find_run(const struct patch *patch, uint64_t offset)
 int patch_read(const struct patch *patch, struct byte_reader *tensors, uint64_t offset,
                uint8_t *out, size_t size, struct error *err)
 {
-    for (size_t index = find_run(patch, offset); size > 0; index++) {
-        const struct patch_run *run = &patch->runs[index];
-        uint64_t end = index + 1 < patch->run_count ? run[1].start : patch->size;
-        uint64_t from = offset - run->start;
+    for (size_t index = find_segment(patch, offset); size > 0; index++) {
+        const struct patch_segment *segment = &patch->segments[index];
+        uint64_t end = index + 1 < patch->segment_count ? segment[1].start : patch->size;
+        uint64_t from = offset - segment->start;
         size_t step = min_u64(size, end - offset);
         int rc;
 
-        if (run->width) {
-            rc = read_fields(run, from, out, step, err);
-        } else if (run->file) {
-            rc = scratch_file_read(run->file, run->at + from, out, step, err);
+        if (segment->width) {
+            rc = read_fields(segment, from, out, step, err);
+        } else if (segment->file) {
+            rc = scratch_file_read(segment->file, segment->at + from, out, step, err);
         } else {
-            tensors->end = run->at + end - run->start;
-            rc = byte_reader_read(tensors, run->at + from, out, step, err);
+            tensors->end = segment->at + end - segment->start;
+            rc = byte_reader_read(tensors, segment->at + from, out, step, err);
         }
         if (rc < 0)
             return -1;

@@ -15,8 +15,8 @@ struct patch {
     uint64_t disk_bytes;
     size_t memory_bytes;
     /* The rest is the module's own. */
-    struct patch_run *runs;
-    size_t run_count;
+    struct patch_segment *segments;
+    size_t segment_count;
     struct scratch_file *files[PATCH_THREADS];
     struct budget *budget; /* Set once `memory_bytes` are charged to it. */
 };

@@ -59,7 +59,7 @@ void patch_cache_free(struct patch_cache *cache)
     free(cache);
 }
 
-/* Takes the first patch that is to go out of the list. NULL if there is none. */
+/* Removes from the list the first patch that should be dropped, and returns it or NULL. */
 static struct kept_patch *take_surplus(struct patch_cache *cache, bool all)
 {
     uint64_t count = 0, disk = 0, memory = 0;

@@ -13,8 +13,8 @@
 
 /* Every size at which a piece changes lanes or gains a blob. */
 static const struct sample_tensor EDGES[] = {
-    {1, 1},    {2, FILE_PACK_BELOW - 1}, {3, FILE_PACK_BELOW},    {4, 0},  {5, FILE_BLOB_SIZE},
-    {6, 1000}, {7, FILE_BLOB_SIZE + 1},  {8, FILE_BLOB_SIZE - 1}, {9, 17},
+    {1, 1},    {2, FILE_SMALL_BELOW - 1}, {3, FILE_SMALL_BELOW},   {4, 0},  {5, FILE_BLOB_SIZE},
+    {6, 1000}, {7, FILE_BLOB_SIZE + 1},   {8, FILE_BLOB_SIZE - 1}, {9, 17},
 };
 static const struct sample_tensor SMALL[] = {{1, 1}, {2, 5000}, {3, 0}, {4, 70}};
 

@@ -1,4 +1,4 @@
-#include "checkpoint/export/packs/checksums.h"
+#include "checkpoint/export/packs/hub_digests.h"
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -19,22 +19,22 @@ enum {
 };
 
 /* It names its version by id and holds no lease, so waiting keeps no deleted version alive. */
-struct checksum_job {
+struct digest_job {
     struct pool_job job;
     struct store *store; /* NULL while the place is free. */
     char run[NAME_SIZE], id[VERSION_ID_SIZE];
 };
 
-struct checksum_queue {
+struct hub_digests {
     pthread_mutex_t lock; /* Guards `pool` and which places are taken. */
     struct pool *pool;    /* The first job starts it. */
     atomic_bool stopping;
-    struct checksum_job places[QUEUE_PLACES];
+    struct digest_job places[QUEUE_PLACES];
 };
 
-int checksum_queue_new(struct checksum_queue **out, struct error *err)
+int hub_digests_new(struct hub_digests **out, struct error *err)
 {
-    struct checksum_queue *queue = mem_alloc(1, sizeof *queue, err);
+    struct hub_digests *queue = mem_alloc(1, sizeof *queue, err);
 
     if (!queue)
         return -1;
@@ -43,7 +43,7 @@ int checksum_queue_new(struct checksum_queue **out, struct error *err)
     return 0;
 }
 
-void checksum_queue_free(struct checksum_queue *queue)
+void hub_digests_free(struct hub_digests *queue)
 {
     if (!queue)
         return;
@@ -70,7 +70,7 @@ static int keep_digest(const struct version *version, struct view *view, struct 
     int rc = block ? 0 : -1;
 
     hasher_init(&hasher);
-    while (rc == 0 && done < info->size && !store->checksums->stopping) {
+    while (rc == 0 && done < info->size && !store->hub_digests->stopping) {
         size_t size = min_u64(info->size - done, BLOCK_BYTES);
 
         rc = view_read(view, done, block, size, err);
@@ -104,7 +104,7 @@ static int digest_file(struct version *version, const struct hub_file *file, str
 
 static int digest_version(void *context, struct error *err)
 {
-    const struct checksum_job *job = context;
+    const struct digest_job *job = context;
     struct version *version = NULL;
     struct hub_file *files = NULL;
     struct arena arena = {0};
@@ -115,7 +115,7 @@ static int digest_version(void *context, struct error *err)
 
     int rc = hub_folder_list(version, &arena, &files, &count, err);
 
-    for (size_t i = 0; rc == 0 && i < count && !job->store->checksums->stopping; i++)
+    for (size_t i = 0; rc == 0 && i < count && !job->store->hub_digests->stopping; i++)
         rc = digest_file(version, &files[i], err);
     arena_release(&arena);
     version_close(version);
@@ -124,13 +124,13 @@ static int digest_version(void *context, struct error *err)
 
 static bool is_stopping(const void *queue)
 {
-    return ((const struct checksum_queue *)queue)->stopping;
+    return ((const struct hub_digests *)queue)->stopping;
 }
 
 static void run_job(struct pool_job *taken)
 {
-    struct checksum_job *job = (struct checksum_job *)taken;
-    struct checksum_queue *queue = job->store->checksums;
+    struct digest_job *job = (struct digest_job *)taken;
+    struct hub_digests *queue = job->store->hub_digests;
     struct account account = {.budget = job->store->budget, .watch = {is_stopping, queue}};
     struct error err;
 
@@ -145,11 +145,11 @@ static void run_job(struct pool_job *taken)
 }
 
 /* NULL if the version is queued already or every place is taken. The caller holds the lock. */
-static struct checksum_job *find_place(struct checksum_queue *queue, const struct version_row *row)
+static struct digest_job *find_place(struct hub_digests *queue, const struct version_row *row)
 {
-    struct checksum_job *place = NULL;
+    struct digest_job *place = NULL;
 
-    for (struct checksum_job *job = queue->places; job < queue->places + QUEUE_PLACES; job++) {
+    for (struct digest_job *job = queue->places; job < queue->places + QUEUE_PLACES; job++) {
         if (!job->store)
             place = job;
         else if (!strcmp(job->id, row->id) && !strcmp(job->run, row->run))
@@ -160,14 +160,14 @@ static struct checksum_job *find_place(struct checksum_queue *queue, const struc
 
 static int enqueue(const struct version *version, struct error *err)
 {
-    struct checksum_queue *queue = version->store->checksums;
+    struct hub_digests *queue = version->store->hub_digests;
 
     pthread_mutex_lock(&queue->lock);
     int rc = queue->pool ? 0 : pool_new(1, &queue->pool, err);
-    struct checksum_job *job = rc == 0 ? find_place(queue, &version->row) : NULL;
+    struct digest_job *job = rc == 0 ? find_place(queue, &version->row) : NULL;
 
     if (job) {
-        *job = (struct checksum_job){.job.run = run_job, .store = version->store};
+        *job = (struct digest_job){.job.run = run_job, .store = version->store};
         memcpy(job->run, version->row.run, sizeof job->run);
         memcpy(job->id, version->row.id, sizeof job->id);
         pool_submit(queue->pool, &job->job);
@@ -188,8 +188,8 @@ static int compute_now(struct version *version, const struct hub_file *file, str
     return rc < 0 ? error_wrap(err, "%s", file->path) : 0;
 }
 
-int checksums_complete(struct version *version, struct hub_file *files, size_t count,
-                       struct error *err)
+int hub_digests_complete(struct version *version, struct hub_file *files, size_t count,
+                         struct error *err)
 {
     /* The background thread begins with the first file, so the two share the work. */
     for (size_t i = count; i-- > 0;) {
@@ -204,7 +204,8 @@ int checksums_complete(struct version *version, struct hub_file *files, size_t c
     return 0;
 }
 
-int checksums_fill(struct version *version, struct hub_file *files, size_t count, struct error *err)
+int hub_digests_fill(struct version *version, struct hub_file *files, size_t count,
+                     struct error *err)
 {
     uint64_t allowance = LISTING_BYTES;
     bool lacking = false;
@@ -231,7 +232,7 @@ int checksums_fill(struct version *version, struct hub_file *files, size_t count
     return lacking ? enqueue(version, err) : 0;
 }
 
-int checksums_prepare(struct version *version, const char *etag, struct error *err)
+int hub_digests_prepare(struct version *version, const char *etag, struct error *err)
 {
     struct digest digest;
     bool found = false;

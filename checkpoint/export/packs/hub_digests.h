@@ -3,25 +3,25 @@
  * A client lists a folder before it downloads. So a listing reads only a little itself, and one
  * background thread reads the rest. Digests are kept in the index, where those of all views are.
  * Threads may share the queue. */
-#ifndef CHECKPOINT_EXPORT_PACKS_CHECKSUMS_H
-#define CHECKPOINT_EXPORT_PACKS_CHECKSUMS_H
+#ifndef CHECKPOINT_EXPORT_PACKS_HUB_DIGESTS_H
+#define CHECKPOINT_EXPORT_PACKS_HUB_DIGESTS_H
 
 #include "checkpoint/export/packs/hub.h"
 
-struct checksum_queue;
+struct hub_digests;
 
-int checksum_queue_new(struct checksum_queue **out, struct error *err);
+int hub_digests_new(struct hub_digests **out, struct error *err);
 /* Gives up what is queued or half read. Accepts NULL. */
-void checksum_queue_free(struct checksum_queue *queue);
+void hub_digests_free(struct hub_digests *queue);
 
 /* Sets `sha256` in those of the version's files whose digest is known or quick to compute. If any
  * is left empty, the version is queued. */
-int checksums_fill(struct version *version, struct hub_file *files, size_t count,
-                   struct error *err);
+int hub_digests_fill(struct version *version, struct hub_file *files, size_t count,
+                     struct error *err);
 /* Sets `sha256` in every file, however long that takes. */
-int checksums_complete(struct version *version, struct hub_file *files, size_t count,
-                       struct error *err);
+int hub_digests_complete(struct version *version, struct hub_file *files, size_t count,
+                         struct error *err);
 /* Queues the version unless the digest of its file with that ETag is known. */
-int checksums_prepare(struct version *version, const char *etag, struct error *err);
+int hub_digests_prepare(struct version *version, const char *etag, struct error *err);
 
 #endif
