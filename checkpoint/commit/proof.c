@@ -4,7 +4,7 @@
 #include "checkpoint/commit/model_proof.h"
 #include "checkpoint/commit/ranks.h"
 #include "checkpoint/commit/unfinished.h"
-#include "checkpoint/survey/side_files.h"
+#include "checkpoint/survey/recording.h"
 #include "checkpoint/survey/stored_input.h"
 
 /* What the proofs of a version's models add up to. */
@@ -228,7 +228,7 @@ static int prove(struct proving *proving, struct proof *out, struct error *err)
     }
     if ((!has_models(proving) && check_without_models(proving, out, err) < 0) ||
         repeat_other_warnings(proving, err) < 0 ||
-        side_files_record(survey, proving->proven, &proving->arena, record, err) < 0)
+        recording_complete(survey, proving->proven, &proving->arena, record, err) < 0)
         return -1;
     return write_record(proving, &out->record, err);
 }

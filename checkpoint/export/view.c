@@ -1,11 +1,8 @@
 #include "checkpoint/export/view.h"
 
-#include <stdio.h>
 #include <string.h>
 
 #include "base/checked.h"
-#include "base/keyed_lock.h"
-#include "base/log.h"
 #include "base/mem.h"
 #include "base/text.h"
 #include "checkpoint/export/files/files.h"
@@ -13,8 +10,6 @@
 #include "checkpoint/export/view_parts.h"
 #include "checkpoint/names.h"
 #include "formats/mindspore/crc.h"
-#include "storage/index/meanings.h"
-#include "storage/index/view_digests.h"
 
 int view_new(struct version *version, const struct view_request *request, struct view **out,
              struct error *err)
@@ -206,82 +201,6 @@ const struct view_info *view_info(const struct view *view)
     return &view->info;
 }
 
-/* What an open version serves has a name of its own in meanings.h. It is empty for other views. */
-enum { UPLOADED_NAME_SIZE = LIMIT_NAME + LIMIT_PATH + 2 };
-
-static void name_uploaded(const struct view *view, const char *version,
-                          char name[UPLOADED_NAME_SIZE])
-{
-    const struct view_request *request = &view->inputs.request;
-
-    *name = '\0';
-    if (request->subject == VIEW_FILE || request->subject == VIEW_FILES_TAR)
-        snprintf(name, UPLOADED_NAME_SIZE, "%s/%s", version, request->name ? request->name : "");
-}
-
-static struct bytes identity_of(const struct view *view)
-{
-    return (struct bytes){view->source->identity.bytes, DIGEST_SIZE};
-}
-
-int view_check_resumable(struct view *view, const char *reference, struct error *err)
-{
-    static const char WAY_OUT[] = "download from the start, or send If-Range with the ETag of the "
-                                  "first reply";
-    const struct version_row *row = &view->inputs.version->row;
-    const struct view_request *request = &view->inputs.request;
-    const char *layouts = meanings_document_scope(DOCUMENT_LAYOUT);
-    char uploaded[UPLOADED_NAME_SIZE];
-    const struct {
-        const char *what, *scope, *name;
-        struct bytes now;
-    } names[] = {
-        {"version", row->run, reference, {0}},
-        {"download", row->run, uploaded, identity_of(view)},
-        {"config= version", request->other.run, request->other.reference, {0}},
-        {"layout", layouts, request->layout, {0}},
-        {"layout", layouts, request->from, {0}},
-        {"name map", meanings_document_scope(DOCUMENT_NAME_MAP), request->name_map, {0}},
-    };
-
-    if (row->state != VERSION_COMMITTED)
-        return error_set_code(err, CODE_MOVING_NAME,
-                              "version '%s' is still open, so its files may have changed since the "
-                              "download began; %s",
-                              row->name, WAY_OUT);
-    name_uploaded(view, reference, uploaded);
-    for (size_t i = 0; i < COUNT_OF(names); i++) {
-        bool reused = false;
-
-        if (names[i].name && *names[i].name &&
-            index_name_was_reused(view->inputs.store->index, names[i].scope, names[i].name,
-                                  names[i].now, &reused, err) < 0)
-            return -1;
-        if (reused)
-            return error_set_code(
-                err, CODE_MOVING_NAME,
-                "the %s '%.300s' has meant other bytes before, so the range could "
-                "join two different files; %s",
-                names[i].what, names[i].name, WAY_OUT);
-    }
-    return 0;
-}
-
-void view_note_download(struct view *view)
-{
-    const struct version_row *row = &view->inputs.version->row;
-    char name[UPLOADED_NAME_SIZE];
-    struct error err;
-
-    /* Readers that take checksums, as a job's ranks do at every save, resume by ETag. */
-    if (row->state == VERSION_COMMITTED || view->checked.read)
-        return;
-    name_uploaded(view, row->name, name);
-    /* Reading must work on a full disk. */
-    if (index_meaning_note(view->inputs.store->index, row->run, name, identity_of(view), &err) < 0)
-        log_message(LOG_WARN, "a download of an open version was not noted: %s", err.message);
-}
-
 static int read_plain(void *reader, uint64_t offset, void *out, size_t size, struct error *err)
 {
     return byte_reader_read(reader, offset, out, size, err);
@@ -321,58 +240,4 @@ int view_read(struct view *view, uint64_t offset, void *out, size_t size, struct
     if (view->checked.read)
         return checked_blocks_read(&view->checked, offset, out, size, err);
     return read_plain(view->reader, offset, out, size, err);
-}
-
-static void hash_block(void *context, struct bytes block)
-{
-    hasher_add(context, block.data, block.size);
-}
-
-static int compute_sha256(struct view *view, struct digest *out, struct error *err)
-{
-    struct hasher hasher;
-
-    hasher_init(&hasher);
-    if (byte_reader_scan(view->reader, 0, view->source->size, hash_block, &hasher, err) < 0)
-        return -1;
-    *out = hasher_finish(&hasher);
-    return 0;
-}
-
-static int find_or_compute_sha256(struct view *view, struct digest *out, struct error *err)
-{
-    struct index *index = view->inputs.store->index;
-    int64_t version = view->inputs.version->row.seq;
-    struct error unkept;
-    bool found = false;
-
-    if (index_view_digest_find(index, version, view->info.etag, out, &found, err) < 0)
-        return -1;
-    if (found)
-        return 0;
-    if (compute_sha256(view, out, err) < 0)
-        return -1;
-    /* Reading must work on a full disk. */
-    if (index_view_digest_put(index, version, view->info.etag, out, &unkept) < 0)
-        log_message(LOG_WARN, "a view's digest was not kept: %s", unkept.message);
-    return 0;
-}
-
-int view_sha256(struct view *view, struct digest *out, struct error *err)
-{
-    struct keyed_lock *lock = view->inputs.store->view_digests;
-    struct keyed_hold hold;
-    int rc;
-
-    if (!view->info.etag[0])
-        return error_set(err, ERROR_BAD_REQUEST,
-                         "an encrypted reply differs on every request, so it has no digest");
-    /* The digest of a small plaintext would give it away, so it never reaches the disk. */
-    if (view->inputs.request.key.size)
-        return compute_sha256(view, out, err);
-    /* The pods of a job ask together. */
-    keyed_lock_acquire(lock, view->info.etag, sizeof view->info.etag, &hold);
-    rc = find_or_compute_sha256(view, out, err);
-    keyed_lock_release(lock, &hold);
-    return rc;
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "base/mem.h"
+#include "checkpoint/survey/recording.h"
 #include "checkpoint/survey/stored_input.h"
 
 static void destroy(struct cached *cached)
@@ -30,7 +31,7 @@ static int complete_record(struct store *store, struct contents *contents, struc
         record->models->tensor_count = (uint64_t)contents->row.tensor_count;
     }
     if (rc == 0)
-        rc = side_files_record(&survey, &candidate, &contents->arena, record, err);
+        rc = recording_complete(&survey, &candidate, &contents->arena, record, err);
     survey_release(&survey);
     return rc;
 }

@@ -4,12 +4,6 @@
 
 #include "checkpoint/survey/survey.h"
 
-/* Completes a record whose models are those of `candidates`, one for one: each model's folder, the
- * version's own, the use of each file, and whether the folder loads as it was uploaded. What it
- * sets lives in the arena, or is borrowed from the survey's input. */
-int side_files_record(const struct survey *survey, const struct candidate *const *candidates,
-                      struct arena *arena, struct version_record *record, struct error *err);
-
 struct side_file {
     const char *path; /* In a folder that has the model at its top. */
     const struct file_row *row;

@@ -8,6 +8,7 @@
 #include "base/checked.h"
 #include "base/text.h"
 #include "checkpoint/survey/paths.h"
+#include "checkpoint/survey/recording.h"
 #include "checkpoint/survey/side_files.h"
 #include "tests/unit/check.h"
 
@@ -123,7 +124,7 @@ static void survey_sample(struct sample *sample, const char *folder, const char 
             .module = candidates[i]->module,
         };
     }
-    assert_ok(side_files_record(&sample->survey, candidates, &sample->arena, record, &err));
+    assert_ok(recording_complete(&sample->survey, candidates, &sample->arena, record, &err));
 }
 
 static void append(struct sample *sample, const char *format, ...) PRINTF_LIKE(2, 3);
@@ -337,7 +338,7 @@ static void test_a_stored_folder_with_a_pickled_model_loads_as_uploaded(void **s
     sample.record.has_main = true;
     assert_ok(survey_recall(&sample.in, sample.record.models, &sample.survey, &err));
     candidate = sample.survey.candidates;
-    assert_ok(side_files_record(&sample.survey, &candidate, &sample.arena, &sample.record, &err));
+    assert_ok(recording_complete(&sample.survey, &candidate, &sample.arena, &sample.record, &err));
     append(&sample, "%s", sample.record.loads_as_uploaded ? "yes" : "no");
     expect_text(&sample, "a stored folder", "yes");
 }
