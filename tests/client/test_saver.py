@@ -1,17 +1,21 @@
 """The background saver, with no framework: order, waiting on disk, and failures that show."""
 
+import errno
 import json
 import os
-import time
+import shutil
+from pathlib import Path
 
 import pytest
 
 import ckptd
-from ckptd import replicas
-from ckptd.payload import tensors_payload
+from ckptd import clock, replicas
+from ckptd.hook import Hook
+from ckptd.payload import MemoryPayload, tensors_payload
+from ckptd.publish import Outcome, Publication
 from ckptd.retention import Retention
 from ckptd.saver import Saver
-from ckptd.spool import SaveInfo
+from ckptd.spool import Save, SaveInfo
 from support import programs, st
 from support.server import wait_until
 from support.tensors import assert_identical, patterned_model
@@ -21,13 +25,13 @@ def weights(step, launch="a"):
     return patterned_model({"w": (4, 4)}, step=f"{launch}{step}")
 
 
-def submit(saver, step, launch="a", rank=0, ranks=1):
+def submit(saver, step, launch="a", rank=0, ranks=1, saved_at=None):
     info = SaveInfo(
         step,
         launch,
         rank,
         ranks,
-        time.time(),
+        saved_at or clock.next_time("r"),
         options={"layout": "replicated"},
         slices={"w": "whole"} if ranks > 1 else None,
     )
@@ -90,12 +94,93 @@ def test_an_overtaken_save_never_becomes_latest(server, new_saver, caplog):
     assert "dropped step 900" in caplog.text
 
 
+def test_wait_raises_if_the_jobs_last_save_was_overtaken(server, client, tmp_path):
+    saver = Saver(client, "r", tmp_path / "spool")
+    info = SaveInfo(1, "a", 0, 1, clock.next_time("r"))
+    client.push(weights(0), "r/export", metadata={"saved_at": info.saved_at + 1})
+    saver.submit(info, {"model.safetensors": tensors_payload(weights(1))})
+    with pytest.raises(ckptd.SaveError, match="step 1, the last save of this job, was dropped"):
+        saver.close(30)
+
+
+def test_resuming_waits_for_a_leftover_that_another_process_holds(server, new_saver, tmp_path):
+    """As the data loader's workers of a killed job do for a while, since they inherit its locks."""
+    save = Save(SaveInfo(1, "a", 0, 1, 1.5), {"model.safetensors": tensors_payload(weights(1))})
+    save.move_to_disk(tmp_path / "spool/r")
+    saver = new_saver()
+    look = saver.held_by_others
+
+    def look_and_let_go():
+        found = look()
+        save.release()
+        return found
+
+    saver.held_by_others = look_and_let_go
+    saver.finish_leftovers()
+    assert_identical(server.weights("r/step-1"), weights(1))
+
+
+def test_a_refusal_in_another_process_ends_the_wait_for_the_spool(new_saver):
+    saver = new_saver()
+    saver.submit(SaveInfo(1, "a", 0, 1, 1.5), {"model.safetensors": MemoryPayload([b"junk"])})
+    saver.wait_for_room()
+    with pytest.raises(ckptd.SaveError, match=r"step-1-.*\(422 "):
+        new_saver().wait_for_spool(None)
+    with pytest.raises(ckptd.SaveError, match=r"step 1: .*\(422 "):
+        saver.close()
+
+
+def test_a_spool_that_cannot_be_emptied_stops_no_later_save(server, new_saver, monkeypatch):
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    saver = new_saver(max_pending=1)
+    monkeypatch.setattr(Path, "unlink", refuse)
+    server.stop()
+    for step in (1, 2):
+        submit(saver, step)
+    wait_until(lambda: [save.step for save in saver.pending()] == [2])
+    server.start(server.port)
+    saver.wait_for_spool(30)
+    saver.close()
+    assert server.committed("r") == ["step-2"]
+
+
+@pytest.mark.parametrize("is_sent", [True, False])
+def test_a_save_that_leaves_a_shared_spool_counts_if_it_was_sent(
+    server, new_saver, monkeypatch, is_sent
+):
+    """On NFS, the lock on a folder does not reach other machines."""
+    monkeypatch.setattr("fcntl.flock", lambda *_: None)
+    client = ckptd.Client(server.url, retries=0)
+    save = Save(SaveInfo(1, "a", 0, 1, 1.5), {"model.safetensors": tensors_payload(weights(1))})
+    other = new_saver()
+    save.move_to_disk(other._spool)
+    if is_sent:
+        assert other.adopt_leftovers(None) == 1
+        other.close(30)
+    else:
+        shutil.rmtree(save.folder)
+    publication = Publication(client, "r", save)
+    if is_sent:
+        assert publication.advance(0) is Outcome.COMMITTED
+    else:
+        with pytest.raises(ckptd.Error, match="cannot read"):
+            publication.advance(0)
+
+
+@pytest.mark.parametrize("option", [{"max_pending": 0}, {"keep_last": 0}, {"keep_last": "3"}])
+def test_a_count_that_makes_no_sense_is_refused_at_once(option):
+    with pytest.raises(ValueError, match="whole number"):
+        Hook("r", **option)
+
+
 def test_a_rank_that_is_late_with_an_older_step_does_not_move_latest(server, new_saver):
-    first, second = new_saver(), new_saver()
+    first, second, began = new_saver(), new_saver(), clock.next_time("r")
     for saver, step, rank in ((first, 1, 0), (first, 2, 0), (second, 2, 1)):
         submit(saver, step, rank=rank, ranks=2)
     second.wait(30)
-    submit(second, 1, rank=1, ranks=2)
+    submit(second, 1, rank=1, ranks=2, saved_at=began)
     first.close(30)
     second.close(30)
     assert server.committed("r") == ["step-2"]
@@ -142,6 +227,7 @@ def scores(server):
 def test_scores_reach_their_save_whenever_they_come(server, new_saver, caplog):
     saver = new_saver()
     saver.score("a", 1, {"early": 1})
+    saver.score("a", 4, {"very_early": 6})
     submit(saver, 1)
     saver.wait(30)
     server.stop()
@@ -159,7 +245,7 @@ def test_scores_reach_their_save_whenever_they_come(server, new_saver, caplog):
     server.start(server.port)
     later.close(30)
     assert scores(server) == {
-        "step-4": {},
+        "step-4": {"very_early": 6},
         "step-3": {"spooled": 4},
         "step-1": {"early": 1, "committed": 2},
     }

@@ -1,13 +1,16 @@
 """Snapshots keep their values for as long as anything reads them, in memory that is used again."""
 
 import gc
+import sys
 import threading
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from ckptd import snapshot
 from ckptd.arrays import from_raw
+from ckptd.errors import SaveError
 from ckptd.payload import tensors_payload
 from ckptd.snapshot import Snapshots
 from support import pages, programs
@@ -142,6 +145,15 @@ print(unpin.call_count)
 
 def test_a_forked_process_leaves_pinned_memory_to_its_parent(server, tmp_path):
     assert programs.run(server, tmp_path, "-W", "ignore", "-c", PINNED) == "1\n"
+
+
+def test_memory_that_cuda_will_not_pin_is_an_error_that_says_so(monkeypatch):
+    snapshots, cuda = Snapshots(), mock.MagicMock()
+    snapshots.take(model(0))
+    cuda.check_error.side_effect = RuntimeError("out of memory")
+    monkeypatch.setitem(sys.modules, "torch", mock.Mock(cuda=cuda))
+    with pytest.raises(SaveError, match=r"cannot pin \d+ bytes.*out of memory"):
+        snapshots._memory.pin("device")
 
 
 AT_EXIT = """

@@ -118,6 +118,31 @@ def test_the_evaluations_of_fit_become_scores_and_keep_the_best(server, checkpoi
     assert len(stored) == 2
 
 
+def test_a_loop_of_ones_own_may_go_back_and_keeps_its_place(server, checkpoint):
+    saver = checkpoint()
+    for turn, step in enumerate([5, 10, 7]):
+        saver.save(step, jobs.holder({"w": patterned(f"{turn}", (3,))}))
+    saver.wait(60)
+    network = jobs.holder({"w": np.zeros(3, "f4")})
+    resumed = checkpoint().resume(network, steps_per_epoch=5)
+    assert (resumed.step, resumed.epoch, resumed.step_in_epoch) == (7, 1, 2)
+    assert_identical(jobs.values(network), {"w": patterned("2", (3,))})
+
+
+def test_a_smaller_job_resumes_from_what_all_ranks_left_in_the_spool(server, checkpoint):
+    model = patterned_model({"w": (4, 4)})
+    server.stop()
+    for rank in range(2):
+        saver = checkpoint(rank=rank, ranks=2, attempt="a")
+        saver.save(1, jobs.holder(model))
+        with pytest.raises(ckptd.SaveError):
+            saver.close(0)
+    server.start(server.port)
+    network = jobs.holder({"w": np.zeros((4, 4), "f4")})
+    assert checkpoint().resume(network).step == 1
+    assert_identical(jobs.values(network), model)
+
+
 def test_a_write_token_is_enough(launch, checkpoint, tmp_path, caplog):
     (tmp_path / "tokens").write_text("w" * 32 + " write\n")
     client = ckptd.Client(launch("--tokens", tmp_path / "tokens").url, "w" * 32)

@@ -1,12 +1,18 @@
 """Lightning with the plug-in: it writes the checkpoints, and judges them on resume."""
 
+import os
 import runpy
 import signal
+from pathlib import Path
+from unittest import mock
 
 import lightning
 import pytest
+import pytorch_lightning
 import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.strategies import ModelParallelStrategy
+from lightning.pytorch.tuner import Tuner
 from torch.utils.data import DataLoader
 
 import ckptd
@@ -101,3 +107,103 @@ def test_two_processes_that_lightning_starts_save_and_resume(server, tmp_path):
     stored = server.weights("r/latest")
     for name, tensor in torch.load(tmp_path / "end.pt").items():
         assert_identical({name: stored[f"state_dict.{name}"]}, {name: tensor.numpy()})
+
+
+LAUNCHED_JOB = """
+import os, sys, torch
+sys.path.insert(0, sys.argv[1])
+from test_lightning import CheckpointIO, fit
+
+rank, checkpoint = os.environ["RANK"], CheckpointIO("r")
+# As if step 4 had been committed just after the second process had looked.
+start = checkpoint.resume(f"machine-{rank}", "latest" if rank == "0" else "step-2")
+fit(checkpoint, [], 2, start, strategy="ddp", devices=2, enable_checkpointing=False)
+assert torch.load(start)["global_step"] == 4
+if rank == "0":
+    fit(CheckpointIO("alone"), [], 1, devices=1, enable_checkpointing=False)
+"""
+
+
+def test_processes_that_resumed_at_different_moments_follow_the_first(server, enter):
+    folder = enter("job")
+    fit(CheckpointIO("r"), [], 2)
+    programs.run_gloo_ranks(server, folder, 2, "-c", LAUNCHED_JOB, ROOT / "tests/torch")
+
+
+def new_trainer(checkpoint, package=lightning, **options):
+    quiet = {"logger": False, "enable_progress_bar": False}
+    return package.Trainer(accelerator="cpu", plugins=[checkpoint], **quiet, **options)
+
+
+def test_what_the_tuner_saves_for_itself_is_not_resumed_from(server, enter):
+    enter("job")
+    checkpoint = CheckpointIO("r")
+    fit(checkpoint, [], 2)
+    network = Network()
+    network.lr, network.batch_size = 0.01, 2
+    network.train_dataloader = lambda: DataLoader(torch.randn(32, 8), network.batch_size)
+    tuner = Tuner(new_trainer(checkpoint, max_epochs=3, limit_val_batches=0))
+    tuner.lr_find(network, num_training=2, update_attr=False)
+    tuner.scale_batch_size(network, max_trials=1)
+    checkpoint.wait()
+    assert server.committed("r") == ["step-4", "step-2"]
+
+
+def test_other_weights_at_the_same_step_are_another_version(server, enter):
+    enter("job")
+    checkpoint, network = CheckpointIO("r"), Network()
+    trainer = new_trainer(checkpoint, max_epochs=1, enable_checkpointing=False)
+    trainer.fit(network, DataLoader(torch.randn(32, 8), batch_size=16))
+    for name in ("dense", "dense again", "pruned"):
+        if name == "pruned":
+            network.layers[0].weight.data[::2] = 0
+        trainer.save_checkpoint(f"saves/{name}")
+    checkpoint.wait()
+    for version, name in zip(server.committed("r"), ("pruned", "dense"), strict=True):
+        stored = server.get(f"r/{version}/files/lightning.ckpt").content
+        assert stored == Path("saves", name).read_bytes()
+
+
+def test_a_model_can_be_saved_with_no_fit(server, enter):
+    enter("job")
+    checkpoint = CheckpointIO("r")
+    trainer = new_trainer(checkpoint)
+    trainer.strategy.connect(Network())
+    trainer.save_checkpoint("untrained.ckpt")
+    checkpoint.wait()
+    assert server.committed("r") == ["step-0"]
+
+
+def test_a_strategy_that_would_pass_the_plug_in_by_is_refused_before_it_trains(server, enter):
+    enter("job")
+    trainer = new_trainer(CheckpointIO("r"), max_epochs=1, strategy=ModelParallelStrategy())
+    # Lightning's launcher sets the variables of a process group.
+    with (
+        mock.patch.dict(os.environ),
+        pytest.raises(ValueError, match="distributed_checkpoint=False"),
+    ):
+        trainer.fit(Network(), DataLoader(torch.randn(32, 8)))
+
+
+def test_the_package_pytorch_lightning_saves_and_resumes(server, enter):
+    from ckptd.pytorch_lightning import CheckpointIO
+
+    class Network(pytorch_lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(3))
+
+        def training_step(self, inputs):
+            return (self.weight - inputs).square().sum()
+
+        def configure_optimizers(self):
+            return torch.optim.Adam(self.parameters(), lr=0.1)
+
+    for folder, run, epochs in [("a", "unbroken", 2), ("b", "r", 1), ("c", "r", 2)]:
+        enter(folder)
+        checkpoint = CheckpointIO(run)
+        trainer = new_trainer(checkpoint, pytorch_lightning, max_epochs=epochs)
+        trainer.fit(Network(), DataLoader(torch.arange(2.0)), ckpt_path=checkpoint.resume())
+        checkpoint.wait()
+    assert server.committed("r") == ["step-4", "step-2"]
+    assert_identical(server.weights("r/latest"), server.weights("unbroken/latest"))

@@ -186,3 +186,78 @@ def test_the_checkpoint_that_trainer_saves_on_sigterm_is_uploaded(server, enter)
     trainer.train()
     checkpoint.wait()
     assert server.committed("r") == ["step-4", "step-3"]
+
+
+def train_until(step, checkpoint, **args):
+    with pytest.raises(InterruptedError):
+        new_trainer(checkpoint, callbacks=[StopAt(step)], **args).train()
+    checkpoint.wait()
+
+
+def assert_same_weights(trainer, other):
+    torch.testing.assert_close(trainer.model.state_dict(), other.model.state_dict(), rtol=0, atol=0)
+
+
+class Losses(transformers.TrainerCallback):
+    """Decides which evaluation is the best."""
+
+    def __init__(self, by_step):
+        self.by_step = by_step
+
+    def on_evaluate(self, args, state, control, metrics, **_):
+        metrics["eval_loss"] = self.by_step.get(state.global_step, 9)
+
+
+@pytest.mark.parametrize("folder", ["output", "elsewhere"])
+def test_the_best_save_comes_back_when_a_better_step_was_not_saved(server, enter, folder):
+    args = {"eval_strategy": "steps", "eval_steps": 1, "load_best_model_at_end": True}
+    losses = Losses({2: 2, 3: 1})
+    enter("unbroken")
+    unbroken = new_trainer(transformers.TrainerCallback(), callbacks=[losses], **args)
+    unbroken.train()
+    assert unbroken.state.best_model_checkpoint == "output/checkpoint-2"
+
+    enter("first")
+    checkpoint = Checkpoint("r")
+    with pytest.raises(InterruptedError):
+        new_trainer(checkpoint, callbacks=[losses, StopAt(4)], **args).train()
+    checkpoint.wait()
+    enter("second")
+    trainer = new_trainer(checkpoint, callbacks=[losses], **args)
+    trainer.train(resume_from_checkpoint=checkpoint.resume(folder))
+    checkpoint.wait()
+    assert_same_weights(trainer, unbroken)
+
+
+def test_another_launchs_folder_is_not_loaded_as_the_best(server, enter):
+    args = {"eval_strategy": "steps", "eval_steps": 2, "load_best_model_at_end": True}
+    enter("second")
+    new_trainer(transformers.TrainerCallback(), max_steps=2, learning_rate=0.3).train()
+    enter("first")
+    checkpoint = Checkpoint("r")
+    train_until(4, checkpoint, **args)
+    enter("second")
+    trainer = new_trainer(checkpoint, **args)
+    trainer.train(resume_from_checkpoint=checkpoint.resume("output"))
+    checkpoint.wait()
+    assert trainer.state.best_global_step == 2
+    ended = {name: tensor.numpy() for name, tensor in trainer.model.state_dict().items()}
+    assert_identical(ended, server.weights("r/step-2"))
+
+
+def test_a_save_of_bare_weights_gets_no_older_optimizer_and_is_not_resumed(server, enter):
+    enter("job")
+    new_trainer(transformers.TrainerCallback(), max_steps=2).train()
+    checkpoint = Checkpoint("r")
+    train_until(2, checkpoint, save_only_model=True, learning_rate=0.3)
+    paths = {file["path"] for file in server.get("r/step-2").json()["files"]}
+    assert "model.safetensors" in paths and "optimizer.pt" not in paths
+    with pytest.raises(ckptd.Error, match="only weights"):
+        checkpoint.resume("output")
+    assert not Path(checkpoint.resume("empty", "step-2"), "optimizer.pt").exists()
+
+
+def test_folders_that_a_killed_launch_had_only_begun_are_no_obstacle(server, enter):
+    (enter("job") / "output/checkpoint-2/global_step2").mkdir(parents=True)
+    train_until(2, Checkpoint("r"))
+    assert server.committed("r") == ["step-2"]

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import torch.distributed as dist
 
+from ckptd import clock, hook
 from ckptd.client import Client, Json
 from ckptd.errors import Error
 from ckptd.saver import Saver
@@ -44,16 +45,10 @@ def from_first(action: Callable[[], T]) -> T:
 
 
 def find_start(client: Client, saver: Saver, run: str, version: str) -> Json | None:
-    """The manifest that all processes resume from, once the last launch's saves have gone out.
-    It is None only for the `latest` of a run with no commit."""
-
-    def find() -> Json | None:
-        manifest = (client.find if version == "latest" else client.manifest)(f"{run}/{version}")
-        if manifest and not manifest["id"]:
-            raise Error(f"{run}/{version} is not committed, so it cannot be resumed from")
-        return manifest
-
-    gather(lambda: saver.finish_leftovers(None))
+    """The manifest that all processes resume from, once the last launch's saves have gone out."""
+    gather(saver.finish_leftovers)
     # A save whose last files have just come from another machine is committed in this round.
     gather(saver.wait_for_round)
-    return from_first(find)
+    start, newest = from_first(lambda: (hook.find_start(client, run, version), clock.newest(run)))
+    clock.move_to(run, newest)
+    return start

@@ -1,83 +1,63 @@
-"""The common part of the hooks for trainers that write their checkpoints as files."""
+"""What the training hooks have in common: their options, their attempts and their saver."""
 
-import contextlib
-import json
 import os
-import time
-import uuid
-import weakref
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, SupportsFloat
 
-from ckptd import launch
+from ckptd import clock, launch
+from ckptd.backlog import PendingSave
 from ckptd.client import Client, Json, PathLike
-from ckptd.errors import Error, FileInTheWay
-from ckptd.folders import OWN_PREFIX
-from ckptd.payload import BLOCK_SIZE, FilePayload, Payload
+from ckptd.errors import NotCommitted
+from ckptd.payload import Payload
 from ckptd.retention import Retention
-from ckptd.saver import PendingSave, Saver
+from ckptd.saver import Saver, log
 from ckptd.spool import SaveInfo
 
-# Spares the processes that share a folder from each fetching the same version.
-_RECEIPT = f"{OWN_PREFIX}resumed.json"
+
+@dataclass(frozen=True)
+class Options:
+    """The keywords that every hook takes."""
+
+    keep_last: int | None = None
+    keep_every_minutes: int | None = None
+    keep_best: Json | None = None
+    client: Client | None = None
+    spool_dir: PathLike | None = None
+    max_pending: int = 8
+    exit_timeout: float = 600
+
+    def __post_init__(self) -> None:
+        for name in ("keep_last", "keep_every_minutes", "max_pending"):
+            value = getattr(self, name)
+            is_unset = value is None and name != "max_pending"
+            if not is_unset and (type(value) is not int or value < 1):
+                raise ValueError(f"{name} is {value!r}; give a whole number of 1 or more")
+
+    def retention(self) -> Retention:
+        return Retention(self.keep_last, self.keep_every_minutes, self.keep_best)
 
 
-class HeldFile:
-    """A file that stays readable when the trainer deletes it, because it is kept open."""
-
-    def __init__(self, path: Path) -> None:
-        self._path, self._descriptor = path, os.open(path, os.O_RDONLY)
-        weakref.finalize(self, os.close, self._descriptor).atexit = False
-        self._stamp = self._current_stamp()
-        self.size = self._stamp[0]
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = os.fstat(self._descriptor)
-        return status.st_size, status.st_mtime_ns
-
-    def blocks(self, start: int = 0) -> Iterator[memoryview]:
-        try:
-            while start < self.size:
-                block = os.pread(self._descriptor, min(BLOCK_SIZE, self.size - start), start)
-                if not block or self._current_stamp() != self._stamp:
-                    raise Error(f"{self._path} was written again before it had been copied")
-                start += len(block)
-                yield memoryview(block)
-        except OSError as cause:
-            raise Error(f"cannot read {self._path}: {cause.strerror}") from cause
+def find_start(client: Client, run: str, version: str) -> Json | None:
+    """The manifest to resume from. It is None only for the `latest` of a run with no commit."""
+    if latest := client.find(f"{run}/latest"):
+        clock.move_to(run, clock.time_of(latest))
+    start = latest if version == "latest" else client.manifest(f"{run}/{version}")
+    if start and not start["id"]:
+        raise NotCommitted(f"{run}/{version} is not committed, so it cannot be resumed from")
+    return start
 
 
-def new_attempt() -> str:
-    shared, salt = launch.shared_attempt(), uuid.uuid4().hex
-    return launch.as_name(f"{shared}-{salt}" if shared else salt)
+class Hook:
+    """It uploads each save in the background."""
 
-
-def _receipt(manifest: Json, folder: Path) -> str:
-    stamps = [FilePayload(folder / file["path"]).stamp for file in manifest["files"]]
-    return json.dumps([manifest["id"], stamps])
-
-
-class FileHook:
-    def __init__(
-        self,
-        run: str,
-        *,
-        keep_last: int | None = None,
-        keep_every_minutes: int | None = None,
-        keep_best: Json | None = None,
-        client: Client | None = None,
-        spool_dir: PathLike | None = None,
-        max_pending: int = 8,
-        exit_timeout: float = 600,
-    ) -> None:
+    def __init__(self, run: str, **options: Any) -> None:
         super().__init__()
-        self._run, self._client = run, client or Client(retries=3)
-        self._retention = Retention(keep_last, keep_every_minutes, keep_best)
-        self._spool_dir, self._max_pending = spool_dir, max_pending
-        self._exit_timeout = exit_timeout
+        self._run, self._options = run, Options(**options)
+        self._client = self._options.client or Client(retries=3)
+        self._retention = self._options.retention()
         self._savers: dict[int, Saver] = {}  # By process, since threads do not survive a fork.
-        self._start(new_attempt())
+        self._start(launch.new_attempt())
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_savers": {}}
@@ -85,8 +65,9 @@ class FileHook:
     @property
     def _saver(self) -> Saver:
         if os.getpid() not in self._savers:
+            given = self._options
             self._savers[os.getpid()] = Saver(
-                self._client, self._run, self._spool_dir, self._max_pending, self._exit_timeout
+                self._client, self._run, given.spool_dir, given.max_pending, given.exit_timeout
             )
             self._savers[os.getpid()].set_retention(self._retention, sends=False)
         return self._savers[os.getpid()]
@@ -96,41 +77,28 @@ class FileHook:
         self._attempt = attempt
         self._attempts: dict[int, str] = {}  # Under which each step was saved.
 
-    def _attempt_for(self, step: int) -> str:
-        """For a new save. If training has gone back, a new attempt gives its saves fresh names."""
-        if self._attempts and step <= next(reversed(self._attempts)):
+    def _begin_save(self, step: int) -> None:
+        """If training has gone back, a new attempt gives its saves fresh names."""
+        if self._attempts and step <= max(self._attempts):
             self._attempt = launch.as_name(f"{self._attempt}-{step}")
             self._attempts = {old: one for old, one in self._attempts.items() if old < step}
         self._attempts[step] = self._attempt
-        return self._attempt
 
     def _submit(
-        self, step: int, rank: int, files: Mapping[str, Payload], paths: list[str], metadata: Json
+        self, files: Mapping[str, Payload], step: int, rank: int, ranks: int | None, **info: Any
     ) -> None:
-        """`paths` are those of all processes. Call `_attempt_for` first."""
+        """Call `_begin_save` first. `info` has further fields of the SaveInfo."""
         if rank == 0 and len(self._attempts) == 1:
             self._saver.set_retention(self._retention, sends=True)
-        info = SaveInfo(step, self._attempt, rank, None, time.time(), metadata, paths=paths)
-        self._saver.submit(info, files)
-
-    def _pull(self, manifest: Json, folder: Path) -> Path:
-        """Returns where the version now lies: beside `folder`, if that holds another save."""
-        beside = folder.with_name(f"{folder.name}-{manifest['id'][:8]}")
-        for place in (folder, beside):
-            with contextlib.suppress(OSError):
-                if (place / _RECEIPT).read_text() == _receipt(manifest, place):
-                    return place
-        pinned = f"{self._run}/{manifest['id']}"
-        try:
-            self._client.pull(pinned, folder)
-        except FileInTheWay:
-            self._client.pull(pinned, folder := beside)
-        (folder / _RECEIPT).write_text(_receipt(manifest, folder))
-        return folder
+        saved_at = clock.next_time(self._run)
+        self._saver.submit(SaveInfo(step, self._attempt, rank, ranks, saved_at, **info), files)
 
     def score(self, step: int, scores: Mapping[str, SupportsFloat]) -> None:
-        """Records scores for the save of that step, before or after it is made."""
-        self._saver.score(self._attempts.get(step, self._attempt), step, scores)
+        """Records scores for this launch's save of that step, before or after it is made."""
+        if step not in self._attempts and step < max(self._attempts, default=0):
+            log.warning("this launch has no save of step %d to take %s", step, ", ".join(scores))
+        else:
+            self._saver.score(self._attempts.get(step, self._attempt), step, scores)
 
     def pending(self) -> list[PendingSave]:
         """The saves that are not committed yet, the oldest first, each with the reason."""

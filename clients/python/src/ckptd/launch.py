@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+import uuid
 
 # Each launcher's job id, and what else tells one start of that job from the next.
 _LAUNCHERS = {
@@ -24,6 +25,12 @@ def shared_attempt() -> str | None:
             names = (variable, *others, "TORCHELASTIC_RESTART_COUNT")
             return as_name("-".join(os.environ[name] for name in names if os.environ.get(name)))
     return None
+
+
+def new_attempt() -> str:
+    """A job id outlives a restart in place, so this adds a salt. One rank tells it to the rest."""
+    shared, salt = shared_attempt(), uuid.uuid4().hex
+    return as_name(f"{shared}-{salt}" if shared else salt)
 
 
 def as_name(text: str) -> str:

@@ -2,7 +2,9 @@
 
 import json
 import math
-from collections.abc import Iterator, Mapping, Sequence
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,33 +21,50 @@ class Payload(Protocol):
         """Each block lasts until the next is asked for."""
 
 
+def _stamp(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns
+
+
+def _file_blocks(
+    path: Path, open_file: Callable[[], int], stamp: tuple[int, int], start: int
+) -> Iterator[memoryview]:
+    room, size = memoryview(bytearray(BLOCK_SIZE)), stamp[0]
+    try:
+        with open(open_file(), "rb", buffering=0) as file:
+            while start < size:
+                count = os.preadv(file.fileno(), [room[: size - start]], start)
+                start += count
+                # Checked before the last block goes out, so a torn file is never whole.
+                if not count or (start == size and _stamp(os.fstat(file.fileno())) != stamp):
+                    raise Error(f"{path} changed while it was being uploaded")
+                yield room[:count]
+    except OSError as cause:
+        # The HTTP library would take an OSError for a fault of the network.
+        raise Error(f"cannot read {path}: {cause.strerror}") from cause
+
+
 class FilePayload:
     def __init__(self, path: Path) -> None:
-        self.path = path
-        self.stamp = self._current_stamp()
-        self.size = self.stamp[0]
+        status = path.stat()
+        self.path, self.stamp, self.size = path, _stamp(status), status.st_size
         # Archives and image builders set the time of modification, but nothing sets this one.
-        self.changed_at = path.stat().st_ctime_ns
-
-    def _current_stamp(self) -> tuple[int, int]:
-        status = self.path.stat()
-        return status.st_size, status.st_mtime_ns
+        self.changed_at = status.st_ctime_ns
 
     def blocks(self, start: int = 0) -> Iterator[memoryview]:
-        room, left = memoryview(bytearray(BLOCK_SIZE)), self.size - start
-        try:
-            with self.path.open("rb", buffering=0) as file:
-                file.seek(start)
-                while left:
-                    size = file.readinto(room[:left])
-                    left -= size
-                    # Checked before the last block goes out, so a torn file is never whole.
-                    if not size or (not left and self._current_stamp() != self.stamp):
-                        raise Error(f"{self.path} changed while it was being uploaded")
-                    yield room[:size]
-        except OSError as cause:
-            # The HTTP library would take an OSError for a fault of the network.
-            raise Error(f"cannot read {self.path}: {cause.strerror}") from cause
+        return _file_blocks(self.path, lambda: os.open(self.path, os.O_RDONLY), self.stamp, start)
+
+
+class HeldFile:
+    """A file that stays readable when the trainer deletes it, because it is kept open."""
+
+    def __init__(self, path: Path) -> None:
+        self._path, self._descriptor = path, os.open(path, os.O_RDONLY)
+        weakref.finalize(self, os.close, self._descriptor).atexit = False
+        self._stamp = _stamp(os.fstat(self._descriptor))
+        self.size = self._stamp[0]
+
+    def blocks(self, start: int = 0) -> Iterator[memoryview]:
+        return _file_blocks(self._path, lambda: os.dup(self._descriptor), self._stamp, start)
 
 
 class MemoryPayload:

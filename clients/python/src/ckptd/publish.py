@@ -8,9 +8,8 @@ until the save is settled.
 import enum
 import hashlib
 import time
-from datetime import datetime
 
-from ckptd import replicas
+from ckptd import clock, replicas
 from ckptd.client import Client, Json
 from ckptd.errors import ServerError
 from ckptd.payload import Payload
@@ -38,9 +37,7 @@ def _overtakes(latest: Json, info: SaveInfo) -> bool:
     metadata = latest["metadata"]
     if latest["attempt"] == info.attempt and "step" in metadata and info.step is not None:
         return bool(metadata["step"] > info.step)
-    committed_at = datetime.fromisoformat(latest["committed_at"].replace("Z", "+00:00"))
-    saved_at = metadata.get("saved_at")
-    return (saved_at if isinstance(saved_at, float) else committed_at.timestamp()) > info.saved_at
+    return clock.time_of(latest) > info.saved_at
 
 
 def reference_for(client: Client, run: str, step: int, attempt: str) -> str:
@@ -145,7 +142,8 @@ class Publication:
             self._reference, self._sent, self._complete = reference, set(), False
         own = self._client.find(reference, attempt=self._info.attempt)
         present = {file["path"] for file in own["files"]} if own else set()
-        self._sent &= present
+        # What another process has sent from the same folder cannot be compared, and need not be.
+        self._sent = present if self._save.is_gone() else self._sent & present
         self._complete &= present.issuperset(self._info.paths)
         self._id = own["id"] if own else None
         seen = own and len(own["files"])

@@ -1,8 +1,8 @@
 """Takes a rank's saves off the training loop: to local disk first, then to the server in order.
 
 A save leaves the disk once its version is committed, once a newer commit has overtaken it, or when
-more than `max_pending` are waiting and it is not among the best. Every failure is logged, and
-`wait` raises for it.
+more than `max_pending` are waiting and it is not among the best. Every failure is logged. `wait`
+raises for a save that is still there, and if the newest one was overtaken.
 
 A save's scores follow its commit at once. Every rank that knows them sends them before it turns to
 its next save, so they are there when the next commit sets retention to work.
@@ -15,17 +15,18 @@ import math
 import os
 import threading
 import time
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import SupportsFloat
 
+from ckptd import clock
+from ckptd.backlog import Entry, PendingSave, excess
 from ckptd.client import Client, PathLike
 from ckptd.errors import Error, SaveError, ServerError
 from ckptd.payload import Payload
 from ckptd.publish import Outcome, Publication
 from ckptd.retention import Retention, finite_scores, send_scores
-from ckptd.spool import Save, SaveInfo, make_private, spool_of
+from ckptd.spool import Save, SaveInfo, Status, make_private, saves_in, spool_of
 
 log = logging.getLogger("ckptd")
 
@@ -38,34 +39,15 @@ _OTHERS = "waiting for the other ranks"
 _DIGESTS = "waiting for the other ranks' digests"
 
 
-@dataclass(frozen=True)
-class PendingSave:
-    step: int | None  # None if the user has named the version.
-    reason: str  # Why it is not committed yet.
-    folder: Path | None  # Where it waits; None while it is in memory.
-
-
-@dataclass(eq=False)
-class _Entry:
-    save: Save
-    publication: Publication
-    reason: str = "uploading"
-    refused: bool = False  # Retrying will not help until someone acts.
-    ready: bool = True
-    adopted: bool = False
-    takes_scores: bool = True  # False once it is about to leave the spool.
-
-
 def _is_refusal(error: Exception) -> bool:
     if isinstance(error, ServerError):
         return error.status < 500 and error.status != 429
     return not isinstance(error, Error) or error.code != "unreachable"
 
 
-def _are_alike(one: Save, other: Save) -> bool:
-    """Whether both count against one limit. Scores alone take no room to speak of."""
-    alike = (one.info.rank, one.info.commits) == (other.info.rank, other.info.commits)
-    return alike and bool(one.files and other.files)
+def _is_stuck(entry: Entry) -> bool:
+    is_deserted = entry.reason == _OTHERS and entry.publication.silence() >= _PATIENCE_FOR_RANKS
+    return entry.refused or is_deserted
 
 
 class Saver:
@@ -81,11 +63,13 @@ class Saver:
         self._spool = spool_of(run, spool_dir)
         self._exit_timeout, self._pid = exit_timeout, os.getpid()
         self._changed = threading.Condition()
-        self._entries: list[_Entry] = []
+        self._entries: list[Entry] = []
         self._retention, self._must_send_retention = Retention(), False
-        # By attempt and step: the saves that were submitted, and the scores of one that was not.
-        self._submitted: dict[tuple[str, int | None], SaveInfo] = {}
-        self._early_scores: dict[tuple[str, int | None], dict[str, float]] = {}
+        # By attempt and step: the saves that were submitted, and the scores of those to come.
+        self._submitted: dict[tuple[str, int], SaveInfo] = {}
+        self._early_scores: dict[tuple[str, int], dict[str, float]] = {}
+        self._overtaken: SaveInfo | None = None  # The last save that was dropped for that reason.
+        self._settled_folders: set[Path | None] = set()  # The disk may refuse to remove them.
         self._rounds, self._hurry, self._closed = 0, False, False
         self._writer: threading.Thread | None = None
         self._patience = _PATIENCE_FOR_DIGESTS
@@ -105,9 +89,15 @@ class Saver:
 
     def submit(self, info: SaveInfo, files: Mapping[str, Payload]) -> None:
         """The payloads must not change afterwards."""
+        assert info.step is not None
         key = info.attempt, info.step
         entry = self._entry(Save(info, files))
         entry.save.add_scores(self._early_scores.pop(key, {}))
+        self._early_scores = {
+            (attempt, step): scores
+            for (attempt, step), scores in self._early_scores.items()
+            if step > info.step
+        }
         self._submitted[key] = dataclasses.replace(info, slices=None, statistics=[], paths=[])
         self._start_spooling(entry)
 
@@ -127,7 +117,7 @@ class Saver:
         step is never saved, they go nowhere."""
         key, finite = (attempt, step), finite_scores(f"step {step} of {self._run}", scores)
         if key not in self._submitted:
-            self._early_scores = {key: self._early_scores.get(key, {}) | finite}
+            self._early_scores.setdefault(key, {}).update(finite)
         elif finite:
             self.wait_for_room()
             if not self._score_pending(key, finite):
@@ -146,7 +136,7 @@ class Saver:
                     return True
         return False
 
-    def _start_spooling(self, entry: _Entry) -> None:
+    def _start_spooling(self, entry: Entry) -> None:
         entry.reason, entry.ready = "writing to local disk", False
         self.wait_for_room()
         self._add([entry])
@@ -155,16 +145,50 @@ class Saver:
 
     def adopt_leftovers(self, rank: int | None) -> int:
         """Takes on the saves that ended processes left, and returns their number."""
-        entries = [self._entry(save) for save in Save.leftovers(self._spool, rank)]
+        entries = [self._entry(save) for save in Save.leftovers(self._spool, rank, self._folders())]
         for entry in entries:
             entry.adopted = True
         self._add(entries)
         return len(entries)
 
-    def finish_leftovers(self, rank: int | None) -> None:
-        """A save that some rank has lost can never commit, so this waits for uploads only."""
-        self.adopt_leftovers(rank)
-        self.wait_for_uploads(_PATIENCE_FOR_LEFTOVERS)
+    def _folders(self) -> set[Path | None]:
+        return {save.folder for save in self.pending()} | self._settled_folders
+
+    def held_by_others(self) -> list[tuple[PendingSave, bool]]:
+        """The spool's other saves, each with whether it is stuck."""
+        own = self._folders()
+        return [
+            (PendingSave(info.step, status.reason, folder), status.stuck)
+            for folder, info, status in saves_in(self._spool)
+            if folder not in own
+        ]
+
+    def finish_leftovers(self) -> None:
+        """Also waits for those that another process has taken on, or has yet to let go of. A save
+        that some rank has lost can never commit, so this waits for uploads only."""
+        deadline = time.monotonic() + _PATIENCE_FOR_LEFTOVERS
+        while (left := deadline - time.monotonic()) > 0:
+            self.adopt_leftovers(None)
+            self.wait_for_uploads(left)
+            if all(stuck or save.reason == _OTHERS for save, stuck in self.held_by_others()):
+                return
+            time.sleep(_SHORTEST_PAUSE)
+
+    def wait_for_spool(self, timeout: float | None) -> None:
+        """As `wait`, but also for the saves of other processes."""
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        while True:
+            self.adopt_leftovers(None)
+            self.wait(None if timeout is None else deadline - time.monotonic())
+            if not (others := self.held_by_others()):
+                return
+            if all(stuck for _, stuck in others) or time.monotonic() >= deadline:
+                raise self._not_committed(f"{one.folder}: {one.reason}" for one, _ in others)
+            time.sleep(_SHORTEST_PAUSE)
+
+    def _not_committed(self, reasons: Iterable[str]) -> SaveError:
+        listed = "; ".join(reasons)
+        return SaveError(f"saves of {self._run} wait in {self._spool}, not committed: {listed}")
 
     def wait_for_round(self) -> None:
         """Returns once each pending save has been tried again."""
@@ -193,12 +217,18 @@ class Saver:
             fresh = self._rounds + 2
             self._nudge()
             while not self._settled(fresh) and (left := deadline - time.monotonic()) > 0:
-                if timeout is None and self._rounds >= fresh and self._is_deserted():
+                if timeout is None and self._rounds >= fresh and all(map(_is_stuck, self._entries)):
                     break
                 self._changed.wait(min(left, _LONGEST_PAUSE))
-            steps = "; ".join(f"{e.save.info.label}: {e.reason}" for e in self._entries)
-        if steps:
-            raise SaveError(f"saves of {self._run} wait in {self._spool}, not committed: {steps}")
+            if self._entries:
+                raise self._not_committed(f"{e.save.info.label}: {e.reason}" for e in self._entries)
+            dropped, self._overtaken = self._overtaken, None
+        if dropped and dropped.saved_at == clock.newest(self._run):
+            raise SaveError(
+                f"{dropped.label}, the last save of this job, was dropped because {self._run} got "
+                "a newer commit first; give each job a run of its own, and call wait() before you "
+                "push to it"
+            )
 
     def wait_for_uploads(self, timeout: float) -> None:
         """Returns once this rank has done its part in every save, or cannot."""
@@ -229,21 +259,16 @@ class Saver:
                 self.wait_for_uploads(self._exit_timeout)
                 self.close(min(self._exit_timeout, _PATIENCE_AT_EXIT))
         except SaveError as error:
-            log.error("%s. The next launch, or `ckptctl flush %s`, sends them", error, self._run)
+            advice = f". The next launch, or `ckptctl flush {self._run}`, sends them"
+            log.error("%s%s", error, advice if self._entries else "")
 
-    def _entry(self, save: Save) -> _Entry:
-        return _Entry(save, Publication(self._client, self._run, save))
+    def _entry(self, save: Save) -> Entry:
+        return Entry(save, Publication(self._client, self._run, save))
 
     def _lose_patience(self, timeout: float | None) -> None:
         """Leaves half of the time for sending everything."""
         self._patience = min(_PATIENCE_IN_A_HURRY, math.inf if timeout is None else timeout / 2)
         self._nudge()
-
-    def _is_deserted(self) -> bool:
-        return all(
-            e.refused or (e.reason == _OTHERS and e.publication.silence() >= _PATIENCE_FOR_RANKS)
-            for e in self._entries
-        )
 
     def _settled(self, fresh_round: int) -> bool:
         """A refusal counts once it was tried again since the wait began."""
@@ -256,13 +281,13 @@ class Saver:
         self._hurry = True
         self._changed.notify_all()
 
-    def _add(self, entries: list[_Entry]) -> None:
+    def _add(self, entries: list[Entry]) -> None:
         with self._changed:
             self._entries += entries
             self._entries.sort(key=lambda entry: entry.save.info.saved_at)
             self._nudge()
 
-    def _spool_entry(self, entry: _Entry) -> None:
+    def _spool_entry(self, entry: Entry) -> None:
         try:
             entry.save.move_to_disk(self._spool)
         except (OSError, Error) as error:
@@ -284,32 +309,18 @@ class Saver:
                     for entry in entries:
                         entry.save.release()
                     return
-            self._advance_all(self._without_excess(entries))
+            for entry in excess(entries, self._max_pending, self._retention):
+                log.error("gave up %s for newer saves: %s", entry.save.info.label, entry.reason)
+                self._remove(entry)
+                entries.remove(entry)
+            self._advance_all(entries)
+            for entry in entries:
+                entry.save.set_status(Status(entry.reason, _is_stuck(entry)))
             with self._changed:
                 self._rounds += 1
                 self._changed.notify_all()
 
-    def _without_excess(self, entries: list[_Entry]) -> list[_Entry]:
-        kept = []
-        for at, entry in enumerate(entries):
-            # Leftovers push out no others: the process that saved them may have had another limit.
-            later = (other for other in entries[at + 1 :] if not other.adopted)
-            newer = [other for other in later if _are_alike(other.save, entry.save)]
-            # A save that the disk would not take costs memory, so only the newest is kept.
-            is_recent = len(newer) < (self._max_pending if entry.save.folder else 1)
-            if is_recent or (entry.save.folder and self._is_among_best(entry, entries)):
-                kept.append(entry)
-            else:
-                log.error("gave up %s for newer saves: %s", entry.save.info.label, entry.reason)
-                self._remove(entry)
-        return kept
-
-    def _is_among_best(self, entry: _Entry, entries: list[_Entry]) -> bool:
-        rivals = [other for other in entries if _are_alike(other.save, entry.save)]
-        best = self._retention.best_of([other.save.scores for other in rivals])
-        return any(rivals[at] is entry for at in best)
-
-    def _advance_all(self, entries: list[_Entry]) -> None:
+    def _advance_all(self, entries: list[Entry]) -> None:
         for at, entry in enumerate(entries):
             try:
                 self._advance(entry, entries[:at])
@@ -320,7 +331,7 @@ class Saver:
                 if not refused:
                     return  # A later step must not pass this one.
 
-    def _advance(self, entry: _Entry, older: list[_Entry], urgent: bool = False) -> None:
+    def _advance(self, entry: Entry, older: list[Entry], urgent: bool = False) -> None:
         if self._must_send_retention:
             self._retention.apply(self._client, self._run)
             self._must_send_retention = False
@@ -343,11 +354,12 @@ class Saver:
             self._send_scores(entry)
         elif outcome is Outcome.OVERTAKEN and entry.save.files:
             log.warning("dropped %s of %s: a newer save is committed", info.label, self._run)
+            self._overtaken = info
         elif outcome is Outcome.OVERTAKEN:
             log.warning("dropped the scores of %s of %s, which is gone", info.label, self._run)
         self._remove(entry)
 
-    def _send_scores(self, entry: _Entry) -> None:
+    def _send_scores(self, entry: Entry) -> None:
         """Training may add scores meanwhile."""
         sent: dict[str, float] = {}
         while True:
@@ -358,15 +370,16 @@ class Saver:
                 sent = entry.save.scores
             send_scores(self._client, entry.publication.pinned(), sent)
 
-    def _note(self, entry: _Entry, reason: str, refused: bool) -> None:
+    def _note(self, entry: Entry, reason: str, refused: bool) -> None:
         if reason != entry.reason:
             level = logging.ERROR if refused else logging.WARNING
             log.log(level, "%s of %s waits: %s", entry.save.info.label, self._run, reason)
         entry.reason, entry.refused = reason, refused
 
-    def _remove(self, entry: _Entry) -> None:
+    def _remove(self, entry: Entry) -> None:
         with self._changed:
             entry.takes_scores = False
+            self._settled_folders.add(entry.save.folder)
         entry.save.discard()
         with self._changed:
             self._entries.remove(entry)

@@ -19,6 +19,7 @@ import numpy
 
 from ckptd import arrays
 from ckptd.arrays import RawTensor
+from ckptd.errors import SaveError
 
 _ALIGNMENT = 64
 # A thread copies a piece at a time. Tensors that must first be brought into row order, or off a
@@ -85,7 +86,14 @@ class _Memory:
             self._pages.madvise(mmap.MADV_DONTFORK)
             with cuda.device(device):
                 status = cuda.cudart().cudaHostRegister(address, self.size, _PINNED_FOR_ALL_DEVICES)
-            cuda.check_error(status)
+            try:
+                cuda.check_error(status)
+            except RuntimeError as cause:
+                # CUDA reports the failure again at the next kernel, so training cannot go on.
+                raise SaveError(
+                    f"CUDA cannot pin {self.size} bytes of this machine's memory for a copy of the "
+                    f"state: {cause}; free some memory, or move the state to the CPU before saving"
+                ) from cause
             weakref.finalize(self, _unpin, self._pages, device, self._pid).atexit = False
             self._pinned = True
 

@@ -12,7 +12,7 @@ import os
 import shutil
 import stat
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from ckptd.payload import FilePayload, Payload
 _DESCRIPTION = "save.json"
 _SENDS_ALL = "sends-all"
 _SCORES = "scores.json"
+_STATUS = "status.json"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,14 @@ class SaveInfo:
     @property
     def label(self) -> str:
         return self.name or f"step {self.step}"
+
+
+@dataclass(frozen=True)
+class Status:
+    """What the process that holds a save tells other processes about it."""
+
+    reason: str = "uploading"  # Why it is not committed yet.
+    stuck: bool = False  # Whether waiting for it is of no use.
 
 
 def spool_of(run: str, spool_dir: str | os.PathLike[str] | None) -> Path:
@@ -92,8 +101,8 @@ def _write(path: Path, blocks: Iterable[bytes | memoryview]) -> None:
 
 def _write_json(path: Path, value: object) -> None:
     """The file appears whole or not at all."""
-    _write(path.with_name("unfinished"), [json.dumps(value).encode()])
-    path.with_name("unfinished").rename(path)
+    _write(path.with_suffix(".unfinished"), [json.dumps(value).encode()])
+    path.with_suffix(".unfinished").rename(path)
 
 
 def _lock(folder: Path) -> int:
@@ -108,6 +117,16 @@ def _lock(folder: Path) -> int:
     return descriptor
 
 
+def saves_in(spool: Path) -> Iterator[tuple[Path, SaveInfo, Status]]:
+    """Every whole save, whichever process holds it."""
+    for path in spool.glob(f"rank-*/step-*/{_DESCRIPTION}"):
+        status = Status()
+        with contextlib.suppress(FileNotFoundError):
+            status = Status(**json.loads(path.with_name(_STATUS).read_text()))
+        with contextlib.suppress(FileNotFoundError):
+            yield path.parent, SaveInfo(**json.loads(path.read_text())["info"]), status
+
+
 class Save:
     """One with no files only brings scores to a version that is already committed."""
 
@@ -117,6 +136,17 @@ class Save:
         self.sends_all = False  # Whether it has stopped waiting for the other ranks' digests.
         self.scores: dict[str, float] = {}
         self._descriptor: int | None = None
+        self._status = Status()
+
+    def set_status(self, status: Status) -> None:
+        if self.folder and status != self._status and not self.is_gone():
+            with contextlib.suppress(OSError):
+                _write_json(self.folder / _STATUS, asdict(status))
+                self._status = status
+
+    def is_gone(self) -> bool:
+        """Where locks do not reach other machines, a process there may have settled the save."""
+        return self.folder is not None and not os.path.exists(self.folder / _DESCRIPTION)
 
     def add_scores(self, scores: Mapping[str, float]) -> None:
         """On OSError they are only in memory."""
@@ -155,13 +185,17 @@ class Save:
 
     def discard(self) -> None:
         if self.folder:
-            (self.folder / _DESCRIPTION).unlink(missing_ok=True)
+            # On a disk that has turned read-only it stays, and a later process finds it settled.
+            with contextlib.suppress(OSError):
+                (self.folder / _DESCRIPTION).unlink()
             shutil.rmtree(self.folder, ignore_errors=True)
         self.folder = None
         self.release()
 
     @classmethod
     def _adopt(cls, folder: Path) -> "Save | None":
+        if not any(folder.iterdir()):
+            return None  # Its maker may be about to lock it.
         descriptor = _lock(folder)
         try:
             for path in folder.rglob("*"):
@@ -175,15 +209,17 @@ class Save:
             return None
         save = cls(SaveInfo(**described["info"]), files)
         save.folder, save._descriptor = folder, descriptor
+        with contextlib.suppress(OSError):
+            (folder / _STATUS).unlink()
         save.sends_all = (folder / _SENDS_ALL).exists()
         if (folder / _SCORES).exists():
             save.scores = json.loads((folder / _SCORES).read_text())
         return save
 
     @classmethod
-    def leftovers(cls, spool: Path, rank: int | None) -> Iterator["Save"]:
-        """What ended processes left for that rank, or with None for any."""
-        for folder in spool.glob(f"rank-{'*' if rank is None else rank}/step-*"):
+    def leftovers(cls, spool: Path, rank: int | None, known: Set[Path | None]) -> Iterator["Save"]:
+        """What ended processes left for that rank, or with None for any, apart from `known`."""
+        for folder in set(spool.glob(f"rank-{'*' if rank is None else rank}/step-*")) - known:
             try:
                 save = cls._adopt(folder)
             except (BlockingIOError, FileNotFoundError):

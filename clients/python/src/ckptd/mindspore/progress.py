@@ -42,7 +42,10 @@ def progress_of(
         if common.get("consumed_samples") is not None or "step_num" not in counters:
             counters["step_num"] = counters.get("global_step", 0)
     step = int(metadata.get("step", counters.get("step_num", 0)))
-    epoch, in_epoch = metadata.get("position") or (
-        divmod(step, steps_per_epoch) if steps_per_epoch else (counters.get("epoch_num", 0), 0)
-    )
+    epoch, in_epoch = metadata.get("position") or (0, 0)
+    # Outside Model.train, the callback knows of no epochs.
+    if not epoch and not in_epoch:
+        epoch = counters.get("epoch_num", 0)
+        if steps_per_epoch:
+            epoch, in_epoch = divmod(step, steps_per_epoch)
     return Resumed(manifest["version"], step, int(epoch), in_epoch, info)

@@ -30,6 +30,11 @@ def _wrapper_around(parameters: Mapping[str, Any]) -> Any:
     return None
 
 
+def slices_of(strategy: Strategy, rank: int, parameters: Mapping[str, Any]) -> dict[str, str]:
+    shapes = {name: parameter.shape for name, parameter in parameters.items()}
+    return {name: strategy.slice_of(rank, name, shapes) for name in parameters}
+
+
 class StrategyFinder:
     """It reads the strategy files, and looks for the AutoParallel, only once."""
 

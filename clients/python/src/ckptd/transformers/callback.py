@@ -4,16 +4,18 @@ import json
 import os
 import re
 import socket
+import uuid
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from transformers import TrainerCallback
 
-from ckptd import folders, group
+from ckptd import folders, group, launch
 from ckptd.client import Json, PathLike
-from ckptd.errors import Error, SaveError
-from ckptd.hook import FileHook, HeldFile, new_attempt
+from ckptd.errors import Error, FileInTheWay, SaveError
+from ckptd.file_hook import WEIGHTS_ONLY, FileHook
+from ckptd.payload import HeldFile
 from ckptd.publish import reference_for
 from ckptd.saver import log
 
@@ -26,7 +28,7 @@ _NOT_A_SCORE = re.compile(
 
 def _times(folder: Path) -> dict[str, int]:
     """When each file of a folder was written. A process may have saved nothing."""
-    if not folder.is_dir() or not any(folder.iterdir()):
+    if not any(path.is_file() and not folders.is_own(path.name) for path in folder.rglob("*")):
         return {}
     return {path: file.stamp[1] for path, file in folders.scan(folder).items()}
 
@@ -34,17 +36,28 @@ def _times(folder: Path) -> dict[str, int]:
 def _states(output_dir: str) -> dict[int, int]:
     """When each whole checkpoint in Trainer's folder was written, by step."""
     return {
-        int(step): path.stat().st_mtime_ns
+        step: path.stat().st_mtime_ns
         for path in Path(output_dir).glob(f"checkpoint-*/{_STATE}")
-        if (step := path.parent.name.removeprefix("checkpoint-")).isdigit()
+        if (step := _step_of(path.parent.name)) is not None
     }
+
+
+def _step_of(folder: str | None) -> int | None:
+    step = Path(folder or "").name.removeprefix("checkpoint-")
+    return int(step) if step.isdigit() else None
+
+
+class _Fetched(NamedTuple):
+    attempt: str
+    folder: Path
 
 
 class Checkpoint(FileHook, TrainerCallback):  # type: ignore[misc]
     """Uploads Trainer's checkpoints to `run` in the background, with its evaluations as scores.
     Every process makes one."""
 
-    _resumed: tuple[tuple[int, str], ...] = ()  # Step and attempt of what `resume` fetched.
+    _fetched: Mapping[int, _Fetched] = {}  # What `resume` brought, by step.
+    _best_step = 0  # Of Trainer's best checkpoint when that version was saved, if it had one.
     _weights_step: int | None = None  # After training, whose weights the model holds.
     _is_training = False
 
@@ -53,15 +66,17 @@ class Checkpoint(FileHook, TrainerCallback):  # type: ignore[misc]
         value for `resume_from_checkpoint`. That is None if the run has no commit yet."""
         if int(os.environ.get("WORLD_SIZE", "1")) > group.size():
             raise ValueError("the processes resume together, so make the TrainingArguments first")
-        manifest = group.find_start(self._client, self._saver, self._run, version)
+        manifest = self._find_start(version)
         if not manifest:
             return None
         step, best = group.from_first(lambda: self._read_steps(manifest))
+        self._best_step = (manifest["metadata"].get("best_checkpoint") or [0])[0]
         # Trainer deletes the oldest folders first, so the best is fetched before the newest.
-        fetched = [*best, (step, manifest)]
-        paths = [self._fetch(one, Path(folder) / f"checkpoint-{at}") for at, one in fetched]
-        self._resumed = tuple((at, one["attempt"]) for at, one in fetched)
-        return str(paths[-1])
+        self._fetched = {
+            at: self._fetch(one, Path(folder) / f"checkpoint-{at}")
+            for at, one in [*best, (step, manifest)]
+        }
+        return str(self._fetched[step].folder)
 
     def _read_steps(self, manifest: Json) -> tuple[int, list[tuple[int, Json]]]:
         """The version's step, and the earlier one that `load_best_model_at_end` would need."""
@@ -82,22 +97,41 @@ class Checkpoint(FileHook, TrainerCallback):  # type: ignore[misc]
         log.warning("%s is gone, so Trainer cannot load it as the best; set keep_best=", reference)
         return step, []
 
-    def _fetch(self, manifest: Json, folder: Path) -> Path:
+    def _fetch(self, manifest: Json, folder: Path) -> _Fetched:
         """The first process pulls. Then one for each other folder does, if it lacks the files."""
         group.from_first(lambda: self._pull(manifest, folder))
         place = socket.gethostname(), folder.resolve()
         puller = group.gather(lambda: place).index(place)
-        pulled = group.gather(lambda: group.rank() == puller and self._pull(manifest, folder).name)
-        return folder.with_name(str(pulled[puller]))
+        group.gather(lambda: self._pull(manifest, folder) if group.rank() == puller else None)
+        return _Fetched(manifest["attempt"], folder)
+
+    def _pull(self, manifest: Json, folder: Path) -> None:
+        """Trainer finds its best checkpoint by the folder's name, so another save must make way."""
+        try:
+            super()._pull(manifest, folder)
+        except FileInTheWay:
+            aside = folder.rename(f"{folder}-{uuid.uuid4().hex[:8]}")
+            log.warning("%s held another launch's save, which is now %s", folder, aside)
+            super()._pull(manifest, folder)
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if state.is_hyper_param_search:
             raise ValueError("the trials of a search cannot share one run; remove this callback")
         if args.world_size != group.size():
             raise ValueError("with several processes, this callback needs torch.distributed")
-        self._start(group.from_first(new_attempt))
-        self._earlier = dict(self._resumed) if state.global_step else {}
+        self._start(group.from_first(launch.new_attempt))
+        if state.global_step != max(self._fetched, default=None):
+            self._fetched = {}
+        if args.load_best_model_at_end and (best := self._fetched.get(self._best_step)):
+            # The state has the path of the launch that saved it.
+            state.best_model_checkpoint = str(best.folder)
         self._known = _states(args.output_dir)
+        # Trainer saves into a folder that an earlier launch has left, without emptying it.
+        self._stale = {
+            step: _times(folder)
+            for folder in Path(args.output_dir).glob("checkpoint-*")
+            if (step := _step_of(folder.name) or 0) > state.global_step
+        }
         self._is_training, self._scored = True, set[tuple[int, str]]()
         self._saver.adopt_leftovers(None)
 
@@ -107,7 +141,9 @@ class Checkpoint(FileHook, TrainerCallback):  # type: ignore[misc]
     def _send(self, args: Any, state: Any, step: int) -> None:
         folder = Path(args.output_dir) / f"checkpoint-{step}"
         group.gather(lambda: None)  # Each process writes files of its own.
-        seen = group.gather(lambda: _times(folder))
+        seen = group.gather(
+            lambda: dict(_times(folder).items() - self._stale.get(step, {}).items())
+        )
         # A file that several processes see is sent by the lowest of those with the newest copy.
         senders: dict[str, int] = {}
         for rank, times in enumerate(seen):
@@ -119,13 +155,20 @@ class Checkpoint(FileHook, TrainerCallback):  # type: ignore[misc]
         own = [path for path, rank in senders.items() if rank == group.rank()]
         files: dict[str, HeldFile] = {}
         group.gather(lambda: files.update((path, HeldFile(folder / path)) for path in own))
-        self._attempt_for(step)
+        self._begin_save(step)
         self._known = _states(args.output_dir)
-        metadata, best = {}, state.best_global_step
-        if args.load_best_model_at_end and (attempt := (self._earlier | self._attempts).get(best)):
-            metadata["best_checkpoint"] = [best, attempt]
+        metadata = group.from_first(lambda: self._metadata(args, state))
         if files:
-            self._submit(step, group.rank(), files, sorted(senders), metadata)
+            self._submit(files, step, group.rank(), None, metadata=metadata, paths=sorted(senders))
+
+    def _metadata(self, args: Any, state: Any) -> Json:
+        metadata: Json = {WEIGHTS_ONLY: True} if args.save_only_model else {}
+        attempts = {step: one.attempt for step, one in self._fetched.items()} | self._attempts
+        # `best_global_step` may be one that was evaluated, but not saved.
+        best = _step_of(state.best_model_checkpoint)
+        if args.load_best_model_at_end and best in attempts:
+            metadata["best_checkpoint"] = [best, attempts[best]]
+        return metadata
 
     def on_evaluate(
         self, args: Any, state: Any, control: Any, metrics: Mapping[str, Any], **_: Any
@@ -149,7 +192,5 @@ class Checkpoint(FileHook, TrainerCallback):  # type: ignore[misc]
         for step, _time in sorted(states):
             self._send(args, state, step)
         loaded_best = args.load_best_model_at_end and state.best_model_checkpoint
-        self._weights_step = state.global_step
-        if loaded_best:
-            self._weights_step = int(loaded_best.rpartition("-")[2])
+        self._weights_step = _step_of(loaded_best) if loaded_best else state.global_step
         self._is_training = False
