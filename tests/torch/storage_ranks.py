@@ -120,10 +120,23 @@ def cut_off():
         dist, init_process_group=mock.DEFAULT, destroy_process_group=mock.DEFAULT
     ):
         train("unbroken")
-        with mock.patch("ckptd.torch.Client", CutOff if dist.get_rank() else ckptd.Client):
+        with mock.patch("ckptd.torch.storage.Client", CutOff if dist.get_rank() else ckptd.Client):
             train("r", "15")
     dist.barrier()
     os.kill(os.getpid(), signal.SIGKILL)
+
+
+def save_in_a_helper_process():
+    """The test starts the server again when it sees the file."""
+    writer = StorageWriter("r", step=1, client=ckptd.Client(retries=0))
+    state, kind = {"w": torch.tensor(patterned("w", (3,)))}, AsyncCheckpointerType.PROCESS
+    dcp.async_save(state, storage_writer=writer, async_checkpointer_type=kind).result()
+    assert {one.step for one in writer.pending()} == {1}
+    with pytest.raises(ckptd.SaveError, match="not committed"):
+        writer.wait(0)
+    open("spooled", "w").close()
+    writer.wait()
+    assert ckptd.Client().manifest("r/latest")["version"] == "step-1"
 
 
 def load():

@@ -1,5 +1,7 @@
 import contextlib
 import signal
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -14,7 +16,7 @@ from ckptd.arrays import RawTensor
 from ckptd.torch import StorageReader, StorageWriter, resume
 from support import ckpt, programs, st
 from support.relay import Relay
-from support.server import ROOT
+from support.server import ROOT, wait_until
 from support.tensors import NUMPY_TYPES, assert_identical, patterned, patterned_model
 
 RANKS = Path(__file__).with_name("storage_ranks.py")
@@ -27,7 +29,7 @@ def test_saved_on_four_ranks_and_loaded_on_two_and_three(server, tmp_path):
     assert any("exp_avg_sq" in name for name in expected)
     for version in ("sync", "async"):
         assert_identical(server.weights(f"r/{version}"), expected)
-    assert server.get("r/sync").json()["metadata"] == {"step": 3}
+    assert server.get("r/sync").json()["metadata"]["step"] == 3
     for count in (2, 3):
         programs.run_gloo_ranks(server, tmp_path, count, RANKS, "load")
 
@@ -105,6 +107,34 @@ def test_saves_wait_in_the_spool_with_their_scores_and_commit_in_order(server, e
     # Now that it has caught up, a save is committed when it returns.
     dcp.save(state, storage_writer=StorageWriter("r/at-3", scores={"loss": 0}, **options))
     assert server.get("r/latest").json()["scores"] == {"loss": 0}
+
+
+def test_wait_sees_the_saves_of_pytorchs_helper_process(server, tmp_path):
+    server.stop()
+    with ThreadPoolExecutor() as threads:
+        job = RANKS, "save_in_a_helper_process"
+        ended = threads.submit(programs.run_gloo_ranks, server, tmp_path, 1, *job)
+        wait_until(lambda: (tmp_path / "spooled").exists() or ended.done(), 600)
+        server.start(server.port)
+        ended.result()
+    assert_identical(server.weights("r/step-1"), {"w": patterned("w", (3,))})
+
+
+def test_a_spooled_save_is_kept_although_this_machines_clock_is_behind(server, enter, monkeypatch):
+    enter("job")
+    client = ckptd.Client(server.url, retries=0)
+    client.push({"w": torch.zeros(2)}, "late/imported")
+    monkeypatch.setattr("ckptd.clock.time", SimpleNamespace(time=lambda: time.time() - 3600))
+    resume("late")
+    for step, is_away in enumerate([True, False, True], 1):
+        writer = StorageWriter("late", step=step, client=client)
+        if is_away:
+            server.stop()
+        dcp.save({"w": torch.ones(2)}, storage_writer=writer)
+        if is_away:
+            server.start(server.port)
+        writer.wait(60)
+    assert server.committed("late") == ["step-3", "step-2", "step-1", "imported"]
 
 
 def test_a_save_that_has_nowhere_to_go_raises(server, tmp_path):
