@@ -1,5 +1,6 @@
 #include "storage/index/commits.h"
 
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -261,6 +262,42 @@ static int judge_joining(struct db *db, const struct version_row *staged, int64_
     return 0;
 }
 
+/* A file of version $1 whose path is a folder in version $2. The byte after '/' is '0'. */
+#define SQL_FILE_THAT_IS_A_FOLDER                                                                  \
+    "SELECT f.path FROM files f WHERE f.version = $1 AND f.state <> " SQL_DROPPED                  \
+    " AND EXISTS (SELECT 1 FROM files g WHERE g.version = $2 AND g.state <> " SQL_DROPPED          \
+    " AND g.path > f.path || '/' AND g.path < f.path || '0') LIMIT 1"
+
+/* Sets `refusal` if the files of both, taken together, break a rule that each upload keeps. */
+static int check_union(struct db *db, int64_t staged, int64_t open, struct error *refusal,
+                       struct error *err)
+{
+    const struct db_value *staged_first = DB_ARGS(DB_INT(staged), DB_INT(open));
+    const struct db_value *open_first = DB_ARGS(DB_INT(open), DB_INT(staged));
+    char path[LIMIT_PATH + 1];
+    struct text_room room = {path, sizeof path};
+    int64_t count;
+
+    if (query_text(db, SQL_FILE_THAT_IS_A_FOLDER, staged_first, room, err) < 0 ||
+        (!path[0] && query_text(db, SQL_FILE_THAT_IS_A_FOLDER, open_first, room, err) < 0) ||
+        db_query_int(db,
+                     "SELECT COUNT(DISTINCT path) FROM files WHERE version IN ($1, $2)"
+                     " AND state = " SQL_WHOLE,
+                     staged_first, 0, &count, err) < 0)
+        return -1;
+    if (path[0])
+        error_record(refusal, CODE_PATH_CLASH,
+                     "these files were not kept, as '%.300s' would be both a file and a folder in "
+                     "the open version; rename one of the two, or delete the one that is stored",
+                     path);
+    else if (count > LIMIT_FILES)
+        error_record(refusal, CODE_TOO_LARGE,
+                     "these files were not kept, as the open version would then have %" PRId64
+                     " files, and a version holds at most %d",
+                     count, LIMIT_FILES);
+    return 0;
+}
+
 static int join_files(struct db *db, int64_t staged, int64_t open, struct error *err)
 {
     struct db_value now = DB_INT(clock_now_ms());
@@ -294,6 +331,7 @@ static int reopen(struct db *db, void *context, struct error *err)
     const struct version_row *staged = call->staged;
     struct name_query name = {.run = staged->run, .name = staged->name, .attempt = staged->attempt};
     struct reopen_result *result = &call->result;
+    struct error refusal = {0};
     struct version_row now;
     int64_t open;
 
@@ -305,15 +343,21 @@ static int reopen(struct db *db, void *context, struct error *err)
     open = name.found.open.seq;
     if (!open)
         return set_state(db, staged->seq, VERSION_OPEN, err);
-    if (judge_joining(db, staged, open, result, err) < 0)
+    if (judge_joining(db, staged, open, result, err) < 0 ||
+        (result->outcome == REOPENED_JOINED &&
+         check_union(db, staged->seq, open, &refusal, err) < 0))
         return -1;
-    if (result->outcome == REOPENED_JOINED)
+    if (result->outcome == REOPENED_JOINED && refusal.kind == ERROR_NONE)
         return join_files(db, staged->seq, open, err);
     if (call->supersede) {
         result->outcome = REOPENED_ALONE;
         if (set_state(db, open, VERSION_DELETED, err) < 0)
             return -1;
         return set_state(db, staged->seq, VERSION_OPEN, err);
+    }
+    if (refusal.kind != ERROR_NONE) {
+        *err = refusal;
+        return -1;
     }
     if (result->outcome == REFUSED_APART)
         return 0;

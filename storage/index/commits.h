@@ -54,7 +54,8 @@ struct reopen_result {
 };
 
 /* Keeps the files of a staged row whose commit failed. With `supersede`, an open attempt that they
- * cannot join is deleted for them. */
+ * cannot join is deleted for them. Without it, the call fails if joining would make a path both a
+ * file and a folder, or pass LIMIT_FILES. */
 int index_commit_reopen(struct index *index, const struct version_row *staged, bool supersede,
                         struct reopen_result *out, struct error *err);
 
