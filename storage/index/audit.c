@@ -7,7 +7,7 @@
 #include "storage/index/driver.h"
 #include "storage/index/rows.h"
 
-#define LIVE "v.state IN (" SQL_OPEN ", " SQL_COMMITTED ")"
+#define LIVE "v.state IN " SQL_OPEN_OR_COMMITTED
 
 static int add_blob(const struct db_row *row, void *list, struct error *err)
 {
@@ -105,10 +105,9 @@ int index_blob_users(struct index *index, int64_t blob, struct arena *arena,
 int index_versions_page(struct index *index, int64_t after, size_t limit, struct arena *arena,
                         struct version_row **rows, size_t *count, struct error *err)
 {
-    return rows_load_versions(index,
-                              "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.seq > $1 "
-                              "AND " LIVE " ORDER BY v.seq LIMIT $2",
-                              DB_ARGS(DB_INT(after), DB_INT(limit)), arena, rows, count, err);
+    return rows_load_versions(
+        index, SELECT_VERSIONS " WHERE v.seq > $1 AND " LIVE " ORDER BY v.seq LIMIT $2",
+        DB_ARGS(DB_INT(after), DB_INT(limit)), arena, rows, count, err);
 }
 
 static int keep_census(const struct db_row *row, void *context, struct error *err)

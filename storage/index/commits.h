@@ -26,7 +26,7 @@ int index_commit_status(struct index *index, const char *run, const char *name, 
 struct publication {
     const struct version_row *row; /* Open or staged, as it was when its files were proven. */
     int64_t replaces;              /* The committed version of that name, or 0. */
-    const char *latest_id;         /* What the survey's must still be; NULL for anything. */
+    const char *latest_id;         /* What `latest` must still be; NULL for anything. */
     const char *id;
     struct bytes record;
     uint64_t tensor_count;
@@ -36,7 +36,7 @@ struct publication {
 
 /* Makes the row the committed version of its name, durably, and drops the version that it replaces,
  * the other open attempts and its own interrupted uploads. If the row or the name has changed since
- * the survey, or a file has begun to arrive, nothing changes and out->seq is 0. */
+ * index_commit_status, or a file has begun to arrive, nothing changes and out->seq is 0. */
 int index_commit_publish(struct index *index, const struct publication *publication,
                          struct version_row *out, struct error *err);
 

@@ -94,7 +94,7 @@ int index_compression_begin(struct index *index, int64_t version, const char *ow
 int index_compression_end(struct index *index, struct due_version version, bool finished,
                           struct error *err)
 {
-    int state = version.stays_raw ? STORED_COMPRESSION_RAW : STORED_COMPRESSION_DONE;
+    int state = version.stays_raw ? STORED_COMPRESSION_RAW : STORED_COMPRESSION_COMPRESSED;
 
     return rows_change(
         index, DB_WRITE_LAZY,
@@ -141,7 +141,8 @@ int index_versions_before(struct index *index, const struct version_row *version
 {
     return rows_load_versions(
         index,
-        "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.run = $1 AND v.state = " SQL_COMMITTED
+        SELECT_VERSIONS
+        " WHERE v.run = $1 AND v.state = " SQL_COMMITTED
         " AND v.commit_order < $2 AND v.weightless <> 1 ORDER BY v.commit_order DESC LIMIT $3",
         DB_ARGS(DB_TEXT(version->run), DB_INT(version->commit_order), DB_INT(limit)), arena, rows,
         count, err);

@@ -11,8 +11,8 @@ int index_files_list(struct index *index, int64_t version, struct arena *arena,
                      struct file_row **rows, size_t *count, struct error *err)
 {
     return rows_load_files(index,
-                           "SELECT " FILE_COLUMNS " FROM files f WHERE f.version = $1"
-                           " AND f.state <> " SQL_DROPPED " ORDER BY f.path, f.seq",
+                           SELECT_FILES " WHERE f.version = $1 AND f.state <> " SQL_DROPPED
+                                        " ORDER BY f.path, f.seq",
                            DB_ARGS(DB_INT(version)), arena, rows, count, err);
 }
 
@@ -22,10 +22,9 @@ int index_file_find(struct index *index, int64_t version, const char *path, stru
     struct file_row *rows;
     size_t count;
 
-    if (rows_load_files(index,
-                        "SELECT " FILE_COLUMNS " FROM files f"
-                        " WHERE f.version = $1 AND f.path = $2 AND f.state = " SQL_WHOLE,
-                        DB_ARGS(DB_INT(version), DB_TEXT(path)), arena, &rows, &count, err) < 0)
+    if (rows_load_files(
+            index, SELECT_FILES " WHERE f.version = $1 AND f.path = $2 AND f.state = " SQL_WHOLE,
+            DB_ARGS(DB_INT(version), DB_TEXT(path)), arena, &rows, &count, err) < 0)
         return -1;
     if (count == 0)
         return error_set(err, ERROR_NOT_FOUND,

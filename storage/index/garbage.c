@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/checked.h"
 #include "base/mem.h"
 #include "storage/index/blobs.h"
 #include "storage/index/driver.h"
@@ -252,7 +253,7 @@ static int remove_version(struct garbage_removal *removal, int64_t version, bool
         if (remove_file(removal, file, gone, err) < 0)
             return -1;
     }
-    for (size_t i = 0; *gone && i < sizeof LAST_ROWS / sizeof *LAST_ROWS; i++) {
+    for (size_t i = 0; *gone && i < COUNT_OF(LAST_ROWS); i++) {
         if (db_run(removal->db, LAST_ROWS[i], args, NULL, err) < 0)
             return -1;
     }

@@ -2,8 +2,6 @@
 
 #include "storage/index/rows.h"
 
-#define SELECT_COMMITS "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.state = " SQL_COMMITTED
-
 int index_stats_find(struct index *index, int64_t version, const struct digest *model,
                      struct buffer *out, bool *found, struct error *err)
 {
@@ -65,12 +63,11 @@ int index_inventory_next(struct index *index, const char *run, int64_t below,
     struct arena arena = {0};
     struct version_row *rows;
     size_t count;
-    int rc = rows_load_versions(index,
-                                "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.seq ="
-                                " (SELECT MAX(seq) FROM versions WHERE state = " SQL_COMMITTED
-                                "  AND inventory IS NULL AND seq < $2 AND ($1 = '' OR run = $1))",
-                                DB_ARGS(DB_TEXT(run ? run : ""), DB_INT(below)), &arena, &rows,
-                                &count, err);
+    int rc = rows_load_versions(
+        index,
+        SELECT_VERSIONS " WHERE v.seq = (SELECT MAX(seq) FROM versions WHERE state = " SQL_COMMITTED
+                        "  AND inventory IS NULL AND seq < $2 AND ($1 = '' OR run = $1))",
+        DB_ARGS(DB_TEXT(run ? run : ""), DB_INT(below)), &arena, &rows, &count, err);
 
     if (rc == 0)
         *out = count ? rows[0] : (struct version_row){0};
@@ -81,7 +78,9 @@ int index_inventory_next(struct index *index, const char *run, int64_t below,
 int index_weightless_unknown(struct index *index, struct arena *arena, struct version_row **rows,
                              size_t *count, struct error *err)
 {
-    return rows_load_versions(index, SELECT_COMMITS " AND v.inventory IS NULL AND v.weightless = 2",
+    return rows_load_versions(index,
+                              SELECT_VERSIONS " WHERE v.state = " SQL_COMMITTED
+                                              " AND v.inventory IS NULL AND v.weightless = 2",
                               NULL, arena, rows, count, err);
 }
 

@@ -2,7 +2,9 @@
  *
  * A name belongs to a scope: a run or a kind of document. A version's name, a tag and "latest" mean
  * an id, a document's name means a digest, and VERSION/PATH means the ETag of a file that was read
- * while its version was open. A name's row outlives whatever it named. Each index_* call is one
+ * while its version was open. A name's row is never removed, not even with its run: a client may
+ * come back with half a file at any time, and only that row can then show that the name has been
+ * given again. This costs the index about 100 bytes for each commit. Each index_* call is one
  * transaction. */
 #ifndef STORAGE_INDEX_MEANINGS_H
 #define STORAGE_INDEX_MEANINGS_H

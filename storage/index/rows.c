@@ -129,6 +129,27 @@ int rows_query_files(struct db *db, const char *sql, const struct db_value *args
     return 0;
 }
 
+struct text_room {
+    char *text;
+    size_t size;
+};
+
+static int copy_text(const struct db_row *row, void *context, struct error *err)
+{
+    const struct text_room *room = context;
+
+    (void)err;
+    snprintf(room->text, room->size, "%s", db_row_text(row, 0));
+    return 0;
+}
+
+int rows_query_text(struct db *db, const char *sql, const struct db_value *args, char *out,
+                    size_t size, struct error *err)
+{
+    out[0] = '\0';
+    return db_query(db, sql, args, copy_text, &(struct text_room){out, size}, err);
+}
+
 struct first_bytes {
     struct buffer *out;
     bool found;

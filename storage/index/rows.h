@@ -1,4 +1,5 @@
-/* Row decoding that the index's modules share. */
+/* What the index's modules share: fragments of SQL, and ways to run a statement and decode its
+ * rows. */
 #ifndef STORAGE_INDEX_ROWS_H
 #define STORAGE_INDEX_ROWS_H
 
@@ -16,6 +17,10 @@
     "f.contested, f.updated_at"
 
 enum { VERSION_COLUMN_COUNT = 15 };
+#define SELECT_VERSIONS "SELECT " VERSION_COLUMNS " FROM versions v"
+#define SELECT_FILES "SELECT " FILE_COLUMNS " FROM files f"
+/* The states of the versions that clients see. */
+#define SQL_OPEN_OR_COMMITTED "(" SQL_OPEN ", " SQL_COMMITTED ")"
 
 /* Whether a file of a version `o` that is not deleted refers to the blob. `more` is "" or a further
  * condition. CROSS JOIN keeps SQLite to the order written, in which the search ends at the first
@@ -66,18 +71,12 @@ int rows_query_versions(struct db *db, const char *sql, const struct db_value *a
                         struct error *err);
 int rows_query_files(struct db *db, const char *sql, const struct db_value *args,
                      struct arena *arena, struct file_row **rows, size_t *count, struct error *err);
+/* The first column of the last row, cut to fit `size` bytes; empty if there is no row. */
+int rows_query_text(struct db *db, const char *sql, const struct db_value *args, char *out,
+                    size_t size, struct error *err);
 /* Appends the first column of the first row, and says whether there was one. */
 int rows_query_bytes(struct db *db, const char *sql, const struct db_value *args,
                      struct buffer *out, bool *found, struct error *err);
-
-/* What "latest" means: the last commit with weights or, if none has any, the last commit. out->seq
- * is 0 if the run has none. */
-int rows_find_latest(struct db *db, const char *run, struct version_row *out, struct error *err);
-/* Refuses, as "incremental_base", a commit that incremental saves build on, and names them. */
-int rows_check_not_base(struct db *db, const struct version_row *row, struct error *err);
-/* As index_version_find. */
-int rows_find_version(struct db *db, const char *run, const char *reference, const char *attempt,
-                      struct version_row *out, enum version_via *via, struct error *err);
 
 /* Each of these is a whole transaction of one statement. `add` gets the list as its context. */
 int rows_load_list(struct index *index, const char *sql, const struct db_value *args,
@@ -92,7 +91,7 @@ int rows_load_bytes(struct index *index, const char *sql, const struct db_value 
 /* As db_query_int, with 0 for no row. */
 int rows_load_int(struct index *index, const char *sql, const struct db_value *args, int64_t *out,
                   struct error *err);
-/* It is a counted write, in any durable mode. */
+/* Unless `mode` is lazy, the write is counted (see write_count.h). */
 int rows_change(struct index *index, enum db_mode mode, const char *sql,
                 const struct db_value *args, int64_t *changed, struct error *err);
 

@@ -1,8 +1,6 @@
 #include "storage/index/scores.h"
 
-#include <string.h>
-
-#include "storage/index/rows.h"
+#include "storage/index/lookup.h"
 
 #define SELECT_SCORES "SELECT name, value FROM scores WHERE version = $1 ORDER BY name"
 
@@ -10,12 +8,11 @@ static int add_score(const struct db_row *row, void *context, struct error *err)
 {
     struct row_list *list = context;
     struct score *score = row_list_add(list, sizeof *score, err);
-    const char *name = db_row_text(row, 0);
 
     if (!score)
         return -1;
-    *score = (struct score){arena_copy(list->arena, name, strlen(name) + 1, err),
-                            rows_read_real(row, 1)};
+    *score =
+        (struct score){arena_strdup(list->arena, db_row_text(row, 0), err), rows_read_real(row, 1)};
     return score->name ? 0 : -1;
 }
 
@@ -55,8 +52,8 @@ static int put_scores(struct db *db, void *context, struct error *err)
     const struct version_row *version = &scoring->version;
     enum version_via via;
 
-    if (rows_find_version(db, scoring->run, scoring->reference, NULL, &scoring->version, &via,
-                          err) < 0)
+    if (lookup_reference(db, scoring->run, scoring->reference, NULL, &scoring->version, &via, err) <
+        0)
         return -1;
     if (version->state != VERSION_COMMITTED)
         return error_set_code(err, CODE_NOT_COMMITTED,

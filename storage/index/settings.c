@@ -1,8 +1,6 @@
 #include "storage/index/settings.h"
 
-#include <stdio.h>
-
-#include "storage/index/db.h"
+#include "storage/index/rows.h"
 
 struct setting {
     const char *name;
@@ -10,18 +8,10 @@ struct setting {
     char *found;
 };
 
-static int copy_value(const struct db_row *row, void *value, struct error *err)
-{
-    (void)err;
-    snprintf(value, SETTING_SIZE, "%s", db_row_text(row, 0));
-    return 0;
-}
-
 int setting_get(struct db *db, const char *name, char value[SETTING_SIZE], struct error *err)
 {
-    value[0] = '\0';
-    return db_query(db, "SELECT value FROM settings WHERE name = $1", DB_ARGS(DB_TEXT(name)),
-                    copy_value, value, err);
+    return rows_query_text(db, "SELECT value FROM settings WHERE name = $1", DB_ARGS(DB_TEXT(name)),
+                           value, SETTING_SIZE, err);
 }
 
 int setting_put(struct db *db, const char *name, const char *value, struct error *err)

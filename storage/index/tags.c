@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "base/clock.h"
+#include "storage/index/lookup.h"
 #include "storage/index/meanings.h"
-#include "storage/index/rows.h"
 
 struct tagging {
     const char *run, *tag, *reference;
@@ -60,8 +60,8 @@ static int put_tag(struct db *db, void *context, struct error *err)
     enum version_via via;
     int64_t namesakes;
 
-    if (rows_find_version(db, tagging->run, tagging->reference, NULL, &tagging->version, &via,
-                          err) < 0 ||
+    if (lookup_reference(db, tagging->run, tagging->reference, NULL, &tagging->version, &via, err) <
+            0 ||
         db_query_int(db,
                      "SELECT COUNT(*) FROM versions WHERE run = $1 AND name = $2"
                      " AND state <> " SQL_DELETED,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "storage/index/lookup.h"
 #include "storage/index/upload_rows.h"
 
 struct beginning {
@@ -45,11 +46,11 @@ static int insert_file(struct db *db, int64_t version, const char *path, int64_t
 static int find_version(struct db *db, const struct upload_target *target, struct version_row *out,
                         struct error *err)
 {
-    if (upload_rows_find_open(db, target->run, target->name, target->attempt, out, err) < 0)
+    if (lookup_open(db, target->run, target->name, target->attempt, out, err) < 0)
         return -1;
     if (out->seq)
         return 0;
-    if (upload_rows_find_committed(db, target->run, target->name, out, err) < 0)
+    if (lookup_committed(db, target->run, target->name, out, err) < 0)
         return -1;
     if (*target->attempt && strcmp(target->attempt, out->attempt) != 0)
         *out = (struct version_row){0};
@@ -112,11 +113,11 @@ static int find_source(struct db *db, struct beginning *begin, struct error *err
     size_t count = 0;
     bool found = false;
 
-    if (!source->seq && rows_query_files(db,
-                                         "SELECT " FILE_COLUMNS " FROM files f WHERE f.version = $1"
-                                         " AND f.path = $2 AND f.state < " SQL_WHOLE,
-                                         DB_ARGS(DB_INT(begin->version.seq), DB_TEXT(target->path)),
-                                         &begin->arena, &rows, &count, err) < 0)
+    if (!source->seq &&
+        rows_query_files(
+            db, SELECT_FILES " WHERE f.version = $1 AND f.path = $2 AND f.state < " SQL_WHOLE,
+            DB_ARGS(DB_INT(begin->version.seq), DB_TEXT(target->path)), &begin->arena, &rows,
+            &count, err) < 0)
         return -1;
     if (count > 0)
         source = &rows[0];
@@ -192,8 +193,7 @@ static int begin_file(struct db *db, void *context, struct error *err)
     buffer_clear(begin->start_record);
     if (upload_rows_check_name(db, target->run, target->name, err) < 0 ||
         find_version(db, target, &begin->version, err) < 0 ||
-        upload_rows_find_whole(db, version->seq, target->path, &begin->arena, &begin->whole, err) <
-            0)
+        lookup_whole_file(db, version->seq, target->path, &begin->arena, &begin->whole, err) < 0)
         return -1;
     if (version->seq && !begin->whole.seq) {
         if (version->state == VERSION_COMMITTED)

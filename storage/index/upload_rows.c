@@ -19,39 +19,6 @@ int upload_rows_check_name(struct db *db, const char *run, const char *name, str
     return 0;
 }
 
-int upload_rows_find_open(struct db *db, const char *run, const char *name, const char *attempt,
-                          struct version_row *out, struct error *err)
-{
-    return rows_query_version(db,
-                              "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.run = $1"
-                              " AND v.name = $2 AND v.attempt = $3 AND v.state = " SQL_OPEN,
-                              DB_ARGS(DB_TEXT(run), DB_TEXT(name), DB_TEXT(attempt)), out, err);
-}
-
-int upload_rows_find_committed(struct db *db, const char *run, const char *name,
-                               struct version_row *out, struct error *err)
-{
-    return rows_query_version(db,
-                              "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.run = $1"
-                              " AND v.name = $2 AND v.state = " SQL_COMMITTED,
-                              DB_ARGS(DB_TEXT(run), DB_TEXT(name)), out, err);
-}
-
-int upload_rows_find_whole(struct db *db, int64_t version, const char *path, struct arena *arena,
-                           struct file_row *out, struct error *err)
-{
-    struct file_row *rows;
-    size_t count;
-
-    if (rows_query_files(db,
-                         "SELECT " FILE_COLUMNS " FROM files f WHERE f.version = $1"
-                         " AND f.path = $2 AND f.state = " SQL_WHOLE,
-                         DB_ARGS(DB_INT(version), DB_TEXT(path)), arena, &rows, &count, err) < 0)
-        return -1;
-    *out = count ? rows[0] : (struct file_row){0};
-    return 0;
-}
-
 int upload_rows_revise(struct db *db, int64_t version, size_t changes, int64_t added_bytes,
                        struct error *err)
 {

@@ -7,14 +7,6 @@
 
 /* ERROR_BAD_REQUEST if the name is a tag's. */
 int upload_rows_check_name(struct db *db, const char *run, const char *name, struct error *err);
-/* In these, out->seq is 0 if there is no such row. */
-int upload_rows_find_open(struct db *db, const char *run, const char *name, const char *attempt,
-                          struct version_row *out, struct error *err);
-int upload_rows_find_committed(struct db *db, const char *run, const char *name,
-                               struct version_row *out, struct error *err);
-int upload_rows_find_whole(struct db *db, int64_t version, const char *path, struct arena *arena,
-                           struct file_row *out, struct error *err);
-
 /* Notes that the version's files changed in `changes` ways. So its revision is never below the
  * number of its files. */
 int upload_rows_revise(struct db *db, int64_t version, size_t changes, int64_t added_bytes,

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "storage/index/lookup.h"
 #include "storage/index/upload_rows.h"
 
 static struct db_value rank_value(int64_t rank)
@@ -116,9 +117,8 @@ static int finish_file(struct db *db, void *context, struct error *err)
     struct file_row old;
 
     finish->verdict.kind = ERROR_NONE;
-    if (rows_query_version(db, "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.seq = $1",
-                           DB_ARGS(DB_INT(rows->version)), &version, err) < 0 ||
-        upload_rows_find_whole(db, rows->version, entry->path, &finish->arena, &old, err) < 0)
+    if (lookup_version(db, rows->version, &version, err) < 0 ||
+        lookup_whole_file(db, rows->version, entry->path, &finish->arena, &old, err) < 0)
         return -1;
     if (!version.seq || version.state == VERSION_DELETED)
         return refuse_ended(err);
@@ -267,16 +267,15 @@ static int find_removal_version(struct db *db, struct file_removal *removal,
     struct version_row *rows;
     size_t count = 0;
 
-    if (upload_rows_find_open(db, run, name, attempt ? attempt : "", out, err) < 0)
+    if (lookup_open(db, run, name, attempt ? attempt : "", out, err) < 0)
         return -1;
     if (out->seq)
         return 0;
-    if (!attempt && rows_query_versions(db,
-                                        "SELECT " VERSION_COLUMNS " FROM versions v"
-                                        " WHERE v.run = $1 AND v.name = $2"
-                                        " AND v.state = " SQL_OPEN " LIMIT 2",
-                                        DB_ARGS(DB_TEXT(run), DB_TEXT(name)), &removal->arena,
-                                        &rows, &count, err) < 0)
+    if (!attempt &&
+        rows_query_versions(
+            db,
+            SELECT_VERSIONS " WHERE v.run = $1 AND v.name = $2 AND v.state = " SQL_OPEN " LIMIT 2",
+            DB_ARGS(DB_TEXT(run), DB_TEXT(name)), &removal->arena, &rows, &count, err) < 0)
         return -1;
     if (count > 1)
         return error_set_code(err, CODE_ATTEMPT_REQUIRED,
@@ -287,7 +286,7 @@ static int find_removal_version(struct db *db, struct file_removal *removal,
         *out = rows[0];
         return 0;
     }
-    if (upload_rows_find_committed(db, run, name, out, err) < 0)
+    if (lookup_committed(db, run, name, out, err) < 0)
         return -1;
     if (out->seq && (!attempt || strcmp(attempt, out->attempt) == 0))
         return upload_rows_refuse_committed(out, removal->path, err);
@@ -304,7 +303,7 @@ static int remove_path(struct db *db, void *context, struct error *err)
 
     if (upload_rows_check_name(db, removal->run, removal->name, err) < 0 ||
         find_removal_version(db, removal, &version, err) < 0 ||
-        upload_rows_find_whole(db, version.seq, removal->path, &removal->arena, &whole, err) < 0 ||
+        lookup_whole_file(db, version.seq, removal->path, &removal->arena, &whole, err) < 0 ||
         db_run(db,
                "UPDATE files SET state = " SQL_DROPPED
                " WHERE version = $1 AND path = $2 AND state <> " SQL_DROPPED,

@@ -4,7 +4,7 @@
 
 #include "storage/index/rows.h"
 
-#define LIVE "state IN (" SQL_OPEN ", " SQL_COMMITTED ")"
+#define LIVE "state IN " SQL_OPEN_OR_COMMITTED
 
 static int add_run(const struct db_row *row, void *list, struct error *err)
 {
@@ -39,28 +39,16 @@ int index_runs_list(struct index *index, const char *after, size_t limit, struct
     return 0;
 }
 
-struct run_usage {
-    const char *run;
-    int64_t bytes;
-};
-
-static int measure_run(struct db *db, void *context, struct error *err)
-{
-    struct run_usage *usage = context;
-
-    return db_query_int(
-        db, SQL_EXCLUSIVE_BYTES("(SELECT seq FROM versions WHERE run = $1 AND " LIVE ")"),
-        DB_ARGS(DB_TEXT(usage->run)), 0, &usage->bytes, err);
-}
-
 int index_run_exclusive_bytes(struct index *index, const char *run, uint64_t *out,
                               struct error *err)
 {
-    struct run_usage usage = {.run = run};
+    int64_t bytes;
 
-    if (db_transact(index, DB_READ, measure_run, &usage, err) < 0)
+    if (rows_load_int(index,
+                      SQL_EXCLUSIVE_BYTES("(SELECT seq FROM versions WHERE run = $1 AND " LIVE ")"),
+                      DB_ARGS(DB_TEXT(run)), &bytes, err) < 0)
         return -1;
-    *out = (uint64_t)usage.bytes;
+    *out = (uint64_t)bytes;
     return 0;
 }
 
@@ -89,17 +77,16 @@ static int list_versions(struct db *db, void *context, struct error *err)
     bool among_open = listing->after.state == VERSION_OPEN;
 
     list->count = 0;
-    if (among_open &&
-        db_query(db,
-                 "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.run = $1"
-                 " AND v.state = " SQL_OPEN " AND v.seq < $2 ORDER BY v.seq DESC LIMIT $3",
-                 DB_ARGS(run, DB_INT(listing->after.order), DB_INT(listing->limit)), add_usage,
-                 list, err) < 0)
+    if (among_open && db_query(db,
+                               SELECT_VERSIONS " WHERE v.run = $1 AND v.state = " SQL_OPEN
+                                               " AND v.seq < $2 ORDER BY v.seq DESC LIMIT $3",
+                               DB_ARGS(run, DB_INT(listing->after.order), DB_INT(listing->limit)),
+                               add_usage, list, err) < 0)
         return -1;
     if (db_query(db,
-                 "SELECT " VERSION_COLUMNS " FROM versions v WHERE v.run = $1"
-                 " AND v.state = " SQL_COMMITTED " AND v.commit_order < $2"
-                 " ORDER BY v.commit_order DESC LIMIT $3",
+                 SELECT_VERSIONS " WHERE v.run = $1 AND v.state = " SQL_COMMITTED
+                                 " AND v.commit_order < $2"
+                                 " ORDER BY v.commit_order DESC LIMIT $3",
                  DB_ARGS(run, DB_INT(among_open ? INT64_MAX : listing->after.order),
                          DB_INT(listing->limit - list->count)),
                  add_usage, list, err) < 0)

@@ -3,104 +3,11 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "storage/index/rows.h"
-
-#define SELECT_VERSIONS "SELECT " VERSION_COLUMNS " FROM versions v"
-
-static int find_by_name(struct db *db, const char *run, const char *name, const char *attempt,
-                        struct version_row *out, struct error *err)
-{
-    const struct db_value *by_name = DB_ARGS(DB_TEXT(run), DB_TEXT(name));
-
-    if (attempt) {
-        if (rows_query_version(db,
-                               SELECT_VERSIONS " WHERE v.run = $1 AND v.name = $2"
-                                               " AND v.attempt = $3 AND v.state = " SQL_OPEN,
-                               DB_ARGS(DB_TEXT(run), DB_TEXT(name), DB_TEXT(attempt)), out,
-                               err) < 0)
-            return -1;
-        if (out->seq)
-            return 0;
-    }
-    if (rows_query_version(db,
-                           SELECT_VERSIONS " WHERE v.run = $1 AND v.name = $2"
-                                           " AND v.state = " SQL_COMMITTED,
-                           by_name, out, err) < 0)
-        return -1;
-    if (attempt && strcmp(attempt, out->attempt) != 0)
-        out->seq = 0;
-    if (attempt || out->seq)
-        return 0;
-    return rows_query_version(db,
-                              SELECT_VERSIONS " WHERE v.run = $1 AND v.name = $2"
-                                              " AND v.state = " SQL_OPEN
-                                              " ORDER BY v.updated_at DESC, v.seq DESC LIMIT 1",
-                              by_name, out, err);
-}
-
-int rows_find_latest(struct db *db, const char *run, struct version_row *out, struct error *err)
-{
-    if (rows_query_version(db,
-                           SELECT_VERSIONS " WHERE v.run = $1 AND v.state = " SQL_COMMITTED
-                                           " AND v.weightless <> 1"
-                                           " ORDER BY v.commit_order DESC LIMIT 1",
-                           DB_ARGS(DB_TEXT(run)), out, err) < 0)
-        return -1;
-    if (out->seq)
-        return 0;
-    return rows_query_version(db,
-                              SELECT_VERSIONS " WHERE v.run = $1 AND v.state = " SQL_COMMITTED
-                                              " ORDER BY v.commit_order DESC LIMIT 1",
-                              DB_ARGS(DB_TEXT(run)), out, err);
-}
-
-static int find_latest(struct db *db, const char *run, struct version_row *out, struct error *err)
-{
-    if (rows_find_latest(db, run, out, err) < 0)
-        return -1;
-    if (!out->seq)
-        return error_set(err, ERROR_NOT_FOUND, "run '%s' has no committed version", run);
-    return 0;
-}
-
-int rows_find_version(struct db *db, const char *run, const char *reference, const char *attempt,
-                      struct version_row *out, enum version_via *via, struct error *err)
-{
-    const struct db_value *args = DB_ARGS(DB_TEXT(run), DB_TEXT(reference));
-
-    *via = VIA_LATEST;
-    if (strcmp(reference, "latest") == 0)
-        return find_latest(db, run, out, err);
-    *via = VIA_ID;
-    if (rows_query_version(db,
-                           SELECT_VERSIONS " WHERE v.id = lower($2) AND v.run = $1"
-                                           " AND v.state + 0 = " SQL_COMMITTED,
-                           args, out, err) < 0)
-        return -1;
-    if (!out->seq) {
-        *via = VIA_NAME;
-        if (find_by_name(db, run, reference, attempt, out, err) < 0)
-            return -1;
-    }
-    if (!out->seq) {
-        *via = VIA_TAG;
-        if (rows_query_version(db,
-                               SELECT_VERSIONS " JOIN tags t ON t.version = v.seq"
-                                               " WHERE t.run = $1 AND t.name = $2",
-                               args, out, err) < 0)
-            return -1;
-    }
-    if (!out->seq && attempt)
-        return error_set(err, ERROR_NOT_FOUND, "version '%s' of run '%s' has no attempt '%s'",
-                         reference, run, attempt);
-    if (!out->seq)
-        return error_set(err, ERROR_NOT_FOUND, "run '%s' has no version, tag or id '%s'", run,
-                         reference);
-    return 0;
-}
+#include "storage/index/lookup.h"
 
 struct search {
     const char *run, *reference, *attempt;
+    int64_t seq;
     struct version_row row;
     enum version_via via;
 };
@@ -109,8 +16,8 @@ static int search_version(struct db *db, void *context, struct error *err)
 {
     struct search *search = context;
 
-    return rows_find_version(db, search->run, search->reference, search->attempt, &search->row,
-                             &search->via, err);
+    return lookup_reference(db, search->run, search->reference, search->attempt, &search->row,
+                            &search->via, err);
 }
 
 int index_version_find(struct index *index, const char *run, const char *reference,
@@ -127,20 +34,23 @@ int index_version_find(struct index *index, const char *run, const char *referen
     return 0;
 }
 
+static int get_version(struct db *db, void *context, struct error *err)
+{
+    struct search *search = context;
+
+    return lookup_version(db, search->seq, &search->row, err);
+}
+
 int index_version_get(struct index *index, int64_t seq, struct version_row *out, struct error *err)
 {
-    struct arena arena = {0};
-    struct version_row *rows;
-    size_t count;
-    int rc = rows_load_versions(index, SELECT_VERSIONS " WHERE v.seq = $1", DB_ARGS(DB_INT(seq)),
-                                &arena, &rows, &count, err);
+    struct search search = {.seq = seq};
 
-    if (rc == 0 && count == 0)
-        rc = error_set(err, ERROR_NOT_FOUND, "the version was deleted");
-    if (rc == 0)
-        *out = rows[0];
-    arena_release(&arena);
-    return rc;
+    if (db_transact(index, DB_READ, get_version, &search, err) < 0)
+        return -1;
+    if (!search.row.seq)
+        return error_set(err, ERROR_NOT_FOUND, "the version was deleted");
+    *out = search.row;
+    return 0;
 }
 
 int index_version_record(struct index *index, int64_t seq, struct buffer *out, struct error *err)
@@ -163,7 +73,7 @@ int index_versions_open(struct index *index, struct arena *arena, struct version
 
 /* The rows that a deletion aims at, given run $1, name or id $2 and attempt $3; "" means any. */
 #define TARGETS                                                                                    \
-    "(SELECT seq FROM versions WHERE run = $1 AND state IN (" SQL_OPEN ", " SQL_COMMITTED ")"      \
+    "(SELECT seq FROM versions WHERE run = $1 AND state IN " SQL_OPEN_OR_COMMITTED                 \
     " AND ($2 = '' OR name = $2 OR id = lower($2)) AND ($3 = '' OR attempt = $3))"
 
 struct version_removal {
@@ -187,7 +97,7 @@ static int name_save(const struct db_row *row, void *names, struct error *err)
 }
 
 /* An incremental save builds on every commit with tensors back to the last full one. */
-int rows_check_not_base(struct db *db, const struct version_row *row, struct error *err)
+int versions_check_not_base(struct db *db, const struct version_row *row, struct error *err)
 {
     struct buffer names = {0};
     int rc;
@@ -218,7 +128,7 @@ static int refuse_missing(struct db *db, const struct version_target *target, st
 
     if (!target->name)
         return error_set(err, ERROR_NOT_FOUND, "there is no run '%s'", target->run);
-    if (rows_find_version(db, target->run, target->name, target->attempt, &row, &via, err) < 0)
+    if (lookup_reference(db, target->run, target->name, target->attempt, &row, &via, err) < 0)
         return -1;
     if (via == VIA_ID)
         return error_set(err, ERROR_NOT_FOUND, "version '%s' comes from another attempt", row.name);
@@ -249,7 +159,7 @@ static int check_targets(struct db *db, const struct version_target *target,
                                             args, &commit, err) < 0 ||
                          precondition_check(target->precondition, commit.seq ? commit.id : NULL,
                                             "committed version", target->name, err) < 0 ||
-                         rows_check_not_base(db, &commit, err) < 0))
+                         versions_check_not_base(db, &commit, err) < 0))
         return -1;
     return db_query(db,
                     "SELECT v.name, t.name FROM tags t JOIN versions v ON v.seq = t.version"

@@ -12,6 +12,7 @@
 #include "base/precondition.h"
 #include "storage/index/states.h"
 
+struct db;
 struct index;
 
 enum { NAME_SIZE = LIMIT_NAME + 1, VERSION_ID_DIGITS = 40, VERSION_ID_SIZE = 41 };
@@ -63,5 +64,9 @@ struct version_target {
  * gets the size of the blobs that only they use. */
 int index_versions_delete(struct index *index, const struct version_target *target,
                           uint64_t *freed_bytes, struct error *err);
+
+/* Inside a transaction: refuses, as "incremental_base", a commit that incremental saves build on,
+ * and names them. */
+int versions_check_not_base(struct db *db, const struct version_row *row, struct error *err);
 
 #endif

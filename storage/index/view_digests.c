@@ -2,8 +2,7 @@
 
 #include <string.h>
 
-#include "storage/index/db.h"
-#include "storage/index/versions.h"
+#include "storage/index/rows.h"
 
 struct view_digest_row {
     int64_t version;
@@ -45,29 +44,13 @@ int index_view_digest_find(struct index *index, int64_t version, const char *eta
     return 0;
 }
 
-static int put(struct db *db, void *context, struct error *err)
-{
-    const struct view_digest_row *entry = context;
-    int64_t state = 0;
-
-    if (db_query_int(db, "SELECT state FROM versions WHERE seq = $1",
-                     DB_ARGS(DB_INT(entry->version)), VERSION_DELETED, &state, err) < 0)
-        return -1;
-    if (state != VERSION_COMMITTED)
-        return 0;
-    return db_run(db,
-                  "INSERT INTO view_digests (version, etag, digest) VALUES ($1, $2, $3) "
-                  "ON CONFLICT DO NOTHING",
-                  DB_ARGS(DB_INT(entry->version), DB_TEXT(entry->etag),
-                          DB_BLOB(entry->digest.bytes, DIGEST_SIZE)),
-                  NULL, err);
-}
-
+/* Losing it in a power cut only means computing it again. */
 int index_view_digest_put(struct index *index, int64_t version, const char *etag,
                           const struct digest *digest, struct error *err)
 {
-    struct view_digest_row entry = {.version = version, .etag = etag, .digest = *digest};
-
-    /* Losing it in a power cut only means computing it again. */
-    return db_transact(index, DB_WRITE_LAZY, put, &entry, err);
+    return rows_change(
+        index, DB_WRITE_LAZY,
+        "INSERT INTO view_digests (version, etag, digest) SELECT seq, $2, $3 FROM versions"
+        " WHERE seq = $1 AND state = " SQL_COMMITTED " ON CONFLICT DO NOTHING",
+        DB_ARGS(DB_INT(version), DB_TEXT(etag), DB_BLOB(digest->bytes, DIGEST_SIZE)), NULL, err);
 }

@@ -3,8 +3,9 @@
  *
  * A lease is two things, both made on a connection that waits for no writer and no standby:
  * 1. A shared advisory lock, which works in a read-only database but ends with the connection.
- * 2. A row of `leases`, which needs a write but outlasts the connection. Expiry goes by each
- *    replica's own clock, so the clocks must agree within a few seconds.
+ * 2. A row of `leases`, which needs a write but outlasts the connection. It expires by the
+ *    database's clock, so the replicas' clocks need not agree.
+ *
  * A restart or a failover may take both away. So after any such trouble every version counts as
  * held, until the other replicas have had the time to take their leases again. */
 #ifndef STORAGE_POSTGRES_HEARTBEAT_H
