@@ -10,10 +10,11 @@
 #include "api/routes/routes.h"
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/ticker.h"
 #include "checkpoint/upkeep/inventory_thread.h"
+#include "checkpoint/upkeep/upkeep.h"
 #include "server/commands.h"
 #include "server/descriptors.h"
-#include "server/upkeep_thread.h"
 
 enum {
     DRAIN_POLL_NS = 10 * 1000 * 1000,
@@ -26,7 +27,7 @@ struct service {
     struct buffer tls_cert, tls_key;
     struct listener listener;
     struct store *store;
-    struct upkeep_thread *upkeep;
+    struct ticker *upkeep;
     struct http_server *http;
 };
 
@@ -68,6 +69,11 @@ static int start_http(struct service *service, const struct settings *settings,
     return http_server_start(&options, socket, &service->http, err);
 }
 
+static void do_upkeep(void *store)
+{
+    upkeep_tick(store);
+}
+
 /* What is most often mistyped comes first, so that such a start creates no data folder. */
 static int service_start(struct service *service, const struct settings *settings,
                          struct error *err)
@@ -89,14 +95,18 @@ static int service_start(struct service *service, const struct settings *setting
     if (listener_open(settings->listen, loopback_only, &service->listener, err) < 0 ||
         store_open(&settings->store, &service->store, err) < 0 ||
         inventory_thread_start(service->store, err) < 0 ||
-        upkeep_thread_start(service->store, &service->upkeep, err) < 0)
+        ticker_start(UPKEEP_TICK_SECONDS * 1000, do_upkeep, service->store, &service->upkeep, err) <
+            0)
         return -1;
     return start_http(service, settings, options, err);
 }
 
 static void service_release(struct service *service)
 {
-    upkeep_thread_stop(service->upkeep);
+    /* This interrupts any collection or scrub, those of requests included. */
+    if (service->upkeep)
+        upkeep_stop(service->store);
+    ticker_stop(service->upkeep);
     http_server_stop(service->http);
     store_close(service->store);
     if (service->listener.socket >= 0)

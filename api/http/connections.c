@@ -11,6 +11,7 @@
 
 #include "base/clock.h"
 #include "base/mem.h"
+#include "base/ticker.h"
 
 enum {
     WATCH_PERIOD_MS = 250,
@@ -35,12 +36,10 @@ struct connections {
     unsigned limit;
     int64_t idle_ms;
     atomic_uint engaged;
-    pthread_t watcher;
+    struct ticker *watcher;
     pthread_mutex_t lock;
-    pthread_cond_t wake;
     LIST_HEAD(, connection) all;
     unsigned live; /* The connections that the server has not shut down. */
-    bool stopping;
 };
 
 /* The connection's own thread wakes, finds the socket dead and cleans up. */
@@ -67,21 +66,15 @@ static void watch_one(struct connections *set, struct connection *connection, in
         cut(set, connection);
 }
 
-static void *watch(void *argument)
+static void watch_all(void *context)
 {
-    struct connections *set = argument;
+    struct connections *set = context;
 
     pthread_mutex_lock(&set->lock);
-    while (!set->stopping) {
-        int64_t deadline = clock_steady_ms() + WATCH_PERIOD_MS;
-        int64_t now = clock_steady_ms();
-
-        for (struct connection *at = LIST_FIRST(&set->all); at; at = LIST_NEXT(at, link))
-            watch_one(set, at, now);
-        clock_wait_until(&set->wake, &set->lock, deadline);
-    }
+    int64_t now = clock_steady_ms();
+    for (struct connection *at = LIST_FIRST(&set->all); at; at = LIST_NEXT(at, link))
+        watch_one(set, at, now);
     pthread_mutex_unlock(&set->lock);
-    return NULL;
 }
 
 int connections_new(unsigned limit, int64_t idle_ms, struct connections **out, struct error *err)
@@ -90,15 +83,11 @@ int connections_new(unsigned limit, int64_t idle_ms, struct connections **out, s
 
     if (!set)
         return -1;
-    *set = (struct connections){.limit = limit,
-                                .idle_ms = idle_ms,
-                                .lock = PTHREAD_MUTEX_INITIALIZER,
-                                .wake = PTHREAD_COND_INITIALIZER};
-    int failure = pthread_create(&set->watcher, NULL, watch, set);
-
-    if (failure) {
+    *set =
+        (struct connections){.limit = limit, .idle_ms = idle_ms, .lock = PTHREAD_MUTEX_INITIALIZER};
+    if (ticker_start(WATCH_PERIOD_MS, watch_all, set, &set->watcher, err) < 0) {
         free(set);
-        return error_set_errno(err, failure, "starting the thread that watches connections");
+        return -1;
     }
     *out = set;
     return 0;
@@ -108,11 +97,7 @@ void connections_free(struct connections *set)
 {
     if (!set)
         return;
-    pthread_mutex_lock(&set->lock);
-    set->stopping = true;
-    pthread_cond_signal(&set->wake);
-    pthread_mutex_unlock(&set->lock);
-    pthread_join(set->watcher, NULL);
+    ticker_stop(set->watcher);
     free(set);
 }
 

@@ -7,6 +7,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "base/mem.h"
+#include "base/ticker.h"
 #include "storage/postgres/connection.h"
 #include "storage/postgres/driver.h"
 
@@ -26,13 +27,9 @@ struct heartbeat {
     struct cluster base;
     struct index *index;
     const char *owner;
-    pthread_t threads[2];
-    size_t thread_count;
+    struct ticker *renewer, *write_prober;
+    bool renewal_failed; /* The renewer's own. */
     atomic_bool takes_writes;
-
-    pthread_mutex_t stop_lock;
-    pthread_cond_t stopping;
-    bool stopped;
 
     /* It guards the rest, and is held during statements so that they follow the counts' order. */
     pthread_mutex_t lock;
@@ -263,20 +260,6 @@ static int write_aside(struct cluster *cluster, db_body_fn *body, void *context,
     return rc;
 }
 
-/* False once the heartbeat is to stop. */
-static bool await_beat(struct heartbeat *beat)
-{
-    int64_t next = clock_steady_ms() + BEAT_MS;
-    bool stopped;
-
-    pthread_mutex_lock(&beat->stop_lock);
-    while (!beat->stopped && clock_wait_until(&beat->stopping, &beat->stop_lock, next))
-        continue;
-    stopped = beat->stopped;
-    pthread_mutex_unlock(&beat->stop_lock);
-    return !stopped;
-}
-
 /* A read-only connection is replaced too: it may stay so when the database no longer is, or lead to
  * a former primary. Downloads do not wait while the new one is made. */
 static int beat_once(struct heartbeat *beat, struct error *err)
@@ -299,19 +282,15 @@ static int beat_once(struct heartbeat *beat, struct error *err)
     return rc;
 }
 
-static void *keep_beating(void *beat)
+static void renew_and_log(void *context)
 {
-    bool failing = false;
+    struct heartbeat *beat = context;
     struct error err;
+    bool failed = beat_once(beat, &err) < 0;
 
-    while (await_beat(beat)) {
-        bool failed = beat_once(beat, &err) < 0;
-
-        if (failed && !failing)
-            log_message(LOG_WARN, "renewing this replica's leases: %s", err.message);
-        failing = failed;
-    }
-    return NULL;
+    if (failed && !beat->renewal_failed)
+        log_message(LOG_WARN, "renewing this replica's leases: %s", err.message);
+    beat->renewal_failed = failed;
 }
 
 /* The driver's receipt is the write. */
@@ -336,13 +315,11 @@ static int try_write(struct heartbeat *beat, struct error *err)
     return works ? 0 : -1;
 }
 
-static void *keep_trying_writes(void *beat)
+static void probe_writes(void *beat)
 {
     struct error logged;
 
-    while (await_beat(beat))
-        (void)try_write(beat, &logged);
-    return NULL;
+    (void)try_write(beat, &logged);
 }
 
 static void stop(struct cluster *cluster)
@@ -350,43 +327,27 @@ static void stop(struct cluster *cluster)
     struct heartbeat *beat = (struct heartbeat *)cluster;
     struct error ignored;
 
-    pthread_mutex_lock(&beat->stop_lock);
-    beat->stopped = true;
-    pthread_cond_broadcast(&beat->stopping);
-    pthread_mutex_unlock(&beat->stop_lock);
-    for (size_t i = 0; i < beat->thread_count; i++)
-        pthread_join(beat->threads[i], NULL);
+    ticker_stop(beat->write_prober);
+    ticker_stop(beat->renewer);
     if (beat->db) {
         (void)db_run(beat->db, "DELETE FROM owners WHERE owner = $1", DB_ARGS(DB_TEXT(beat->owner)),
                      NULL, &ignored);
         beat->db->ops->disconnect(beat->db);
     }
-    pthread_cond_destroy(&beat->stopping);
-    pthread_mutex_destroy(&beat->stop_lock);
     pthread_mutex_destroy(&beat->lock);
     free(beat->holdings);
     free(beat);
-}
-
-static int start_thread(struct heartbeat *beat, void *(*run)(void *), struct error *err)
-{
-    int number = pthread_create(&beat->threads[beat->thread_count], NULL, run, beat);
-
-    if (number != 0)
-        return error_set_errno(err, number, "starting the heartbeat");
-    beat->thread_count++;
-    return 0;
 }
 
 /* A replica may start while the database takes no writes, but not with rights that fall short. */
 static int start(struct heartbeat *beat, struct error *err)
 {
     if (open_connection(beat, &beat->db, err) < 0 || renew(beat, err) < 0 ||
-        start_thread(beat, keep_beating, err) < 0)
+        ticker_start(BEAT_MS, renew_and_log, beat, &beat->renewer, err) < 0)
         return -1;
     if (try_write(beat, err) < 0 && err->kind != ERROR_UNAVAILABLE)
         return -1;
-    return start_thread(beat, keep_trying_writes, err);
+    return ticker_start(BEAT_MS, probe_writes, beat, &beat->write_prober, err);
 }
 
 int heartbeat_start(struct index *index, const char *owner, struct cluster **out, struct error *err)
@@ -400,8 +361,6 @@ int heartbeat_start(struct index *index, const char *owner, struct cluster **out
     beat->owner = owner;
     atomic_init(&beat->takes_writes, true);
     pthread_mutex_init(&beat->lock, NULL);
-    pthread_mutex_init(&beat->stop_lock, NULL);
-    pthread_cond_init(&beat->stopping, NULL);
     if (start(beat, err) < 0) {
         stop(&beat->base);
         return -1;
