@@ -7,8 +7,8 @@
 
 #include "base/mem.h"
 #include "base/text.h"
+#include "storage/blobs/guard.h"
 #include "storage/blobs/load.h"
-#include "storage/blobs/reader.h"
 #include "storage/fs.h"
 #include "storage/index/driver.h"
 #include "storage/index/rows.h"

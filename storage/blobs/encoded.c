@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "storage/blobs/reader.h"
+#include "storage/blobs/guard.h"
 
 #define MAGIC "ckz"
 

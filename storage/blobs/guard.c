@@ -1,10 +1,9 @@
-/* The guards of reader.h. */
+#include "storage/blobs/guard.h"
+
 #include <pthread.h>
 #include <setjmp.h>
 #include <signal.h>
 #include <string.h>
-
-#include "storage/blobs/reader.h"
 
 static _Thread_local sigjmp_buf *volatile innermost;
 static struct sigaction earlier_action;
@@ -74,4 +73,52 @@ static int copy_bytes(void *context, struct error *err)
 int blob_guarded_copy(void *to, const void *from, size_t size, struct error *err)
 {
     return blob_guard(copy_bytes, &(struct guarded_copy){to, from, size}, err);
+}
+
+struct guarded_read {
+    struct bytes bytes, other;
+    void *out;
+};
+
+static int compare_bytes(void *context, struct error *err)
+{
+    const struct guarded_read *read = context;
+    struct bytes a = read->bytes, b = read->other;
+
+    (void)err;
+    *(bool *)read->out = a.size == b.size && (a.size == 0 || memcmp(a.data, b.data, a.size) == 0);
+    return 0;
+}
+
+int blob_guarded_equal(struct bytes a, struct bytes b, bool *out, struct error *err)
+{
+    return blob_guard(compare_bytes, &(struct guarded_read){a, b, out}, err);
+}
+
+static int take_digest(void *context, struct error *err)
+{
+    const struct guarded_read *read = context;
+
+    (void)err;
+    *(struct digest *)read->out = digest_of(read->bytes.data, read->bytes.size);
+    return 0;
+}
+
+int blob_guarded_digest(struct bytes bytes, struct digest *out, struct error *err)
+{
+    return blob_guard(take_digest, &(struct guarded_read){bytes, .out = out}, err);
+}
+
+static int take_checksum(void *context, struct error *err)
+{
+    const struct guarded_read *read = context;
+
+    (void)err;
+    *(uint64_t *)read->out = checksum_of(read->bytes.data, read->bytes.size);
+    return 0;
+}
+
+int blob_guarded_checksum(struct bytes bytes, uint64_t *out, struct error *err)
+{
+    return blob_guard(take_checksum, &(struct guarded_read){bytes, .out = out}, err);
 }

@@ -5,7 +5,7 @@
 #include "base/log.h"
 #include "base/metrics.h"
 #include "storage/blobs/encoded.h"
-#include "storage/blobs/reader.h"
+#include "storage/blobs/guard.h"
 #include "storage/parts.h"
 
 /* The index allows two. This only stops a cycle, and leaves room for rows that change meanwhile. */
@@ -22,28 +22,24 @@ struct blob_loading {
 
 static int load(struct blob_loading *loading, const struct digest *digest, struct error *err);
 
-struct inspection {
-    struct bytes bytes;
-    size_t size;
-    uint64_t checksum;
-    const struct digest *digest; /* NULL if the checksum is enough. */
-};
-
-static int inspect(void *context, struct error *err)
+/* `digest` is NULL if the checksum is enough. */
+static int inspect(struct bytes bytes, size_t size, uint64_t checksum, const struct digest *digest,
+                   struct error *err)
 {
-    const struct inspection *inspection = context;
-    struct bytes bytes = inspection->bytes;
-    struct digest digest;
+    struct digest found_digest;
+    uint64_t found_checksum;
 
-    if (bytes.size != inspection->size)
-        return error_set(err, ERROR_DAMAGED, "it has %zu bytes instead of %zu", bytes.size,
-                         inspection->size);
-    if (checksum_of(bytes.data, bytes.size) != inspection->checksum)
+    if (bytes.size != size)
+        return error_set(err, ERROR_DAMAGED, "it has %zu bytes instead of %zu", bytes.size, size);
+    if (blob_guarded_checksum(bytes, &found_checksum, err) < 0)
+        return -1;
+    if (found_checksum != checksum)
         return error_set(err, ERROR_DAMAGED, "its checksum is wrong");
-    if (!inspection->digest)
+    if (!digest)
         return 0;
-    digest = digest_of(bytes.data, bytes.size);
-    return digest_equal(&digest, inspection->digest)
+    if (blob_guarded_digest(bytes, &found_digest, err) < 0)
+        return -1;
+    return digest_equal(&found_digest, digest)
                ? 0
                : error_set(err, ERROR_DAMAGED, "its SHA-256 is wrong");
 }
@@ -78,10 +74,8 @@ static int fetch_stored(const struct blob_loading *loading, bool fresh, struct e
         objects->ops->map(objects, row->key, row->stored_size, fresh, &blob->map, err) < 0)
         return -1;
     blob->bytes = row->key[0] ? blob->map.bytes : (struct bytes){blob->data.data, blob->data.size};
-    struct inspection stored = {blob->bytes, row->stored_size, row->stored_checksum,
-                                row->encoding == CODEC_RAW ? digest_to_check(loading) : NULL};
-
-    if (blob_guard(inspect, &stored, err) == 0)
+    if (inspect(blob->bytes, row->stored_size, row->stored_checksum,
+                row->encoding == CODEC_RAW ? digest_to_check(loading) : NULL, err) == 0)
         return 0;
     loaded_blob_release(loading->storage, blob);
     return -1;
@@ -144,10 +138,8 @@ static int fetch(struct blob_loading *loading, bool fresh, struct error *err)
     if (row->encoding == CODEC_RAW)
         return 0;
     if (decode(loading, err) == 0) {
-        struct inspection plain = {blob->bytes, row->size, row->checksum, digest_to_check(loading)};
-
         metrics_add(COUNTER_DECODED_BYTES, row->size);
-        if (blob_guard(inspect, &plain, err) == 0)
+        if (inspect(blob->bytes, row->size, row->checksum, digest_to_check(loading), err) == 0)
             return 0;
     }
     loaded_blob_release(loading->storage, blob);

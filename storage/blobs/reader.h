@@ -10,6 +10,7 @@
 
 #include "base/buffer.h"
 #include "base/digest.h"
+#include "storage/blobs/guard.h"
 #include "storage/storage.h"
 
 struct blob;
@@ -21,13 +22,6 @@ int blob_open(struct storage *storage, const struct digest *digest, struct blob 
 void blob_close(struct blob *blob);
 /* Valid until blob_close. It may be a mapped file, so touch it only inside blob_guard. */
 struct bytes blob_bytes(const struct blob *blob);
-
-/* Runs `body`, and turns the SIGBUS of a failing disk or a truncated file into ERROR_DAMAGED.
- * `body` is then left by a jump, so while it touches blob bytes it holds no lock, and whatever it
- * owns is reachable from `context`. It may open and close blobs. Guards nest, and cost no system
- * call. */
-int blob_guard(int (*body)(void *context, struct error *err), void *context, struct error *err);
-int blob_guarded_copy(void *to, const void *from, size_t size, struct error *err);
 
 /* Reads the blob from the disk again, past every cache, and checks its SHA-256. The index remembers
  * the outcome. It needs no lease: a blob that was collected is ERROR_NOT_FOUND. */

@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "storage/blobs/cache.h"
 #include "storage/blobs/encoded.h"
-#include "storage/blobs/reader.h"
+#include "storage/blobs/guard.h"
 #include "storage/index/bases.h"
 #include "storage/parts.h"
 
@@ -47,11 +47,13 @@ bool blob_is_being_recoded(struct storage *storage, const struct digest *digest)
     return entry != NULL;
 }
 
-static int compare(void *context, struct error *err)
+static int require_equal(struct bytes expected, struct bytes found, struct error *err)
 {
-    const struct bytes *pair = context;
+    bool equal = false;
 
-    if (memcmp(pair[0].data, pair[1].data, pair[0].size) == 0)
+    if (blob_guarded_equal(expected, found, &equal, err) < 0)
+        return -1;
+    if (equal)
         return 0;
     return error_set(err, ERROR_IO, "a blob's new object does not give its bytes back");
 }
@@ -67,7 +69,7 @@ static int check_decoding(struct storage *storage, const struct recoding *recodi
         bases[i] = recoding->bases[i].bytes;
     if (decoded_take(storage, plain.size, &decoded, err) == 0 &&
         encoded_decode(recoding->object, bases, decoded.data, plain.size, err) == 0)
-        rc = blob_guard(compare, (struct bytes[]){plain, {decoded.data, plain.size}}, err);
+        rc = require_equal(plain, (struct bytes){decoded.data, plain.size}, err);
     decoded_release(storage, &decoded);
     return rc;
 }
@@ -82,7 +84,7 @@ static int read_back(struct object_store *objects, const char *key, struct bytes
         return objects->ops->confirm(objects, key, expected, err);
     if (objects->ops->map(objects, key, expected.size, true, &map, err) < 0)
         return -1;
-    rc = blob_guard(compare, (struct bytes[]){expected, map.bytes}, err);
+    rc = require_equal(expected, map.bytes, err);
     objects->ops->unmap(objects, &map);
     return rc;
 }

@@ -12,7 +12,7 @@
 #include "base/mem.h"
 #include "base/metrics.h"
 #include "base/text.h"
-#include "storage/blobs/reader.h"
+#include "storage/blobs/guard.h"
 #include "storage/fs.h"
 #include "storage/s3/credentials.h"
 #include "storage/s3/signature.h"

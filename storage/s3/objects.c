@@ -9,7 +9,7 @@
 #include "base/checked.h"
 #include "base/log.h"
 #include "base/mem.h"
-#include "storage/blobs/reader.h"
+#include "storage/blobs/guard.h"
 #include "storage/blobs/writer.h"
 #include "storage/s3/client.h"
 #include "storage/s3/listing.h"
@@ -62,20 +62,6 @@ static int free_bytes(struct object_store *store, uint64_t *out, struct error *e
     return 0;
 }
 
-struct hashing {
-    struct bytes bytes;
-    struct digest *digest;
-};
-
-static int hash(void *context, struct error *err)
-{
-    const struct hashing *hashing = context;
-
-    (void)err;
-    *hashing->digest = digest_of(hashing->bytes.data, hashing->bytes.size);
-    return 0;
-}
-
 static int put(struct object_store *store, struct object_write *write, struct bytes bytes,
                struct error *err)
 {
@@ -85,7 +71,7 @@ static int put(struct object_store *store, struct object_write *write, struct by
 
     if (!object_key_parse(write->key, NULL, &digest))
         return error_set(err, ERROR_DAMAGED, "'%s' is no object's key", write->key);
-    if (write->encoded && blob_guard(hash, &(struct hashing){bytes, &digest}, err) < 0)
+    if (write->encoded && blob_guarded_digest(bytes, &digest, err) < 0)
         return -1;
     return s3_client_send(client_of(store), &request, err);
 }
@@ -112,7 +98,6 @@ static int fetch(void *client, const char *key, size_t size, int fd, struct erro
 struct comparison {
     struct bytes expected;
     const char *etag;
-    struct buffer stored;
     bool equal;
 };
 
@@ -132,17 +117,6 @@ static int compare_etag(void *context, struct error *err)
     return 0;
 }
 
-static int compare_bytes(void *context, struct error *err)
-{
-    struct comparison *comparison = context;
-    struct bytes expected = comparison->expected;
-
-    (void)err;
-    comparison->equal = comparison->stored.size == expected.size &&
-                        memcmp(comparison->stored.data, expected.data, expected.size) == 0;
-    return 0;
-}
-
 /* The ETag of an object is the store's own MD5 of its bytes. Where it is something else, as in a
  * bucket that is encrypted with KMS, the object is read. With no expected.data, only the size is
  * checked. */
@@ -151,7 +125,8 @@ static int confirm(struct object_store *store, const char *key, struct bytes exp
 {
     struct s3_request head = {.method = "HEAD", .key = key};
     struct comparison comparison = {.expected = expected, .etag = head.etag};
-    struct s3_request get = {.method = "GET", .key = key, .text = &comparison.stored};
+    struct buffer stored = {0};
+    struct s3_request get = {.method = "GET", .key = key, .text = &stored};
     int rc;
 
     if (send_for_object(client_of(store), &head, expected.size, err) < 0 ||
@@ -161,8 +136,9 @@ static int confirm(struct object_store *store, const char *key, struct bytes exp
         return 0;
     rc = send_for_object(client_of(store), &get, expected.size, err);
     if (rc == 0)
-        rc = blob_guard(compare_bytes, &comparison, err);
-    buffer_release(&comparison.stored);
+        rc = blob_guarded_equal(expected, (struct bytes){stored.data, stored.size},
+                                &comparison.equal, err);
+    buffer_release(&stored);
     if (rc == 0 && !comparison.equal)
         return error_set(err, ERROR_DAMAGED, "its object has other bytes");
     return rc;
