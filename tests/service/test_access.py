@@ -162,7 +162,7 @@ def test_an_unusable_file_revokes_from_the_first_request_on(guarded, tokens, spo
     spoil(tokens)
     guarded.get("team~net", 401, **JOB)
     guarded.get("team~net", 401, **JOB)
-    assert guarded.log().count("refusing every token") <= 1
+    assert len(re.findall("refusing every token|read 0 tokens", guarded.log())) == 1
     if tokens.is_dir():
         tokens.rmdir()
     tokens.write_bytes(TOKENS.encode())

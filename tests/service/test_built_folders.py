@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import ckpt, llms, st, tar
+from support.folders import from_hub, inside
 from support.tensors import assert_identical, patterned, patterned_model
 
 TINY = {"hidden_size": 8, "head_dim": 4, "intermediate_size": 12, "num_hidden_layers": 2}
@@ -20,15 +21,6 @@ TOKENIZER = {"tokenizer.json": b'{"model": {}}', "tokenizer_config.json": b"{}"}
 @pytest.fixture
 def server(shared_server):
     return shared_server
-
-
-@pytest.fixture
-def run(request):
-    return "".join(c if c.isalnum() else "-" for c in request.node.name)[-100:].strip("-")
-
-
-def inside(folder, files):
-    return {f"{folder}/{path}": content for path, content in files.items()}
 
 
 def without(tensors, *parts):
@@ -46,11 +38,6 @@ def packed(server, run, query=""):
     return tar.loads(server.get(f"{run}/v/weights.tar?pack=hf&{query}").content)
 
 
-def served(server, run):
-    paths = [file["rfilename"] for file in server.get(f"/hub/api/models/{run}").json()["siblings"]]
-    return {path: server.get(f"/hub/{run}/resolve/main/{path}").content for path in paths}
-
-
 def shards_of(folder, index):
     weight_map = json.loads(folder[index])["weight_map"]
     return {name: st.loads(folder[path])[name] for name, path in weight_map.items()}
@@ -61,7 +48,7 @@ def test_the_hub_serves_a_trainers_folder_as_it_is(server, run):
         adapter("final") | TOKENIZER | inside("checkpoint-5", adapter(5) | {"optimizer.pt": b"p"})
     )
     server.put(f"{run}/v", tar.dumps(files))
-    assert served(server, run) == files
+    assert from_hub(server, run) == files
 
 
 def test_a_chosen_adapter_keeps_its_name_its_config_and_the_tokenizer_above(server, run):
@@ -69,7 +56,7 @@ def test_a_chosen_adapter_keeps_its_name_its_config_and_the_tokenizer_above(serv
         adapter("final") | TOKENIZER | inside("checkpoint-5", adapter(5) | {"optimizer.pt": b"p"})
     )
     server.put(f"{run}/v?files=checkpoint-5/*", tar.dumps(files))
-    folder = served(server, run)
+    folder = from_hub(server, run)
     assert folder == packed(server, run) == packed(server, run, "shard_size=100")
     assert_identical(
         st.loads(folder.pop("adapter_model.safetensors")), patterned_model(LORA, step=5)
@@ -116,8 +103,8 @@ def test_training_state_is_dropped_and_the_plan_says_so(server, run):
     state |= {"global_step": np.array([7]), "learning_rate": np.array(0.1, "f4")}
     files = {"net.ckpt": ckpt.dumps(WEIGHTS | state), "config.json": json.dumps(CONFIG).encode()}
     server.put(f"{run}/v", tar.dumps(files))
-    assert_identical(st.loads(served(server, run)["model.safetensors"]), WEIGHTS)
-    assert served(server, run) == packed(server, run)
+    assert_identical(st.loads(from_hub(server, run)["model.safetensors"]), WEIGHTS)
+    assert from_hub(server, run) == packed(server, run)
     plan = server.get(f"{run}/v/plan?pack=hf").json()
     assert (set(plan["dropped"]), plan["tensor_count"]) == (set(state), len(WEIGHTS))
 
@@ -139,7 +126,6 @@ def test_training_state_is_dropped_and_the_plan_says_so(server, run):
 )
 def test_a_cast_is_stated_in_the_config(server, run, before, after):
     files = {"config.json": before.encode(), "model.safetensors": st.dumps(WEIGHTS)}
-    run = run.replace("--", "")
     server.put(f"{run}/v", tar.dumps(files))
     assert packed(server, run)["config.json"] == before.encode()
     converted = tar.loads(server.get(f"{run}/v/files.tar?dtype=f16").content)
@@ -212,7 +198,7 @@ def upload_for_building(server, run, changes, tensors):
 @pytest.mark.parametrize("case", FITTING)
 def test_what_transformers_loads_is_not_refused(server, run, case):
     upload_for_building(server, run, *FITTING[case])
-    assert_identical(st.loads(served(server, run)["model.safetensors"]), FITTING[case][1])
+    assert_identical(st.loads(from_hub(server, run)["model.safetensors"]), FITTING[case][1])
 
 
 @pytest.mark.parametrize("case", MISFITS)
@@ -251,7 +237,7 @@ def test_the_hub_shards_a_model_whose_file_its_clients_would_not_take(launch):
     rest = {"model_index.json": b"{}"} | inside("vae", small)
     large = inside("text_encoder", llms.folder(CONFIG))
     server.put("r/v", tar.dumps(rest | large))
-    folder = served(server, "r")
+    folder = from_hub(server, "r")
     assert max(map(len, folder.values())) <= 2048 < len(large["text_encoder/model.safetensors"])
     assert without(folder, "text_encoder/model") == rest | without(large, "text_encoder/model")
     encoder = {path.removeprefix("text_encoder/"): data for path, data in folder.items()}
@@ -263,6 +249,6 @@ def test_a_sharded_variant_keeps_its_suffix_and_leaves_the_default_weights_alone
     server = launch("--hub-file-bytes", "2K")
     default = {"model.safetensors": st.dumps(SCORE)}
     server.put("r/v", tar.dumps(default | {"model.fp16.safetensors": st.dumps(WEIGHTS)}))
-    folder = served(server, "r")
+    folder = from_hub(server, "r")
     assert without(folder, "fp16") == default and "model.fp16.safetensors" not in folder
     assert_identical(shards_of(folder, "model.safetensors.index.fp16.json"), WEIGHTS)

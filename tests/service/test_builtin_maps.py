@@ -3,7 +3,6 @@
 import gzip
 import json
 import random
-import re
 import zlib
 
 import numpy as np
@@ -33,11 +32,6 @@ def store(shared_server):
         upload(shared_server, f"mindformers/{family}", config, mapped)
     shared_server.put_layout("rows", BY_ROWS)
     return shared_server
-
-
-@pytest.fixture
-def version(request):
-    return "own/" + re.sub(r"\W+", "-", request.node.name)[:100] + "v"
 
 
 def refusal(server, version, parameters, status=422):

@@ -1,14 +1,12 @@
 """checksums=crc32, read as the manual describes it."""
 
-import base64
-import hashlib
 import random
 import zlib
 from urllib.parse import unquote
 
 import pytest
 
-from support import cipher, ckpt
+from support import cipher, ckpt, wire
 from support.tensors import assert_identical, patterned_model
 
 MIB = 1 << 20
@@ -67,5 +65,4 @@ def test_an_encrypted_reply_has_sums(shared_server):
 def test_json_has_a_digest_on_request(shared_server):
     assert "Content-Digest" not in shared_server.get("/v1/checkpoints").headers
     reply = shared_server.get("/v1/checkpoints", headers={"Want-Content-Digest": "sha-256=1"})
-    digits = base64.b64encode(hashlib.sha256(reply.content).digest()).decode()
-    assert reply.headers["Content-Digest"] == f"sha-256=:{digits}:"
+    assert reply.headers["Content-Digest"] == wire.digest_field(reply.content)

@@ -1,6 +1,5 @@
 """MindSpore's CRCs, checked on the way in and written on the way out."""
 
-import uuid
 import zlib
 
 import numpy as np
@@ -22,11 +21,6 @@ MODEL = patterned_model({"é": (3,), "z": (1100, 1000), "none": (0, 2), "rate": 
 @pytest.fixture
 def server(shared_server):
     return shared_server
-
-
-@pytest.fixture
-def version():
-    return f"{uuid.uuid4().hex}/v"
 
 
 def crc_num(tensors):

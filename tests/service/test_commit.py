@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from support import cipher, ckpt, st, tar, wire
+from support import cipher, ckpt, records, st, tar, wire
 from support.server import wait_until, warning_codes
 from support.tensors import assert_identical, patterned_model
 
@@ -22,11 +22,6 @@ def server(shared_server):
         rules = [{"match": "*", "split": ["tp"]}]
         shared_server.put_layout(f"tp{size}", {"mesh": [["tp", size]], "rules": rules})
     return shared_server
-
-
-@pytest.fixture
-def run(request):
-    return "".join(c if c.isalnum() else "-" for c in request.node.name)
 
 
 def rows(tensors, size):
@@ -352,17 +347,7 @@ def test_an_unfinished_upload_holds_the_commit_back(server, run):
 
 
 def hash_table(keys, values, status):
-    """A MapParameter record, small enough for every length to be one byte."""
-
-    def field(number, content):
-        return bytes([number << 3 | 2, len(content)]) + content
-
-    def tensor(array):
-        dims = b"".join(bytes([8, length]) for length in array.shape)
-        return field(1, dims + field(2, array.dtype.name.encode()) + field(3, array.tobytes()))
-
-    arrays = np.arange(keys, dtype="i4"), np.ones((values, 2), "f4"), np.full(keys, status, "i4")
-    return field(1, field(1, b"table") + field(3, b"".join(map(tensor, arrays))))
+    return records.hash_table("table", range(keys), np.ones((values, 2), "f4"), [status] * keys)
 
 
 def test_retention_keeps_what_an_incremental_save_builds_on(server, run):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from support import ckpt, st, strategy, tar
+from support.folders import inside
 from support.tensors import assert_identical, patterned_model
 
 WEIGHTS = patterned_model({"fc.weight": (8, 4), "it's.weight": (4, 2), "score.weight": (2, 1)})
@@ -164,10 +165,6 @@ def test_an_engines_rank_files_keep_their_ranks_as_ckpt_files(store):
 
 def test_filters_that_leave_nothing_of_a_model_are_refused(store):
     assert store.get("indexed/v/files.tar?include=absent", 422).json()["code"] == "nothing_selected"
-
-
-def inside(folder, files):
-    return {f"{folder}/{path}": content for path, content in files.items()}
 
 
 SHARED = {"tokenizer.json": b"{}"}

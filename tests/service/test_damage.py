@@ -166,8 +166,7 @@ def test_damage_inside_the_index_is_found(local_server, sql):
     result = server.command("fsck")
     assert result.returncode == 1 and "a/1" in result.stdout
     server.start()
-    with pytest.raises((AssertionError, requests.RequestException)):
-        server.get("a/1/weights.safetensors")
+    assert_not_served(server, "a/1/weights.safetensors")
     server.get("/readyz")
 
 

@@ -1,6 +1,5 @@
 """Bodies that describe a file by the bytes of a base, and the digests that tell what a base has."""
 
-import base64
 import hashlib
 import zlib
 
@@ -24,10 +23,6 @@ def put(server, body, size, status=201, base="r/old", path="r/new/files/a.bin", 
     return server.put(path + query, body, status, **options)
 
 
-def sha256_field(data):
-    return f"sha-256=:{base64.b64encode(hashlib.sha256(data).digest()).decode()}:"
-
-
 @pytest.fixture
 def based(server):
     server.put("r/old", tar.dumps({"model.safetensors": DATA, "a.bin": OLD}))
@@ -48,7 +43,7 @@ def test_every_instruction_makes_its_bytes_however_the_body_is_cut(based):
             *(change(1000, 4000, 4, gaps, b"aaaabbbbccccdddd"), literal(b"end"), end(wanted)),
         ]
     )
-    headers = {"Content-Digest": sha256_field(body), "Repr-Digest": sha256_field(wanted)}
+    headers = {"Content-Digest": wire.digest_field(body), "Repr-Digest": wire.digest_field(wanted)}
     put(based, body, len(wanted), headers=headers)
     assert based.get("r/new/files/a.bin").content == wanted
     put(based, (bytes([byte]) for byte in body), len(wanted), 200)

@@ -5,7 +5,8 @@ import json
 import numpy as np
 import pytest
 
-from support import st, tar
+from support import st
+from support.folders import inside, publish, refuse
 from support.server import warning_codes
 from support.tensors import assert_identical, patterned, patterned_model
 
@@ -20,25 +21,8 @@ def server(shared_server):
     return shared_server
 
 
-@pytest.fixture
-def version(request):
-    return "".join(c if c.isalnum() else "-" for c in request.node.name) + "/v"
-
-
-def publish(server, version, files, query=""):
-    return warning_codes(server.put(f"{version}?{query}", tar.dumps(files), 201).json())
-
-
-def refuse(server, version, files, query=""):
-    return server.put(f"{version}?{query}", tar.dumps(files), 409).json()
-
-
 def without(mapping, *keys):
     return {key: value for key, value in mapping.items() if key not in keys}
-
-
-def inside(folder, files):
-    return {f"{folder}/{path}": content for path, content in files.items()}
 
 
 def hugging_face(weights=WEIGHTS):

@@ -1,17 +1,16 @@
-"""MindSpore's three ciphers, on upload, on views and on output."""
+"""MindSpore's three ciphers, on upload and on views."""
 
 import hashlib
 import re
-import uuid
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from support import cipher, ckpt, st
+from support import cipher, ckpt
 from support.cipher import KEY, KEY_HEADER
 from support.server import warning_codes
-from support.tensors import assert_identical, patterned, patterned_model
+from support.tensors import assert_identical, patterned_model
 
 MODEL = patterned_model({"w": (96, 601), "bias": (7,)}) | {
     "step_num": np.array(0x5EC2E7_5EC2E7, "<i8")
@@ -23,11 +22,6 @@ every_mode = pytest.mark.parametrize("mode", cipher.MAGICS)
 @pytest.fixture
 def server(shared_server):
     return shared_server
-
-
-@pytest.fixture
-def version():
-    return f"{uuid.uuid4().hex}/v"
 
 
 def split_on(server, name, axis, count):
@@ -118,19 +112,6 @@ def test_without_its_key_a_file_is_only_kept(server, version):
     server.get(f"{version}/weights.ckpt", 409, headers=KEY_HEADER)
 
 
-@every_mode
-def test_output_is_sealed_afresh_with_the_crc_inside(server, version, mode):
-    tensors = {"w": patterned("w", (1200, 1000))}
-    server.put(version, st.dumps(tensors))
-    path, header = f"{version}/weights.ckpt?crc=true", {"Checkpoint-Output-Key": KEY.hex()}
-    replies = [server.get(f"{path}&cipher={mode}", headers=header) for _ in range(2)]
-    frames = [frame for reply in replies for frame in cipher.frames(reply.content)]
-    assert {frame[0] for frame in frames} == {mode}
-    assert len({iv[:12] for _, iv, _, _ in frames}) == len(frames) > 2
-    assert "ETag" not in replies[0].headers
-    assert cipher.decrypt(replies[0].content) == ckpt.dumps(tensors, crc=True)
-
-
 def test_neither_a_key_nor_a_value_nor_its_plain_digest_is_left_behind(local_server):
     server, output_key, note = local_server, bytes(range(200, 232)), "a private note"
     both = KEY_HEADER | {"Checkpoint-Output-Key": output_key.hex()}
@@ -153,17 +134,13 @@ def test_neither_a_key_nor_a_value_nor_its_plain_digest_is_left_behind(local_ser
 
 @pytest.mark.plain_build
 def test_full_size_frames_are_never_held_in_memory(launch):
-    def anonymous_memory():
-        status = Path(f"/proc/{server.process.pid}/status").read_text()
-        return int(re.search(r"RssAnon:\s*(\d+) kB", status)[1]) << 10
-
     server, whole = launch(), np.arange(17 << 20, dtype="<u4").reshape(-1, 1024)
     server.put("r/v", cipher.encrypt(ckpt.dumps({"w": whole})), headers=KEY_HEADER)
     server.restart()
-    before, most, digest = anonymous_memory(), 0, hashlib.sha256()
+    before, most, digest = server.memory("RssAnon"), 0, hashlib.sha256()
     with server.get("r/v/tensors/w?slice=:,:512", headers=KEY_HEADER, stream=True) as reply:
         for chunk in reply.iter_content(1 << 20):
             digest.update(chunk)
-            most = max(most, anonymous_memory())
+            most = max(most, server.memory("RssAnon"))
     assert digest.digest() == hashlib.sha256(whole[:, :512].tobytes()).digest()
     assert most - before < 32 << 20

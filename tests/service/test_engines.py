@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from support import llms, st, tar
+from support import llms, st
+from support.llms import upload
 from support.tensors import NUMPY_TYPES, assert_identical, patterned
 
 FIXTURES = Path(__file__).parents[1] / "fixtures/engines"
@@ -15,11 +16,6 @@ PINNED = {
     for engine in ("vllm", "transformers")
 }
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
-
-
-def upload(server, version, config, tensors=None):
-    server.put(version, tar.dumps(llms.folder(config, tensors)), 201)
-    return version
 
 
 def refusal(server, version, query, status=422):

@@ -5,9 +5,7 @@ import io
 import json
 import pickle
 import re
-import uuid
 import zipfile
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,11 +20,6 @@ MODEL = patterned_model({"first": (4, 4), "last": (3, 5)})
 @pytest.fixture
 def server(shared_server):
     return shared_server
-
-
-@pytest.fixture
-def version():
-    return f"{uuid.uuid4().hex}/v"
 
 
 def refusal(server, version, data, name="model.safetensors"):
@@ -104,17 +97,13 @@ def test_a_declared_size_is_not_believed(server, version, dims):
 
 @pytest.mark.plain_build
 def test_declared_sizes_cost_no_memory(launch):
-    def peak():
-        status = Path(f"/proc/{fresh.process.pid}/status").read_text()
-        return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
-
     fresh = launch()
     fresh.put("r/v", st.dumps(MODEL))
-    before = peak()
+    before = fresh.memory("VmHWM")
     headers = [size.to_bytes(8, "little") + b'{"w":' for size in (99_999_999, 1 << 60)]
     for data in [*headers, *(data for dims in DECLARED for data in declaring_files(dims))]:
         fresh.put("r/bad", data, 422)
-    assert peak() - before < 32 << 20
+    assert fresh.memory("VmHWM") - before < 32 << 20
 
 
 def test_each_inconsistent_header_has_its_own_reason(server, version):

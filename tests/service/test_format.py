@@ -49,8 +49,7 @@ def test_a_migration_reads_no_weights_and_survives_kills(launch, tmp_path):
 
 
 def test_this_build_s_format_has_a_fixture(local_server):
-    number = (local_server.data / "FORMAT").read_text().split()[-1]
-    assert (FIXTURES / f"{number}.tar.gz").exists()
+    assert (FIXTURES / f"{archives.format_of(local_server)}.tar.gz").exists()
 
 
 def test_every_view_of_a_stored_version_keeps_its_etag_and_its_bytes(launch, tmp_path):

@@ -4,7 +4,6 @@ import io
 import itertools
 import struct
 import tarfile
-import uuid
 
 import numpy as np
 import pytest
@@ -32,11 +31,6 @@ DENSE = patterned_model({"dense": (4, 2)})
 @pytest.fixture
 def server(shared_server):
     return shared_server
-
-
-@pytest.fixture
-def version():
-    return f"{uuid.uuid4().hex}/v"
 
 
 def store(server, version, data):
@@ -175,8 +169,7 @@ def test_a_hash_table_is_kept_listed_and_returned_but_never_cut(server, version)
     assert_identical(server.weights(version, "exclude=table"), DENSE)
 
 
-def test_retention_keeps_the_saves_that_an_incremental_table_builds_on(server, version):
-    run = version.split("/")[0]
+def test_retention_keeps_the_saves_that_an_incremental_table_builds_on(server, run):
     changes = records.hash_table("table", [7, 8], VALUES[:1], [1, 2])
     server.put(f"/v1/retention/{run}", json={"keep_last": 1})
     server.put(f"{run}/old", TABLE)

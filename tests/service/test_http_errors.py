@@ -1,7 +1,5 @@
 """Every refusal is a problem body, and it reaches the client however that is sending."""
 
-import base64
-import hashlib
 import subprocess
 
 import pytest
@@ -120,11 +118,10 @@ def test_a_chunked_document_is_held_to_its_limit(server):
 
 
 def test_an_accepted_upload_gets_its_go_ahead(server):
-    digest = base64.b64encode(hashlib.sha256(DATA).digest()).decode()
     headers = {
         "Content-Length": len(DATA),
         "Expect": "100-continue",
-        "Content-Digest": f"sha-512=:AAAA:, sha-256=:{digest}:",
+        "Content-Digest": f"sha-512=:AAAA:, {wire.digest_field(DATA)}",
     }
     with wire.begin(server, "PUT", "accepted/v", headers) as client:
         assert client.recv(100).startswith(b"HTTP/1.1 100")

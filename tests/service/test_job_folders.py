@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support import ckpt, st, tar
+from support import ckpt, folders, st, tar
 from support.server import warning_codes
 from support.strategy import Cut, as_json, as_protobuf, group_file, shares
 from support.tensors import assert_identical, patterned, patterned_model
@@ -29,11 +29,6 @@ def server(shared_server):
     return shared_server
 
 
-@pytest.fixture
-def version(request):
-    return "".join(c if c.isalnum() else "-" for c in request.node.name) + "/v"
-
-
 def rank_files(ranks, pattern="rank_{}/net.ckpt"):
     form = st if pattern.endswith("safetensors") else ckpt
     ranks = ranks if isinstance(ranks, dict) else dict(enumerate(ranks))
@@ -45,11 +40,11 @@ def job(weights=WEIGHTS, pattern="rank_{}/net.ckpt"):
 
 
 def publish(server, version, files, query="ranks=4"):
-    return warning_codes(server.put(f"{version}?{query}", tar.dumps(files), 201).json())
+    return folders.publish(server, version, files, query)
 
 
 def refuse(server, version, files, query="ranks=4"):
-    return server.put(f"{version}?{query}", tar.dumps(files), 409).json()
+    return folders.refuse(server, version, files, query)
 
 
 def assert_ranks_come_back(server, version, ranks, form="safetensors"):

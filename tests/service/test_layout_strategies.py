@@ -52,9 +52,9 @@ FORMS = {
 
 
 @pytest.fixture
-def name(request):
+def name(run):
     """A name for this test's run and layouts."""
-    return "".join(letter if letter.isalnum() else "_" for letter in request.node.name)
+    return run
 
 
 def commit(server, name, body, ranks, status=201):

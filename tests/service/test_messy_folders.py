@@ -5,6 +5,7 @@ import json
 import pytest
 
 from support import llms, st, tar
+from support.folders import from_hub, inside
 from support.tensors import assert_identical
 
 CONFIG = llms.CONFIGS["mistral"] | {"num_hidden_layers": 1}
@@ -16,10 +17,6 @@ HOMES = {name: FIRST if "layers" in name else SECOND for name in WEIGHTS}
 NORM = "model.layers.0.input_layernorm.weight"
 
 
-def inside(folder, files):
-    return {f"{folder}/{path}": content for path, content in files.items()}
-
-
 def shard(path, tensors):
     return {name: value for name, value in tensors.items() if HOMES[name] == path}
 
@@ -28,11 +25,6 @@ def sharded(tensors):
     files = {path: st.dumps(shard(path, tensors)) for path in (FIRST, SECOND)}
     documents = {"config.json": CONFIG, INDEX: {"weight_map": HOMES}}
     return files | {path: json.dumps(value).encode() for path, value in documents.items()}
-
-
-def from_hub(server, run):
-    paths = [file["rfilename"] for file in server.get(f"/hub/api/models/{run}").json()["siblings"]]
-    return {path: server.get(f"/hub/{run}/resolve/main/{path}").content for path in paths}
 
 
 def as_transformers_loads(files):

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from support import ckpt, st, tar
+from support.folders import from_hub
 from support.server import warning_codes
 from support.tensors import assert_identical, patterned_model
 
@@ -19,11 +20,6 @@ UNET = "diffusion_pytorch_model"
 @pytest.fixture
 def server(shared_server):
     return shared_server
-
-
-@pytest.fixture
-def run(request):
-    return "".join(c if c.isalnum() else "-" for c in request.node.name)[:100]
 
 
 def weights(salt, shapes=SHAPES):
@@ -46,11 +42,6 @@ def torch_save():
     with zipfile.ZipFile(stream, "w") as archive:
         archive.writestr("last/data.pkl", b"\x80\x02}.")
     return stream.getvalue()
-
-
-def from_hub(server, run):
-    paths = [file["rfilename"] for file in server.get(f"/hub/api/models/{run}").json()["siblings"]]
-    return {path: server.get(f"/hub/{run}/resolve/main/{path}").content for path in paths}
 
 
 def half(tensors, rank):

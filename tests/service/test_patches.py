@@ -28,7 +28,7 @@ def put_in_halves(server, version, tensors):
 
 
 def patches_made(server):
-    return int(re.search(r"^ckptd_patches_total (\d+)", server.get("/metrics").text, re.M)[1])
+    return wire.metrics(server)["ckptd_patches_total"]
 
 
 @pytest.mark.parametrize("dtype", ["U8", "BF16", "F32", "I64"])

@@ -10,6 +10,7 @@ import pytest
 
 from support import archives, backends, cipher, ckpt, st, tar
 from support.cipher import KEY, KEY_HEADER
+from support.folders import publish, refuse
 from support.server import ROOT, warning_codes
 from support.strategy import Cut, as_json, as_protobuf, shares
 from support.tensors import assert_identical, patterned, patterned_model
@@ -28,11 +29,6 @@ def server(shared_server):
     return shared_server
 
 
-@pytest.fixture
-def version():
-    return f"{uuid.uuid4().hex}/v"
-
-
 def rules(server, *listed, mesh=(("tp", 2),)):
     name = f"l{uuid.uuid4().hex}"
     server.put_layout(name, {"mesh": mesh, "rules": listed})
@@ -45,15 +41,6 @@ def cut_rows(server, match="*", count=2):
 
 def files_of(ranks):
     return {f"rank_{rank}/net.ckpt": ckpt.dumps(tensors) for rank, tensors in enumerate(ranks)}
-
-
-def publish(server, version, files, query="", **options):
-    reply = server.put(f"{version}?{query}", tar.dumps(files), 201, **options)
-    return warning_codes(reply.json())
-
-
-def refuse(server, version, files, query=""):
-    return server.put(f"{version}?{query}", tar.dumps(files), 409).json()
 
 
 def refusal(server, version, query="", **options):

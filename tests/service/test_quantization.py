@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support import llms, st, tar
+from support import llms, st
+from support.llms import upload
 from support.tensors import patterned
 
 GROUP = 128
@@ -116,10 +117,6 @@ def test_231_groups_are_not_cut_in_two(shared_server, name):
     weight = "weight" if name == "fp8" else "qweight"
     for only in ("", f"&include={weight}"):
         shared_server.get(f"{version}/weights.safetensors?{query}&rank=0{only}", 422)
-
-
-def upload(server, version, config, tensors=None):
-    server.put(version, tar.dumps(llms.folder(config, tensors)), 201)
 
 
 def module(tensors, name):

@@ -101,4 +101,4 @@ def test_encrypted_slices_need_the_key(served):
     body = {"slices": [{"tensor": "w", "slice": "2:5"}]}
     reply = served.post("sealed/v/slices", 200, json=body, headers=cipher.KEY_HEADER)
     assert reply.content == values[2:5].tobytes()
-    served.post("sealed/v/slices", range(400, 500), json=body)
+    assert served.post("sealed/v/slices", 403, json=body).json()["code"] == "key_required"

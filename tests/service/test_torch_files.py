@@ -1,6 +1,5 @@
 """torch.save files: what is read, what is merely kept, and which of them is the main model."""
 
-import base64
 import hashlib
 import io
 import itertools
@@ -148,7 +147,7 @@ def test_an_interrupted_upload_continues(server):
     wait_until(lambda: unfinished(server, "r/v").get("model.pt", {}).get("stored") == 6 << 20)
     headers = {
         "Content-Range": f"bytes {6 << 20}-{len(data) - 1}/{len(data)}",
-        "Repr-Digest": f"sha-256=:{base64.b64encode(hashlib.sha256(data).digest()).decode()}:",
+        "Repr-Digest": wire.digest_field(data),
     }
     assert server.put(path, data[6 << 20 :], 201, headers=headers).json()["tensor_count"] == 3
     server.put(path, data, 200)

@@ -1,14 +1,12 @@
 """Uploading file by file: repeats, ranks, checksums, keys, and what is refused."""
 
-import base64
-import hashlib
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from support import cipher, ckpt, st, strategy
+from support import cipher, ckpt, st, strategy, wire
 from support.partial import PartialPut
 from support.server import warning_codes
 from support.tensors import assert_identical, patterned, patterned_model
@@ -177,8 +175,7 @@ def test_a_stale_crc_is_refused_unless_it_is_expected(shared_server):
 
 @pytest.mark.parametrize("target", ["digest/whole", "digest/single/files/net.ckpt"])
 def test_a_content_digest_is_checked(shared_server, target):
-    stated = base64.b64encode(hashlib.sha256(DATA).digest()).decode()
-    headers = {"Content-Digest": f"sha-256=:{stated}:"}
+    headers = {"Content-Digest": wire.digest_field(DATA)}
     problem = shared_server.put(target, OTHER, 422, headers=headers).json()
     assert problem["code"] == "digest_mismatch"
     shared_server.get(target.partition("/files")[0], 404)

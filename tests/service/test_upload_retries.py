@@ -1,14 +1,12 @@
 """Jobs that crash and retry: attempts, lost replies, and uploads that continue."""
 
-import base64
-import hashlib
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
-from support import cipher, ckpt, tar
+from support import cipher, ckpt, tar, wire
 from support.partial import PartialPut, unfinished
 from support.server import wait_until
 from support.tensors import assert_identical, patterned, patterned_model
@@ -185,7 +183,7 @@ def test_a_range_must_continue_what_was_received(service):
 
 
 def vouch(data):
-    return {"Repr-Digest": f"sha-256=:{base64.b64encode(hashlib.sha256(data).digest()).decode()}:"}
+    return {"Repr-Digest": wire.digest_field(data)}
 
 
 def test_the_rest_of_another_save_is_refused(service):

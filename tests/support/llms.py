@@ -8,7 +8,7 @@ import json
 
 import numpy as np
 
-from support import st
+from support import st, tar
 from support.tensors import dtype_of, patterned
 
 _COMMON = {
@@ -181,6 +181,11 @@ def digest(tensors):
         total.update(json.dumps([name, dtype_of(array), array.shape]).encode())
         total.update(array.tobytes())
     return total.hexdigest()[:32]
+
+
+def upload(server, version, config, tensors=None):
+    server.put(version, tar.dumps(folder(config, tensors)), 201)
+    return version
 
 
 def upload_as_ranks(server, version, config, count):

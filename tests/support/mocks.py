@@ -5,8 +5,9 @@ import contextlib
 import dataclasses
 import http.client
 import http.server
-import threading
 import urllib.parse
+
+from support.listeners import HttpListener
 
 
 @dataclasses.dataclass
@@ -59,16 +60,9 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     do_GET = do_PUT = do_POST = do_HEAD = do_DELETE = _answer
 
 
-class Mock(http.server.ThreadingHTTPServer):
+class Mock(HttpListener):
     """`answer(request)` returns a status, a body and headers. A test may replace it."""
 
-    request_queue_size = 128
-
     def __init__(self, answer):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.url, self.answer, self.seen = f"http://127.0.0.1:{self.server_port}", answer, []
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-
-    def close(self):
-        self.shutdown()
-        self.server_close()
+        self.answer, self.seen = answer, []
+        super().__init__(_Handler)

@@ -7,6 +7,7 @@ pins.json beside it holds the replies of that release.
 
 import hashlib
 import json
+from pathlib import Path
 
 import numpy as np
 
@@ -181,3 +182,9 @@ def observe(server, request):
         "name": reply.headers["Content-Disposition"].split('"')[1],
         "sha256": _sha256(reply.content),
     }
+
+
+def write(script, pins):
+    """As pins.json beside the script, with a line for each request."""
+    lines = ",\n".join(f"{json.dumps(path)}: {json.dumps(pin)}" for path, pin in pins.items())
+    Path(script).with_name("pins.json").write_text(f"{{\n{lines}\n}}\n")

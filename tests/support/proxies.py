@@ -5,6 +5,9 @@ import http.client
 import http.server
 import socket
 import threading
+from functools import partial
+
+from support.listeners import HttpListener, TcpProxy
 
 
 class _S3Handler(http.server.BaseHTTPRequestHandler):
@@ -51,43 +54,26 @@ class _S3Handler(http.server.BaseHTTPRequestHandler):
     do_GET = do_PUT = do_HEAD = do_DELETE = _relay
 
 
-class S3Proxy(http.server.ThreadingHTTPServer):
+class S3Proxy(HttpListener):
     """`before(method, path)` may block, and may return "slow down", "cut", "flip" or
     "other etag"."""
 
-    request_queue_size = 128
-
     def __init__(self, port):
-        super().__init__(("127.0.0.1", 0), _S3Handler)
-        self.port, self.url = port, f"http://127.0.0.1:{self.server_port}"
-        self.seen, self.before = [], lambda method, path: None
-        threading.Thread(target=self.serve_forever, args=[0.05], daemon=True).start()
-
-    def close(self):
-        self.shutdown()
-        self.server_close()
+        self.port, self.seen, self.before = port, [], lambda method, path: None
+        super().__init__(_S3Handler)
 
 
-class PostgresProxy:
+class PostgresProxy(TcpProxy):
     """Breaks the connection at a writer's commit: `before_commit()` returns "lose the reply",
     "lose the request" or None."""
 
     def __init__(self, port):
-        self._port, self._listener = port, socket.create_server(("127.0.0.1", 0))
-        self.port, self.before_commit = self._listener.getsockname()[1], lambda: None
-        threading.Thread(target=self._accept, daemon=True).start()
+        self.before_commit = lambda: None
+        super().__init__(port, self._pumps)
 
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                near, _ = self._listener.accept()
-                far, mute = socket.create_connection(("127.0.0.1", self._port)), threading.Event()
-                for pump in (self._pump_requests, self._pump_replies):
-                    threading.Thread(target=pump, args=(near, far, mute), daemon=True).start()
+    def _pumps(self, near, far):
+        ends = near, far, threading.Event()
+        return partial(self._pump_requests, *ends), partial(self._pump_replies, *ends)
 
     def _pump_requests(self, near, far, mute):
         far.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -2,30 +2,22 @@
 
 import contextlib
 import socket
-import threading
+from functools import partial
+
+from support.listeners import TcpProxy
 
 
-class Relay:
+class Relay(TcpProxy):
     """`faults[direction]` lists (offset, "cut" or "flip"). Each strikes once, on the first
     connection that carries that many bytes. The directions are "up" and "down"."""
 
     def __init__(self, port):
         self.faults, self.carried = {"up": [], "down": []}, {"up": 0, "down": 0}
-        self._port, self._listener = port, socket.create_server(("127.0.0.1", 0))
-        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
-        threading.Thread(target=self._accept, daemon=True).start()
+        super().__init__(port, self._pumps)
+        self.url = f"http://127.0.0.1:{self.port}"
 
-    def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
-        self._listener.close()
-
-    def _accept(self):
-        with contextlib.suppress(OSError):
-            while True:
-                near, _ = self._listener.accept()
-                far = socket.create_connection(("127.0.0.1", self._port))
-                for args in ((near, far, "up"), (far, near, "down")):
-                    threading.Thread(target=self._pump, args=args, daemon=True).start()
+    def _pumps(self, near, far):
+        return partial(self._pump, near, far, "up"), partial(self._pump, far, near, "down")
 
     def _pump(self, source, sink, direction):
         faults, position = self.faults[direction], 0

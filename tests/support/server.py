@@ -80,6 +80,11 @@ class Server:
         command = [BINARY, name, *self.store_flags, *args]
         return subprocess.run(command, env=self.env, capture_output=True, text=True, check=False)
 
+    def memory(self, field):
+        """In bytes, one of the kernel's figures for the process, such as RssAnon."""
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.partition(f"{field}:")[2].split()[0]) << 10
+
     def log(self):
         return self.log_path.read_text(errors="replace")
 

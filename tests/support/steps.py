@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from support import st
+from support import st, wire
 from support.tensors import NUMPY_TYPES, patterned
 
 BF16 = NUMPY_TYPES["BF16"]
@@ -43,9 +43,7 @@ def saved(server):
 
 
 def metric(server, name):
-    lines = server.get("/metrics").text.splitlines()
-    [value] = [line.split()[-1] for line in lines if line.split()[0] == name]
-    return int(value)
+    return wire.metrics(server)[name]
 
 
 def decodes(server, version):

@@ -1,5 +1,7 @@
 """Requests written byte by byte, for clients that stall, leave early or break the rules."""
 
+import base64
+import hashlib
 import http.client
 import json
 import re
@@ -22,6 +24,11 @@ def head(method, path, headers=None):
     path = path if path.startswith("/") else f"/v1/checkpoints/{path}"
     lines = [f"{name}: {value}" for name, value in {"Host": "localhost", **(headers or {})}.items()]
     return "\r\n".join([f"{method} {path} HTTP/1.1", *lines, "", ""]).encode()
+
+
+def digest_field(data):
+    """The value of a Content-Digest or Repr-Digest header."""
+    return f"sha-256=:{base64.b64encode(hashlib.sha256(data).digest()).decode()}:"
 
 
 def begin(server, method, path, headers=None, body=b"", receive_buffer=None):
