@@ -32,10 +32,10 @@ from bench import (
     stats,
     uploads,
 )
+from bench.checkout import ROOT
 from bench.measure import Bounded, Comparison, Growth, Result, Share
 from bench.stage import Stage
 
-ROOT = Path(__file__).resolve().parents[1]
 ROWS: dict[str, Callable[[Stage], Iterator[Result]]] = {
     "slice": downloads.rank_slice,
     "convert": downloads.converted,

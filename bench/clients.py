@@ -7,13 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import measure
+from bench.checkout import ENV
 from bench.machine import BusyWatch
 from bench.measure import Comparison, MemoryWatch, Result, Sample
 from bench.servers import CURL
 from bench.stage import LLAMA, Stage
-
-SOURCE = Path(__file__).resolve().parents[1] / "clients/python/src"
-ENV = {**os.environ, "PYTHONPATH": str(SOURCE)}
 
 
 def run_client(command: measure.Command, size: int) -> Sample:

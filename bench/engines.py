@@ -1,23 +1,19 @@
 """The start of vLLM through the plug-in, beside the two ways that pods have without it."""
 
-import importlib
 import json
 import os
 import statistics
 import subprocess
-import sys
 from collections.abc import Iterator
-from pathlib import Path
 
-from bench import models
-from bench.clients import SOURCE
+from bench import checkout, models
 from bench.measure import Comparison, Result, Sample
 from bench.remote import BUCKET
 from bench.stage import Stage
 
-ROOT = Path(__file__).resolve().parents[1]
 VERSION = "/v1/checkpoints/served/v1"
 PEERS = {"hub": "hf download, then vLLM's loader", "streamer": "the Run:ai streamer from MinIO"}
+LLAMA = {"architectures": ["LlamaForCausalLM"], "model_type": "llama", "dtype": "bfloat16"}
 ON_A_CPU = {
     "VLLM_TARGET_DEVICE": "cpu",
     "VLLM_HOST_IP": "127.0.0.1",
@@ -39,26 +35,11 @@ STREAMER = {
 }
 
 
-def _config(model: models.Model) -> bytes:
-    config = {
-        "architectures": ["LlamaForCausalLM"],
-        "model_type": "llama",
-        "dtype": "bfloat16",
-        "hidden_size": models.HIDDEN,
-        "intermediate_size": models.INNER,
-        "num_attention_heads": 16,
-        "num_hidden_layers": sum(tensor.name.endswith("q_proj.weight") for tensor in model),
-        "vocab_size": model[0].shape[0],
-    }
-    return json.dumps(config).encode()
-
-
 def start_up(stage: Stage) -> Iterator[Result]:
-    sys.path.append(str(ROOT / "tests"))
-    services = importlib.import_module("support.services")
+    services = checkout.services()
     folder = stage.folder / "engine"
     folder.mkdir()
-    config = models.write(folder / "config.json", [_config(stage.model)])
+    config = models.write(folder / "config.json", [models.config(stage.model, **LLAMA)])
     objects = services.ObjectStore(stage.folder / "objects")
     try:
         objects.s3.upload_file(str(stage.original), BUCKET, "served/model.safetensors")
@@ -69,7 +50,7 @@ def start_up(stage: Stage) -> Iterator[Result]:
             env |= ON_A_CPU | STREAMER | objects.keys
             env |= {"AWS_ENDPOINT_URL": objects.url, "AWS_REGION": services.REGION}
             env |= {"CKPTD_URL": server.url(""), "HF_ENDPOINT": server.url("/hub")}
-            env |= {"HF_HOME": str(folder / "hf"), "PYTHONPATH": f"{SOURCE}:{ROOT}"}
+            env |= {"HF_HOME": str(folder / "hf"), "PYTHONPATH": checkout.PYTHONPATH}
             arguments = [str(folder), "served", f"s3://{BUCKET}/served", str(stage.rounds)]
             arguments += map(str, [*server.pids(), objects.process.pid])
             command = [str(stage.vllm), "-m", "bench.vllm_ranks", *arguments]

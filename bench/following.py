@@ -61,17 +61,12 @@ def slices(stage: Stage) -> Iterator[Result]:
     yield Comparison(f"{len(items):,} slices of 32 KiB", "one view of them", 0.8, ours, theirs)
 
 
-def _as_bf16(values: NDArray[np.float32]) -> Bits:
-    bits = values.view(np.uint32)
-    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
-
-
 def step_of_training() -> tuple[Bits, Bits]:
     """F32 master weights before and after one step, each rounded to BF16."""
     chance, count = np.random.default_rng(0), 8 << 20
     master = chance.standard_normal(count, np.float32) * np.float32(WEIGHT_SPREAD)
     moved = master + chance.standard_normal(count, np.float32) * np.float32(STEP_SPREAD)
-    return _as_bf16(master), _as_bf16(moved)
+    return models.rounded_to_bf16(master), models.rounded_to_bf16(moved)
 
 
 def _file(model: models.Model, weights: Bits) -> Iterator[bytes]:

@@ -5,10 +5,10 @@ import subprocess
 from collections.abc import Iterator
 
 from bench import measure
+from bench.checkout import ENV
 from bench.machine import BusyWatch
 from bench.measure import Comparison, Result, Sample
 from bench.stage import LLAMA, Stage
-from bench.stalls import ENV
 
 
 def into_torch(stage: Stage) -> Iterator[Result]:

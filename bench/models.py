@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-HIDDEN, INNER = 2048, 5632
+HIDDEN, INNER, HEAD = 2048, 5632, 128
 BLOCK = 4 << 20
 WIDTHS = {"F16": 2, "BF16": 2, "F32": 4}
 
@@ -56,6 +56,18 @@ def llama(gigabytes: float, dtype: str = "BF16", embedding_share: float = 0.065)
         for number in range(count)
         for tensor in layer
     ]
+
+
+def config(model: Model, **settings: Any) -> bytes:
+    """The config.json of a model that has the sizes of `llama`."""
+    sizes = {
+        "hidden_size": HIDDEN,
+        "intermediate_size": INNER,
+        "num_attention_heads": HIDDEN // HEAD,
+        "num_hidden_layers": sum(tensor.name.endswith("q_proj.weight") for tensor in model),
+        "vocab_size": model[0].shape[0],
+    }
+    return json.dumps(sizes | settings).encode()
 
 
 def tiny(count: int, rows: int) -> Model:
@@ -119,6 +131,12 @@ def elements(tensor: Tensor) -> NDArray[np.unsignedinteger[Any]]:
     """The bits of a tensor written with the default seed."""
     whole = np.frombuffer(b"".join(blocks_of(tensor, "")), f"u{WIDTHS[tensor.dtype]}")
     return whole.reshape(tensor.shape)
+
+
+def rounded_to_bf16(values: NDArray[Any]) -> NDArray[np.uint16]:
+    """The bits of finite F32 values, rounded to nearest with ties to even."""
+    bits = values.view(np.uint32)
+    return ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 
 def safetensors_header(model: Model) -> bytes:

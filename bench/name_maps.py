@@ -1,30 +1,20 @@
 """Views through the built-in name maps, beside plain views of the same versions."""
 
-import json
 from collections.abc import Iterator
 from dataclasses import replace
 
 from bench import measure, models, values
 from bench.measure import Comparison, Result
+from bench.models import HEAD
 from bench.stage import QUICK_ROUNDS, Stage
 
-HEAD, EXPERTS = 128, 4
+EXPERTS = 4
 HF, MINDFORMERS = "/v1/checkpoints/mapped/hf", "/v1/checkpoints/mapped/mindformers"
 
 
 def _config(model: models.Model, model_type: str) -> bytes:
-    config = {
-        "model_type": model_type,
-        "hidden_size": models.HIDDEN,
-        "intermediate_size": models.INNER,
-        "moe_intermediate_size": models.INNER // EXPERTS,
-        "num_experts": EXPERTS,
-        "head_dim": HEAD,
-        "num_attention_heads": models.HIDDEN // HEAD,
-        "num_hidden_layers": sum(tensor.name.endswith("q_proj.weight") for tensor in model),
-        "vocab_size": model[0].shape[0],
-    }
-    return json.dumps(config).encode()
+    experts = {"num_experts": EXPERTS, "moe_intermediate_size": models.INNER // EXPERTS}
+    return models.config(model, model_type=model_type, head_dim=HEAD, **experts)
 
 
 def _with_more(model: models.Model, shapes: dict[str, tuple[int, ...]]) -> models.Model:

@@ -23,7 +23,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench import measure, models
-from bench.clients import ENV
+from bench.checkout import ENV, ROOT
 from bench.servers import CURL, Ckptd
 
 PODS, PODS_PER_PYTHON = 1000, 50
@@ -43,7 +43,6 @@ CONFIG = {
     "num_hidden_layers": 1,
 }
 PROD = "/v1/checkpoints/llama/prod"
-ROOT = Path(__file__).resolve().parents[1]
 SCRIPT = ROOT / "deploy/fetch-model.sh"
 ACTIVE = 'ckptd_http_active_requests{kind="download"}'
 WAITING = 'ckptd_http_waiting_requests{kind="download"}'

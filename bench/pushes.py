@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bench import measure, models
-from bench.clients import ENV, SOURCE, ckptctl, run_client
+from bench.checkout import CLIENT_SOURCE, ENV
+from bench.clients import ckptctl, run_client
 from bench.measure import Comparison, Result, Sample, stated
 from bench.servers import CURL
 from bench.stage import Stage
@@ -21,7 +22,7 @@ TRAINED_ONE_IN = 8
 
 def beside_curl(stage: Stage) -> Iterator[Result]:
     # As pip does, so that the command does not compile its modules at every start.
-    compileall.compile_dir(SOURCE, quiet=1)
+    compileall.compile_dir(CLIENT_SOURCE, quiet=1)
     with stage.empty_ckptd() as server:
 
         def push(command: measure.Command) -> Sample:
@@ -84,9 +85,7 @@ def published(stage: Stage) -> Iterator[Result]:
     with stage.empty_ckptd() as server:
         arguments = [server.url(""), str(stage.scaled(60)), str(stage.rounds)]
         printed = subprocess.check_output(
-            [sys.executable, "-m", "bench.publishing", *arguments],
-            cwd=Path(__file__).parents[1],
-            env=ENV,
+            [sys.executable, "-m", "bench.publishing", *arguments], env=ENV
         )
     steps, pushes = json.loads(printed)
     size = pushes[0][1]

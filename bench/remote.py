@@ -1,28 +1,20 @@
 """A replica on MinIO and PostgreSQL, beside the local store and beside the object store itself."""
 
-import importlib
 import os
 import shutil
-import sys
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 from unittest import mock
 
-from bench import measure
+from bench import checkout, measure
 from bench.measure import Comparison, Result, Sample
 from bench.servers import CURL, Ckptd
 from bench.stage import LLAMA, QUICK_ROUNDS, Stage, rank_view
 
 BUCKET = "checkpoints"
 STRAIGHT = "curl, one object"
-
-
-def _services() -> Any:
-    """The tests' own servers. They need boto3, and minio on the PATH."""
-    sys.path.append(str(Path(__file__).resolve().parents[1] / "tests"))
-    return importlib.import_module("support.services").Services()
 
 
 class _Straight:
@@ -82,7 +74,7 @@ def _compare(stage: Stage, replica: Ckptd, straight: _Straight) -> Iterator[Resu
 
 
 def replica(stage: Stage) -> Iterator[Result]:
-    with closing(_services()) as services:
+    with closing(checkout.services().Services()) as services:
         backend = services.new_store().backend()
         with mock.patch.dict(os.environ, backend.env), stage.empty_ckptd(*backend.flags) as server:
             yield from _compare(stage, server, _Straight(services.objects, stage))

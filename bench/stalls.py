@@ -1,16 +1,14 @@
 """How long a save holds up training, beside the framework's own asynchronous save."""
 
 import json
-import os
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 
+from bench.checkout import ENV
 from bench.measure import Comparison, Result, Sample
 from bench.stage import Stage
 
-ROOT = Path(__file__).resolve().parents[1]
-ENV = {**os.environ, "PYTHONPATH": f"{ROOT / 'clients/python/src'}:{ROOT}"}
 WORK = "the stall of a training step that saves, from the second save on"
 
 

@@ -78,6 +78,4 @@ def share(ranks: int, rank: int) -> Expected:
 
 
 def as_bf16(tensor: models.Tensor) -> bytes:
-    """Rounds finite F32 to nearest, with ties to even."""
-    bits = models.elements(tensor)
-    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, "u2").tobytes()
+    return models.rounded_to_bf16(models.elements(tensor)).tobytes()
