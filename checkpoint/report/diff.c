@@ -7,6 +7,7 @@
 #include "checkpoint/plan/compare.h"
 #include "checkpoint/report/json.h"
 #include "checkpoint/report/report.h"
+#include "checkpoint/report/summary.h"
 #include "reshard/stats.h"
 
 struct diff {
@@ -50,7 +51,8 @@ static void side_release(struct diff_side *side)
     arena_release(&side->arena);
 }
 
-static int measure(struct diff_side *a, struct diff_side *b, json_t **changes, struct error *err)
+static int measure(struct diff_side *a, struct diff_side *b, bool weight, json_t **changes,
+                   struct error *err)
 {
     const struct tensor *type = &a->tensor.expr->type, *other = &b->tensor.expr->type;
     struct stats stats = {0};
@@ -67,9 +69,9 @@ static int measure(struct diff_side *a, struct diff_side *b, json_t **changes, s
             return -1;
         elements += stats_add_difference(&stats, type, a->block, b->block, size);
     }
-    json_push(changes, json_pack("{s:s, s:I, s:f, s:f}", "name", a->tensor.name, "elements",
+    json_push(changes, json_pack("{s:s, s:I, s:f, s:f, s:b}", "name", a->tensor.name, "elements",
                                  (json_int_t)elements, "max_abs", stats_max_abs(&stats), "norm",
-                                 stats_norm(&stats)));
+                                 stats_norm(&stats), "weight", weight));
     return 0;
 }
 
@@ -78,9 +80,10 @@ static int add_changed(const struct view_inputs *ours, const struct named_expr *
                        struct diff *diff, struct error *err)
 {
     struct diff_side first = {0}, second = {0};
+    bool weight = summary_is_weight(ours->model, &report_source(a)->tensor);
     bool failed = ours->request.stats &&
                   (side_open(&first, ours, a, err) < 0 || side_open(&second, theirs, b, err) < 0 ||
-                   measure(&first, &second, &diff->changes, err) < 0);
+                   measure(&first, &second, weight, &diff->changes, err) < 0);
 
     json_push(&diff->changed, json_string(a->name));
     side_release(&first);

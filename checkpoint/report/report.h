@@ -33,8 +33,8 @@ int report_tensors(struct version *version, const struct view_request *request, 
 int report_plan(struct version *version, const struct view_request *request, struct page page,
                 json_t **out, struct error *err);
 
-/* {"nan", "inf", "tensors": [{"name", "nan", "inf", "max_abs", "norm"}], "next"} for VIEW_STATS.
- * The totals cover every page. */
+/* {"nan", "inf", "tensors": [{"name", "nan", "inf", "max_abs", "norm", "weight"}], "next"} for
+ * VIEW_STATS. The totals cover every page. */
 int report_stats(struct version *version, const struct view_request *request, struct page page,
                  json_t **out, struct error *err);
 

@@ -5,6 +5,7 @@
 #include "checkpoint/report/json.h"
 #include "checkpoint/report/model_stats.h"
 #include "checkpoint/report/report.h"
+#include "checkpoint/report/summary.h"
 
 /* Which of several copies that differ is meant is for the reader to say, as in a download. */
 static int check_copies(const struct tensor_set *set, struct error *err)
@@ -34,9 +35,10 @@ static json_t *describe(const struct view_inputs *inputs, const struct model_sta
         if (!stats_apply_to(&source->tensor) || i < first || listed++ >= page.limit)
             continue;
         end = i + 1;
-        json_push(&tensors, json_pack("{s:s, s:I, s:I, s:f, s:f}", "name", set->tensors[i].name,
-                                      "nan", (json_int_t)own.nan, "inf", (json_int_t)own.inf,
-                                      "max_abs", own.max_abs, "norm", own.norm));
+        json_push(&tensors, json_pack("{s:s, s:I, s:I, s:f, s:f, s:b}", "name",
+                                      set->tensors[i].name, "nan", (json_int_t)own.nan, "inf",
+                                      (json_int_t)own.inf, "max_abs", own.max_abs, "norm", own.norm,
+                                      "weight", summary_is_weight(inputs->model, &source->tensor)));
     }
     return json_pack("{s:I, s:I, s:o, s:o}", "nan", (json_int_t)nan, "inf", (json_int_t)inf,
                      "tensors", tensors, "next",

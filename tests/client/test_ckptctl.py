@@ -80,6 +80,14 @@ def test_statistics_of_a_run_a_version_and_a_change(ctl, server):
     ctl("diff t/r/v2 t/r/v1 --stats --exit-code", 4)
 
 
+def test_a_diff_lists_weights_before_training_state(ctl, server):
+    for step in (1, 2):
+        values = {"w": step, "adam_m.w": 100 * step}
+        server.put(f"r/s{step}", st.dumps({k: np.full(2, v, "f4") for k, v in values.items()}))
+    lines = ctl("diff r/s2 r/s1 --stats").out.splitlines()
+    assert [line.split()[0] for line in lines[1:3]] == ["w", "adam_m.w"]
+
+
 def test_a_guarded_promotion(ctl, server):
     first, second, _ = (server.put(f"r/v{n}", st.dumps(MODEL)).json()["id"] for n in (1, 2, 3))
     ctl("tag r/v1 prod --if-at none")

@@ -98,9 +98,19 @@ def test_a_diff_measures_floats_and_integers(server):
     server.put("r/a", st.dumps({"f": np.array([1, 2, 3, 0], "f2"), "i": np.array([-5, 1])}))
     server.put("r/b", st.dumps({"f": np.array([4, -2, np.nan, 0], "f2"), "i": np.array([2, 1])}))
     assert server.get("r/b/diff?against=r/a&stats=true").json()["changes"] == [
-        {"name": "f", "elements": 3, "max_abs": 4, "norm": 5},
-        {"name": "i", "elements": 1, "max_abs": 7, "norm": 7},
+        {"name": "f", "elements": 3, "max_abs": 4, "norm": 5, "weight": True},
+        {"name": "i", "elements": 1, "max_abs": 7, "norm": 7, "weight": True},
     ]
+
+
+def test_statistics_and_diffs_tell_weights_from_training_state(server):
+    weights = {"fc.weight": True, "fc.weight.exp_avg": False, "fc.weight.step": False}
+    for step in (1, 2):
+        server.put(f"r/s{step}", st.dumps(dict.fromkeys(weights, np.array(step, "f4"))))
+    tensors = server.get("r/s2/stats").json()["tensors"]
+    changes = server.get("r/s2/diff?against=r/s1&stats=true").json()["changes"]
+    for found in (tensors, changes):
+        assert {tensor["name"]: tensor["weight"] for tensor in found} == weights
 
 
 BAD_SAVES = {

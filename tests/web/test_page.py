@@ -57,7 +57,8 @@ def test_a_keyboard_leads_from_the_runs_to_a_tensor(browser, llama):
     browser.find("th", "Deleting frees")
     browser.find("main a", "llama").send_keys(Keys.ENTER)
     assert "prod" in browser.find("tr", "step-2000").text
-    browser.press(Keys.TAB, Keys.TAB, Keys.ENTER)
+    browser.tab_to("td a")
+    browser.press(Keys.ENTER)
     browser.find(".tree summary")
     browser.find(".tabs")
     browser.tab_to("input[type=search]")

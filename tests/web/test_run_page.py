@@ -81,6 +81,20 @@ def test_one_click_on_a_spike_lists_what_moved_most(browser, run):
     assert moved(browser)[::5] == ["turning1 NaN", "spiky"]
 
 
+def test_the_exact_size_of_change_is_that_of_the_weights_alone(browser, server):
+    save(server, 0, **{"calm.step": 0})
+    save(server, 1, calm=[4, 3], turning=[0, -2], **{"calm.step": 1000})
+    save(server, 2, calm=[4, 3], turning=[0, -2], spiky=[1.5, 0], **{"calm.step": 2000})
+    open_run(browser, server)
+    assert browser.texts(".ticks span")[-2:] == ["0.5", "0"]
+    click_chart(browser, 0.5)
+    assert moved(browser)[::5] == ["turning", "calm", "calm.step"]
+    browser.find("button", "exact size of change").click()
+    largest = f"{np.linalg.norm([1, -1, 0, -4]):.4}"
+    browser.until(lambda: browser.texts(".ticks span")[-2:] == [largest, "0.5"])
+    assert browser.texts(".chart figcaption")[-1] == "Size of change"
+
+
 def test_figures_stay_true_at_the_edges(browser, server):
     save(server, 0, calm=[3000, 4000])
     save(server, 1, calm=[3000, 4000.125], turning=[np.inf, 2])

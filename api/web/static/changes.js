@@ -31,7 +31,7 @@ async function modelRows(newer, older, model, exact) {
 
 function ranking(rows, exact, namesModels) {
   const moved = rows.filter((row) => row.moved || row.spoilt);
-  moved.sort((a, b) => b.spoilt - a.spoilt || (b.moved ?? 0) - (a.moved ?? 0));
+  moved.sort((a, b) => b.spoilt - a.spoilt || b.weight - a.weight || (b.moved ?? 0) - (a.moved ?? 0));
   const name = (row) => [namesModels && quiet(`${row.model} `), h("code", {}, row.name), flawBadges(row)];
   const columns = [
     ["Tensor", name],
@@ -49,16 +49,32 @@ function ranking(rows, exact, namesModels) {
   ];
 }
 
+const sharedModels = (older, models) =>
+  models.filter(({ main, name }) => main || older.models.some((other) => other.name === name));
+
+async function allRows(newer, older, models, exact) {
+  const rows = [];
+  for (const model of models) rows.push(await modelRows(newer, older, model, exact));
+  return rows.flat();
+}
+
+/** The L2 norm of the difference of all floating-point weights; null if some cannot be compared. */
+export async function sizeOfChange(newer, older, models) {
+  if (sharedModels(older, models).length < models.length) return null;
+  const weights = (await allRows(newer, older, models, true)).filter((row) => row.weight);
+  if (weights.some((row) => row.unmatched)) return null;
+  return weights.reduce((sum, row) => Math.min(Math.hypot(sum, row.moved ?? 0), Number.MAX_VALUE), 0);
+}
+
 /** `newer` and `older` are manifests, and `models` are some of the newer one's. */
 export function changes(newer, older, models) {
   const element = h("div", { id: "changes" }, quiet("Measuring…"));
   const show = showsLatest(element);
-  const shared = models.filter(({ main, name }) => main || older.models.some((other) => other.name === name));
+  const shared = sharedModels(older, models);
 
   async function measure(exact) {
     if (!shared.length) return h("p", {}, `Of ${plural(models.length, "model")}, the earlier version has none.`);
-    const rows = [];
-    for (const model of shared) rows.push(await modelRows(newer, older, model, exact));
+    const rows = await allRows(newer, older, shared, exact);
     const onclick = ({ currentTarget }) => {
       currentTarget.disabled = true;
       currentTarget.textContent = "Measuring…";
@@ -67,7 +83,7 @@ export function changes(newer, older, models) {
     const label = `Measure exactly, which reads up to ${size(newer.bytes + older.bytes)}`;
     const caution = quiet("A tensor can move far while its norm stays, so this order is only a hint. ");
     return [
-      ranking(rows.flat(), exact, shared.length > 1),
+      ranking(rows, exact, shared.length > 1),
       !exact && h("p", {}, caution, h("button", { type: "button", onclick }, label)),
     ];
   }

@@ -1,7 +1,7 @@
 // One run: the chart of its history, and the list of its versions.
 
 import { listing, loadManifest, pages, request, runPath, runSegment } from "./api.js";
-import { changes } from "./changes.js";
+import { changes, sizeOfChange } from "./changes.js";
 import { chart } from "./chart.js";
 import { diffForm } from "./diff.js";
 import { count, figure, flawBadges, h, moment, problem, put, quiet, section, showsLatest, table } from "./dom.js";
@@ -10,6 +10,7 @@ import { tagBadges } from "./tags.js";
 
 const PAGE_SIZE = 100;
 const SCORE_COLUMNS = 3;
+const REDRAW_MS = 1000;
 const BOUND_NOTE = "the weights moved at least this far, and usually much further";
 
 const scoreOf = (version, name) => (Object.hasOwn(version.scores, name) ? version.scores[name] : null);
@@ -21,12 +22,41 @@ function scoreNames(history, policy) {
   return names.sort((a, b) => rank(a) - rank(b));
 }
 
-async function movedMost(run, version, previous) {
-  if (!previous) return section("What moved most", `No earlier weights can be compared with ${version.name}.`);
+/** Both manifests, and the models that the run's figures are of. */
+async function loadPair(run, version, previous) {
   const [newer, older] = await Promise.all([version, previous].map(({ id }) => loadManifest(run, id)));
   const main = newer.models.filter((model) => model.main);
+  return [newer, older, main.length ? main : newer.models];
+}
+
+async function movedMost(run, version, previous) {
+  if (!previous) return section("What moved most", `No earlier weights can be compared with ${version.name}.`);
   const title = ["What moved most from ", versionLink(run, previous.name), " to ", versionLink(run, version.name)];
-  return section(title, changes(newer, older, main.length ? main : newer.models));
+  return section(title, changes(...(await loadPair(run, version, previous))));
+}
+
+/** Measures each version's size of change, the newest first, until the page is left.
+ * `onProgress` gets a map from version to size. */
+function measureButton(run, byName, onProgress) {
+  const element = h("p");
+  const measure = async () => {
+    const versions = [...byName.values()].filter(({ previous }) => previous).reverse();
+    const sizes = new Map();
+    let drawn = -Infinity;
+    for (const version of versions) {
+      if (!element.isConnected) return [];
+      put(element, quiet(`Measuring ${count(sizes.size + 1)} of ${count(versions.length)}…`));
+      const pair = loadPair(run, version, byName.get(version.previous));
+      sizes.set(version, await pair.then((found) => sizeOfChange(...found)).catch(unlessAbsent));
+      if (performance.now() - drawn > REDRAW_MS || sizes.size === versions.length) {
+        onProgress(sizes);
+        drawn = performance.now();
+      }
+    }
+    return [];
+  };
+  const onclick = () => showsLatest(element)(measure());
+  return put(element, h("button", { type: "button", onclick }, "Chart the exact size of change, which reads every version"));
 }
 
 function historyChart(run, history, byName, names) {
@@ -40,11 +70,17 @@ function historyChart(run, history, byName, names) {
   const onChoose = (version) =>
     show(movedMost(run, version, byName.get(version.previous))).then(() => moved.scrollIntoView({ block: "nearest" }));
 
+  let change = { title: "Change of norms", value: (version) => version.least_change, note: BOUND_NOTE, absent };
+  const onMeasured = (sizes) => {
+    change = { title: "Size of change", value: (version) => sizes.get(version), absent };
+    draw();
+  };
+
   function draw() {
     const series = [
       ...(names.length ? [{ title: score.value, value: (version) => scoreOf(version, score.value) }] : []),
       { title: "Weight norm", value: ({ norm }) => norm, absent },
-      { title: "Change of norms", value: (version) => version.least_change, note: BOUND_NOTE, absent },
+      change,
     ];
     const describe = (version) => [
       h("strong", {}, version.name),
@@ -63,7 +99,8 @@ function historyChart(run, history, byName, names) {
     h("span", { class: "quiet" }, "Click a version to list the tensors that moved most.", late),
     names.length > 1 && h("label", {}, "Score ", score),
   );
-  return [h("section", {}, top, drawing), moved];
+  const measure = history.some(({ previous }) => previous) && measureButton(run, byName, onMeasured);
+  return [h("section", {}, top, drawing, measure), moved];
 }
 
 /** The space that a version takes is dear to work out, so the list is fetched as it is looked at. */
@@ -101,7 +138,7 @@ function versionList(run, first, more, { byName, names, latest }) {
   return section("Versions", list, first.next != null && h("p", {}, button));
 }
 
-/** A run need have no commit, and no policy. */
+/** A run need have no commit and no policy, and retention may delete a version at any time. */
 function unlessAbsent(error) {
   if (error.status !== 404) throw error;
 }

@@ -43,10 +43,10 @@ def describe_stats(found: Json) -> None:
 
 
 def describe_changes(changes: list[Json]) -> None:
-    """The largest change comes first."""
+    """Weights come before training state, and the largest change first."""
     rows = [
         (change["name"], _figure(change["norm"]), _figure(change["max_abs"]), change["elements"])
-        for change in sorted(changes, key=lambda change: -change["norm"])
+        for change in sorted(changes, key=lambda change: (not change["weight"], -change["norm"]))
     ]
     table([("TENSOR", "SIZE OF CHANGE", "LARGEST", "ELEMENTS"), *rows])
     print()
