@@ -7,7 +7,7 @@
 #define STORAGE_BLOBS_PIPELINE_H
 
 #include "storage/blobs/buffer.h"
-#include "storage/index/blobs.h"
+#include "storage/index/offers.h"
 #include "storage/storage.h"
 
 struct pipeline;

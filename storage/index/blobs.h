@@ -1,4 +1,4 @@
-/* Rows of `blobs`, and the references to them. Each index_* call is one transaction.
+/* Rows of `blobs`. Each index_* call is one transaction.
  *
  * A blob gets its first reference in the transaction that adds it. It goes in the one that leaves
  * it with no reference and no dependant (see bases.h), so no blob is ever unused. */
@@ -46,34 +46,6 @@ int index_blob_totals(struct index *index, struct blob_totals *out, struct error
 /* Makes every earlier lazy transaction durable. */
 int index_barrier(struct index *index, struct error *err);
 
-enum offer_result {
-    OFFER_ADDED,
-    OFFER_HEALED,     /* It took the place of a damaged or compressed copy. */
-    OFFER_MATCHED,    /* A sound copy was there and is now referenced. */
-    OFFER_UNMATCHED,  /* The copy that it counted on has gone or is damaged. */
-    OFFER_FILE_ENDED, /* The file is no longer arriving. */
-    OFFER_PAST_CAP,
-};
-
-/* A blob that a file wants a reference to. A small one comes with its `data`, and a newly written
- * one with its `key`. With neither, it is to use the stored object `seen_key`. If both keys are
- * set, the new object replaces `seen_key`, which was found to be damaged or compressed. */
-struct blob_offer {
-    int64_t file;
-    struct digest digest;
-    size_t size;
-    uint64_t checksum;
-    const uint8_t *data;
-    const char *key; /* Of a durable object. */
-    const char *seen_key;
-    enum offer_result result;
-    struct blob_offer *next;
-};
-
-/* Applies a list of offers, lazily. `max_bytes` is 0 for no cap. */
-int index_blobs_offer(struct index *index, struct blob_offer *offers, uint64_t max_bytes,
-                      struct error *err);
-
 /* For the index's other modules, inside a transaction. */
 
 #define SQL_STORED_SIZE(blob) "COALESCE(" blob ".stored_size, " blob ".size)"
@@ -97,6 +69,9 @@ int blobs_find(struct db *db, const struct digest *digest, struct blob_row *out,
 /* A transaction that changes blobs reads the totals first, and writes them last. */
 int blobs_read_totals(struct db *db, struct blob_totals *out, struct error *err);
 int blobs_write_totals(struct db *db, const struct blob_totals *totals, struct error *err);
+/* The generation of a new object. */
+int64_t blobs_next_generation(struct blob_totals *totals);
+
 /* Gives `old` the object, encoding and bases of `replacement`, and lets go of those that it had. */
 int blobs_replace(struct db *db, const struct blob_row *old, const struct blob_row *replacement,
                   struct blob_totals *totals, struct error *err);

@@ -16,6 +16,7 @@
 #include "storage/fs.h"
 #include "storage/s3/credentials.h"
 #include "storage/s3/signature.h"
+#include "storage/s3/text.h"
 #include "storage/s3/xml.h"
 
 enum {

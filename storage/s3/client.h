@@ -5,6 +5,7 @@
 #ifndef STORAGE_S3_CLIENT_H
 #define STORAGE_S3_CLIENT_H
 
+#include "base/buffer.h"
 #include "base/digest.h"
 #include "storage/s3/config.h"
 

@@ -3,10 +3,8 @@
 #define STORAGE_S3_CONFIG_H
 
 #include <stdbool.h>
-#include <time.h>
 
 #include "base/arena.h"
-#include "base/buffer.h"
 
 enum s3_source_kind {
     S3_SOURCE_VARIABLES,
@@ -39,12 +37,5 @@ struct s3_config {
 /* It contacts nobody. The strings live in the arena or the environment. A bad setting is
  * ERROR_BAD_REQUEST. */
 int s3_config_read(const char *url, struct arena *arena, struct s3_config *out, struct error *err);
-
-/* Appends the text escaped as signatures need it. A path keeps its slashes. */
-int s3_escape(struct buffer *out, const char *text, bool is_path, struct error *err);
-/* Appends name=value to a query or a form, unless the value is empty. */
-int s3_add_parameter(struct buffer *out, const char *name, const char *value, struct error *err);
-/* Reads an RFC 3339 time, to the second. One without an offset is in UTC. */
-bool s3_parse_time(const char *text, time_t *out);
 
 #endif

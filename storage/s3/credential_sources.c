@@ -11,6 +11,7 @@
 #include "base/mem.h"
 #include "base/text.h"
 #include "storage/fs.h"
+#include "storage/s3/text.h"
 #include "storage/s3/xml.h"
 
 #define STS_RESULT "AssumeRoleWithWebIdentityResult/Credentials/"

@@ -3,6 +3,8 @@
 #ifndef STORAGE_S3_CREDENTIAL_SOURCES_H
 #define STORAGE_S3_CREDENTIAL_SOURCES_H
 
+#include <time.h>
+
 #include "storage/s3/config.h"
 
 struct s3_credentials {

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/text.h"
+#include "storage/s3/text.h"
 #include "storage/s3/xml.h"
 
 /* A key has up to 1,024 bytes, and escaping may triple them. */
@@ -17,22 +18,6 @@ struct s3_listing {
     bool escaped;             /* This page's keys are. */
     char key[TEXT_ROOM], time[64], size[32];
 };
-
-static void unescape(char *text)
-{
-    char *out = text;
-
-    for (; *text; text++, out++) {
-        char hex[3] = "";
-
-        *out = *text;
-        if (*text == '+')
-            *out = ' ';
-        else if (*text == '%' && hex_decode(strncat(hex, text + 1, 2), out, 1))
-            text += 2;
-    }
-    *out = 0;
-}
 
 /* Keys are asked for escaped, since another program's may hold bytes that XML cannot carry. */
 static int request_page(struct s3_listing *listing, struct s3_request *request, struct error *err)
@@ -90,7 +75,7 @@ static int read_page_end(struct s3_listing *listing, struct bytes page, bool *mo
     listing->first_version = !*token;
     next = *token ? token : *marker ? marker : listing->key;
     if (listing->first_version && listing->escaped)
-        unescape(next);
+        s3_unescape(next);
     if (*more && (!*next || strcmp(next, listing->position) == 0))
         return error_set(err, ERROR_BAD_FORMAT, "a page does not lead on to the next");
     memcpy(listing->position, next, strlen(next) + 1);
@@ -106,7 +91,7 @@ static int visit_entry(void *context, struct error *err)
     time_t written_at;
 
     if (listing->escaped)
-        unescape(listing->key);
+        s3_unescape(listing->key);
     if (!text_starts_with(listing->key, prefix) ||
         strlen(listing->key) != strlen(prefix) + OBJECT_KEY_SIZE - 1 ||
         !s3_parse_time(listing->time, &written_at))

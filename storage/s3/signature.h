@@ -3,6 +3,7 @@
 #ifndef STORAGE_S3_SIGNATURE_H
 #define STORAGE_S3_SIGNATURE_H
 
+#include "base/buffer.h"
 #include "base/digest.h"
 #include "storage/s3/credential_sources.h"
 

@@ -3,6 +3,7 @@
 
 #include "storage/s3/config.h"
 #include "storage/s3/signature.h"
+#include "storage/s3/text.h"
 #include "storage/s3/xml.h"
 
 static int set_variables(void **state)
