@@ -282,6 +282,23 @@ def test_watching_outlasts_a_folder_that_is_in_disorder(server, out, monkeypatch
     assert "same step" in caplog.text
 
 
+def test_watching_holds_a_lower_step_back_until_a_rollback_shows(server, out):
+    def next_two():
+        return [(it.source, it.state) for it in (next(watcher), next(watcher))]
+
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    for step in (200, 300):
+        save(out, step)
+    watcher = importing.Import(Client(server.url), out, "r", lambda _: True).watch(1e-9)
+    assert next_two() == [("checkpoint-200", "imported"), ("checkpoint-300", "imported")]
+    shutil.rmtree(out)
+    save(out, 150, "again")
+    assert "--force" in next(watcher).detail
+    save(out, 200, "again")
+    assert next_two() == [("checkpoint-150", "imported"), ("checkpoint-200", "imported")]
+    assert_identical(server.weights("r/latest"), model("200again"))
+
+
 def test_watching_waits_for_whole_checkpoints_and_outlasts_the_server(server, out):
     command = [sys.executable, "-m", "ckptd", "--url", server.url, "--retries", "0", "import"]
     command += [out, "r", "--watch", "--settle", "0.3"]
