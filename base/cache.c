@@ -36,7 +36,7 @@ struct cache {
     size_t idle_bytes; /* Of the values that nobody holds. */
     struct cached **buckets;
     size_t bucket_count;
-    struct cached *oldest, *newest; /* The ends of the list of values that nobody holds. */
+    TAILQ_HEAD(, cached) idle; /* The values that nobody holds, the least recently used first. */
     const struct cached *last_added;
     struct flight *flights;
 };
@@ -51,32 +51,28 @@ static struct cached **find_link(const struct cache *cache, const struct digest 
     return link;
 }
 
-static void list_append(struct cache *cache, struct cached *value)
+static void enter_idle(struct cache *cache, struct cached *value)
 {
-    value->older = cache->newest;
-    value->newer = NULL;
-    *(cache->newest ? &cache->newest->newer : &cache->oldest) = value;
-    cache->newest = value;
+    TAILQ_INSERT_TAIL(&cache->idle, value, link);
     cache->idle_bytes += value->bytes;
 }
 
-static void list_remove(struct cache *cache, struct cached *value)
+static void leave_idle(struct cache *cache, struct cached *value)
 {
-    *(value->older ? &value->older->newer : &cache->oldest) = value->newer;
-    *(value->newer ? &value->newer->older : &cache->newest) = value->older;
+    TAILQ_REMOVE(&cache->idle, value, link);
     cache->idle_bytes -= value->bytes;
 }
 
 /* Takes the least recently used value but `spared` out of the cache. NULL if there is none. */
 static struct cached *take_oldest(struct cache *cache, const struct cached *spared)
 {
-    struct cached *value = cache->oldest;
+    struct cached *value = TAILQ_FIRST(&cache->idle);
 
     if (value && value == spared)
-        value = value->newer;
+        value = TAILQ_NEXT(value, link);
     if (!value)
         return NULL;
-    list_remove(cache, value);
+    leave_idle(cache, value);
     *find_link(cache, &value->key) = value->next_in_bucket;
     cache->bytes -= value->bytes;
     if (cache->last_added == value)
@@ -150,7 +146,7 @@ void cached_release(struct cached *value)
     pthread_mutex_lock(&cache->lock);
     unheld = atomic_fetch_sub(&value->references, 1) == 1;
     if (unheld)
-        list_append(cache, value);
+        enter_idle(cache, value);
     pthread_mutex_unlock(&cache->lock);
     if (unheld) {
         trim(cache, 0);
@@ -175,6 +171,7 @@ int cache_new(struct budget *budget, size_t limit, struct cache **out, struct er
     }
     *cache = (struct cache){
         .budget = budget, .limit = limit, .buckets = buckets, .bucket_count = bucket_count};
+    TAILQ_INIT(&cache->idle);
     pthread_mutex_init(&cache->lock, NULL);
     pthread_cond_init(&cache->changed, NULL);
     cache->reclaimer = (struct budget_reclaimer){.reclaim = give_way, .context = cache};
@@ -361,7 +358,7 @@ int cache_get(struct cache *cache, const struct digest *key, cache_load_fn *load
         value = *find_link(cache, key);
         if (value) {
             if (atomic_fetch_add(&value->references, 1) == 0)
-                list_remove(cache, value);
+                leave_idle(cache, value);
             break;
         }
         while (flight && !digest_equal(&flight->key, key))

@@ -16,6 +16,7 @@
 
 #include <stdatomic.h>
 #include <stddef.h>
+#include <sys/queue.h>
 
 #include "base/digest.h"
 #include "base/error.h"
@@ -34,7 +35,8 @@ struct cached {
     atomic_uint references;
     struct cache *cache; /* NULL unless a cache keeps it. */
     struct digest key;
-    struct cached *next_in_bucket, *older, *newer;
+    struct cached *next_in_bucket;
+    TAILQ_ENTRY(cached) link; /* While nobody holds it. */
 };
 
 #define CACHED_OWNER(value, type, member) ((type *)(void *)((char *)(value)-offsetof(type, member)))

@@ -8,17 +8,13 @@ struct lease {
     struct storage *storage;
     int64_t version;
     bool shared; /* The lease is recorded in the index too, for other processes. */
-    struct lease *next, **link;
+    LIST_ENTRY(lease) link;
 };
 
 static void enlist(struct storage *storage, struct lease *lease)
 {
     pthread_mutex_lock(&storage->leases_lock);
-    lease->next = storage->leases;
-    lease->link = &storage->leases;
-    if (lease->next)
-        lease->next->link = &lease->next;
-    storage->leases = lease;
+    LIST_INSERT_HEAD(&storage->leases, lease, link);
     pthread_mutex_unlock(&storage->leases_lock);
 }
 
@@ -66,9 +62,7 @@ void lease_release(struct lease *lease)
     if (lease->shared)
         storage->cluster->release(storage->cluster, lease->version);
     pthread_mutex_lock(&storage->leases_lock);
-    *lease->link = lease->next;
-    if (lease->next)
-        lease->next->link = lease->link;
+    LIST_REMOVE(lease, link);
     pthread_mutex_unlock(&storage->leases_lock);
     free(lease);
 }
@@ -78,9 +72,9 @@ bool lease_is_held(struct storage *storage, int64_t version)
     const struct lease *lease;
 
     pthread_mutex_lock(&storage->leases_lock);
-    lease = storage->leases;
+    lease = LIST_FIRST(&storage->leases);
     while (lease && lease->version != version)
-        lease = lease->next;
+        lease = LIST_NEXT(lease, link);
     pthread_mutex_unlock(&storage->leases_lock);
     return lease != NULL;
 }

@@ -4,6 +4,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/queue.h>
 
 #include "storage/blobs/objects.h"
 #include "storage/cluster.h"
@@ -28,11 +29,11 @@ struct storage {
     char owner[OWNER_SIZE];
 
     pthread_mutex_t leases_lock;
-    struct lease *leases;
+    LIST_HEAD(, lease) leases;
     struct reads *reads;
 
     pthread_mutex_t recoded_lock;
-    struct recoded_digest *recoded; /* The blobs that are getting a new object; see recode.h. */
+    LIST_HEAD(, recoded_digest) recoded; /* Blobs that are getting a new object; see recode.h. */
 
     pthread_mutex_t witness_lock;
     int64_t witnessed; /* The count that the witness is known to have; -1 if there is none. */

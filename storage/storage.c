@@ -123,7 +123,7 @@ void storage_close(struct storage *storage)
 {
     if (!storage)
         return;
-    assert(!storage->leases);
+    assert(LIST_EMPTY(&storage->leases));
     if (storage->pipeline)
         soundness_witness(storage);
     pipeline_free(storage->pipeline);

@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <malloc.h>
+#include <sys/queue.h>
 
 #include "base/clock.h"
 #include "base/endian.h"
@@ -39,12 +40,12 @@ struct blob {
     unsigned users;
     bool listed; /* In a bucket. An idle blob always is. */
     struct blob *chain;
-    struct blob *older, *newer;
+    TAILQ_ENTRY(blob) link; /* While it is idle. */
 };
 
 struct idle_list {
-    struct blob *oldest, *newest;
-    size_t weight, limit;
+    TAILQ_HEAD(, blob) blobs; /* The least recently used first. */
+    size_t cost, limit;       /* In bytes, except that a mapping costs 1. */
 };
 
 struct blob_cache {
@@ -86,22 +87,24 @@ static struct idle_list *list_of(const struct blob *blob)
     return is_mapped(blob) ? &blob->cache->mapped : &blob->cache->inlined;
 }
 
-static size_t weight_of(const struct blob *blob)
+static size_t cost_of(const struct blob *blob)
 {
     if (is_decoded(blob))
         return blob->loaded.decoded.size;
     return is_mapped(blob) ? 1 : sizeof *blob + blob->loaded.data.capacity;
 }
 
+static struct blob *oldest(const struct idle_list *list)
+{
+    return TAILQ_FIRST(&list->blobs);
+}
+
 static void enter_idle(struct blob *blob)
 {
     struct idle_list *list = list_of(blob);
 
-    blob->older = list->newest;
-    blob->newer = NULL;
-    *(list->newest ? &list->newest->newer : &list->oldest) = blob;
-    list->newest = blob;
-    list->weight += weight_of(blob);
+    TAILQ_INSERT_TAIL(&list->blobs, blob, link);
+    list->cost += cost_of(blob);
 }
 
 static void use(struct blob *blob)
@@ -111,9 +114,8 @@ static void use(struct blob *blob)
     if (blob->users++ > 0)
         return;
     list = list_of(blob);
-    *(blob->older ? &blob->older->newer : &list->oldest) = blob->newer;
-    *(blob->newer ? &blob->newer->older : &list->newest) = blob->older;
-    list->weight -= weight_of(blob);
+    TAILQ_REMOVE(&list->blobs, blob, link);
+    list->cost -= cost_of(blob);
 }
 
 static void unlist(struct blob *blob)
@@ -131,7 +133,7 @@ static bool has_expired(const struct blob *blob)
 static void destroy(struct blob *blob)
 {
     struct storage *storage = blob->cache->storage;
-    size_t charge = blob->charged ? weight_of(blob) : 0;
+    size_t charge = blob->charged ? cost_of(blob) : 0;
 
     loaded_blob_release(storage, &blob->loaded);
     mem_free(blob);
@@ -142,7 +144,7 @@ static void destroy(struct blob *blob)
 /* These three are called with the lock, which they let go of while they unmap. */
 static void evict_oldest(struct blob_cache *cache, struct idle_list *list)
 {
-    struct blob *blob = list->oldest;
+    struct blob *blob = oldest(list);
 
     use(blob);
     unlist(blob);
@@ -153,16 +155,15 @@ static void evict_oldest(struct blob_cache *cache, struct idle_list *list)
 
 static void evict(struct blob_cache *cache, struct idle_list *list, bool expired_too)
 {
-    while (list->oldest &&
-           (list->weight > list->limit || (expired_too && has_expired(list->oldest))))
+    while (oldest(list) && (list->cost > list->limit || (expired_too && has_expired(oldest(list)))))
         evict_oldest(cache, list);
 }
 
 /* The C library would keep what is freed here, uncharged, unless it is asked for it. */
 static void evict_charged(struct blob_cache *cache)
 {
-    for (size_t freed = 0; cache->charged.oldest && freed < GIVE_WAY_BYTES;) {
-        freed += weight_of(cache->charged.oldest);
+    for (size_t freed = 0; oldest(&cache->charged) && freed < GIVE_WAY_BYTES;) {
+        freed += cost_of(oldest(&cache->charged));
         evict_oldest(cache, &cache->charged);
     }
     pthread_mutex_unlock(&cache->lock);
@@ -176,8 +177,8 @@ static bool give_way(void *context)
     bool any;
 
     pthread_mutex_lock(&cache->lock);
-    any = cache->decoded.oldest || cache->charged.oldest;
-    if (cache->decoded.oldest)
+    any = oldest(&cache->decoded) || oldest(&cache->charged);
+    if (oldest(&cache->decoded))
         evict_oldest(cache, &cache->decoded);
     else if (any)
         evict_charged(cache);
@@ -229,7 +230,7 @@ static struct blob *insert(struct blob_cache *cache, struct blob **slot,
 static int load(struct blob *blob, struct error *err)
 {
     struct blob_cache *cache = blob->cache;
-    bool crowded = cache->inlined.weight > FREE_INLINE - 2 * BLOB_INLINE_SIZE;
+    bool crowded = cache->inlined.cost > FREE_INLINE - 2 * BLOB_INLINE_SIZE;
     struct error ignored;
     int rc;
 
@@ -238,7 +239,7 @@ static int load(struct blob *blob, struct error *err)
     rc = blob_load(cache->storage, &blob->digest, LOAD_QUICK, &blob->loaded, err);
     blob->checked_at = clock_steady_us();
     if (rc == 0 && crowded && list_of(blob) == &cache->inlined)
-        blob->charged = budget_charge(cache->storage->budget, weight_of(blob), 0, &ignored) == 0;
+        blob->charged = budget_charge(cache->storage->budget, cost_of(blob), 0, &ignored) == 0;
     pthread_mutex_lock(&cache->lock);
     blob->state = rc == 0 ? BLOB_READY : BLOB_FAILED;
     if (rc < 0)
@@ -377,8 +378,8 @@ void blob_cache_forget(struct blob_cache *cache, const struct digest *digest)
 void blob_cache_trim(struct blob_cache *cache)
 {
     pthread_mutex_lock(&cache->lock);
-    while (cache->charged.oldest &&
-           (cache->charged.weight > cache->charged.limit || has_expired(cache->charged.oldest)))
+    while (oldest(&cache->charged) &&
+           (cache->charged.cost > cache->charged.limit || has_expired(oldest(&cache->charged))))
         evict_charged(cache);
     evict(cache, &cache->mapped, true);
     evict(cache, &cache->inlined, true);
@@ -392,7 +393,7 @@ size_t blob_idle_bytes(struct storage *storage)
     size_t bytes;
 
     pthread_mutex_lock(&cache->lock);
-    bytes = cache->decoded.weight + cache->charged.weight;
+    bytes = cache->decoded.cost + cache->charged.cost;
     pthread_mutex_unlock(&cache->lock);
     return bytes;
 }
@@ -404,6 +405,10 @@ int blob_cache_new(struct storage *storage, struct blob_cache **out, struct erro
     if (!cache)
         return -1;
     cache->storage = storage;
+    TAILQ_INIT(&cache->mapped.blobs);
+    TAILQ_INIT(&cache->inlined.blobs);
+    TAILQ_INIT(&cache->charged.blobs);
+    TAILQ_INIT(&cache->decoded.blobs);
     cache->mapped.limit = storage->objects->max_mapped;
     cache->inlined.limit = FREE_INLINE;
     /* They give way to any other use of the budget, so they may take most of it. */

@@ -13,25 +13,20 @@ enum { SHELF_LASTS_MS = 1000 };
 
 struct recoded_digest {
     const struct digest *digest;
-    struct recoded_digest *next;
+    LIST_ENTRY(recoded_digest) link;
 };
 
 static void enter(struct storage *storage, struct recoded_digest *entry)
 {
     pthread_mutex_lock(&storage->recoded_lock);
-    entry->next = storage->recoded;
-    storage->recoded = entry;
+    LIST_INSERT_HEAD(&storage->recoded, entry, link);
     pthread_mutex_unlock(&storage->recoded_lock);
 }
 
-static void leave(struct storage *storage, const struct recoded_digest *entry)
+static void leave(struct storage *storage, struct recoded_digest *entry)
 {
-    struct recoded_digest **link = &storage->recoded;
-
     pthread_mutex_lock(&storage->recoded_lock);
-    while (*link != entry)
-        link = &(*link)->next;
-    *link = entry->next;
+    LIST_REMOVE(entry, link);
     pthread_mutex_unlock(&storage->recoded_lock);
 }
 
@@ -40,9 +35,9 @@ bool blob_is_being_recoded(struct storage *storage, const struct digest *digest)
     const struct recoded_digest *entry;
 
     pthread_mutex_lock(&storage->recoded_lock);
-    entry = storage->recoded;
+    entry = LIST_FIRST(&storage->recoded);
     while (entry && !digest_equal(entry->digest, digest))
-        entry = entry->next;
+        entry = LIST_NEXT(entry, link);
     pthread_mutex_unlock(&storage->recoded_lock);
     return entry != NULL;
 }

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/queue.h>
 
 #include "base/digest.h"
 #include "base/mem.h"
@@ -20,7 +21,7 @@ struct local_copy {
     unsigned maps;
     bool in_table;
     struct local_copy *chain;
-    struct local_copy *older, *newer; /* While it is in the table and not mapped. */
+    TAILQ_ENTRY(local_copy) link; /* While it is in the table and not mapped. */
 };
 
 struct local_cache {
@@ -31,7 +32,7 @@ struct local_cache {
     atomic_uint in_memory;
     pthread_mutex_t lock;
     uint64_t used;
-    struct local_copy *oldest, *newest;
+    TAILQ_HEAD(, local_copy) idle; /* The least recently used first. */
     struct local_copy *buckets[BUCKETS];
 };
 
@@ -61,10 +62,8 @@ static struct local_copy **slot_of(struct local_cache *cache, const char *key)
 
 static void pin(struct local_cache *cache, struct local_copy *copy)
 {
-    if (copy->maps++ > 0)
-        return;
-    *(copy->older ? &copy->older->newer : &cache->oldest) = copy->newer;
-    *(copy->newer ? &copy->newer->older : &cache->newest) = copy->older;
+    if (copy->maps++ == 0)
+        TAILQ_REMOVE(&cache->idle, copy, link);
 }
 
 static void unpin(struct local_cache *cache, struct local_copy *copy)
@@ -76,10 +75,7 @@ static void unpin(struct local_cache *cache, struct local_copy *copy)
         free(copy);
         return;
     }
-    copy->older = cache->newest;
-    copy->newer = NULL;
-    *(cache->newest ? &cache->newest->newer : &cache->oldest) = copy;
-    cache->newest = copy;
+    TAILQ_INSERT_TAIL(&cache->idle, copy, link);
 }
 
 static bool drop(struct local_cache *cache, const char *key)
@@ -100,10 +96,10 @@ static bool drop(struct local_cache *cache, const char *key)
 
 static void shrink(struct local_cache *cache, uint64_t limit)
 {
-    while (cache->used > limit && cache->oldest) {
+    while (cache->used > limit && !TAILQ_EMPTY(&cache->idle)) {
         char key[OBJECT_KEY_SIZE];
 
-        memcpy(key, cache->oldest->key, sizeof key);
+        memcpy(key, TAILQ_FIRST(&cache->idle)->key, sizeof key);
         drop(cache, key);
     }
 }
@@ -302,6 +298,7 @@ int local_cache_open(struct data_dir *folder, uint64_t limit, local_fetch_fn *fe
     cache->folder = folder;
     cache->fetch = fetch_object;
     cache->context = context;
+    TAILQ_INIT(&cache->idle);
     pthread_mutex_init(&cache->lock, NULL);
     if (!folder->read_only && take_stock(cache, limit, err) < 0) {
         local_cache_free(cache);
@@ -315,10 +312,8 @@ void local_cache_free(struct local_cache *cache)
 {
     if (!cache)
         return;
-    while (cache->oldest) {
-        struct local_copy *copy = cache->oldest;
-
-        cache->oldest = copy->newer;
+    for (struct local_copy *copy = TAILQ_FIRST(&cache->idle), *next; copy; copy = next) {
+        next = TAILQ_NEXT(copy, link);
         free(copy);
     }
     pthread_mutex_destroy(&cache->lock);
