@@ -95,7 +95,9 @@ class Import:
                 unchanged_since = {stamp: unchanged_since.get(stamp, now) for stamp in stamps}
                 busy = [at for at, one in enumerate(stamps) if now - unchanged_since[one] < settle]
                 for outcome in self._advance(saves, min(busy, default=len(saves))):
-                    if outcome.state != "skipped" and outcome not in told:
+                    if outcome.state == "imported":
+                        yield outcome
+                    elif outcome.state != "skipped" and outcome not in told:
                         told.add(outcome)
                         yield outcome
                 trouble = ""
