@@ -15,7 +15,7 @@ def test_a_job_saves_and_resumes_on_another_number_of_ranks(server, tmp_path):
         "save-and-resume.md",
         tmp_path,
         f"127.0.0.1:{server.port}",
-        left_out=("pip install",),
+        left_out=("python3 -m venv",),
         GLOO_SOCKET_IFNAME="lo",
         OMP_NUM_THREADS=1,
     )
