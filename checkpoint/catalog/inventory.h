@@ -1,6 +1,7 @@
 /* A version's inventory says what it holds, in just the detail that retention needs to tell whether
- * another version can stand in for it. It has an item for each tensor and each kind of unread
- * weights. The stored form is the items by key, and then a checksum. */
+ * another version can stand in for it. It has items for each tensor, each kind of unread
+ * weights, and the files of training state. The stored form is the items by key, and then a
+ * checksum. */
 #ifndef CHECKPOINT_CATALOG_INVENTORY_H
 #define CHECKPOINT_CATALOG_INVENTORY_H
 

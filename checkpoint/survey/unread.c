@@ -12,21 +12,34 @@
 #include "checkpoint/survey/paths.h"
 
 /* Only a whole word counts: "optimized_model.pt" holds weights. */
-bool unread_names_training_state(const char *name)
+static bool starts_with_word(const char *name, const char *const *words, size_t count)
 {
-    static const char *const words[] = {
-        "optim",        "optimizer", "optimiser",     "sched", "scheduler",  "lr_sched",
-        "lr_scheduler", "rng",       "training_args", "args",  "dataloader",
-    };
-
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
+    for (size_t i = 0; i < count; i++) {
         if (text_starts_with(name, words[i]) && !isalpha((unsigned char)name[strlen(words[i])]))
             return true;
     }
-    return hf_file_use(name) == USE_TRAINING_STATE || hf_file_use(name) == USE_TOKENIZER;
+    return false;
 }
 
-const char *unread_kind(const struct file_row *file)
+bool unread_names_optimizer(const char *name)
+{
+    static const char *const words[] = {"optim", "optimizer", "optimiser"};
+
+    return starts_with_word(name, words, COUNT_OF(words));
+}
+
+bool unread_names_training_state(const char *name)
+{
+    static const char *const words[] = {
+        "sched", "scheduler",     "lr_sched", "lr_scheduler",
+        "rng",   "training_args", "args",     "dataloader",
+    };
+
+    return unread_names_optimizer(name) || starts_with_word(name, words, COUNT_OF(words)) ||
+           hf_file_use(name) == USE_TRAINING_STATE || hf_file_use(name) == USE_TOKENIZER;
+}
+
+static const char *kind_by_ending(const char *name)
 {
     static const char *const kinds[][2] = {
         {".bin", "pickle"},      {".pt", "pickle"},     {".pth", "pickle"},    {".pkl", "pickle"},
@@ -35,6 +48,26 @@ const char *unread_kind(const struct file_row *file)
         {".npz", "numpy"},       {".gguf", "gguf"},     {".mindir", "mindir"}, {".onnx", "onnx"},
         {".npy", "numpy"},       {".joblib", "pickle"}, {".ocdbt", "orbax"},
     };
+
+    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
+        if (text_ends_with_nocase(name, kinds[i][0]))
+            return kinds[i][1];
+    }
+    return NULL;
+}
+
+bool unread_is_training_state(const struct file_row *file)
+{
+    const char *name = text_base_name(file->path);
+    enum file_kind kind = file_kind_from_name(file->format);
+
+    return file->state == FILE_WHOLE && !path_is_hidden(file->path) &&
+           (kind == FILE_KIND_OTHER || file_kind_is_pytorch(kind)) &&
+           unread_names_training_state(name) && kind_by_ending(name) && !unread_kind(file);
+}
+
+const char *unread_kind(const struct file_row *file)
+{
     const char *name = text_base_name(file->path);
     enum file_kind kind = file_kind_from_name(file->format);
 
@@ -47,10 +80,8 @@ const char *unread_kind(const struct file_row *file)
         return "zero";
     if (unread_names_training_state(name) || indexes_is_named(name))
         return NULL;
-    for (size_t i = 0; i < COUNT_OF(kinds); i++) {
-        if (text_ends_with_nocase(name, kinds[i][0]))
-            return kinds[i][1];
-    }
+    if (kind_by_ending(name))
+        return kind_by_ending(name);
     return hf_file_use(name) == USE_UNREAD_WEIGHTS || strstr(name, ".data-0") ? "other" : NULL;
 }
 

@@ -13,8 +13,12 @@ struct unread_weights {
 
 enum { UNREAD_KINDS = 12 };
 
+/* Whether a base name is that of an optimizer's state. */
+bool unread_names_optimizer(const char *name);
 /* Whether a base name is that of an optimizer's state or the like. */
 bool unread_names_training_state(const char *name);
+/* Whether only such a name keeps a file from counting as unread weights. */
+bool unread_is_training_state(const struct file_row *file);
 /* NULL if the file is no unread weights. A PyTorch file counts by its name even if it was read, so
  * that it can stand in for one of an earlier version that was not. */
 const char *unread_kind(const struct file_row *file);

@@ -255,7 +255,34 @@ static int add_unread(struct taking *taking, struct error *err)
     return 0;
 }
 
-/* A trainer's own pickles, such as rng_state.pth, come and go with its settings. */
+/* A trainer's small files, such as rng_state.pth, come and go with its settings, so they count only
+ * by being spoilt. No job resumes without its optimizer, so that must be there too. */
+static int add_training_state(struct taking *taking, struct error *err)
+{
+    struct inventory_item optimizer = {.flags = INVENTORY_ROUGH}, soundness = {0};
+    struct hasher owner;
+
+    for (size_t i = 0; i < taking->contents->file_count; i++) {
+        const struct file_row *file = &taking->contents->files[i];
+        bool damaged = file->bytes == 0;
+
+        if (!unread_is_training_state(file))
+            continue;
+        if (is_damaged(taking->version->store, file, &damaged, err) < 0)
+            return -1;
+        if (damaged)
+            soundness.flags = INVENTORY_NAN;
+        if (unread_names_optimizer(text_base_name(file->path)))
+            optimizer.amount = max_u64(optimizer.amount, (uint64_t)file->bytes);
+    }
+    hasher_init(&owner);
+    hasher_add_text(&owner, "training state");
+    if (optimizer.amount > 0 && add_item(taking, owner, "optimizer", optimizer, err) < 0)
+        return -1;
+    return add_item(taking, owner, "soundness", soundness, err);
+}
+
+/* A file of training state counts as a whole, and a leftover not at all. */
 static bool is_side_pickle(const struct contents *contents, const struct model_record *model)
 {
     const struct file_row *file =
@@ -280,6 +307,7 @@ static int take(struct taking *taking, struct buffer *body, struct error *err)
             return -1;
     }
     if (add_unread(taking, err) < 0 ||
+        (!taking->row.weightless && add_training_state(taking, err) < 0) ||
         inventory_encode(taking->items, taking->count, body, err) < 0 ||
         weight_norms_encode(&taking->norms, &taking->encoded_norms, err) < 0)
         return -1;

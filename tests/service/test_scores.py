@@ -103,8 +103,10 @@ def test_a_score_that_never_comes_keeps_ten(server):
     wait_until(lambda: server.committed("r") == [str(step) for step in range(12, 2, -1)])
 
 
-def folder(tensors=GOOD, ema=PICKLE):
-    return tar.dumps({"model.safetensors": st.dumps(tensors), "ema.pt": ema})
+def folder(tensors=GOOD, **pickles):
+    pickles = dict.fromkeys(("ema", "optimizer", "scheduler"), PICKLE) | pickles
+    files = {f"{name}.pt": data for name, data in pickles.items() if data is not None}
+    return tar.dumps({"model.safetensors": st.dumps(tensors)} | files)
 
 
 SPOILT = {
@@ -113,7 +115,13 @@ SPOILT = {
     "a tensor missing": folder({"a": GOOD["a"]}),
     "one rank's half": folder({name: value[:4] for name, value in GOOD.items()}),
     "a cut pickle": folder(ema=PICKLE[:-40]),
-    "a model missing": st.dumps(GOOD),
+    "a model missing": folder(ema=None),
+    "no optimizer": folder(optimizer=None),
+    "an empty optimizer": folder(optimizer=b""),
+    "a cut optimizer": folder(optimizer=PICKLE[:-40]),
+    "an optimizer with no state": folder(optimizer=torch_files.dumps({"state": {}})),
+    "a cut scheduler": folder(scheduler=PICKLE[:-40]),
+    "an empty scheduler": folder(scheduler=b""),
     "no weights": tar.dumps({"config.json": b"{}"}),
 }
 
@@ -127,6 +135,16 @@ def test_a_spoilt_save_with_a_perfect_score_takes_no_place(server, fault):
         server.put(f"r/{name}", body)
         server.put(f"r/{name}/scores", json={"eval/loss": loss})
     expect(server, best="keep_best", bad1="keep_best", last="keep_last")
+
+
+@pytest.mark.parametrize("fault", [fault for fault in SPOILT if fault != "no weights"])
+def test_the_last_whole_save_outlives_spoilt_ones_until_the_next(server, fault):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    for name, body in {"whole": folder(), "bad1": SPOILT[fault], "bad2": SPOILT[fault]}.items():
+        server.put(f"r/{name}", body)
+    expect(server, whole="irreplaceable", bad2="keep_last")
+    server.put("r/next", folder(scheduler=None))
+    expect(server, next="keep_last")
 
 
 def test_a_run_that_stays_diverged_keeps_its_last_sound_version_too(server):
