@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "base/checked.h"
+#include "base/glob.h"
 
 /* A name is not NUL-terminated once a part of it has been set aside. */
 struct name_part {
@@ -263,6 +264,13 @@ static const struct role_word groups[] = {
     TRAINING("trainer_state"),
 };
 
+/* The scores that Lightning's callbacks remember. A callback may also hold averaged weights. */
+static const char *const callback_scores[] = {
+    "callbacks.*.best_k_models.*", "callbacks.*.best_model_score", "callbacks.*.best_score",
+    "callbacks.*.current_score",   "callbacks.*.kth_value",
+};
+
+static const struct name_part callbacks = WORD("callbacks.");
 static const struct name_part group_rate = WORD("learning_rate_group_");
 static const struct name_part per_weight = WORD("state.");
 static const struct name_part settings = WORD("param_groups.");
@@ -488,6 +496,10 @@ static struct role by_whole_name(struct name_part whole, struct role_lookup look
             if (role_is_state(role))
                 return shifted(role, outer_words[i].size);
         }
+    }
+    for (size_t i = 0; begins(whole, callbacks) && i < COUNT_OF(callback_scores); i++) {
+        if (glob_match(callback_scores[i], whole.text))
+            return (struct role){.kind = ROLE_TRAINING_STATE};
     }
     if (begins(whole, chained)) {
         size_t size = chained.size + strspn(whole.text + chained.size, "0123456789") + 1;

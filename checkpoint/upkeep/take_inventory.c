@@ -120,16 +120,24 @@ static int identify(struct taking *taking, const struct model_record *model, boo
     return table_put(&taking->namesakes, key, sizeof *key, place + 1, err);
 }
 
-/* Strings, hash tables and a trainer's own state change in size from one sound save to the next. */
-static uint64_t amount_of(const struct model *model, const struct tensor *tensor)
+/* Strings, hash tables and a trainer's own state change in size from one sound save to the next.
+ * That state also changes its names, which may hold a file's path, so only their first word counts.
+ * Pruning takes a little from each save, while one rank's slice is half or less. */
+static int add_tensor(struct taking *taking, struct hasher owner, const struct model *model,
+                      const struct tensor *tensor, struct tensor_stats stats, struct error *err)
 {
-    uint64_t elements = 1;
+    struct inventory_item item = {
+        .flags = (uint8_t)(INVENTORY_SHRINKS | (stats.nan ? INVENTORY_NAN : 0) |
+                           (stats.inf ? INVENTORY_INF : 0)),
+    };
 
-    if (tensor_is_opaque(tensor) ||
-        role_of_tensor(tensor, model_role_lookup(model)).kind == ROLE_TRAINING_STATE)
-        return 0;
-    shape_elements(tensor->shape, &elements);
-    return elements;
+    if (role_of_tensor(tensor, model_role_lookup(model)).kind == ROLE_TRAINING_STATE) {
+        hasher_add(&owner, tensor->name, strcspn(tensor->name, "./"));
+        return add_item(taking, owner, NULL, item, err);
+    }
+    if (!tensor_is_opaque(tensor))
+        shape_elements(tensor->shape, &item.amount);
+    return add_item(taking, owner, tensor->name, item, err);
 }
 
 static int add_model(struct taking *taking, const struct model_record *record, bool is_main,
@@ -156,18 +164,12 @@ static int add_model(struct taking *taking, const struct model_record *record, b
     for (size_t i = 0; i < inputs.model->tensor_count; i++) {
         const struct tensor *tensor = &inputs.model->tensors[i].tensor;
         struct tensor_stats own = stats ? model_stats_at(stats, i) : (struct tensor_stats){0};
-        /* Pruning takes a little from each save, while one rank's slice is half or less. */
-        struct inventory_item item = {
-            .amount = amount_of(inputs.model, tensor),
-            .flags = (uint8_t)(INVENTORY_SHRINKS | (own.nan ? INVENTORY_NAN : 0) |
-                               (own.inf ? INVENTORY_INF : 0)),
-        };
 
         taking->row.nan_count += (int64_t)own.nan;
         if (stats && (is_main || !taking->contents->record.has_main) && stats_apply_to(tensor) &&
             summary_is_weight(inputs.model, tensor))
             weight_norms_add(&taking->norms, tensor, own.norm, own.inf);
-        if (add_item(taking, owner, tensor->name, item, err) < 0)
+        if (add_tensor(taking, owner, inputs.model, tensor, own, err) < 0)
             goto out;
     }
     rc = 0;

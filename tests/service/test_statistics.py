@@ -147,6 +147,14 @@ def test_a_model_that_is_pruned_at_each_save_pins_nothing(server):
     assert server.committed("r") == ["3"]
 
 
+def test_scores_that_a_trainer_keeps_by_file_name_pin_nothing(server):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    for step in range(3):
+        score = {f"callbacks.ModelCheckpoint.best_k_models./out/step={step}.ckpt": np.ones(())}
+        server.put(f"r/{step}", st.dumps(GOOD | score))
+    assert server.committed("r") == ["2"]
+
+
 def test_rotating_folders_pin_nothing(server):
     server.put("/v1/retention/r", json={"keep_last": 1})
     for step in range(1, 4):
