@@ -10,7 +10,7 @@ import pytest
 
 from ckptd.cli import main
 from support import ckpt, programs, st
-from support.server import ROOT, wait_until
+from support.server import BINARY, ROOT, wait_until
 from support.tensors import assert_identical, patterned, patterned_model
 
 MODEL = patterned_model({"embed": (12, 6), "evil\x1b[2J": (6,)})
@@ -39,6 +39,13 @@ def test_push_and_pull(ctl, server, tmp_path):
     share = {name: np.split(array, 2)[1] for name, array in MODEL.items()}
     assert_identical(st.loads((tmp_path / file["path"]).read_bytes()), share)
     assert "embed" in ctl("plan team/r/v1 --layout rows --rank 1").out
+
+
+def test_the_client_has_the_version_of_the_server(capsys):
+    with pytest.raises(SystemExit):
+        main(["--version"])
+    of_server = subprocess.check_output([BINARY, "--version"], text=True)
+    assert capsys.readouterr().out == of_server.replace("ckptd", "ckptctl")
 
 
 def test_scores_and_retention(ctl, server):

@@ -13,6 +13,8 @@ from ckptd.errors import (
     VerificationError,
 )
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Client",
     "DoesNotFit",

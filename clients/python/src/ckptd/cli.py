@@ -6,7 +6,7 @@ import os
 import sys
 from pathlib import Path
 
-from ckptd import commands
+from ckptd import __version__, commands
 from ckptd.client import Client
 from ckptd.errors import Error, ServerError, Unreachable
 from ckptd.output import log_plainly, plain
@@ -95,6 +95,7 @@ def _add_import(parser: argparse.ArgumentParser) -> None:
 
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="ckptctl", description=__doc__, epilog=_EPILOG)
+    parser.add_argument("--version", action="version", version=f"ckptctl {__version__}")
     _add_shared(parser)
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
