@@ -120,6 +120,20 @@ def test_resuming_waits_for_a_leftover_that_another_process_holds(server, new_sa
     assert_identical(server.weights("r/step-1"), weights(1))
 
 
+def test_a_leftover_that_has_lost_a_file_is_not_given_up_in_silence(
+    server, new_saver, tmp_path, caplog
+):
+    strand(server, new_saver(), 1)
+    [file] = (tmp_path / "spool").rglob("model.safetensors")
+    file.unlink()
+
+    def is_given_up():
+        new_saver().adopt_leftovers(None)
+        return f"{file} is gone" in caplog.text
+
+    wait_until(is_given_up)
+
+
 def test_a_refusal_in_another_process_ends_the_wait_for_the_spool(new_saver):
     saver = new_saver()
     saver.submit(SaveInfo(1, "a", 0, 1, 1.5), {"model.safetensors": MemoryPayload([b"junk"])})

@@ -8,6 +8,7 @@ owner may read saves.
 import contextlib
 import fcntl
 import json
+import logging
 import os
 import shutil
 import stat
@@ -20,6 +21,8 @@ from typing import Any
 from ckptd import names
 from ckptd.errors import Error
 from ckptd.payload import FilePayload, Payload
+
+log = logging.getLogger("ckptd")
 
 _DESCRIPTION = "save.json"
 _SENDS_ALL = "sends-all"
@@ -203,7 +206,9 @@ class Save:
                     path.chmod(0o700 if path.is_dir() else 0o600)
             described = json.loads((folder / _DESCRIPTION).read_text())
             files = {path: FilePayload(folder / "files" / path) for path in described["files"]}
-        except FileNotFoundError:
+        except FileNotFoundError as error:
+            if (folder / _DESCRIPTION).exists():
+                log.error("gave up the save in %s, because %s is gone", folder, error.filename)
             shutil.rmtree(folder, ignore_errors=True)
             os.close(descriptor)
             return None
