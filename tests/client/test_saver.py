@@ -4,7 +4,6 @@ import errno
 import json
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -149,7 +148,7 @@ def test_a_spool_that_cannot_be_emptied_stops_no_later_save(server, new_saver, m
         raise OSError(errno.EROFS, "Read-only file system")
 
     saver = new_saver(max_pending=1)
-    monkeypatch.setattr(Path, "unlink", refuse)
+    monkeypatch.setattr(os, "unlink", refuse)
     server.stop()
     for step in (1, 2):
         submit(saver, step)
