@@ -63,25 +63,40 @@ static bool is_enough(uint64_t amount, struct inventory_item wanted)
            (wanted.flags & INVENTORY_SHRINKS && amount > wanted.amount / 2);
 }
 
-bool inventory_covers(struct bytes later, struct bytes earlier)
+/* A tensor that had NaNs was of no use, so an infinity makes it no worse. */
+static bool is_spoilt(struct inventory_item found, struct inventory_item wanted)
+{
+    return !(wanted.flags & INVENTORY_NAN) &&
+           (found.flags & ~wanted.flags & (INVENTORY_NAN | INVENTORY_INF));
+}
+
+static bool matches(struct bytes later, struct bytes earlier, bool may_lack)
 {
     size_t at = 0, count = later.size / ITEM_SIZE;
 
     if (!is_sound(later) || !is_sound(earlier))
         return false;
     for (size_t i = 0; i < earlier.size / ITEM_SIZE; i++) {
-        struct inventory_item wanted = item_at(earlier, i), found;
+        struct inventory_item wanted = item_at(earlier, i);
 
         while (at < count && item_at(later, at).key < wanted.key)
             at++;
-        if (at == count)
-            return false;
-        found = item_at(later, at);
-        /* A tensor that had NaNs was of no use, so an infinity makes it no worse. */
-        if (found.key != wanted.key || !is_enough(found.amount, wanted) ||
-            (!(wanted.flags & INVENTORY_NAN) &&
-             (found.flags & ~wanted.flags & (INVENTORY_NAN | INVENTORY_INF))))
+        bool present = at < count && item_at(later, at).key == wanted.key;
+        bool required = !may_lack && !(wanted.flags & INVENTORY_OPTIONAL);
+
+        if ((present && is_spoilt(item_at(later, at), wanted)) ||
+            (required && !(present && is_enough(item_at(later, at).amount, wanted))))
             return false;
     }
     return true;
+}
+
+bool inventory_covers(struct bytes later, struct bytes earlier)
+{
+    return matches(later, earlier, false);
+}
+
+bool inventory_is_as_finite(struct bytes later, struct bytes earlier)
+{
+    return matches(later, earlier, true);
 }

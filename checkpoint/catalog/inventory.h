@@ -13,8 +13,9 @@
 enum {
     INVENTORY_NAN = 1,
     INVENTORY_INF = 2,
-    INVENTORY_ROUGH = 4,   /* Half the amount will do. */
-    INVENTORY_SHRINKS = 8, /* More than half the amount will do. */
+    INVENTORY_ROUGH = 4,     /* Half the amount will do. */
+    INVENTORY_SHRINKS = 8,   /* More than half the amount will do. */
+    INVENTORY_OPTIONAL = 16, /* A stand-in may lack it. */
 };
 
 struct inventory_item {
@@ -26,8 +27,10 @@ struct inventory_item {
 /* Appends the stored form, and sorts the items. Of those with one key, the best counts. */
 int inventory_encode(struct inventory_item *items, size_t count, struct buffer *out,
                      struct error *err);
-/* Whether `later` has every item of `earlier`, in an amount that will do, and with no NaN or
- * infinity where `earlier` has none. False if either is damaged. */
+/* Whether `later` has every item that `earlier` requires, in an amount that will do, and no NaN
+ * or infinity where `earlier` has none. False if either is damaged. */
 bool inventory_covers(struct bytes later, struct bytes earlier);
+/* The same, but whatever `later` lacks, or has too little of, does not count. */
+bool inventory_is_as_finite(struct bytes later, struct bytes earlier);
 
 #endif

@@ -11,6 +11,9 @@
 enum { MINUTE_MS = 60 * 1000, UNTAGGED_GRACE_MS = 60 * MINUTE_MS };
 /* Bounds what a run keeps if its evaluation has stopped, or the score is misspelt. */
 enum { MOST_AWAITING_SCORE = 10 };
+/* Bounds what keep_best adds if each save holds more than the one before, so that no earlier one
+ * can stand in for it. */
+enum { MOST_EXTRA_BEST = 10 };
 
 /* Why a commit stays. Each is a bit of its `kept`. */
 enum kept_reason {
@@ -101,6 +104,30 @@ static bool can_displace(const struct retention_candidate *better,
            inventory_covers(better->inventory->body, worse->inventory->body);
 }
 
+static bool is_as_finite(const struct retention_candidate *better,
+                         const struct retention_candidate *worse)
+{
+    return !better->weightless && better->inventory && worse->inventory &&
+           inventory_is_as_finite(better->inventory->body, worse->inventory->body);
+}
+
+static bool loses_place(const struct retention_candidate *commit,
+                        const struct retention_candidate *better, size_t better_count,
+                        size_t places, bool waits)
+{
+    size_t stand_ins = 0, as_finite = 0;
+
+    if (better_count < places)
+        return false;
+    for (size_t i = 0; i < better_count && stand_ins < places; i++) {
+        bool displaces = can_displace(&better[i], commit, waits);
+
+        stand_ins += displaces;
+        as_finite += displaces || is_as_finite(&better[i], commit);
+    }
+    return stand_ins == places || as_finite >= places + MOST_EXTRA_BEST;
+}
+
 /* A model that has diverged can report a perfect loss, and a save that was cut short has the score
  * of the whole. So a commit loses its place only to better ones that can stand in for it. Returns
  * whether the choice is final. */
@@ -116,11 +143,8 @@ static bool keep_best(const struct retention_best *best, struct retention_candid
     qsort_r(commits, count, sizeof *commits, by_score, &highest);
     for (size_t i = 0; i < count && !isnan(commits[i].score); i++) {
         struct retention_candidate commit = commits[i];
-        size_t stand_ins = 0;
 
-        for (size_t k = 0; chosen >= best->count && k < chosen && stand_ins < best->count; k++)
-            stand_ins += can_displace(&commits[k], &commit, waits);
-        if (stand_ins == best->count)
+        if (loses_place(&commit, commits, chosen, best->count, waits))
             continue;
         commit.kept |= reason_if(true, KEPT_BEST);
         final &= commit.inventory != NULL;

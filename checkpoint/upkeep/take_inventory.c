@@ -140,6 +140,14 @@ static int add_tensor(struct taking *taking, struct hasher owner, const struct m
     return add_item(taking, owner, tensor->name, item, err);
 }
 
+static bool is_from_pytorch(const struct contents *contents, const struct model_record *model)
+{
+    const struct file_row *file =
+        file_rows_find(contents->files, contents->file_count, model->sources[0].path);
+
+    return file && file_kind_is_pytorch(file_kind_from_name(file->format));
+}
+
 static int add_model(struct taking *taking, const struct model_record *record, bool is_main,
                      struct error *err)
 {
@@ -148,6 +156,7 @@ static int add_model(struct taking *taking, const struct model_record *record, b
     const struct model_stats *stats = NULL;
     struct view_inputs inputs;
     struct hasher owner;
+    bool from_pytorch = is_from_pytorch(taking->contents, record);
     int rc = -1;
 
     if (inputs_init(&inputs, taking->version, &request, err) < 0 ||
@@ -165,6 +174,10 @@ static int add_model(struct taking *taking, const struct model_record *record, b
         const struct tensor *tensor = &inputs.model->tensors[i].tensor;
         struct tensor_stats own = stats ? model_stats_at(stats, i) : (struct tensor_stats){0};
 
+        /* A trainer keeps its notes under names that change: Lightning has one score for the path
+         * of each of its best files. */
+        if (from_pytorch && (tensor_is_value(tensor) || tensor_is_opaque(tensor)))
+            item.flags |= INVENTORY_OPTIONAL;
         taking->row.nan_count += (int64_t)own.nan;
         if (stats && (is_main || !taking->contents->record.has_main) && stats_apply_to(tensor) &&
             summary_is_weight(inputs.model, tensor))
@@ -258,28 +271,37 @@ static int add_unread(struct taking *taking, struct error *err)
 }
 
 /* A trainer's small files, such as rng_state.pth, come and go with its settings, so they count only
- * by being spoilt. No job resumes without its optimizer, so that must be there too. */
+ * by being spoilt. No job resumes without each rank's optimizer, and Transformers' Trainer does not
+ * without the file that it writes last, so those must be there too. */
 static int add_training_state(struct taking *taking, struct error *err)
 {
     struct inventory_item optimizer = {.flags = INVENTORY_ROUGH}, soundness = {0};
+    struct inventory_item rank_files = {0}, last_file = {0};
     struct hasher owner;
 
     for (size_t i = 0; i < taking->contents->file_count; i++) {
         const struct file_row *file = &taking->contents->files[i];
+        const char *name = text_base_name(file->path);
         bool damaged = file->bytes == 0;
 
+        if (strcmp(name, "trainer_state.json") == 0 && file->bytes > 0)
+            last_file.amount = 1;
         if (!unread_is_training_state(file))
             continue;
         if (is_damaged(taking->version->store, file, &damaged, err) < 0)
             return -1;
         if (damaged)
             soundness.flags = INVENTORY_NAN;
-        if (unread_names_optimizer(text_base_name(file->path)))
-            optimizer.amount = max_u64(optimizer.amount, (uint64_t)file->bytes);
+        if (!unread_names_optimizer(name))
+            continue;
+        optimizer.amount = max_u64(optimizer.amount, (uint64_t)file->bytes);
+        rank_files.amount += strcasestr(file->path, "rank") != NULL;
     }
     hasher_init(&owner);
     hasher_add_text(&owner, "training state");
-    if (optimizer.amount > 0 && add_item(taking, owner, "optimizer", optimizer, err) < 0)
+    if ((optimizer.amount > 0 && add_item(taking, owner, "optimizer", optimizer, err) < 0) ||
+        (rank_files.amount > 0 && add_item(taking, owner, "ranks", rank_files, err) < 0) ||
+        (last_file.amount > 0 && add_item(taking, owner, "last file", last_file, err) < 0))
         return -1;
     return add_item(taking, owner, "soundness", soundness, err);
 }

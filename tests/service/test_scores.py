@@ -103,9 +103,10 @@ def test_a_score_that_never_comes_keeps_ten(server):
     wait_until(lambda: server.committed("r") == [str(step) for step in range(12, 2, -1)])
 
 
-def folder(tensors=GOOD, **pickles):
+def folder(tensors=GOOD, state=b"{}", **pickles):
     pickles = dict.fromkeys(("ema", "optimizer", "scheduler"), PICKLE) | pickles
     files = {f"{name}.pt": data for name, data in pickles.items() if data is not None}
+    files |= {} if state is None else {"trainer_state.json": state}
     return tar.dumps({"model.safetensors": st.dumps(tensors)} | files)
 
 
@@ -122,6 +123,8 @@ SPOILT = {
     "an optimizer with no state": folder(optimizer=torch_files.dumps({"state": {}})),
     "a cut scheduler": folder(scheduler=PICKLE[:-40]),
     "an empty scheduler": folder(scheduler=b""),
+    "no trainer state": folder(state=None),
+    "an empty trainer state": folder(state=b""),
     "no weights": tar.dumps({"config.json": b"{}"}),
 }
 
@@ -145,6 +148,24 @@ def test_the_last_whole_save_outlives_spoilt_ones_until_the_next(server, fault):
     expect(server, whole="irreplaceable", bad2="keep_last")
     server.put("r/next", folder(scheduler=None))
     expect(server, next="keep_last")
+
+
+def test_a_save_that_lacks_one_ranks_optimizer_replaces_no_whole_one(server):
+    server.put("/v1/retention/r", json={"keep_last": 1})
+    for name, ranks in {"old": 2, "whole": 2, "bad1": 1, "bad2": 1}.items():
+        shares = {f"optim_world_size_2_rank_{rank}": PICKLE for rank in range(ranks)}
+        server.put(f"r/{name}", folder(optimizer=None, **shares))
+    expect(server, whole="irreplaceable", bad2="keep_last")
+
+
+@pytest.mark.parametrize("diverged", [0, 12])
+def test_saves_that_keep_growing_add_ten_to_the_best(server, diverged):
+    keep(server, count=1)
+    for step in range(diverged + 14):
+        history = patterned_model({f"history.{i}": (4,) for i in range(step)})
+        save(server, step, step, (DIVERGED if step < diverged else GOOD) | history)
+    best = [*range(min(diverged, 11)), *range(diverged, diverged + 11)]
+    expect(server, **dict.fromkeys(map(str, best), "keep_best"), **{str(step): "keep_last"})
 
 
 def test_a_run_that_stays_diverged_keeps_its_last_sound_version_too(server):

@@ -18,7 +18,7 @@ from torch.utils.data import DataLoader
 import ckptd
 from ckptd.lightning import CheckpointIO
 from support import programs
-from support.server import ROOT
+from support.server import ROOT, wait_until
 from support.tensors import assert_identical
 
 EXAMPLE = ROOT / "examples/train_lightning.py"
@@ -72,6 +72,14 @@ def fit(checkpoint, callbacks, epochs, start=None, **options):
     trainer.fit(network, batches, batches, ckpt_path=start)
     checkpoint.wait()
     return network
+
+
+def test_the_scores_that_lightning_keeps_by_path_pin_no_version(server, enter):
+    enter("job")
+    best = {"score": "val_loss", "mode": "max"}
+    server.put("/v1/retention/r", json={"keep_last": 1, "keep_best": best})
+    fit(CheckpointIO("r"), [ModelCheckpoint("best", monitor="val_loss")], 5)
+    wait_until(lambda: server.committed("r") == ["step-10", "step-2"])
 
 
 def test_a_stale_score_is_not_recorded_and_resume_passes_over_bare_weights(server, enter):
