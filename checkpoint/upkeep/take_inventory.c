@@ -124,7 +124,8 @@ static int identify(struct taking *taking, const struct model_record *model, boo
  * That state also changes its names, which may hold a file's path, so only their first word counts.
  * Pruning takes a little from each save, while one rank's slice is half or less. */
 static int add_tensor(struct taking *taking, struct hasher owner, const struct model *model,
-                      const struct tensor *tensor, struct tensor_stats stats, struct error *err)
+                      const struct tensor *tensor, struct tensor_stats stats, bool from_pytorch,
+                      struct error *err)
 {
     struct inventory_item item = {
         .flags = (uint8_t)(INVENTORY_SHRINKS | (stats.nan ? INVENTORY_NAN : 0) |
@@ -135,6 +136,9 @@ static int add_tensor(struct taking *taking, struct hasher owner, const struct m
         hasher_add(&owner, tensor->name, strcspn(tensor->name, "./"));
         return add_item(taking, owner, NULL, item, err);
     }
+    /* A training loop saves its notes too, such as a list with one loss for each epoch. */
+    if (from_pytorch && (tensor_is_value(tensor) || tensor_is_opaque(tensor)))
+        item.flags |= INVENTORY_OPTIONAL;
     if (!tensor_is_opaque(tensor))
         shape_elements(tensor->shape, &item.amount);
     return add_item(taking, owner, tensor->name, item, err);
@@ -174,15 +178,11 @@ static int add_model(struct taking *taking, const struct model_record *record, b
         const struct tensor *tensor = &inputs.model->tensors[i].tensor;
         struct tensor_stats own = stats ? model_stats_at(stats, i) : (struct tensor_stats){0};
 
-        /* A trainer keeps its notes under names that change: Lightning has one score for the path
-         * of each of its best files. */
-        if (from_pytorch && (tensor_is_value(tensor) || tensor_is_opaque(tensor)))
-            item.flags |= INVENTORY_OPTIONAL;
         taking->row.nan_count += (int64_t)own.nan;
         if (stats && (is_main || !taking->contents->record.has_main) && stats_apply_to(tensor) &&
             summary_is_weight(inputs.model, tensor))
             weight_norms_add(&taking->norms, tensor, own.norm, own.inf);
-        if (add_tensor(taking, owner, inputs.model, tensor, own, err) < 0)
+        if (add_tensor(taking, owner, inputs.model, tensor, own, from_pytorch, err) < 0)
             goto out;
     }
     rc = 0;

@@ -168,6 +168,16 @@ def test_saves_that_keep_growing_add_ten_to_the_best(server, diverged):
     expect(server, **dict.fromkeys(map(str, best), "keep_best"), **{str(step): "keep_last"})
 
 
+def test_the_losses_that_a_loop_notes_in_its_pickle_pin_no_version(server):
+    keep(server, count=1)
+    for step in range(1, 5):
+        notes = {str(epoch): np.array(epoch, "f4") for epoch in (step - 1, step)}
+        server.put(f"r/{step}/files/a.pt", torch_files.dumps({"model": GOOD, "losses": notes}))
+        server.post(f"r/{step}/commit")
+        server.put(f"r/{step}/scores", json={"eval/loss": step})
+    expect(server, **{"1": "keep_best", "4": "keep_last"})
+
+
 def test_a_run_that_stays_diverged_keeps_its_last_sound_version_too(server):
     keep(server, count=1)
     save(server, "best", 1)
