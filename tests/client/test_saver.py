@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import shutil
+import threading
 
 import pytest
 
@@ -91,6 +92,43 @@ def test_an_overtaken_save_never_becomes_latest(server, new_saver, caplog):
     later.close(30)
     assert server.committed("r") == ["step-400"]
     assert "dropped step 900" in caplog.text
+
+
+def test_a_push_after_training_lets_the_last_saves_go_first(server, client, new_saver):
+    saver = new_saver()
+    server.stop()
+    for step in (1, 2):
+        submit(saver, step)
+    wait_until(lambda: all("no reply" in save.reason for save in saver.pending()))
+    server.start(server.port)
+    submit(saver, 3)
+    client.push(weights(0), "r/final")
+    saver.close(30)
+    assert server.committed("r") == ["final", "step-3", "step-2", "step-1"]
+    assert_identical(server.weights("r/step-3"), weights(3))
+
+
+def test_a_commit_waits_for_the_other_ranks_part_of_a_save(server, client, new_saver):
+    first, second = new_saver(), new_saver()
+    submit(first, 1, rank=0, ranks=2)
+    late = threading.Timer(0.5, submit, [second, 1], {"rank": 1, "ranks": 2, "saved_at": 1.5})
+    client.upload_file(weights(0), "r/final", "model.safetensors")
+    late.start()
+    client.commit("r/final")
+    late.join()
+    first.close(30)
+    second.close(30)
+    assert server.committed("r") == ["final", "step-1"]
+
+
+def test_a_commit_does_not_wait_for_a_server_that_is_down(server, new_saver):
+    saver = new_saver()
+    server.stop()
+    submit(saver, 1)
+    with pytest.raises(ckptd.Unreachable):
+        ckptd.Client(server.url, retries=0).commit("r/final")
+    server.start(server.port)
+    saver.close(30)
 
 
 def test_wait_raises_if_the_jobs_last_save_was_overtaken(server, client, tmp_path):

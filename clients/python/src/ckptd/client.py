@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from ckptd import folders, names
+from ckptd import folders, names, precedence
 from ckptd.arrays import Framework, RawTensor, from_raw, require
 from ckptd.bases import SMALLEST_FILE, Base, open_base
 from ckptd.catalog import Catalog, Json, PathLike
@@ -186,6 +186,13 @@ class Client(Catalog):
         )
 
     def commit(self, reference: str, *, metadata: Json | None = None, **options: Any) -> Json:
+        """The saves that this process's hooks have made for the run go first."""
+        precedence.wait_for_saves(names.split(reference)[0])
+        return self.commit_at_once(reference, metadata=metadata, **options)
+
+    def commit_at_once(
+        self, reference: str, *, metadata: Json | None = None, **options: Any
+    ) -> Json:
         body = None if metadata is None else {"metadata": metadata}
         return self._http.json(
             "POST", f"{names.version_path(reference)}/commit", options, body=body

@@ -64,7 +64,7 @@ def commit(
     if_latest: str | None = None,
 ) -> Json:
     step = {} if info.step is None else {"step": info.step}
-    return client.commit(
+    return client.commit_at_once(
         reference,
         metadata={**info.metadata, **step, **(more_metadata or {})} or None,
         attempt=info.attempt,

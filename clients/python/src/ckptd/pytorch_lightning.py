@@ -1,7 +1,7 @@
 """The CheckpointIO plug-in for the package `pytorch_lightning`."""
 
-import pytorch_lightning  # type: ignore[import-not-found]
-from pytorch_lightning.plugins.io import TorchCheckpointIO  # type: ignore[import-not-found]
+import pytorch_lightning
+from pytorch_lightning.plugins.io import TorchCheckpointIO
 
 from ckptd.lightning_hook import LightningHook, watch_strategies
 

@@ -19,7 +19,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import SupportsFloat
 
-from ckptd import clock
+from ckptd import clock, precedence
 from ckptd.backlog import Entry, PendingSave, excess
 from ckptd.client import Client, PathLike
 from ckptd.errors import Error, SaveError, ServerError
@@ -35,6 +35,7 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE, _LONGEST_PAUSE_FOR_DIGESTS = 0.05, 15.0, 2.0
 # takes its place when the process is about to end or to resume. After the third, `wait` raises.
 _PATIENCE_FOR_DIGESTS, _PATIENCE_IN_A_HURRY, _PATIENCE_FOR_RANKS = 300.0, 20.0, 600.0
 _PATIENCE_AT_EXIT, _PATIENCE_FOR_LEFTOVERS = 30.0, 600.0
+_UPLOADING = "uploading"
 _OTHERS = "waiting for the other ranks"
 _DIGESTS = "waiting for the other ranks' digests"
 
@@ -48,6 +49,12 @@ def _is_refusal(error: Exception) -> bool:
 def _is_stuck(entry: Entry) -> bool:
     is_deserted = entry.reason == _OTHERS and entry.publication.silence() >= _PATIENCE_FOR_RANKS
     return entry.refused or is_deserted
+
+
+def _is_under_way(entry: Entry) -> bool:
+    """A leftover may wait for a rank that has lost its part."""
+    is_failing = entry.reason not in (_UPLOADING, _DIGESTS, _OTHERS)
+    return not (entry.adopted or is_failing or _is_stuck(entry))
 
 
 class Saver:
@@ -76,6 +83,7 @@ class Saver:
         make_private(self._spool)
         threading.Thread(target=self._work, name="ckptd-upload", daemon=True).start()
         atexit.register(self._flush_at_exit)
+        precedence.register(run, self._wait_while_under_way)
 
     def set_retention(self, retention: Retention, sends: bool) -> None:
         """Every rank needs it, to spare its best saves. One `sends` it, before its next upload."""
@@ -194,9 +202,16 @@ class Saver:
         """Returns once each pending save has been tried again."""
         with self._changed:
             fresh = self._rounds + 2
-            while self._entries and self._rounds < fresh:
+            while self._entries and self._rounds < fresh and not self._closed:
                 self._nudge()
                 self._changed.wait()
+
+    def _wait_while_under_way(self) -> None:
+        self.wait_for_room()
+        self.wait_for_round()
+        with self._changed:
+            while any(map(_is_under_way, self._entries)) and not self._closed:
+                self._changed.wait(_LONGEST_PAUSE)
 
     def pending(self) -> list[PendingSave]:
         with self._changed:
@@ -226,8 +241,8 @@ class Saver:
         if dropped and dropped.saved_at == clock.newest(self._run):
             raise SaveError(
                 f"{dropped.label}, the last save of this job, was dropped because {self._run} got "
-                "a newer commit first; give each job a run of its own, and call wait() before you "
-                "push to it"
+                "a newer commit first; give each job a run of its own, and let it end before "
+                "another program pushes to it"
             )
 
     def wait_for_uploads(self, timeout: float) -> None:
@@ -242,6 +257,7 @@ class Saver:
     def close(self, timeout: float | None = None) -> None:
         """Waits as `wait` does. What is still pending stays on disk for a later process."""
         atexit.unregister(self._flush_at_exit)
+        precedence.unregister(self._wait_while_under_way)
         try:
             self.wait_for_room()
             with self._changed:
@@ -293,7 +309,7 @@ class Saver:
         except (OSError, Error) as error:
             log.warning("%s is not in the spool: %s", entry.save.info.label, error)
         with self._changed:
-            entry.ready, entry.reason = True, "uploading"
+            entry.ready, entry.reason = True, _UPLOADING
             self._nudge()
 
     def _work(self) -> None:
@@ -343,7 +359,7 @@ class Saver:
                 awaited = _OTHERS if other.save.info.paths else _DIGESTS
                 if other.reason == awaited and other.save.info.rank == info.rank:
                     self._advance(other, [], urgent=True)
-            entry.reason = "uploading"
+            entry.reason = _UPLOADING
             outcome = entry.publication.advance(self._patience)
         if outcome in (Outcome.COMPARING, Outcome.WAITING, Outcome.READY):
             entry.reason = _DIGESTS if outcome is Outcome.COMPARING else _OTHERS
