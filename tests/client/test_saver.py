@@ -83,6 +83,24 @@ def test_a_later_process_sends_what_an_earlier_one_left(server, new_saver):
     assert server.committed("r") == ["step-6", "step-5"]
 
 
+@pytest.mark.parametrize(
+    ("machine", "age", "stays"), [("here", 0, False), ("there", 0, True), ("there", 4000, False)]
+)
+def test_half_a_save_is_removed_unless_another_machine_may_be_writing_it(
+    new_saver, tmp_path, monkeypatch, machine, age, stays
+):
+    monkeypatch.setattr("socket.gethostname", lambda: machine)
+    save = Save(SaveInfo(1, "a", 0, 1, 1.5), {"model.safetensors": tensors_payload(weights(1))})
+    save.move_to_disk(tmp_path / "spool/r")
+    save.release()
+    (save.folder / "save.json").unlink()
+    for path in [save.folder, *save.folder.rglob("*")]:
+        os.utime(path, (path.stat().st_mtime - age,) * 2)
+    monkeypatch.setattr("socket.gethostname", lambda: "here")
+    assert new_saver().adopt_leftovers(None) == 0
+    assert save.folder.exists() == stays
+
+
 def test_an_overtaken_save_never_becomes_latest(server, new_saver, caplog):
     strand(server, new_saver(), 900)
     later = new_saver()

@@ -11,8 +11,11 @@ import json
 import logging
 import os
 import shutil
+import socket
 import stat
+import time
 import uuid
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Set
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -28,6 +31,7 @@ _DESCRIPTION = "save.json"
 _SENDS_ALL = "sends-all"
 _SCORES = "scores.json"
 _STATUS = "status.json"
+_LONGEST_STALL = 3600  # Seconds.
 
 
 @dataclass(frozen=True)
@@ -120,6 +124,18 @@ def _lock(folder: Path) -> int:
     return descriptor
 
 
+def _machine() -> str:
+    return f"{zlib.crc32(socket.gethostname().encode()):08x}"
+
+
+def _may_be_growing(folder: Path) -> bool:
+    """On a network file system, a folder's lock does not show on other machines."""
+    if folder.name.endswith(_machine()) or (folder / _DESCRIPTION).exists():
+        return False
+    changed_at = max(path.stat().st_mtime for path in [folder, *folder.rglob("*")])
+    return time.time() - changed_at < _LONGEST_STALL
+
+
 def saves_in(spool: Path) -> Iterator[tuple[Path, SaveInfo, Status]]:
     """Every whole save, whichever process holds it."""
     for path in spool.glob(f"rank-*/step-*/{_DESCRIPTION}"):
@@ -165,7 +181,7 @@ class Save:
 
     def move_to_disk(self, spool: Path) -> None:
         """If the disk refuses, or a file cannot be read, it raises and the save stays as it was."""
-        leaf = f"step-{self.info.step or 0}-{uuid.uuid4().hex[:8]}"
+        leaf = f"step-{self.info.step or 0}-{uuid.uuid4().hex[:8]}-{_machine()}"
         folder = spool / f"rank-{self.info.rank}" / leaf
         _make_folders(folder)
         self.folder, self._descriptor = folder, _lock(folder)
@@ -197,8 +213,9 @@ class Save:
 
     @classmethod
     def _adopt(cls, folder: Path) -> "Save | None":
-        if not any(folder.iterdir()):
-            return None  # Its maker may be about to lock it.
+        # The maker of an empty folder may be about to lock it.
+        if not any(folder.iterdir()) or _may_be_growing(folder):
+            return None
         descriptor = _lock(folder)
         try:
             for path in folder.rglob("*"):
