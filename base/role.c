@@ -223,6 +223,7 @@ static const struct role_word whole_names[] = {
     TRAINING("global_batch_size"),
     TRAINING("last_overflow_iterator_step"),
     TRAINING("learning_rate"),
+    TRAINING("loss"),
     TRAINING("loss_scale"),
     TRAINING("lr"),
     TRAINING("momentum"),
@@ -548,7 +549,8 @@ struct role role_of_tensor(const struct tensor *tensor, struct role_lookup looku
     /* A counter or a setting is one number. A model may learn a tensor of the same name. */
     if (is_counter && role.weight_size > 0)
         role.kind = ROLE_OPTIMIZER_STATE;
-    else if (is_counter || strcmp(tensor->name, "lr") == 0 || strcmp(tensor->name, "momentum") == 0)
+    else if (is_counter || strcmp(tensor->name, "lr") == 0 || strcmp(tensor->name, "loss") == 0 ||
+             strcmp(tensor->name, "momentum") == 0)
         role.kind = ROLE_WEIGHT;
     return role;
 }

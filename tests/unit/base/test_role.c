@@ -75,6 +75,8 @@ static void test_counters_scales_and_other_state_are_known(void **state)
         {"cur_epoch_num", "", ROLE_EPOCH_COUNTER, ""},
         {"learning_rate_group_1", "", ROLE_TRAINING_STATE, ""},
         {"scale_sense", "", ROLE_TRAINING_STATE, ""},
+        {"loss", "", ROLE_TRAINING_STATE, ""},
+        {"loss.temperature", "", ROLE_WEIGHT, ""},
         {"dataloader.step", "", ROLE_TRAINING_STATE, ""},
         {"optimizer.param_groups.0.lr", "", ROLE_TRAINING_STATE, ""},
         {"rng_state", "", ROLE_TRAINING_STATE, ""},
