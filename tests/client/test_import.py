@@ -63,6 +63,20 @@ def run_import(server, out, capsys):
     return run
 
 
+def test_more_fingerprints_than_a_commit_can_carry_do_not_stop_the_import(
+    server, out, run_import, monkeypatch
+):
+    monkeypatch.setattr(importing, "_REMEMBERED", 20_000)
+    save(out, 20_000)
+    seen = [f"{step} {' '.join(['f' * 16] * 4)}" for step in range(1, 15_000)]
+    metadata = {"imported": {"written_ns": "0", "fingerprints": seen}}
+    manifest = {"metadata": metadata, "scores": {"loss": 1}}
+    with monkeypatch.context() as patch:
+        patch.setattr(importing.Import, "_commits", lambda _: iter([manifest]))
+        assert run_import() == {"checkpoint-20000": "imported"}
+    assert run_import() == {}
+
+
 def test_steps_go_in_numeric_order_and_only_once_even_if_retention_took_them(
     server, out, run_import
 ):
@@ -400,7 +414,9 @@ def test_nothing_comes_back_when_retention_has_taken_every_imported_version(
     server.put("/v1/retention/r", json={"keep_last": 1})
     save(out, 1)
     run_import()
-    server.put("r/final", st.dumps(model("final")))
+    server.put("r/final/files/trainer_state.json", b"{}")
+    server.put("r/final/files/model.safetensors", st.dumps(model("final")))
+    server.post("r/final/commit")
     wait_until(lambda: server.committed("r") == ["final"])
     assert run_import(status=1) == {"checkpoint-1": "failed"}
     assert server.committed("r") == ["final"]

@@ -30,6 +30,8 @@ _LONGEST_PAUSE = 5.0
 _NOT_ALLOWED = (401, 403)
 # Besides those of the checkpoints in the folder, this many of the newest fingerprints are kept.
 _REMEMBERED = 1000
+# A commit's body may have 1 MiB, and a fingerprint takes less than 100 bytes of it.
+_MOST_FINGERPRINTS = 10_000
 _NUMBERED_VERSION = re.compile(r"(?:epoch-(\d+)-?)?(?:step-(\d+))?(?:-.*)?")
 _WAYS_OUT = "--force makes it the run's latest, and --exclude leaves it out"
 
@@ -280,6 +282,7 @@ class Import:
         kept = {*present, *list(self._held)[-_REMEMBERED:]}
         earlier = [one for order, held in self._held.items() if order in kept for one in held]
         fingerprints = [one.as_text() for one in (*earlier, self._fingerprint(save))]
+        del fingerprints[:-_MOST_FINGERPRINTS]
         # As text, since JSON's readers round numbers this large.
         imported = {"written_ns": str(save.written_ns), "fingerprints": fingerprints}
         metadata: Json = {"imported": imported}
