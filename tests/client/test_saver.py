@@ -5,6 +5,8 @@ import json
 import os
 import shutil
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -99,6 +101,24 @@ def test_half_a_save_is_removed_unless_another_machine_may_be_writing_it(
     monkeypatch.setattr("socket.gethostname", lambda: "here")
     assert new_saver().adopt_leftovers(None) == 0
     assert save.folder.exists() == stays
+
+
+def test_of_two_ranks_that_resume_together_one_takes_all_leftovers(server, new_saver, monkeypatch):
+    strand(server, new_saver(), 5, 6, 7)
+    adopt = Save._adopt
+
+    def adopt_slowly(folder):
+        save = adopt(folder)
+        time.sleep(0.05)
+        return save
+
+    monkeypatch.setattr(Save, "_adopt", adopt_slowly)
+    savers = [new_saver(), new_saver()]
+    with ThreadPoolExecutor() as pool:
+        assert sorted(pool.map(lambda saver: saver.adopt_leftovers(None), savers)) == [0, 3]
+    for saver in savers:
+        saver.close(30)
+    assert server.committed("r") == ["step-7", "step-6", "step-5"]
 
 
 def test_an_overtaken_save_never_becomes_latest(server, new_saver, caplog):

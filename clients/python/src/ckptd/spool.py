@@ -112,10 +112,10 @@ def _write_json(path: Path, value: object) -> None:
     path.with_suffix(".unfinished").rename(path)
 
 
-def _lock(folder: Path) -> int:
+def _lock(folder: Path, waits: bool = False) -> int:
     descriptor = os.open(folder, os.O_RDONLY)
     try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if waits else fcntl.LOCK_NB))
     except BlockingIOError:
         os.close(descriptor)
         raise
@@ -239,12 +239,22 @@ class Save:
         return save
 
     @classmethod
-    def leftovers(cls, spool: Path, rank: int | None, known: Set[Path | None]) -> Iterator["Save"]:
-        """What ended processes left for that rank, or with None for any, apart from `known`."""
-        for folder in set(spool.glob(f"rank-{'*' if rank is None else rank}/step-*")) - known:
-            try:
-                save = cls._adopt(folder)
-            except (BlockingIOError, FileNotFoundError):
-                continue
-            if save:
-                yield save
+    def leftovers(cls, spool: Path, rank: int | None, known: Set[Path | None]) -> list["Save"]:
+        """What ended processes left for that rank, or with None for any, apart from `known`.
+
+        Processes take turns, so that one gets them all: only a single saver keeps saves in order.
+        """
+        if not spool.is_dir():
+            return []
+        saves, turn = [], _lock(spool, waits=True)
+        try:
+            for folder in set(spool.glob(f"rank-{'*' if rank is None else rank}/step-*")) - known:
+                with contextlib.suppress(BlockingIOError, FileNotFoundError):
+                    if save := cls._adopt(folder):
+                        saves.append(save)
+        finally:
+            # A process that was forked meanwhile would keep the lock past a mere close.
+            with contextlib.suppress(OSError):
+                fcntl.flock(turn, fcntl.LOCK_UN)
+            os.close(turn)
+        return saves
