@@ -1,7 +1,7 @@
 /* Conversions between F64, F32, F16 and BF16 that round to nearest even and give PyTorch's bits.
  *
- * As in PyTorch, F64 reaches the 16-bit types through F32, so it is rounded twice. A NaN stays a
- * NaN. PyTorch's own NaN bits depend on the processor and on the element's position; ours do not:
+ * As in PyTorch 2.13, F64 reaches the 16-bit types through F32, so it is rounded twice. A NaN stays
+ * a NaN. PyTorch's own NaN bits depend on the processor and on the element's position; ours do not:
  * BF16 gets 0x7fc0, and the other types keep the sign and the high bits of the payload. */
 #ifndef RESHARD_CAST_H
 #define RESHARD_CAST_H
