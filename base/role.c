@@ -498,10 +498,9 @@ static struct role by_whole_name(struct name_part whole, struct role_lookup look
                 return shifted(role, outer_words[i].size);
         }
     }
-    for (size_t i = 0; begins(whole, callbacks) && i < COUNT_OF(callback_scores); i++) {
-        if (glob_match(callback_scores[i], whole.text))
-            return (struct role){.kind = ROLE_TRAINING_STATE};
-    }
+    if (begins(whole, callbacks) &&
+        glob_match_any(callback_scores, COUNT_OF(callback_scores), whole.text))
+        return (struct role){.kind = ROLE_TRAINING_STATE};
     if (begins(whole, chained)) {
         size_t size = chained.size + strspn(whole.text + chained.size, "0123456789") + 1;
 

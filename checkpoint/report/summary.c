@@ -1,11 +1,25 @@
 #include "checkpoint/report/summary.h"
 
+#include "base/checked.h"
+#include "base/glob.h"
 #include "base/json.h"
 #include "checkpoint/report/model_stats.h"
 
+/* A score that a training loop saved beside the weights would swamp their size of change. A model
+ * may have a buffer of such a name, so views still take it for a weight. */
+static bool is_score(const struct tensor *tensor)
+{
+    static const char *const names[] = {
+        "*_loss", "losses.*", "*_losses.*", "acc",        "*_acc", "*_acc1",
+        "*_acc5", "accuracy", "*_accuracy", "best_score", "*_ppl", "metrics.*",
+    };
+
+    return tensor_is_value(tensor) && glob_match_any(names, COUNT_OF(names), tensor->name);
+}
+
 bool summary_is_weight(const struct model *model, const struct tensor *tensor)
 {
-    return tensor->dtype != DTYPE_STR && !tensor_is_opaque(tensor) &&
+    return tensor->dtype != DTYPE_STR && !tensor_is_opaque(tensor) && !is_score(tensor) &&
            role_of_tensor(tensor, model_role_lookup(model)).kind == ROLE_WEIGHT;
 }
 

@@ -113,6 +113,15 @@ def test_statistics_and_diffs_tell_weights_from_training_state(server):
         assert {tensor["name"]: tensor["weight"] for tensor in found} == weights
 
 
+def test_a_score_beside_the_weights_is_no_parameter(server):
+    scores = dict.fromkeys(("best_val_loss", "losses.3", "best_acc1"), np.array(900, "f4"))
+    weights = {"logit_scale": np.array(3, "f4"), "head_loss": np.array([0, 4], "f4")}
+    server.put("r/v", st.dumps(scores | weights))
+    found = {t["name"] for t in server.get("r/v/stats").json()["tensors"] if t["weight"]}
+    assert found == set(weights)
+    assert server.get("r/v/summary").json()["parameters"] == 3
+
+
 BAD_SAVES = {
     "cut archive": ({"net.pth": PICKLE + b"PK\5\6" + bytes(18)}, {"net.pth": PICKLE}),
     "cut": (folder(GOOD), folder({"a": GOOD["a"]})),
