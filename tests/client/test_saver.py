@@ -169,6 +169,25 @@ def test_a_commit_does_not_wait_for_a_server_that_is_down(server, new_saver):
     saver.close(30)
 
 
+@pytest.mark.parametrize("then", ["the push is deleted", "the job saves again"])
+def test_a_last_save_that_a_push_has_overtaken_stays_on_disk(server, client, new_saver, then):
+    strand(server, new_saver(), 1)
+    client.push(weights(0), "r/export")
+    later = new_saver()
+    later.adopt_leftovers(None)
+    with pytest.raises(ckptd.SaveError, match="r/export was committed first"):
+        later.wait(30)
+    assert server.committed("r") == ["export"]
+    if then == "the push is deleted":
+        server.delete("r/export")
+        later.close(30)
+        assert_identical(server.weights("r/latest"), weights(1))
+    else:
+        submit(later, 2, launch="b")
+        later.close(30)
+        assert server.committed("r") == ["step-2", "export"]
+
+
 def test_wait_raises_if_the_jobs_last_save_was_overtaken(server, client, tmp_path):
     saver = Saver(client, "r", tmp_path / "spool")
     info = SaveInfo(1, "a", 0, 1, clock.next_time("r"))

@@ -78,6 +78,7 @@ class Publication:
     def __init__(self, client: Client, run: str, save: Save) -> None:
         self._client, self._run, self._save, self._info = client, run, save, save.info
         self._reference = ""
+        self.overtaker: Json = {}  # The newer commit, once `advance` has found one.
         self._id: str | None = None  # The version's, once it is committed.
         self._digests: bytes | None = None
         self._weights: Payload | None = None  # What this rank sends of its weights file.
@@ -104,6 +105,7 @@ class Publication:
             self._send_files()
             return Outcome.UPLOADED
         if not committed and latest and _overtakes(latest, self._info):
+            self.overtaker = latest
             return Outcome.OVERTAKEN
         try:
             if self._info.slices is not None:

@@ -1,6 +1,6 @@
 """Takes a rank's saves off the training loop: to local disk first, then to the server in order.
 
-A save leaves the disk once its version is committed, once a newer commit has overtaken it, or when
+A save leaves the disk once its version is committed, once a newer save has overtaken it, or when
 more than `max_pending` are waiting and it is not among the best. Every failure is logged. `wait`
 raises for a save that is still there, and if the newest one was overtaken.
 
@@ -19,7 +19,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import SupportsFloat
 
-from ckptd import clock, precedence
+from ckptd import clock, names, precedence
 from ckptd.backlog import Entry, PendingSave, excess
 from ckptd.client import Client, PathLike
 from ckptd.errors import Error, SaveError, ServerError
@@ -241,8 +241,7 @@ class Saver:
         if dropped and dropped.saved_at == clock.newest(self._run):
             raise SaveError(
                 f"{dropped.label}, the last save of this job, was dropped because {self._run} got "
-                "a newer commit first; give each job a run of its own, and let it end before "
-                "another program pushes to it"
+                "another job's newer save first; give each job a run of its own"
             )
 
     def wait_for_uploads(self, timeout: float) -> None:
@@ -369,11 +368,24 @@ class Saver:
             log.info("%s of %s is committed", info.label, self._run)
             self._send_scores(entry)
         elif outcome is Outcome.OVERTAKEN and entry.save.files:
+            self._require_newer_save(entry)
             log.warning("dropped %s of %s: a newer save is committed", info.label, self._run)
             self._overtaken = info
         elif outcome is Outcome.OVERTAKEN:
             log.warning("dropped the scores of %s of %s, which is gone", info.label, self._run)
         self._remove(entry)
+
+    def _require_newer_save(self, entry: Entry) -> None:
+        """A commit that no hook has made, such as an export, may be nothing to resume from."""
+        overtaker, info = entry.publication.overtaker, entry.save.info
+        with self._changed:
+            others = [other.save.info for other in self._entries if other.save.files]
+        is_followed = any(one.rank == info.rank and one.saved_at > info.saved_at for one in others)
+        if not is_followed and "saved_at" not in overtaker["metadata"]:
+            raise SaveError(
+                f"{names.named(overtaker)} was committed first, and would no longer be the latest; "
+                f"to commit this save, delete that version and run `ckptctl flush {self._run}`"
+            )
 
     def _send_scores(self, entry: Entry) -> None:
         """Training may add scores meanwhile."""
