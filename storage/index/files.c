@@ -22,9 +22,8 @@ int index_file_find(struct index *index, int64_t version, const char *path, stru
     struct file_row *rows;
     size_t count;
 
-    if (rows_load_files(
-            index, SELECT_FILES " WHERE f.version = $1 AND f.path = $2 AND f.state = " SQL_WHOLE,
-            DB_ARGS(DB_INT(version), DB_TEXT(path)), arena, &rows, &count, err) < 0)
+    if (rows_load_files(index, SELECT_WHOLE_FILE, DB_ARGS(DB_INT(version), DB_TEXT(path)), arena,
+                        &rows, &count, err) < 0)
         return -1;
     if (count == 0)
         return error_set(err, ERROR_NOT_FOUND,

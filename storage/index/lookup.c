@@ -116,9 +116,8 @@ int lookup_whole_file(struct db *db, int64_t version, const char *path, struct a
     struct file_row *rows;
     size_t count;
 
-    if (rows_query_files(
-            db, SELECT_FILES " WHERE f.version = $1 AND f.path = $2 AND f.state = " SQL_WHOLE,
-            DB_ARGS(DB_INT(version), DB_TEXT(path)), arena, &rows, &count, err) < 0)
+    if (rows_query_files(db, SELECT_WHOLE_FILE, DB_ARGS(DB_INT(version), DB_TEXT(path)), arena,
+                         &rows, &count, err) < 0)
         return -1;
     *out = count ? rows[0] : (struct file_row){0};
     return 0;

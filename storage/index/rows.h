@@ -19,6 +19,8 @@
 enum { VERSION_COLUMN_COUNT = 15 };
 #define SELECT_VERSIONS "SELECT " VERSION_COLUMNS " FROM versions v"
 #define SELECT_FILES "SELECT " FILE_COLUMNS " FROM files f"
+#define SELECT_WHOLE_FILE                                                                          \
+    SELECT_FILES " WHERE f.version = $1 AND f.path = $2 AND f.state = " SQL_WHOLE
 /* The states of the versions that clients see. */
 #define SQL_OPEN_OR_COMMITTED "(" SQL_OPEN ", " SQL_COMMITTED ")"
 
