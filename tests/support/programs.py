@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor, as_completed
 
 from support.server import ROOT
 
@@ -26,16 +27,34 @@ def start(server, folder, *args, **env):
     )
 
 
-def finish(processes, status=0):
-    """Returns what each printed."""
+def _read(process):
+    """Returns the status, which is None if the time ran out, and the output."""
     try:
-        outputs = [process.communicate(timeout=600)[0] for process in processes]
-    finally:
-        for process in processes:
-            process.kill()
-    for process, output in zip(processes, outputs, strict=True):
-        assert process.returncode == status, output[-3000:]
-    return outputs
+        output, _ = process.communicate(timeout=600)
+    except subprocess.TimeoutExpired as expired:
+        return None, (expired.output or b"").decode(errors="replace")
+    return process.returncode, output
+
+
+def finish(processes, status=0):
+    """Returns what each printed.
+
+    The programs of a job wait for one another. So all are read at once, or one with a full pipe
+    would stop the rest, and the first to fail ends them all.
+    """
+    with ThreadPoolExecutor(len(processes)) as pool:
+        readers = [pool.submit(_read, process) for process in processes]
+        try:
+            passed = all(reader.result()[0] == status for reader in as_completed(readers))
+        finally:
+            for process in processes:
+                process.kill()
+    ends = [reader.result() for reader in readers]
+    assert passed, "\n".join(
+        f"Program {number} has status {code}:\n{output[-3000:]}"
+        for number, (code, output) in enumerate(ends)
+    )
+    return [output for _, output in ends]
 
 
 def run(server, folder, *args, status=0, **env):
