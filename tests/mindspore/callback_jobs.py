@@ -4,12 +4,14 @@ import json
 import os
 import signal
 import sys
+from pathlib import Path
 
 import mindspore
 import numpy as np
 from mindspore import communication, dataset, nn, train
 
 from ckptd.mindspore import Checkpoint
+from support.server import wait_until
 from support.strategy import Cut, share
 from support.tensors import assert_identical, patterned, patterned_model
 
@@ -95,9 +97,23 @@ def tune_rank(rank, strategy):
     print("RESUMED", json.dumps({name: value.tolist() for name, value in values(blank).items()}))
 
 
+def join_cluster():
+    """MindSpore 2.10 loses a connection if the thread that watches it runs before the one that
+    opened it, and on a busy machine that repeats for minutes. A batch thread waits its turn."""
+    os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    communication.init()
+
+
+def leave_cluster():
+    """Skips MindSpore 2.10's FinalizeCluster, which crashes about once in 40 runs."""
+    Path(f"{communication.get_rank()}.done").touch()
+    wait_until(lambda: len(list(Path().glob("*.done"))) == communication.get_group_size())
+    os._exit(0)
+
+
 def train_in_cluster():
     """Only rank 1 ever finds that it is time to save."""
-    communication.init()
+    join_cluster()
     network, optimizer, model, batches = build()
     minutes = 1e-9 if communication.get_rank() == 1 else 60
     checkpoint = Checkpoint("cluster", every_minutes=minutes)
@@ -107,6 +123,7 @@ def train_in_cluster():
     again, _, _, _ = build()
     assert checkpoint.resume(again).step == BATCHES
     assert_identical(values(again), values(network))
+    leave_cluster()
 
 
 def values(cell):

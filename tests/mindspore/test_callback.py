@@ -1,3 +1,4 @@
+import functools
 import importlib.util
 import json
 import signal
@@ -495,10 +496,14 @@ def test_retention_settings_that_were_not_given_stay(server, checkpoint):
 def test_ranks_of_a_cluster_agree_on_the_attempt_and_on_when_to_save(server, tmp_path):
     cluster = {"MS_WORKER_NUM": 2, "MS_SCHED_HOST": "127.0.0.1"}
     cluster["MS_SCHED_PORT"] = programs.free_port()
-    roles = [{"MS_ROLE": "MS_SCHED"}] + [{"MS_ROLE": "MS_WORKER", "MS_NODE_ID": n} for n in (0, 1)]
-    programs.finish(
-        [programs.start(server, tmp_path, JOBS, "train_in_cluster", **cluster, **r) for r in roles]
-    )
+    start = functools.partial(programs.start, server, tmp_path, JOBS, **cluster)
+    errors_only = {"GLOG_v": 3}  # Nobody reads the scheduler's pipe.
+    with start("join_cluster", MS_ROLE="MS_SCHED", **errors_only) as scheduler:
+        try:
+            ranks = [start("train_in_cluster", MS_ROLE="MS_WORKER", MS_NODE_ID=n) for n in (0, 1)]
+            programs.finish(ranks)
+        finally:
+            scheduler.kill()
     assert server.committed("cluster") == ["step-4", "step-3", "step-2", "step-1"]
 
 
