@@ -10,8 +10,9 @@
 static bool is_score(const struct tensor *tensor)
 {
     static const char *const names[] = {
-        "*_loss", "losses.*", "*_losses.*", "acc",        "*_acc", "*_acc1",
-        "*_acc5", "accuracy", "*_accuracy", "best_score", "*_ppl", "metrics.*",
+        "*_loss", "losses.*", "*_losses.*", "acc",        "*_acc",       "*_acc1",
+        "*_acc5", "accuracy", "*_accuracy", "best_score", "*_ppl",       "metrics.*",
+        "acc1",   "acc5",     "*_prec1",    "*_f1",       "best_metric",
     };
 
     return tensor_is_value(tensor) && glob_match_any(names, COUNT_OF(names), tensor->name);

@@ -114,7 +114,8 @@ def test_statistics_and_diffs_tell_weights_from_training_state(server):
 
 
 def test_a_score_beside_the_weights_is_no_parameter(server):
-    scores = dict.fromkeys(("best_val_loss", "losses.3", "best_acc1"), np.array(900, "f4"))
+    names = ("best_val_loss", "losses.3", "best_acc1", "acc1", "best_metric", "val_f1")
+    scores = dict.fromkeys(names, np.array(900, "f4"))
     weights = {"logit_scale": np.array(3, "f4"), "head_loss": np.array([0, 4], "f4")}
     server.put("r/v", st.dumps(scores | weights))
     found = {t["name"] for t in server.get("r/v/stats").json()["tensors"] if t["weight"]}
