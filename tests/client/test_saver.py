@@ -12,6 +12,7 @@ import pytest
 
 import ckptd
 from ckptd import clock, replicas
+from ckptd.direct import Sender
 from ckptd.hook import Hook
 from ckptd.payload import MemoryPayload, tensors_payload
 from ckptd.publish import Outcome, Publication
@@ -103,6 +104,16 @@ def test_half_a_save_is_removed_unless_another_machine_may_be_writing_it(
     assert save.folder.exists() == stays
 
 
+def test_a_save_clears_away_half_saves_that_have_stalled(server, new_saver, tmp_path):
+    for name, age in (("step-1-stalled", 4000), ("step-1-growing", 0)):
+        (folder := tmp_path / "spool/r/rank-0" / name).mkdir(parents=True)
+        os.utime(folder, (time.time() - age,) * 2)
+    saver = new_saver()
+    submit(saver, 2)
+    saver.close(30)
+    assert list(folder.parent.iterdir()) == [folder]
+
+
 def test_of_two_ranks_that_resume_together_one_takes_all_leftovers(server, new_saver, monkeypatch):
     strand(server, new_saver(), 5, 6, 7)
     adopt = Save._adopt
@@ -132,7 +143,10 @@ def test_an_overtaken_save_never_becomes_latest(server, new_saver, caplog):
     assert "dropped step 900" in caplog.text
 
 
-def test_a_push_after_training_lets_the_last_saves_go_first(server, client, new_saver):
+@pytest.mark.parametrize("by", ["push", "StorageWriter"])
+def test_an_export_after_training_lets_the_last_saves_go_first(
+    server, client, new_saver, tmp_path, by
+):
     saver = new_saver()
     server.stop()
     for step in (1, 2):
@@ -140,7 +154,12 @@ def test_a_push_after_training_lets_the_last_saves_go_first(server, client, new_
     wait_until(lambda: all("no reply" in save.reason for save in saver.pending()))
     server.start(server.port)
     submit(saver, 3)
-    client.push(weights(0), "r/final")
+    if by == "push":
+        client.push(weights(0), "r/final")
+    else:
+        info = SaveInfo(None, "b", 0, None, clock.next_time("r"), name="final")
+        files = {"model.safetensors": tensors_payload(weights(0))}
+        Sender(client, "r", tmp_path / "other").send(info, files, {}, Retention())
     saver.close(30)
     assert server.committed("r") == ["final", "step-3", "step-2", "step-1"]
     assert_identical(server.weights("r/step-3"), weights(3))
@@ -170,12 +189,15 @@ def test_a_commit_does_not_wait_for_a_server_that_is_down(server, new_saver):
 
 
 @pytest.mark.parametrize("then", ["the push is deleted", "the job saves again"])
-def test_a_last_save_that_a_push_has_overtaken_stays_on_disk(server, client, new_saver, then):
+@pytest.mark.parametrize("metadata", [{}, {"step": 1, "saved_at": "today"}])
+def test_a_last_save_that_a_push_has_overtaken_stays_on_disk(
+    server, client, new_saver, then, metadata
+):
     strand(server, new_saver(), 1)
-    client.push(weights(0), "r/export")
+    client.push(weights(0), "r/export", metadata=metadata)
     later = new_saver()
     later.adopt_leftovers(None)
-    with pytest.raises(ckptd.SaveError, match="r/export was committed first"):
+    with pytest.raises(ckptd.SaveError, match="delete r/export and"):
         later.wait(30)
     assert server.committed("r") == ["export"]
     if then == "the push is deleted":
@@ -188,10 +210,69 @@ def test_a_last_save_that_a_push_has_overtaken_stays_on_disk(server, client, new
         assert server.committed("r") == ["step-2", "export"]
 
 
+def test_a_save_gives_way_only_to_one_that_is_committed(server, client, new_saver):
+    """Rank 1 died before step 6, so step 5 is the only whole save."""
+    savers = [new_saver(), new_saver()]
+    server.stop()
+    for step, rank in ((5, 0), (5, 1), (6, 0)):
+        submit(savers[rank], step, rank=rank, ranks=2)
+    for saver in savers:
+        with pytest.raises(ckptd.SaveError):
+            saver.close(0)
+    server.start(server.port)
+    client.push(weights(0), "r/export")
+    later, adopted = new_saver(), []
+    wait_until(lambda: adopted.append(later.adopt_leftovers(None)) or sum(adopted) == 3)
+    with pytest.raises(ckptd.SaveError, match="delete r/export and"):
+        later.wait(30)
+    server.delete("r/export")
+    later.wait_for_round()
+    wait_until(lambda: server.committed("r") == ["step-5"])
+    assert_identical(server.weights("r/step-5"), weights(5))
+    with pytest.raises(ckptd.SaveError, match="step 6"):
+        later.close(0)
+
+
+def test_a_save_that_the_user_has_named_replaces_no_step(server, client, new_saver):
+    strand(server, new_saver(), 1)
+    client.push(weights(0), "r/final", metadata={"saved_at": clock.next_time("r")})
+    later = new_saver()
+    wait_until(lambda: later.adopt_leftovers(None))
+    with pytest.raises(ckptd.SaveError, match="delete r/final and"):
+        later.close(30)
+
+
+def test_a_push_is_not_in_the_way_of_a_save_that_a_newer_one_replaces(server, client, new_saver):
+    strand(server, new_saver(), 900)
+    later = new_saver()
+    submit(later, 2000, launch="b")
+    client.push(weights(0), "r/release")
+    wait_until(lambda: later.adopt_leftovers(None))
+    later.close(30)
+    assert server.committed("r") == ["release", "step-2000"]
+
+
+def test_a_commit_does_not_wait_for_the_saves_that_follow_it(server, client, new_saver):
+    """Step 2 never gets its other rank."""
+    saver, other = new_saver(), new_saver()
+    submit(saver, 1, rank=0, ranks=2)
+    client.upload_file(weights(0), "r/export", "model.safetensors")
+    is_waiting, wait_for_round = threading.Event(), saver.wait_for_round
+    saver.wait_for_round = lambda: is_waiting.set() or wait_for_round()
+    threading.Thread(target=client.commit, args=["r/export"], daemon=True).start()
+    assert is_waiting.wait(30)
+    submit(saver, 2, rank=0, ranks=2)
+    submit(other, 1, rank=1, ranks=2)
+    wait_until(lambda: server.committed("r") == ["export", "step-1"])
+    other.close(30)
+    with pytest.raises(ckptd.SaveError, match="step 2"):
+        saver.close(0)
+
+
 def test_wait_raises_if_the_jobs_last_save_was_overtaken(server, client, tmp_path):
     saver = Saver(client, "r", tmp_path / "spool")
     info = SaveInfo(1, "a", 0, 1, clock.next_time("r"))
-    client.push(weights(0), "r/export", metadata={"saved_at": info.saved_at + 1})
+    client.push(weights(0), "r/export", metadata={"step": 1, "saved_at": info.saved_at + 1})
     saver.submit(info, {"model.safetensors": tensors_payload(weights(1))})
     with pytest.raises(ckptd.SaveError, match="step 1, the last save of this job, was dropped"):
         saver.close(30)

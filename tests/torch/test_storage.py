@@ -13,6 +13,8 @@ from torch.distributed.checkpoint.planner import TensorWriteData, WriteItemType
 
 import ckptd
 from ckptd.arrays import RawTensor
+from ckptd.saver import Saver
+from ckptd.spool import saves_in, spool_of
 from ckptd.torch import StorageReader, StorageWriter, resume
 from support import ckpt, programs, st
 from support.relay import Relay
@@ -135,6 +137,42 @@ def test_a_spooled_save_is_kept_although_this_machines_clock_is_behind(server, e
             server.start(server.port)
         writer.wait(60)
     assert server.committed("late") == ["step-3", "step-2", "step-1", "imported"]
+
+
+def leave_a_save_behind_a_push(server, folder):
+    job = (
+        "import ckptd, ckptd.torch, torch, torch.distributed.checkpoint as dcp\n"
+        "options = {'step': 1, 'client': ckptd.Client(retries=0), 'exit_timeout': 0}\n"
+        "dcp.save({'w': torch.ones(2)}, storage_writer=ckptd.torch.StorageWriter('r', **options))"
+    )
+    server.stop()
+    programs.run(server, folder, "-c", job)
+    server.start(server.port)
+    server.put("r/export", st.dumps(patterned_model({"w": (2,)})))
+
+
+def test_a_save_behind_a_push_keeps_its_tensors_in_the_spool(server, enter):
+    leave_a_save_behind_a_push(server, enter("job"))
+    writer = StorageWriter("r", step=2)
+    with pytest.raises(ckptd.SaveError, match="delete r/export and"):
+        writer.wait(60)
+    server.delete("r/step-1")  # As --open-ttl would.
+    server.delete("r/export")
+    writer.wait(60)
+    assert server.weights("r/latest")["w"].tolist() == [1, 1]
+
+
+def test_the_next_launch_does_not_wait_for_a_save_that_it_has_replaced(server, enter):
+    leave_a_save_behind_a_push(server, enter("job"))
+    holder = Saver(ckptd.Client(), "r")
+    holder.adopt_leftovers(None)
+    wait_until(lambda: all(status.stuck for _, _, status in saves_in(spool_of("r", None))))
+    writer = StorageWriter("r", step=2)
+    with holder._changed:  # It does not get to try again.
+        dcp.save({"w": torch.zeros(2)}, storage_writer=writer)
+        writer.wait(60)
+    holder.close(60)
+    assert server.committed("r") == ["step-2", "export"]
 
 
 def test_a_save_that_has_nowhere_to_go_raises(server, tmp_path):

@@ -26,9 +26,14 @@ def next_time(run: str) -> float:
     return newest(run)
 
 
+def saved_at(manifest: Json) -> float | None:
+    """When a hook saved the version. Users' own metadata may have other things under that key."""
+    moment = manifest["metadata"].get("saved_at")
+    return moment if isinstance(moment, float) else None
+
+
 def time_of(manifest: Json) -> float:
     """When the version was saved, or if no hook has said so, when it was committed."""
-    saved_at = manifest["metadata"].get("saved_at")
-    if isinstance(saved_at, float):
-        return saved_at
+    if (moment := saved_at(manifest)) is not None:
+        return moment
     return datetime.fromisoformat(manifest["committed_at"].replace("Z", "+00:00")).timestamp()

@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ckptd import precedence
 from ckptd.client import Client, PathLike
 from ckptd.errors import Error
 from ckptd.payload import Payload
@@ -82,6 +83,7 @@ class Sender:
         for path, payload in files.items():
             self.client.upload_file(payload, reference, path, attempt=info.attempt)
         if info.commits:
+            precedence.wait_for_saves(self.run)
             retention.apply(self.client, self.run)
             manifest = commit(self.client, reference, info)
             if scores:

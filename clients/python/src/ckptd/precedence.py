@@ -1,6 +1,6 @@
 """Keeps a process's commits in the order in which its program made them.
 
-A hook's save is committed in the background, and is dropped if the run gets a newer commit first.
+A hook's save is committed in the background, and cannot be if the run gets a newer commit first.
 A commit that the program makes itself, such as a push after training, therefore waits for it.
 """
 

@@ -9,7 +9,7 @@ import enum
 import hashlib
 import time
 
-from ckptd import clock, replicas
+from ckptd import overtaking, replicas
 from ckptd.client import Client, Json
 from ckptd.errors import ServerError
 from ckptd.payload import Payload
@@ -29,15 +29,6 @@ class Outcome(enum.Enum):
     UPLOADED = enum.auto()  # The rank has done its part, and leaves the rest to another.
     COMMITTED = enum.auto()
     OVERTAKEN = enum.auto()
-
-
-def _overtakes(latest: Json, info: SaveInfo) -> bool:
-    """Within a launch the step decides. Between launches the time does, as after a rollback a
-    lower step is the newer one."""
-    metadata = latest["metadata"]
-    if latest["attempt"] == info.attempt and "step" in metadata and info.step is not None:
-        return bool(metadata["step"] > info.step)
-    return clock.time_of(latest) > info.saved_at
 
 
 def reference_for(client: Client, run: str, step: int, attempt: str) -> str:
@@ -78,7 +69,6 @@ class Publication:
     def __init__(self, client: Client, run: str, save: Save) -> None:
         self._client, self._run, self._save, self._info = client, run, save, save.info
         self._reference = ""
-        self.overtaker: Json = {}  # The newer commit, once `advance` has found one.
         self._id: str | None = None  # The version's, once it is committed.
         self._digests: bytes | None = None
         self._weights: Payload | None = None  # What this rank sends of its weights file.
@@ -102,11 +92,11 @@ class Publication:
         if not self._save.files:
             return Outcome.OVERTAKEN  # The version that its scores are for is gone.
         if not self._info.commits:
-            self._send_files()
+            self._send_files()  # In any case: the clock that counts is the committing rank's.
+        if not committed and overtaking.is_replaced(self._client, self._run, self._info, latest):
+            return Outcome.OVERTAKEN if self._info.commits else Outcome.UPLOADED
+        if not self._info.commits:
             return Outcome.UPLOADED
-        if not committed and latest and _overtakes(latest, self._info):
-            self.overtaker = latest
-            return Outcome.OVERTAKEN
         try:
             if self._info.slices is not None:
                 self._send_digests(self._info.slices)

@@ -1,6 +1,6 @@
 """Takes a rank's saves off the training loop: to local disk first, then to the server in order.
 
-A save leaves the disk once its version is committed, once a newer save has overtaken it, or when
+A save leaves the disk once its version is committed, once a newer save is committed, or when
 more than `max_pending` are waiting and it is not among the best. Every failure is logged. `wait`
 raises for a save that is still there, and if the newest one was overtaken.
 
@@ -19,7 +19,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import SupportsFloat
 
-from ckptd import clock, names, precedence
+from ckptd import clock, overtaking, precedence
 from ckptd.backlog import Entry, PendingSave, excess
 from ckptd.client import Client, PathLike
 from ckptd.errors import Error, SaveError, ServerError
@@ -148,8 +148,9 @@ class Saver:
         entry.reason, entry.ready = "writing to local disk", False
         self.wait_for_room()
         self._add([entry])
-        self._writer = threading.Thread(target=self._spool_entry, args=[entry], name="ckptd-spool")
-        self._writer.start()
+        writer = threading.Thread(target=self._spool_entry, args=[entry], name="ckptd-spool")
+        writer.start()
+        self._writer = writer  # Only now, since a push may join it from another thread.
 
     def adopt_leftovers(self, rank: int | None) -> int:
         """Takes on the saves that ended processes left, and returns their number."""
@@ -191,8 +192,21 @@ class Saver:
             if not (others := self.held_by_others()):
                 return
             if all(stuck for _, stuck in others) or time.monotonic() >= deadline:
+                if self._are_all_replaced():
+                    return
                 raise self._not_committed(f"{one.folder}: {one.reason}" for one, _ in others)
             time.sleep(_SHORTEST_PAUSE)
+
+    def _are_all_replaced(self) -> bool:
+        """The process that holds such a save drops it only when it next tries it."""
+        try:
+            latest = self._client.find(f"{self._run}/latest")
+            return all(
+                overtaking.is_replaced(self._client, self._run, info, latest)
+                for _, info, _ in saves_in(self._spool)
+            )
+        except Error:
+            return False
 
     def _not_committed(self, reasons: Iterable[str]) -> SaveError:
         listed = "; ".join(reasons)
@@ -207,10 +221,13 @@ class Saver:
                 self._changed.wait()
 
     def _wait_while_under_way(self) -> None:
+        """Not for the saves that training makes meanwhile, which may never end."""
+        with self._changed:
+            earlier = list(self._entries)
         self.wait_for_room()
         self.wait_for_round()
         with self._changed:
-            while any(map(_is_under_way, self._entries)) and not self._closed:
+            while any(map(_is_under_way, earlier)) and not self._closed:
                 self._changed.wait(_LONGEST_PAUSE)
 
     def pending(self) -> list[PendingSave]:
@@ -367,25 +384,21 @@ class Saver:
         if outcome is Outcome.COMMITTED:
             log.info("%s of %s is committed", info.label, self._run)
             self._send_scores(entry)
+            self._try_again(older)
         elif outcome is Outcome.OVERTAKEN and entry.save.files:
-            self._require_newer_save(entry)
             log.warning("dropped %s of %s: a newer save is committed", info.label, self._run)
             self._overtaken = info
         elif outcome is Outcome.OVERTAKEN:
             log.warning("dropped the scores of %s of %s, which is gone", info.label, self._run)
         self._remove(entry)
 
-    def _require_newer_save(self, entry: Entry) -> None:
-        """A commit that no hook has made, such as an export, may be nothing to resume from."""
-        overtaker, info = entry.publication.overtaker, entry.save.info
+    def _try_again(self, older: list[Entry]) -> None:
+        """A commit replaces the saves before it, so their refusals no longer count."""
         with self._changed:
-            others = [other.save.info for other in self._entries if other.save.files]
-        is_followed = any(one.rank == info.rank and one.saved_at > info.saved_at for one in others)
-        if not is_followed and "saved_at" not in overtaker["metadata"]:
-            raise SaveError(
-                f"{names.named(overtaker)} was committed first, and would no longer be the latest; "
-                f"to commit this save, delete that version and run `ckptctl flush {self._run}`"
-            )
+            for entry in older:
+                if entry.refused:
+                    entry.refused = False
+                    self._nudge()
 
     def _send_scores(self, entry: Entry) -> None:
         """Training may add scores meanwhile."""

@@ -128,12 +128,25 @@ def _machine() -> str:
     return f"{zlib.crc32(socket.gethostname().encode()):08x}"
 
 
+def _has_stalled(folder: Path) -> bool:
+    changed_at = max(path.stat().st_mtime for path in [folder, *folder.rglob("*")])
+    return time.time() - changed_at >= _LONGEST_STALL
+
+
 def _may_be_growing(folder: Path) -> bool:
     """On a network file system, a folder's lock does not show on other machines."""
     if folder.name.endswith(_machine()) or (folder / _DESCRIPTION).exists():
         return False
-    changed_at = max(path.stat().st_mtime for path in [folder, *folder.rglob("*")])
-    return time.time() - changed_at < _LONGEST_STALL
+    return not _has_stalled(folder)
+
+
+def _remove_stalled(rank_folder: Path) -> None:
+    """A container has a new host name at each start, so its launch finds its own debris too fresh
+    to remove."""
+    for folder in rank_folder.glob("step-*"):
+        with contextlib.suppress(OSError):
+            if not (folder / _DESCRIPTION).exists() and _has_stalled(folder):
+                shutil.rmtree(folder)
 
 
 def saves_in(spool: Path) -> Iterator[tuple[Path, SaveInfo, Status]]:
@@ -183,6 +196,7 @@ class Save:
         """If the disk refuses, or a file cannot be read, it raises and the save stays as it was."""
         leaf = f"step-{self.info.step or 0}-{uuid.uuid4().hex[:8]}-{_machine()}"
         folder = spool / f"rank-{self.info.rank}" / leaf
+        _remove_stalled(folder.parent)
         _make_folders(folder)
         self.folder, self._descriptor = folder, _lock(folder)
         try:

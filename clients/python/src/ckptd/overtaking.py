@@ -1,0 +1,53 @@
+"""What becomes of a waiting save when its run has a newer commit.
+
+The save must not be committed, as it would take the place of `latest`. It may be dropped only for
+a commit that the job could resume from, which an export need not be.
+"""
+
+from collections.abc import Iterator
+
+from ckptd import clock, names
+from ckptd.client import Client, Json
+from ckptd.errors import SaveError
+from ckptd.spool import SaveInfo
+
+
+def _overtakes(manifest: Json, info: SaveInfo) -> bool:
+    """Within a launch the step decides. Between launches the time does, as after a rollback a
+    lower step is the newer one."""
+    metadata = manifest["metadata"]
+    if manifest["attempt"] == info.attempt and "step" in metadata and info.step is not None:
+        return bool(metadata["step"] > info.step)
+    return clock.time_of(manifest) > info.saved_at
+
+
+def _can_replace(manifest: Json, info: SaveInfo) -> bool:
+    """Only a hook's commit can. One that the user has named is no stand-in for a step."""
+    has_step = "step" in manifest["metadata"]
+    return clock.saved_at(manifest) is not None and (has_step or info.step is None)
+
+
+def _commits(client: Client, run: str, latest: Json) -> Iterator[Json]:
+    """The newest first. The first one mostly settles the matter, and costs no request."""
+    yield latest
+    for version in client.versions(run):
+        is_another = version["id"] and version["id"] != latest["id"]
+        if is_another and (manifest := client.find(f"{run}/{version['name']}")) and manifest["id"]:
+            yield manifest
+
+
+def is_replaced(client: Client, run: str, info: SaveInfo, latest: Json | None) -> bool:
+    """Whether a newer save is committed. Raises SaveError if only other commits are newer."""
+    in_the_way = []
+    for manifest in _commits(client, run, latest) if latest else ():
+        if not _overtakes(manifest, info):
+            break
+        if _can_replace(manifest, info):
+            return True
+        in_the_way.append(names.named(manifest))
+    if in_the_way:
+        raise SaveError(
+            f"it would take the place of a newer `latest`; to commit it, delete "
+            f"{', '.join(in_the_way)} and run `ckptctl flush {run}`"
+        )
+    return False
