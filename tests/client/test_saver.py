@@ -233,13 +233,36 @@ def test_a_save_gives_way_only_to_one_that_is_committed(server, client, new_save
         later.close(0)
 
 
-def test_a_save_that_the_user_has_named_replaces_no_step(server, client, new_saver):
+@pytest.mark.parametrize("metadata", [{}, {"step": 2, "weights_only": True}])
+def test_a_save_with_no_step_or_no_optimizer_replaces_none_that_has_both(
+    server, client, new_saver, metadata
+):
     strand(server, new_saver(), 1)
-    client.push(weights(0), "r/final", metadata={"saved_at": clock.next_time("r")})
+    client.push(weights(0), "r/final", metadata={**metadata, "saved_at": clock.next_time("r")})
+    client.upload_file(b"{}", "r/report", "eval.json")
+    client.commit("r/report")
     later = new_saver()
     wait_until(lambda: later.adopt_leftovers(None))
     with pytest.raises(ckptd.SaveError, match="delete r/final and"):
         later.close(30)
+
+
+def test_a_rank_that_only_uploads_keeps_its_part_behind_a_push_and_does_not_fail(
+    server, client, new_saver, tmp_path
+):
+    """The committing rank may be about to commit a newer save."""
+    info = SaveInfo(1, "a", 1, None, 1.5, commits=False)
+    client.push(weights(0), "r/export")
+    saver = new_saver()
+    saver.submit_borrowed(Save(info, {"rank_1/model.safetensors": tensors_payload(weights(1))}))
+    saver.wait_for_spool(30)
+    [file] = (tmp_path / "spool").rglob("model.safetensors")
+    assert_identical(st.loads(file.read_bytes()), weights(1))
+    submit(saver, 2)
+    saver.wait(30)
+    saver.wait_for_spool(30)
+    assert not file.exists()
+    saver.close()
 
 
 def test_a_push_is_not_in_the_way_of_a_save_that_a_newer_one_replaces(server, client, new_saver):

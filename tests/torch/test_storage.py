@@ -166,7 +166,7 @@ def test_the_next_launch_does_not_wait_for_a_save_that_it_has_replaced(server, e
     leave_a_save_behind_a_push(server, enter("job"))
     holder = Saver(ckptd.Client(), "r")
     holder.adopt_leftovers(None)
-    wait_until(lambda: all(status.stuck for _, _, status in saves_in(spool_of("r", None))))
+    wait_until(lambda: any(status.stuck for _, _, status in saves_in(spool_of("r", None))))
     writer = StorageWriter("r", step=2)
     with holder._changed:  # It does not get to try again.
         dcp.save({"w": torch.zeros(2)}, storage_writer=writer)

@@ -11,9 +11,7 @@ from ckptd.folders import OWN_PREFIX
 from ckptd.hook import Hook
 from ckptd.payload import FilePayload
 from ckptd.saver import log
-
-WEIGHTS_ONLY = "weights_only"
-"""The key of the metadata that marks a save with no optimizer."""
+from ckptd.spool import WEIGHTS_ONLY
 
 # Spares the processes that share a folder from each fetching the same version.
 _RECEIPT = f"{OWN_PREFIX}resumed.json"

@@ -15,9 +15,10 @@ import xxhash
 from ckptd import group, launch
 from ckptd.client import Json, PathLike
 from ckptd.errors import Error
-from ckptd.file_hook import WEIGHTS_ONLY, FileHook
+from ckptd.file_hook import FileHook
 from ckptd.payload import HeldFile, MemoryPayload, Payload
 from ckptd.saver import log
+from ckptd.spool import WEIGHTS_ONLY
 
 _FILE = "lightning.ckpt"
 # Lightning reads these back and deletes them: a spawned process hands its weights to its parent in

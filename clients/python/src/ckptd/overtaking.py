@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from ckptd import clock, names
 from ckptd.client import Client, Json
 from ckptd.errors import SaveError
-from ckptd.spool import SaveInfo
+from ckptd.spool import WEIGHTS_ONLY, SaveInfo
 
 
 def _overtakes(manifest: Json, info: SaveInfo) -> bool:
@@ -22,9 +22,11 @@ def _overtakes(manifest: Json, info: SaveInfo) -> bool:
 
 
 def _can_replace(manifest: Json, info: SaveInfo) -> bool:
-    """Only a hook's commit can. One that the user has named is no stand-in for a step."""
-    has_step = "step" in manifest["metadata"]
-    return clock.saved_at(manifest) is not None and (has_step or info.step is None)
+    """Only a hook's commit can, and only if it has a step and an optimizer where the save does."""
+    metadata = manifest["metadata"]
+    lacks_step = "step" not in metadata and info.step is not None
+    lacks_optimizer = metadata.get(WEIGHTS_ONLY) and not info.metadata.get(WEIGHTS_ONLY)
+    return clock.saved_at(manifest) is not None and not lacks_step and not lacks_optimizer
 
 
 def _commits(client: Client, run: str, latest: Json) -> Iterator[Json]:
@@ -44,7 +46,8 @@ def is_replaced(client: Client, run: str, info: SaveInfo, latest: Json | None) -
             break
         if _can_replace(manifest, info):
             return True
-        in_the_way.append(names.named(manifest))
+        if manifest is latest or manifest["tensor_count"]:  # `latest` passes over the others.
+            in_the_way.append(names.named(manifest))
     if in_the_way:
         raise SaveError(
             f"it would take the place of a newer `latest`; to commit it, delete "

@@ -11,7 +11,7 @@ import time
 
 from ckptd import overtaking, replicas
 from ckptd.client import Client, Json
-from ckptd.errors import ServerError
+from ckptd.errors import SaveError, ServerError
 from ckptd.payload import Payload
 from ckptd.spool import Save, SaveInfo
 
@@ -27,6 +27,7 @@ class Outcome(enum.Enum):
     READY = enum.auto()  # The next call may commit, so older saves should have their turn first.
     WAITING = enum.auto()  # The rank has done its part.
     UPLOADED = enum.auto()  # The rank has done its part, and leaves the rest to another.
+    KEPT = enum.auto()  # The same, but a push is in the way, and the upload may expire meanwhile.
     COMMITTED = enum.auto()
     OVERTAKEN = enum.auto()
 
@@ -92,11 +93,9 @@ class Publication:
         if not self._save.files:
             return Outcome.OVERTAKEN  # The version that its scores are for is gone.
         if not self._info.commits:
-            self._send_files()  # In any case: the clock that counts is the committing rank's.
+            return self._only_upload(None if committed else latest)
         if not committed and overtaking.is_replaced(self._client, self._run, self._info, latest):
-            return Outcome.OVERTAKEN if self._info.commits else Outcome.UPLOADED
-        if not self._info.commits:
-            return Outcome.UPLOADED
+            return Outcome.OVERTAKEN
         try:
             if self._info.slices is not None:
                 self._send_digests(self._info.slices)
@@ -122,6 +121,15 @@ class Publication:
     def pinned(self) -> str:
         """RUN/ID, once `advance` has found the save committed."""
         return f"{self._run}/{self._id}"
+
+    def _only_upload(self, latest: Json | None) -> Outcome:
+        """It uploads in any case, since the committing rank's clock decides what is overtaken."""
+        self._send_files()
+        try:
+            overtaking.is_replaced(self._client, self._run, self._info, latest)
+        except SaveError:
+            return Outcome.KEPT
+        return Outcome.UPLOADED
 
     def _has_all_paths(self) -> bool:
         manifest = self._client.manifest(self._reference, attempt=self._info.attempt)

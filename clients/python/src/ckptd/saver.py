@@ -77,6 +77,7 @@ class Saver:
         self._early_scores: dict[tuple[str, int], dict[str, float]] = {}
         self._overtaken: SaveInfo | None = None  # The last save that was dropped for that reason.
         self._settled_folders: set[Path | None] = set()  # The disk may refuse to remove them.
+        self._kept_folders: set[Path | None] = set()  # Uploaded, and left to a later process.
         self._rounds, self._hurry, self._closed = 0, False, False
         self._writer: threading.Thread | None = None
         self._patience = _PATIENCE_FOR_DIGESTS
@@ -161,7 +162,7 @@ class Saver:
         return len(entries)
 
     def _folders(self) -> set[Path | None]:
-        return {save.folder for save in self.pending()} | self._settled_folders
+        return {save.folder for save in self.pending()} | self._settled_folders | self._kept_folders
 
     def held_by_others(self) -> list[tuple[PendingSave, bool]]:
         """The spool's other saves, each with whether it is stuck."""
@@ -186,14 +187,16 @@ class Saver:
     def wait_for_spool(self, timeout: float | None) -> None:
         """As `wait`, but also for the saves of other processes."""
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+        self._kept_folders = set()
         while True:
             self.adopt_leftovers(None)
             self.wait(None if timeout is None else deadline - time.monotonic())
             if not (others := self.held_by_others()):
                 return
-            if all(stuck for _, stuck in others) or time.monotonic() >= deadline:
-                if self._are_all_replaced():
-                    return
+            are_stuck = all(stuck for _, stuck in others)
+            if are_stuck and self._are_all_replaced():
+                return
+            if are_stuck or time.monotonic() >= deadline:
                 raise self._not_committed(f"{one.folder}: {one.reason}" for one, _ in others)
             time.sleep(_SHORTEST_PAUSE)
 
@@ -390,7 +393,7 @@ class Saver:
             self._overtaken = info
         elif outcome is Outcome.OVERTAKEN:
             log.warning("dropped the scores of %s of %s, which is gone", info.label, self._run)
-        self._remove(entry)
+        self._remove(entry, keeps_files=outcome is Outcome.KEPT)
 
     def _try_again(self, older: list[Entry]) -> None:
         """A commit replaces the saves before it, so their refusals no longer count."""
@@ -417,11 +420,14 @@ class Saver:
             log.log(level, "%s of %s waits: %s", entry.save.info.label, self._run, reason)
         entry.reason, entry.refused = reason, refused
 
-    def _remove(self, entry: Entry) -> None:
+    def _remove(self, entry: Entry, keeps_files: bool = False) -> None:
         with self._changed:
             entry.takes_scores = False
-            self._settled_folders.add(entry.save.folder)
-        entry.save.discard()
+            (self._kept_folders if keeps_files else self._settled_folders).add(entry.save.folder)
+        if keeps_files:
+            entry.save.release()
+        else:
+            entry.save.discard()
         with self._changed:
             self._entries.remove(entry)
             entry.reason = "settled"

@@ -27,6 +27,9 @@ from ckptd.payload import FilePayload, Payload
 
 log = logging.getLogger("ckptd")
 
+WEIGHTS_ONLY = "weights_only"
+"""The key of the metadata that marks a save with no optimizer."""
+
 _DESCRIPTION = "save.json"
 _SENDS_ALL = "sends-all"
 _SCORES = "scores.json"

@@ -14,10 +14,11 @@ from transformers import TrainerCallback
 from ckptd import folders, group, launch
 from ckptd.client import Json, PathLike
 from ckptd.errors import Error, FileInTheWay, SaveError
-from ckptd.file_hook import WEIGHTS_ONLY, FileHook
+from ckptd.file_hook import FileHook
 from ckptd.payload import HeldFile
 from ckptd.publish import reference_for
 from ckptd.saver import log
+from ckptd.spool import WEIGHTS_ONLY
 
 _STATE = "trainer_state.json"
 # What an evaluation reports about itself, and not about the model.
