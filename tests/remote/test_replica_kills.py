@@ -43,8 +43,9 @@ def test_no_kill_loses_a_commit_or_changes_a_byte(replicas, store):
             survivor.check(run, since if run == "kept" else 0)
         victim.server.start()
 
+    steps.compress(victim.server)
     victim.check("kept")
-    assert all(steps.saved(victim.server).values())
+    victim.assert_every_encoding_is_used()
     survivor.server.stop()
     blobs.assert_sound(victim.server)
     assert victim.commits() > len(KEEP_LAST) and survivor.reads > 0

@@ -32,7 +32,7 @@ def test_no_kill_loses_a_commit_or_changes_a_byte(server):
 
     steps.compress(server)
     soak.check("kept")
-    assert all(steps.saved(server).values())
+    soak.assert_every_encoding_is_used()
     blobs.assert_sound(server)
     assert soak.commits() > len(KEEP_LAST) and soak.reads > 0
     print(f"{KILLS} kills, {soak.commits()} acknowledged commits, {soak.reads} reads under traffic")

@@ -104,6 +104,11 @@ class Soak:
             else:
                 assert_retired(step)
 
+    def assert_every_encoding_is_used(self):
+        """Deduplication may show as 0, since blobs that await collection count against it."""
+        saved = steps.saved(self.server)
+        assert saved["planes"] and saved["differences"] and saved["casts"], saved
+
     def run_until_killed(self, rng):
         def repeat(action):
             while True:
