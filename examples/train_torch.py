@@ -4,6 +4,7 @@ CKPTD_URL=http://127.0.0.1:8570 torchrun --nproc-per-node 2 train_torch.py [RUN 
 """
 
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -50,3 +51,4 @@ def main(run: str = "example-torch", last_step: str = "20") -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
+    time.sleep(0.3)  # Gloo's threads abort the process if they free a tensor while Python exits.

@@ -7,6 +7,8 @@ from safetensors.torch import load_file, save_file
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.tensor import DTensor, Replicate, Shard, distribute_tensor
 
+from support import gloo
+
 dist.init_process_group("gloo")
 line, square = init_device_mesh("cpu", (4,)), init_device_mesh("cpu", (2, 2))
 PLACES = {
@@ -30,3 +32,4 @@ for folder, mapping in (("one_file", None), ("two_files", numbers)):
     writer = dcp.HuggingFaceStorageWriter(folder, mapping, save_distributed=True)
     dcp.save(state, storage_writer=writer)
 dist.destroy_process_group()
+gloo.let_threads_finish()

@@ -20,6 +20,7 @@ from torch.distributed.tensor import DTensor, Shard, distribute_tensor
 
 import ckptd
 from ckptd.torch import StorageReader, StorageWriter
+from support import gloo
 from support.server import ROOT
 from support.tensors import patterned
 
@@ -154,3 +155,4 @@ if __name__ == "__main__":
     globals()[sys.argv[1]]()
     dist.barrier()
     dist.destroy_process_group()
+    gloo.let_threads_finish()

@@ -6,7 +6,7 @@ import sys
 
 import torch.distributed as dist
 
-from support import killing
+from support import gloo, killing
 from support.server import ROOT
 
 
@@ -32,3 +32,4 @@ if __name__ == "__main__":
     globals()[sys.argv[1]]()
     dist.barrier()
     dist.destroy_process_group()
+    gloo.let_threads_finish()
