@@ -120,6 +120,7 @@ def test_two_processes_that_lightning_starts_save_and_resume(server, tmp_path):
 LAUNCHED_JOB = """
 import os, sys, torch
 sys.path.insert(0, sys.argv[1])
+from support import gloo
 from test_lightning import CheckpointIO, fit
 
 rank, checkpoint = os.environ["RANK"], CheckpointIO("r")
@@ -129,6 +130,7 @@ fit(checkpoint, [], 2, start, strategy="ddp", devices=2, enable_checkpointing=Fa
 assert torch.load(start)["global_step"] == 4
 if rank == "0":
     fit(CheckpointIO("alone"), [], 1, devices=1, enable_checkpointing=False)
+gloo.let_threads_finish()
 """
 
 
