@@ -72,7 +72,7 @@ def test_more_fingerprints_than_a_commit_can_carry_do_not_stop_the_import(
     metadata = {"imported": {"written_ns": "0", "fingerprints": seen}}
     manifest = {"metadata": metadata, "scores": {"loss": 1}}
     with monkeypatch.context() as patch:
-        patch.setattr(importing.Import, "_commits", lambda _: iter([manifest]))
+        patch.setattr("ckptd.history.commits", lambda *_: iter([manifest]))
         assert run_import() == {"checkpoint-20000": "imported"}
     assert run_import() == {}
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ckptd import folders, names, past_saves, trainer_state
+from ckptd import folders, history, names, past_saves, trainer_state
 from ckptd.client import Client, Json
 from ckptd.errors import Error, ServerError
 from ckptd.fingerprints import Fingerprint, fingerprint_of, identity_of
@@ -120,23 +120,11 @@ class Import:
         if policy and others >= (policy.get("keep_last") or 1):
             self._maybe_deleted = {save.order for save in saves}
 
-    def _commits(self) -> Iterator[Json]:
-        """The manifests, the newest first. Reading them by id would hold up retention."""
-        try:
-            versions = self._client.versions(self._run)
-        except ServerError as error:
-            if error.code != "not_found":
-                raise
-            return
-        for version in filter(lambda version: version["id"], versions):
-            if manifest := self._committed(version["name"]):
-                yield manifest
-
     def _catch_up(self) -> int:
         """Returns how many commits have come since the last imported one."""
         orders: list[Order] = []
         others = 0
-        for manifest in self._commits():
+        for manifest in history.commits(self._client, self._run):
             imported = manifest["metadata"].get("imported")
             if isinstance(imported, dict) and "fingerprints" in imported:
                 self._held, self._written_ns = {}, int(imported["written_ns"])
@@ -198,8 +186,7 @@ class Import:
         return False
 
     def _committed(self, name: str) -> Json | None:
-        manifest = self._client.find(f"{self._run}/{name}")
-        return manifest if manifest and manifest["id"] else None
+        return history.committed(self._client, self._run, name)
 
     def _is_stored(self, save: PastSave) -> bool:
         """Whether the version of its name has all its files, however they got there. The server

@@ -6,7 +6,7 @@ a commit that the job could resume from, which an export need not be.
 
 from collections.abc import Iterator
 
-from ckptd import clock, names
+from ckptd import clock, history, names
 from ckptd.client import Client, Json
 from ckptd.errors import SaveError
 from ckptd.spool import WEIGHTS_ONLY, SaveInfo
@@ -32,10 +32,7 @@ def _can_replace(manifest: Json, info: SaveInfo) -> bool:
 def _commits(client: Client, run: str, latest: Json) -> Iterator[Json]:
     """The newest first. The first one mostly settles the matter, and costs no request."""
     yield latest
-    for version in client.versions(run):
-        is_another = version["id"] and version["id"] != latest["id"]
-        if is_another and (manifest := client.find(f"{run}/{version['name']}")) and manifest["id"]:
-            yield manifest
+    yield from (one for one in history.commits(client, run) if one["id"] != latest["id"])
 
 
 def is_replaced(client: Client, run: str, info: SaveInfo, latest: Json | None) -> bool:
